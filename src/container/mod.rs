@@ -1,0 +1,5 @@
+//! The files that hold machine code.
+
+mod cubin;
+
+pub use cubin::*;

@@ -1,0 +1,19 @@
+//! An open, optimizing PTX assembler.
+
+mod diagnostic;
+mod options;
+
+// The stages are public for the `warpsmith` binary and the developers' tools. They are not part
+// of the stable interface and change without notice.
+#[doc(hidden)]
+pub mod container;
+#[doc(hidden)]
+pub mod ptx;
+#[doc(hidden)]
+pub mod sass;
+#[doc(hidden)]
+pub mod target;
+
+pub use diagnostic::{Diagnostic, Diagnostics, Severity, Span};
+pub use options::{OptimizationLevel, Options};
+pub use target::Architecture;

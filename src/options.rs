@@ -1,0 +1,49 @@
+//! What a caller can ask of the assembler.
+
+use crate::Architecture;
+
+/// How hard the assembler works for fast code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OptimizationLevel {
+    /// No optimization, and every instruction waits for the one before it.
+    O0,
+    /// Folding, value numbering, fusion and scheduling.
+    O1,
+    /// Also code motion, if-conversion and the uniform datapath.
+    O2,
+    /// Also the passes that trade code size for speed.
+    #[default]
+    O3,
+}
+
+/// The settings of one call to the assembler. Start from [`Options::new`] and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The GPU to generate code for.
+    pub architecture: Architecture,
+    /// How hard to optimize.
+    pub level: OptimizationLevel,
+    /// The most registers that a thread may use, unless its kernel's directives say otherwise.
+    pub max_registers: Option<u32>,
+    /// Whether a multiplication and an addition without explicit rounding may fuse.
+    pub fuse_multiply_add: bool,
+    /// The names of the optional passes to leave out.
+    pub disabled_passes: Vec<String>,
+    /// Whether to verify the program after every pass and to prove the register allocation.
+    pub verify: bool,
+}
+
+impl Options {
+    /// The defaults of ptxas, for one architecture.
+    pub fn new(architecture: Architecture) -> Self {
+        Self {
+            architecture,
+            level: OptimizationLevel::default(),
+            max_registers: None,
+            fuse_multiply_add: true,
+            disabled_passes: Vec::new(),
+            verify: cfg!(debug_assertions),
+        }
+    }
+}

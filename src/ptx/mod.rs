@@ -1,0 +1,1 @@
+//! The front end: PTX text to a checked module.

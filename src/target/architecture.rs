@@ -1,0 +1,60 @@
+//! The names of GPU architectures.
+
+use std::{fmt, str::FromStr};
+
+/// A GPU architecture, such as `sm_90` or `sm_90a`. Parse one from its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Architecture {
+    pub(crate) number: u16,
+    pub(crate) features: Features,
+}
+
+/// Which instructions an architecture's suffix allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Features {
+    /// No suffix: those that every later architecture has too.
+    Portable,
+    /// `f`: those of its family.
+    Family,
+    /// `a`: all of its own.
+    Specific,
+}
+
+impl Architecture {
+    /// Hopper: the H100 and H200.
+    pub const SM_90: Self = Self { number: 90, features: Features::Portable };
+    /// Hopper, with the instructions that no other architecture has.
+    pub const SM_90A: Self = Self { number: 90, features: Features::Specific };
+}
+
+/// A name that is not of the form `sm_90` or `sm_90a`.
+#[derive(Debug, thiserror::Error)]
+#[error("'{0}' is not the name of an architecture")]
+pub struct UnknownArchitecture(String);
+
+impl FromStr for Architecture {
+    type Err = UnknownArchitecture;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let (stem, features) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
+            (Some(stem), _) => (stem, Features::Specific),
+            (_, Some(stem)) => (stem, Features::Family),
+            _ => (name, Features::Portable),
+        };
+        let number = stem.strip_prefix("sm_").and_then(|digits| digits.parse().ok());
+        number
+            .map(|number| Self { number, features })
+            .ok_or_else(|| UnknownArchitecture(name.into()))
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let suffix = match self.features {
+            Features::Portable => "",
+            Features::Family => "f",
+            Features::Specific => "a",
+        };
+        write!(formatter, "sm_{}{suffix}", self.number)
+    }
+}
