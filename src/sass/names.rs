@@ -1,24 +1,141 @@
 //! The words of SASS, spelled as nvdisasm spells them.
 #![allow(non_camel_case_types, clippy::upper_case_acronyms)]
 
+use strum::{EnumCount, EnumString, IntoStaticStr, VariantArray};
+
 /// A mnemonic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(EnumCount, EnumString, IntoStaticStr, VariantArray)]
+#[rustfmt::skip]
 pub enum Opcode {
-    NOP,
+    // Integers
+    BMSK, BREV, FLO, IABS, IADD3, IDP, IMAD, IMNMX, ISETP, LEA, LOP3, POPC, SGXT, SHF, VABSDIFF,
+    VABSDIFF4, VIADD, VIADDMNMX, VIMNMX, VIMNMX3,
+    // Moves and predicates
+    CS2R, LEPC, MOV, P2R, PLOP3, PRMT, R2P, R2UR, S2R, S2UR, SEL,
+    // Floating point
+    DADD, DFMA, DMUL, DSETP, FADD, FCHK, FFMA, FMNMX, FMUL, FSEL, FSET, FSETP, FSWZADD, MUFU, HADD2,
+    HFMA2, HMNMX2, HMUL2, HSET2, HSETP2,
+    // Conversions
+    F2F, F2FP, F2I, F2IP, FRND, I2F, I2FP, I2I, I2IP,
+    // The uniform datapath
+    UBMSK, UBREV, UCLEA, UF2FP, UFLO, UIADD3, UIMAD, UISETP, ULDC, ULEA, ULEPC, ULOP3, UMOV, UP2UR,
+    UPLOP3, UPOPC, UPRMT, UR2UP, USEL, USGXT, USHF,
+    // Memory
+    ATOM, ATOMG, ATOMS, CCTL, CCTLL, CCTLT, LD, LDC, LDG, LDGMC, LDL, LDS, QSPC, REDG, ST, STG, STL,
+    STS, CGAERRBAR, ERRBAR, FENCE, MEMBAR,
+    // Asynchronous copies and transaction barriers
+    ARRIVES, LDGDEPBAR, LDGSTS, REDAS, STAS, SYNCS, UBLKCP, UBLKPF, UBLKRED, UTMACCTL, UTMACMDFLUSH,
+    UTMALDG, UTMAPF, UTMAREDG, UTMASTG,
+    // Across the lanes of a warp
+    ELECT, MATCH, REDUX, SHFL, VOTE, VOTEU,
+    // Matrices
+    BGMMA, BMMA, DMMA, HGMMA, HMMA, IGMMA, IMMA, LDSM, MOVM, QGMMA, STSM, WARPGROUP,
+    // Textures and surfaces
+    SUATOM, SULD, SUQUERY, SURED, SUST, TEX, TLD, TLD4, TMML, TXD, TXQ,
+    // Control flow and barriers
+    ACQBULK, B2R, BAR, BMOV, BPT, BRA, BREAK, BRX, BRXU, BSSY, BSYNC, CALL, DEPBAR, ENDCOLLECTIVE,
+    EXIT, JMP, JMX, JMXU, KILL, NANOSLEEP, NOP, PMTRIG, PREEXIT, R2B, RET, RPCMOV, UCGABAR_ARV,
+    UCGABAR_WAIT, USETMAXREG, WARPSYNC, YIELD,
+}
+
+impl Opcode {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// A dotted suffix of a mnemonic. One that starts with a digit has an underscore before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// What nvdisasm hides as a default is absent. Where an instruction names two types, the second
+/// is a `FROM_` variant: `F2F.F32.F64` has `F32` and `FROM_F64`, `IMMA.S8.U8` has `S8` and
+/// `FROM_U8`. A conversion's source is always one: `I2F.U32` has `FROM_U32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(EnumCount, IntoStaticStr, VariantArray)]
+#[rustfmt::skip]
 pub enum Modifier {
-    _64,
+    // Types and sizes
+    U4, S4, U8, S8, U16, S16, U32, S32, U64, S64, F16, BF16, TF32, F32, F64, E4M3, E5M2, BF16_V2,
+    _16x2, U16x2, S16x2, F16x2, F16x4, F16x8, BF16x2, BF16x4, BF16x8, F32x2, F32x4, _16, _32, _64,
+    _128,
+    // The second type of an instruction that names two
+    FROM_U4, FROM_S4, FROM_U8, FROM_S8, FROM_U16, FROM_S16, FROM_U32, FROM_S32, FROM_U64, FROM_S64,
+    FROM_F16, FROM_BF16, FROM_F32, FROM_F64, FROM_E4M3, FROM_E5M2,
+    // Rounding and clamping
+    RN, RM, RP, RZ, FLOOR, CEIL, TRUNC, FTZ, FMZ, NTZ, SAT, SATFINITE, SATRELU, RELU, D2, D4, D8,
+    M2, M4, M8,
+    // Comparisons and logic
+    F, LT, EQ, LE, GT, NE, GE, T, NUM, NAN, LTU, EQU, LEU, GTU, NEU, GEU, MIN, MAX, AND, OR, XOR,
+    EX, BF, XORSIGN, H_AND, LUT, PAND,
+    // Integer arithmetic
+    X, WIDE, HI, LO, SX32, L, R, W, SH, ACC, _2A, _4A, F4E, B4E, RC8, RC16, ECL, ECR,
+    // Floating-point arithmetic
+    COS, SIN, EX2, LG2, RCP, RSQ, RCP64H, RSQ64H, SQRT, TANH, MMA, PACK_AB, PACK_B, UNPACK_B,
+    MERGE_C, PACK_AB_MERGE_C, UNPACK_B_MERGE_C,
+    // Caches, ordering and scopes
+    E, EF, EL, LU, EU, NA, LTC64B, LTC128B, LTC256B, CONSTANT, STRONG, MMIO, PRIVATE, CTA, SM, GPU,
+    SYS, VC, SC, ALL, BYPASS, ZFILL, IL, IS, ISL, PF, PF1, PF2, WB, IV, IVALL, IVALLP, WBALL,
+    WBALLP, RS, RML2, VIEW, ASYNC, G, S, D, C, I, U,
+    // Atomics and reductions
+    ADD, INC, DEC, EXCH, CAS, CAST, SPIN, SAFEADD, POPC, SUM, RED,
+    // Asynchronous copies and transaction barriers
+    ARRIVE, TRANS64, A1T0, A0T1, A0TR, A0TX, ART0, OPTOUT, TMASK, PHASECHK, TRYWAIT, CCTL, LD,
+    LDGSTSBAR, ARVCNT, TRANSCNT, MULTICAST, IM2COL, FROM_G, FROM_S,
+    // Lanes
+    ANY, IDX, UP, DOWN, BFLY,
+    // Control flow and barriers
+    ABS, REL, NOINC, NODEC, DIV, CONV, COLLECTIVE, EXCLUSIVE, CLEAR, TRAP, INT, SYNC, SYNCALL, ARV,
+    SCAN, DEFER_BLOCKING, RESULT, WARP, SYNCS, RAND, KEEPREFCOUNT, PREEMPTED, NO_ATEXIT, DEALLOC,
+    TRY_ALLOC, CTAPOOL, DEPBAR,
+    // Textures and surfaces
+    _1D, _2D, _3D, _4D, _5D, _1D_ARRAY, _2D_ARRAY, _1D_BUFFER, BA, P, IGN, LZ, LB, LL, LC, AOFFI,
+    PTP, DC, MS, CL, NDV, NODEP, A, B,
+    // Matrices
+    M88, MT88, M816, M832, _2, _4, SP, _1684, _1688, _16816, _16832, _16864, _168128, _168256,
+    _8816, _8832, _88128, _8x8x4, _16x8x4, _16x8x8, _16x8x16, _64x8x8, _64x16x8, _64x24x8, _64x32x8,
+    _64x40x8, _64x48x8, _64x56x8, _64x64x8, _64x72x8, _64x80x8, _64x88x8, _64x96x8, _64x104x8,
+    _64x112x8, _64x120x8, _64x128x8, _64x136x8, _64x144x8, _64x152x8, _64x160x8, _64x168x8,
+    _64x176x8, _64x184x8, _64x192x8, _64x200x8, _64x208x8, _64x216x8, _64x224x8, _64x232x8,
+    _64x240x8, _64x248x8, _64x256x8, _64x8x16, _64x16x16, _64x24x16, _64x32x16, _64x40x16,
+    _64x48x16, _64x56x16, _64x64x16, _64x72x16, _64x80x16, _64x88x16, _64x96x16, _64x104x16,
+    _64x112x16, _64x120x16, _64x128x16, _64x136x16, _64x144x16, _64x152x16, _64x160x16, _64x168x16,
+    _64x176x16, _64x184x16, _64x192x16, _64x200x16, _64x208x16, _64x216x16, _64x224x16, _64x232x16,
+    _64x240x16, _64x248x16, _64x256x16, _64x8x32, _64x16x32, _64x24x32, _64x32x32, _64x40x32,
+    _64x48x32, _64x56x32, _64x64x32, _64x72x32, _64x80x32, _64x88x32, _64x96x32, _64x104x32,
+    _64x112x32, _64x120x32, _64x128x32, _64x136x32, _64x144x32, _64x152x32, _64x160x32, _64x168x32,
+    _64x176x32, _64x184x32, _64x192x32, _64x200x32, _64x208x32, _64x216x32, _64x224x32, _64x232x32,
+    _64x240x32, _64x248x32, _64x256x32, _64x8x64, _64x16x64, _64x24x64, _64x32x64, _64x40x64,
+    _64x48x64, _64x56x64, _64x64x64, _64x72x64, _64x80x64, _64x88x64, _64x96x64, _64x104x64,
+    _64x112x64, _64x120x64, _64x128x64, _64x136x64, _64x144x64, _64x152x64, _64x160x64, _64x168x64,
+    _64x176x64, _64x184x64, _64x192x64, _64x200x64, _64x208x64, _64x216x64, _64x224x64, _64x232x64,
+    _64x240x64, _64x248x64, _64x256x64, _64x8x256, _64x16x256, _64x24x256, _64x32x256, _64x40x256,
+    _64x48x256, _64x56x256, _64x64x256, _64x72x256, _64x80x256, _64x88x256, _64x96x256, _64x104x256,
+    _64x112x256, _64x120x256, _64x128x256, _64x136x256, _64x144x256, _64x152x256, _64x160x256,
+    _64x168x256, _64x176x256, _64x184x256, _64x192x256, _64x200x256, _64x208x256, _64x216x256,
+    _64x224x256, _64x232x256, _64x240x256, _64x248x256, _64x256x256,
+}
+
+impl Modifier {
+    /// The text after the dot.
+    pub fn name(self) -> &'static str {
+        <&str>::from(self).trim_start_matches("FROM").trim_start_matches('_')
+    }
 }
 
 /// What `S2R`, `S2UR` and `CS2R` read. `SR_TID.X` is `TID_X`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(IntoStaticStr, VariantArray)]
+#[rustfmt::skip]
 pub enum SpecialRegister {
-    TID_X,
+    // Coordinates
+    LANEID, TID, TID_X, TID_Y, TID_Z, CTAID_X, CTAID_Y, CTAID_Z, NTID, CgaCtaId, CgaSize,
+    GpcLocalCgaId, VIRTID, VIRTUALSMID,
+    // Lane masks
+    EQMASK, LTMASK, LEMASK, GTMASK, GEMASK,
+    // Memory windows
+    SWINLO, SWINHI, SWINSZ, SMEMSZ, LWINLO, LWINHI, LWINSZ, LMEMLOSZ, LMEMHIOFF,
+    // Counters
+    CLOCKLO, CLOCKHI, GLOBALTIMERLO, GLOBALTIMERHI, PM0, PM1, PM2, PM3, PM4, PM5, PM6, PM7,
+    // `SRZ`, which reads as zero
+    Z,
 }
-
-/// A set of modifiers. The table knows their order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Modifiers;
