@@ -2,9 +2,13 @@
 
 mod diagnostic;
 mod options;
+mod pipeline;
+mod report;
 
 // The stages are public for the `warpsmith` binary and the developers' tools. They are not part
 // of the stable interface and change without notice.
+#[doc(hidden)]
+pub mod cli;
 #[doc(hidden)]
 pub mod container;
 #[doc(hidden)]
@@ -16,4 +20,6 @@ pub mod target;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity, Span};
 pub use options::{OptimizationLevel, Options};
+pub use pipeline::assemble;
+pub use report::{Assembled, Frame, FunctionReport, KernelReport, PassTimes, Report};
 pub use target::Architecture;

@@ -32,6 +32,9 @@ pub struct Options {
     pub disabled_passes: Vec<String>,
     /// Whether to verify the program after every pass and to prove the register allocation.
     pub verify: bool,
+    /// The names of the passes after which to list the program, in
+    /// [`Assembled::listings`](crate::Assembled::listings). `all` names every pass.
+    pub print_after: Vec<String>,
 }
 
 impl Options {
@@ -44,6 +47,17 @@ impl Options {
             fuse_multiply_add: true,
             disabled_passes: Vec::new(),
             verify: cfg!(debug_assertions),
+            print_after: Vec::new(),
         }
+    }
+
+    #[doc(hidden)]
+    pub fn disables(&self, pass: &str) -> bool {
+        self.disabled_passes.iter().any(|name| name == pass)
+    }
+
+    #[doc(hidden)]
+    pub fn prints_after(&self, pass: &str) -> bool {
+        self.print_after.iter().any(|name| name == pass || name == "all")
     }
 }

@@ -25,6 +25,16 @@ impl Architecture {
     pub const SM_90: Self = Self { number: 90, features: Features::Portable };
     /// Hopper, with the instructions that no other architecture has.
     pub const SM_90A: Self = Self { number: 90, features: Features::Specific };
+
+    /// Whether CUDA 13.0 has such an architecture.
+    pub(crate) fn exists(self) -> bool {
+        match self.number {
+            75 | 80 | 86..=89 => self.features == Features::Portable,
+            90 => self.features != Features::Family,
+            100 | 103 | 110 | 120 | 121 => true,
+            _ => false,
+        }
+    }
 }
 
 /// A name that is not of the form `sm_90` or `sm_90a`.

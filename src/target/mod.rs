@@ -1,5 +1,101 @@
 //! What differs by architecture, as data.
 
 mod architecture;
+mod hopper;
+mod occupancy;
 
 pub use architecture::{Architecture, Features};
+pub use occupancy::{BlockNeeds, Limiter, Occupancy};
+
+/// The threads of one warp.
+pub const WARP_SIZE: u32 = 32;
+
+/// The facts about one architecture that code generation depends on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub limits: Limits,
+    pub multiprocessor: Multiprocessor,
+    pub bank0: Bank0,
+    /// The bytes that the system keeps at the start of each block's shared memory.
+    pub reserved_shared_bytes: u32,
+}
+
+impl Target {
+    /// The data for `architecture`, if machine code can be generated for it.
+    pub fn of(architecture: Architecture) -> Option<&'static Self> {
+        match architecture {
+            Architecture::SM_90 => Some(&hopper::SM_90),
+            Architecture::SM_90A => Some(&hopper::SM_90A),
+            _ => None,
+        }
+    }
+}
+
+/// The most that one kernel may ask for. Register counts are declared ones, as `-v` prints them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub max_registers: u32,
+    /// A lower register limit is raised to this, which the calling convention needs.
+    pub min_registers: u32,
+    /// The hardware's share of a declared count: a count of `n` allows `n - 2` registers.
+    pub reserved_registers: u32,
+    pub threads_per_block: u32,
+    pub named_barriers: u32,
+    pub static_shared_bytes: u32,
+    /// Static and dynamic together, without the reserved bytes.
+    pub shared_bytes: u32,
+    pub constant_bytes: u32,
+    pub parameter_bytes: u32,
+    pub local_bytes: u32,
+}
+
+/// What the blocks that are resident on one multiprocessor share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Multiprocessor {
+    pub registers: u32,
+    /// The schedulers. Each has an equal part of the registers, and a warp lives in one part.
+    pub partitions: u32,
+    /// A thread's registers are allocated in multiples of this.
+    pub register_step: u32,
+    pub warps: u32,
+    pub blocks: u32,
+    pub shared_bytes: u32,
+    /// A block's shared bytes are allocated in multiples of this.
+    pub shared_step: u32,
+}
+
+/// The byte offsets of what the driver puts in constant bank 0. Triples are x, y, z, a word each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bank0 {
+    /// `%ntid`, a triple.
+    pub block_shape: u32,
+    /// `%nctaid`, a triple.
+    pub grid_shape: u32,
+    /// The generic address of local memory, eight bytes.
+    pub local_window: u32,
+    pub stack_pointer: u32,
+    /// `%dynamic_smem_size`
+    pub dynamic_shared_size: u32,
+    /// `%gridid`, eight bytes.
+    pub grid_id: u32,
+    /// `%envreg0` to `%envreg31`.
+    pub environment: u32,
+    /// The generic address of constant bank 3, eight bytes.
+    pub constant_window: u32,
+    /// `%nsmid`
+    pub multiprocessor_count: u32,
+    /// `%is_explicit_cluster`
+    pub is_explicit_cluster: u32,
+    /// `%cluster_nctaid`, a triple.
+    pub cluster_shape: u32,
+    /// `%nclusterid`, a triple.
+    pub cluster_grid_shape: u32,
+    /// `%cluster_nctarank`
+    pub cluster_size: u32,
+    /// The generic address that `cvta.param` adds, eight bytes.
+    pub parameter_window: u32,
+    /// The descriptor that global accesses name, eight bytes.
+    pub global_descriptor: u32,
+    /// The first kernel parameter. Each is aligned by its offset in the bank.
+    pub parameters: u32,
+}

@@ -1,0 +1,55 @@
+//! The command line: ptxas's own, unless the first argument names a companion command.
+
+mod ptxas;
+
+use std::error::Error;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+pub use ptxas::{OptionError, parse_options};
+
+/// How a companion command ends: with a status of its own, or with trouble, which is status 2.
+type Outcome = Result<ExitCode, Box<dyn Error>>;
+
+/// The companion commands of the assembler.
+#[derive(Parser)]
+#[command(name = "warpsmith")]
+enum Command {
+    /// Assemble PTX; the same as giving no command
+    #[command(disable_help_flag = true)]
+    Assemble {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+impl Command {
+    fn run(self, program: &str) -> Outcome {
+        match self {
+            Self::Assemble { arguments } => Ok(ptxas::main(program, arguments)),
+        }
+    }
+}
+
+/// Runs a whole command line, whose first word is the program.
+pub fn main(mut words: Vec<OsString>) -> ExitCode {
+    let name = words.first().and_then(|path| Path::new(path).file_stem()).and_then(OsStr::to_str);
+    let program = name.unwrap_or("warpsmith").to_owned();
+    // Under the name ptxas, `run` is the name of an input file.
+    let first = words.get(1).and_then(|word| word.to_str());
+    if program == "ptxas" || !first.is_some_and(Command::has_subcommand) {
+        return ptxas::main(&program, words.drain(..).skip(1).collect());
+    }
+    Command::parse_from(words).run(&program).unwrap_or_else(|error| {
+        let is_closed_pipe = (error.downcast_ref::<io::Error>())
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        if !is_closed_pipe {
+            let _ = writeln!(io::stderr(), "{program}: {error}");
+        }
+        ExitCode::from(2)
+    })
+}

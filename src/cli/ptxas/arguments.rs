@@ -1,0 +1,246 @@
+//! The options that the assembler acts on, and the [`Options`] that they add up to.
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use super::spelling::respell;
+use crate::target::Target;
+use crate::{Architecture, OptimizationLevel, Options};
+
+/// A command line that cannot be followed. The message is ptxas's, where ptxas has one.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct OptionError(pub(super) String);
+
+/// ptxas spells a short name with one dash, however long it is. Here it is the option's alias.
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true, args_override_self = true)]
+pub(super) struct Arguments {
+    pub inputs: Vec<PathBuf>,
+
+    /// Generate code for 'sm_90' (the default) or 'sm_90a'. With compute_NN, only check the PTX
+    #[arg(long, alias = "arch", value_name = "NAME", value_parser = gpu)]
+    gpu_name: Option<Gpu>,
+    /// Write the cubin here; the default is elf.o
+    #[arg(long, alias = "o", value_name = "FILE")]
+    pub output_file: Option<PathBuf>,
+    /// Take the module from this text
+    #[arg(long, alias = "ias", value_name = "PTX")]
+    pub input_as_string: Vec<OsString>,
+    /// Read more arguments from these files
+    #[arg(long, alias = "optf", value_name = "FILE,...")]
+    options_file: Vec<PathBuf>,
+    /// Optimize at level 0, 1, 2 or 3 (the default)
+    #[arg(long, alias = "O", value_name = "N", value_parser = level)]
+    opt_level: Option<OptimizationLevel>,
+    /// Let a thread use at most N registers; also archmin and archmax
+    #[arg(long, alias = "maxrregcount", value_name = "N", value_parser = register_limit)]
+    maxrregcount: Option<RegisterLimit>,
+    /// Fuse multiplications and additions that name no rounding; the default is true
+    #[arg(long, alias = "fmad", value_name = "true|false", value_parser = boolean)]
+    fmad: Option<bool>,
+    /// Require these kernels to exist; the others are still assembled
+    #[arg(long, alias = "e", value_name = "KERNEL,...", value_delimiter = ',')]
+    pub entry: Vec<String>,
+    /// The width of an address, which is 64
+    #[arg(long, alias = "m", value_name = "BITS", value_parser = machine)]
+    machine: Option<()>,
+    /// The same as -O0; no debug information is written
+    #[arg(long, alias = "g")]
+    device_debug: bool,
+
+    /// Print each kernel's registers, stack, spills and shared memory
+    #[arg(long, alias = "v")]
+    pub verbose: bool,
+    /// Warn about each function that spills registers
+    #[arg(long, alias = "warn-spills")]
+    pub warn_on_spills: bool,
+    /// Warn about each function that has a stack frame
+    #[arg(long, alias = "warn-lmem-usage")]
+    pub warn_on_local_memory_usage: bool,
+    /// Fail on any warning
+    #[arg(long, alias = "Werror")]
+    pub warning_as_error: bool,
+    /// Print no warnings
+    #[arg(long, alias = "w")]
+    pub disable_warnings: bool,
+
+    /// Leave out these optional passes
+    #[arg(long, value_name = "PASS,...", value_delimiter = ',')]
+    disable_pass: Vec<String>,
+    /// List the program on standard output after these passes, or after all
+    #[arg(long, value_name = "PASS,...|all", value_delimiter = ',')]
+    print_after: Vec<String>,
+    /// Verify the program after every pass, and prove the register allocation
+    #[arg(long)]
+    verify: bool,
+    /// Print the time that each pass took
+    #[arg(long)]
+    pub time_passes: bool,
+
+    /// Print the PTX versions that are accepted
+    #[arg(long, alias = "version-ls")]
+    pub list_version: bool,
+    /// Print the version
+    #[arg(long, alias = "V")]
+    pub version: bool,
+    /// Print this text
+    #[arg(long, alias = "h")]
+    pub help: bool,
+}
+
+/// An understood command line.
+pub(super) struct Invocation {
+    pub arguments: Arguments,
+    pub options: Options,
+    /// Whether the architecture is a virtual one, for which nothing is written.
+    pub only_checks: bool,
+    pub warnings: Vec<String>,
+}
+
+/// The settings that ptxas's options, such as `-arch=sm_90a` and `-O1`, ask for.
+pub fn parse_options(
+    words: impl IntoIterator<Item = impl Into<OsString>>,
+) -> Result<Options, OptionError> {
+    let invocation = Invocation::parse(words.into_iter().map(Into::into).collect())?;
+    match invocation.arguments.inputs.first() {
+        Some(word) => Err(OptionError(format!("'{}' is not an option", word.display()))),
+        None => Ok(invocation.options),
+    }
+}
+
+impl Invocation {
+    pub fn parse(words: Vec<OsString>) -> Result<Self, OptionError> {
+        let command = Arguments::command();
+        let respelled = respell(&command, words)?;
+        let arguments = (command.try_get_matches_from(respelled.words))
+            .and_then(|mut matches| Arguments::from_arg_matches_mut(&mut matches))
+            .map_err(|error| {
+                OptionError(error.source().map_or(error.kind().to_string(), ToString::to_string))
+            })?;
+
+        let Gpu { architecture, is_virtual } = arguments.gpu_name.unwrap_or(Gpu::DEFAULT);
+        let mut warnings = respelled.warnings;
+        let mut options = Options::new(architecture);
+        options.level = arguments.level()?;
+        options.fuse_multiply_add = arguments.fmad.unwrap_or(options.fuse_multiply_add);
+        options.disabled_passes.clone_from(&arguments.disable_pass);
+        options.print_after.clone_from(&arguments.print_after);
+        options.verify |= arguments.verify;
+        if !is_virtual {
+            if let Some(refusal) = respelled.refusal {
+                return Err(refusal);
+            }
+            options.max_registers = (arguments.maxrregcount)
+                .and_then(|limit| limit.within(architecture, &mut warnings));
+        }
+        Ok(Self { arguments, options, only_checks: is_virtual, warnings })
+    }
+}
+
+impl Arguments {
+    fn level(&self) -> Result<OptimizationLevel, OptionError> {
+        match (self.device_debug, self.opt_level) {
+            (false, level) => Ok(level.unwrap_or_default()),
+            (true, None | Some(OptimizationLevel::O0)) => Ok(OptimizationLevel::O0),
+            (true, Some(_)) => Err(OptionError("Optimized debugging not supported".into())),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Gpu {
+    architecture: Architecture,
+    is_virtual: bool,
+}
+
+impl Gpu {
+    const DEFAULT: Self = Self { architecture: Architecture::SM_90, is_virtual: false };
+}
+
+fn gpu(name: &str) -> Result<Gpu, String> {
+    // XLA reads these words as "this assembler lacks the architecture".
+    let undefined = || format!("Value '{name}' is not defined for option 'gpu-name'");
+    let virtual_number = name.strip_prefix("compute_").or(name.strip_prefix("lto_"));
+    let real_name = virtual_number.map_or(name.into(), |number| format!("sm_{number}"));
+    let architecture = (real_name.parse().ok())
+        .filter(|&architecture: &Architecture| architecture.exists())
+        .ok_or_else(undefined)?;
+    let is_virtual = virtual_number.is_some();
+    if !is_virtual && Target::of(architecture).is_none() {
+        return Err(format!("{}: warpsmith generates code for sm_90 and sm_90a only", undefined()));
+    }
+    Ok(Gpu { architecture, is_virtual })
+}
+
+#[derive(Clone, Copy)]
+enum RegisterLimit {
+    Least,
+    Most,
+    Count(i64),
+}
+
+impl RegisterLimit {
+    /// The limit that applies on `architecture`, with a warning if it is not the one asked for.
+    fn within(self, architecture: Architecture, warnings: &mut Vec<String>) -> Option<u32> {
+        let limits = Target::of(architecture)?.limits;
+        let least = limits.min_registers;
+        let count = match self {
+            Self::Least => return Some(least),
+            Self::Most => return Some(limits.max_registers),
+            Self::Count(count) => count,
+        };
+        let limit = u32::try_from(count).ok().filter(|&count| count <= limits.max_registers);
+        match limit {
+            None => warnings
+                .push(format!("Too big maxrregcount value specified {count}, will be ignored")),
+            Some(count) if count < least => warnings.push(format!(
+                "For profile {architecture} adjusting per thread register count of {count} \
+                 to lower bound of {least}"
+            )),
+            Some(_) => {}
+        }
+        limit.map(|count| count.max(least))
+    }
+}
+
+fn register_limit(text: &str) -> Result<RegisterLimit, String> {
+    match text {
+        "archmin" => Ok(RegisterLimit::Least),
+        "archmax" => Ok(RegisterLimit::Most),
+        _ => number(text)
+            .map(RegisterLimit::Count)
+            .map_err(|_| format!("Invalid value '{text}' for option 'maxrregcount'")),
+    }
+}
+
+fn level(text: &str) -> Result<OptimizationLevel, String> {
+    Ok(match number(text)? {
+        ..=0 => OptimizationLevel::O0,
+        1 => OptimizationLevel::O1,
+        2 => OptimizationLevel::O2,
+        3.. => OptimizationLevel::O3,
+    })
+}
+
+fn machine(text: &str) -> Result<(), String> {
+    match text {
+        "64" => Ok(()),
+        _ => Err(format!("Value '{text}' is not defined for option 'machine'")),
+    }
+}
+
+pub(super) fn number(text: &str) -> Result<i64, String> {
+    let value = match text.strip_prefix("0x") {
+        Some(digits) => i64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    value.map_err(|_| format!("'{text}': expected a number"))
+}
+
+pub(super) fn boolean(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| format!("'{text}': expected true or false"))
+}

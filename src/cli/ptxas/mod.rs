@@ -1,0 +1,144 @@
+//! The assembler's command line, with the spellings, messages and exit statuses of ptxas.
+
+mod about;
+mod arguments;
+mod files;
+mod log;
+mod passive;
+mod spelling;
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+use std::process::ExitCode;
+
+use arguments::{Arguments, Invocation};
+pub use arguments::{OptionError, parse_options};
+use log::{Failed, Log, Source};
+
+use crate::{Diagnostics, Report, Severity};
+
+/// The status of every failure.
+const FAILURE: u8 = 255;
+
+pub(super) fn main(program: &str, words: Vec<OsString>) -> ExitCode {
+    report_panics_as_internal_errors(program.into());
+    let mut log = Log::new(program);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(words, &mut log)));
+    print_errors(&log.text);
+    if let Ok(Ok(())) = outcome { ExitCode::SUCCESS } else { ExitCode::from(FAILURE) }
+}
+
+fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
+    let program = log.program;
+    let invocation = Invocation::parse(words).map_err(|error| log.fatal(error))?;
+    let Invocation { arguments, options, .. } = &invocation;
+    if arguments.help {
+        return print(log, about::help(program));
+    } else if arguments.version {
+        return print(log, about::version(program));
+    } else if arguments.list_version {
+        return print(log, about::ptx_versions());
+    }
+    if arguments.disable_warnings {
+        log.warnings = None;
+    } else if arguments.warning_as_error {
+        log.warnings = Some(Severity::Error);
+    }
+    invocation.warnings.iter().for_each(|warning| log.say(Severity::Warning, warning));
+
+    let Some(source) = read_source(arguments).map_err(|error| log.fatal(error))? else {
+        return print(log, about::help(program));
+    };
+    if invocation.only_checks {
+        return Err(log.fatal("Virtual architectures are not supported yet"));
+    }
+
+    let assembled = crate::assemble(&source.text, options)
+        .map_err(|Diagnostics(errors)| log.reject(&source, &errors))?;
+    let report = &assembled.report;
+    let exists = |name: &&String| report.kernels.iter().any(|kernel| kernel.name == **name);
+    if let Some(name) = arguments.entry.iter().find(|name| !exists(name)) {
+        return Err(log.fatal(format_args!("Unknown function {name}")));
+    }
+    log.diagnose(&source, &assembled.warnings);
+    warn_about_frames(arguments, report, log);
+    if arguments.verbose {
+        log.text += &report.verbose(program, options.architecture).to_string();
+    }
+    if arguments.time_passes {
+        log.text += &report.pass_times.to_string();
+    }
+    if !assembled.listings.is_empty() {
+        print(log, &assembled.listings)?;
+    }
+    log.require_no_errors()?;
+    let output = arguments.output_file.as_deref().unwrap_or(Path::new("elf.o"));
+    files::write_output(output, &assembled.cubin).map_err(|error| log.fatal(error))
+}
+
+/// The one module that the command line names, if it names any.
+fn read_source(arguments: &Arguments) -> Result<Option<Source>, String> {
+    let (name, text) = match (&arguments.inputs[..], &arguments.input_as_string[..]) {
+        ([], []) => return Ok(None),
+        ([], [text]) => ("application ptx input".into(), text.to_string_lossy().into_owned()),
+        ([path], []) => {
+            let name = path.display().to_string();
+            let text = files::read_text(path)
+                .map_err(|error| format!("Input file '{name}' could not be opened: {error}"))?;
+            (name, text)
+        }
+        _ => return Err("Assembling several modules into one cubin is not supported".into()),
+    };
+    Ok(Some(Source { name, text }))
+}
+
+fn warn_about_frames(arguments: &Arguments, report: &Report, log: &mut Log) {
+    for (name, frame) in report.kernels.iter().rev().flat_map(|kernel| kernel.frames()) {
+        let (stores, loads, size) = (frame.spill_store_bytes, frame.spill_load_bytes, frame.bytes);
+        if arguments.warn_on_spills && (stores, loads) != (0, 0) {
+            let message = format!(
+                "Registers are spilled to local memory in function '{name}', \
+                 {stores} bytes spill stores, {loads} bytes spill loads"
+            );
+            log.say(Severity::Warning, message);
+        }
+        if arguments.warn_on_local_memory_usage && size != 0 {
+            let message = format!(
+                "Local memory used for function '{name}', size of stack frame: {size} bytes"
+            );
+            log.say(Severity::Warning, message);
+        }
+    }
+}
+
+fn print(log: &mut Log, text: impl Display) -> Result<(), Failed> {
+    match io::stdout().write_all(text.to_string().as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(log.fatal(format_args!("Standard output could not be written: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// There is nowhere to report a failure of this.
+fn print_errors(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+fn report_panics_as_internal_errors(program: String) {
+    panic::set_hook(Box::new(move |panic| {
+        let cause = panic.payload_as_str().unwrap_or("no cause is known");
+        let place = panic.location().map_or(String::new(), |place| format!(" at {place}"));
+        let mut log = Log::new(&program);
+        log.fatal(format_args!("Internal error in warpsmith{place}: {cause}"));
+        let backtrace = Backtrace::capture();
+        if backtrace.status() == BacktraceStatus::Captured {
+            log.text += &backtrace.to_string();
+        }
+        print_errors(&log.text);
+    }));
+}

@@ -1,0 +1,51 @@
+//! The H100 and H200.
+
+use super::{Bank0, Limits, Multiprocessor, Target};
+
+pub(super) const SM_90: Target = Target {
+    limits: Limits {
+        max_registers: 255,
+        min_registers: 24,
+        reserved_registers: 2,
+        threads_per_block: 1024,
+        named_barriers: 16,
+        static_shared_bytes: 0xc000,
+        shared_bytes: 0x38c00,
+        constant_bytes: 0x10000,
+        parameter_bytes: 0x7ffc,
+        local_bytes: 512 * 1024,
+    },
+    multiprocessor: Multiprocessor {
+        registers: 65536,
+        partitions: 4,
+        register_step: 8,
+        warps: 64,
+        blocks: 32,
+        shared_bytes: 228 * 1024,
+        shared_step: 128,
+    },
+    bank0: Bank0 {
+        block_shape: 0x0,
+        grid_shape: 0xc,
+        local_window: 0x20,
+        stack_pointer: 0x28,
+        dynamic_shared_size: 0x2c,
+        grid_id: 0x30,
+        environment: 0x40,
+        constant_window: 0xd0,
+        multiprocessor_count: 0x10c,
+        is_explicit_cluster: 0x140,
+        cluster_shape: 0x144,
+        cluster_grid_shape: 0x15c,
+        cluster_size: 0x188,
+        parameter_window: 0x198,
+        global_descriptor: 0x208,
+        parameters: 0x210,
+    },
+    reserved_shared_bytes: 0x400,
+};
+
+pub(super) const SM_90A: Target = Target {
+    limits: Limits { static_shared_bytes: SM_90.limits.shared_bytes, ..SM_90.limits },
+    ..SM_90
+};
