@@ -2,6 +2,12 @@
 
 use crate::Architecture;
 
+/// Where a kernel's first parameter lies in constant bank 0.
+pub const PARAMETER_BASE: u32 = 0x210;
+
+/// The bytes at the start of a block's shared memory that belong to the system.
+pub const RESERVED_SHARED_SIZE: u32 = 0x400;
+
 /// A whole-program module of machine code.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cubin {
@@ -58,6 +64,7 @@ pub struct StoredAddress {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Kernel {
     pub name: String,
+    pub linkage: Linkage,
     /// The instructions, with the closing branch and padding.
     pub code: Vec<u128>,
     /// The highest register used, plus three.
@@ -85,6 +92,50 @@ pub struct Kernel {
     pub system_calls: Vec<(u32, String)>,
     /// The byte offset of every indirect branch, with its possible targets.
     pub indirect_branches: Vec<(u32, Vec<u32>)>,
+    /// The instructions that stand for a `.sync` operation of the source. Only tools read this.
+    pub warp_synchronizations: Vec<WarpSynchronization>,
+    /// The byte offset of every vote or shuffle that the assembler added. Only tools read this.
+    pub warp_wide_instructions: Vec<u32>,
+    /// Whether the code is known to need no reconvergence and no calls.
+    pub is_straight: bool,
+    /// The functions that lie in `code` after the kernel's own body.
+    pub functions: Vec<Function>,
+}
+
+impl Kernel {
+    /// The bytes from the first parameter's place to the end of the last.
+    pub fn parameter_size(&self) -> u32 {
+        let ends = self.parameters.iter().map(|one| one.offset.saturating_add(one.size));
+        ends.max().unwrap_or(0)
+    }
+}
+
+/// Who can see a [`Kernel`]'s name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Linkage {
+    #[default]
+    Visible,
+    Weak,
+    Local,
+}
+
+/// A function that a [`Kernel`] calls.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// Its symbol, which by custom is `$kernel$function`.
+    pub name: String,
+    /// Bytes from the start of the kernel.
+    pub offset: u32,
+    pub size: u32,
+    pub frame_size: u32,
+}
+
+/// An instruction at which the lanes named by a mask meet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WarpSynchronization {
+    pub offset: u32,
+    /// The general register that holds the mask; `None` for the whole warp.
+    pub mask_register: Option<u8>,
 }
 
 /// A kernel parameter.

@@ -1,0 +1,251 @@
+//! An ELF file in memory, and its layout as bytes: header, sections, section table, segments.
+
+use object::write::elf::{
+    Encoder, FileHeader, FileHeaderLayout, ProgramHeader, Rel, SectionHeader, Sym,
+};
+use object::{LittleEndian, elf};
+
+/// A place in the section table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SectionIndex(pub u32);
+
+/// A place in the symbol table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SymbolIndex(pub u32);
+
+const SECTION_NAMES: SectionIndex = SectionIndex(1);
+const SYMBOL_NAMES: SectionIndex = SectionIndex(2);
+pub const SYMBOLS: SectionIndex = SectionIndex(3);
+
+/// The loadable parts of the file. Each is a run of neighbouring sections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Segment {
+    Constants,
+    Code,
+    Data,
+    Parameters,
+}
+
+#[derive(Default)]
+pub struct Section {
+    /// The offset is filled in by the layout, and so is the size of a section with contents.
+    pub header: SectionHeader,
+    pub contents: Vec<u8>,
+    pub segment: Option<Segment>,
+}
+
+/// What a symbol says, apart from its name.
+#[derive(Clone, Copy, Default)]
+pub struct Definition {
+    pub bind: elf::SymbolBind,
+    pub kind: elf::SymbolType,
+    pub other: u8,
+    pub section: Option<SectionIndex>,
+    pub value: u64,
+    pub size: u64,
+}
+
+pub struct Image {
+    encoder: Encoder<LittleEndian>,
+    sections: Vec<Section>,
+    names: Vec<String>,
+    /// For each symbol, its section's index if that is too large for the symbol table, else 0.
+    extended_indices: Vec<u32>,
+}
+
+impl Image {
+    pub fn new() -> Self {
+        let mut image = Self {
+            encoder: Encoder::new(LittleEndian, true, elf::EM_CUDA),
+            sections: vec![Section::default()],
+            names: vec![String::new()],
+            extended_indices: vec![0],
+        };
+        for name in [".shstrtab", ".strtab"] {
+            let index = image.add_section(name, elf::SHT_STRTAB, 0, 1);
+            image[index].contents.push(0);
+        }
+        let encoder = image.encoder;
+        image.add_section(".symtab", elf::SHT_SYMTAB, 0, 8);
+        image[SYMBOLS].header.sh_link = SYMBOL_NAMES.0;
+        image[SYMBOLS].header.sh_entsize = encoder.sym_size();
+        encoder.null_symbol(&mut image[SYMBOLS].contents);
+        image
+    }
+
+    pub fn add_section(
+        &mut self,
+        name: impl Into<String>,
+        kind: elf::SectionType,
+        flags: u64,
+        alignment: u32,
+    ) -> SectionIndex {
+        let header = SectionHeader {
+            sh_type: kind,
+            sh_flags: elf::SectionFlags(flags),
+            sh_addralign: alignment.max(1).into(),
+            ..SectionHeader::default()
+        };
+        self.sections.push(Section { header, ..Section::default() });
+        self.names.push(name.into());
+        SectionIndex(self.sections.len() as u32 - 1)
+    }
+
+    pub fn add_symbol(&mut self, name: &str, definition: Definition) -> SymbolIndex {
+        let symbol = Sym {
+            section: definition.section.map(|index| index.0),
+            st_name: add_string(&mut self[SYMBOL_NAMES].contents, name),
+            st_info: elf::SymbolInfo::new(definition.bind, definition.kind),
+            st_other: elf::SymbolOther(definition.other),
+            st_shndx: elf::SHN_UNDEF,
+            st_value: definition.value,
+            st_size: definition.size,
+        };
+        let encoder = self.encoder;
+        let extended = encoder.symbol(&mut self[SYMBOLS].contents, &symbol);
+        self.extended_indices.push(extended.unwrap_or(0));
+        SymbolIndex(self.extended_indices.len() as u32 - 1)
+    }
+
+    pub fn add_section_symbol(&mut self, section: SectionIndex) -> SymbolIndex {
+        let name = self.names[section.0 as usize].clone();
+        let definition =
+            Definition { kind: elf::STT_SECTION, section: Some(section), ..Definition::default() };
+        self.add_symbol(&name, definition)
+    }
+
+    /// Adds the section that will hold the relocations of the one named `target`.
+    pub fn add_relocation_section(&mut self, target: &str) -> SectionIndex {
+        let flags = elf::SHF_INFO_LINK.0;
+        let index = self.add_section(format!(".rela{target}"), elf::SHT_RELA, flags, 8);
+        self[index].header.sh_link = SYMBOLS.0;
+        self[index].header.sh_entsize = self.encoder.rel_size(true);
+        index
+    }
+
+    pub fn add_relocation(&mut self, table: SectionIndex, relocation: &Rel) {
+        let encoder = self.encoder;
+        encoder.relocation(&mut self[table].contents, true, relocation);
+    }
+
+    pub fn into_bytes(mut self, header: &FileHeader) -> Vec<u8> {
+        self.finish_tables();
+        let encoder = self.encoder;
+        let mut file = vec![0; encoder.file_header_size() as usize];
+        for Section { header, contents, .. } in &mut self.sections[1..] {
+            header.sh_offset = pad(&mut file, header.sh_addralign);
+            if header.sh_type != elf::SHT_NOBITS {
+                header.sh_size = contents.len() as u64;
+                file.append(contents);
+            }
+        }
+
+        let segments = self.segments();
+        let section_table = pad(&mut file, 8);
+        let layout = FileHeaderLayout {
+            e_shoff: section_table,
+            section_num: self.sections.len() as u32,
+            e_phoff: section_table + self.sections.len() as u64 * encoder.section_header_size(),
+            segment_num: segments.len() as u32 + 2,
+            shstrtab_index: SECTION_NAMES.0,
+        };
+        encoder.null_section_header(&mut file, &layout);
+        for section in &self.sections[1..] {
+            encoder.section_header(&mut file, &section.header);
+        }
+        let table_size = u64::from(layout.segment_num) * encoder.program_header_size();
+        let table = load(elf::PF_R, layout.e_phoff, table_size, table_size);
+        encoder.program_header(&mut file, &ProgramHeader { p_type: elf::PT_PHDR, ..table });
+        for segment in std::iter::once(&table).chain(&segments) {
+            encoder.program_header(&mut file, segment);
+        }
+        encoder
+            .file_header(&mut file.as_mut_slice(), header, &layout)
+            .expect("a header with a section table is always valid");
+        file
+    }
+
+    fn finish_tables(&mut self) {
+        // Local and global symbols are mixed, so that none may be taken for the first global one.
+        self[SYMBOLS].header.sh_info = self.extended_indices.len() as u32;
+        if self.extended_indices.iter().any(|&index| index != 0) {
+            let contents = words_to_bytes(&self.extended_indices);
+            let table = self.add_section(".symtab_shndx", elf::SHT_SYMTAB_SHNDX, 0, 4);
+            self[table].header.sh_link = SYMBOLS.0;
+            self[table].header.sh_entsize = 4;
+            self[table].contents = contents;
+        }
+        let mut strings = vec![0];
+        for (section, name) in self.sections.iter_mut().zip(&self.names).skip(1) {
+            section.header.sh_name = add_string(&mut strings, name);
+        }
+        self[SECTION_NAMES].contents = strings;
+    }
+
+    fn segments(&self) -> Vec<ProgramHeader> {
+        let runs = self.sections.chunk_by(|left, right| left.segment == right.segment);
+        runs.filter_map(|run| {
+            let flags = match run[0].segment? {
+                Segment::Constants | Segment::Parameters => elf::PF_R,
+                Segment::Code => elf::PF_R | elf::PF_X,
+                Segment::Data => elf::PF_R | elf::PF_W,
+            };
+            let start = run[0].header.sh_offset;
+            let (mut file_end, mut zeroed) = (start, 0);
+            for Section { header, .. } in run {
+                if header.sh_type == elf::SHT_NOBITS {
+                    file_end = header.sh_offset;
+                    zeroed = u64::next_multiple_of(zeroed, header.sh_addralign) + header.sh_size;
+                } else {
+                    file_end = header.sh_offset + header.sh_size;
+                }
+            }
+            Some(load(flags, start, file_end - start, file_end - start + zeroed))
+        })
+        .collect()
+    }
+}
+
+impl std::ops::Index<SectionIndex> for Image {
+    type Output = Section;
+
+    fn index(&self, index: SectionIndex) -> &Section {
+        &self.sections[index.0 as usize]
+    }
+}
+
+impl std::ops::IndexMut<SectionIndex> for Image {
+    fn index_mut(&mut self, index: SectionIndex) -> &mut Section {
+        &mut self.sections[index.0 as usize]
+    }
+}
+
+pub fn words_to_bytes(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+/// Appends `text` to a string table and gives its offset.
+pub fn add_string(table: &mut Vec<u8>, text: &str) -> u32 {
+    let offset = table.len() as u32;
+    table.extend(text.bytes().chain([0]));
+    offset
+}
+
+/// Fills `bytes` with zeros up to a multiple of `alignment` and gives its new length.
+pub fn pad(bytes: &mut Vec<u8>, alignment: u64) -> u64 {
+    bytes.resize(bytes.len().next_multiple_of(alignment as usize), 0);
+    bytes.len() as u64
+}
+
+fn load(flags: elf::ProgramFlags, offset: u64, file_size: u64, memory_size: u64) -> ProgramHeader {
+    ProgramHeader {
+        p_type: elf::PT_LOAD,
+        p_flags: flags,
+        p_offset: offset,
+        p_vaddr: 0,
+        p_paddr: 0,
+        p_filesz: file_size,
+        p_memsz: memory_size,
+        p_align: 8,
+    }
+}

@@ -1,0 +1,301 @@
+//! Reads a [`Cubin`] from an ELF file, ours or ptxas's. No number in the file is trusted.
+
+use std::collections::BTreeMap;
+
+use goblin::elf::{Elf, SectionHeader, Sym, header, section_header, sym};
+use rustc_hash::FxHashMap;
+
+use super::format::*;
+use super::records::{self, Attribute, Value};
+use super::{
+    Cubin, Function, Kernel, Linkage, RESERVED_SHARED_SIZE, Storage, StoredAddress, Symbol,
+    Variable,
+};
+use crate::target::{Architecture, Features};
+
+/// Why a file could not be read as a cubin.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("not a cubin")]
+    NotACubin,
+    #[error("{0} cannot be read yet")]
+    Unsupported(&'static str),
+    #[error("damaged cubin: {0}")]
+    Damaged(String),
+}
+
+impl Cubin {
+    /// Reads a whole-program cubin. Debug information is left behind.
+    pub fn read(bytes: &[u8]) -> Result<Self, ReadError> {
+        let header = Elf::parse_header(bytes).map_err(|_| ReadError::NotACubin)?;
+        if header.e_machine != header::EM_CUDA {
+            return Err(ReadError::NotACubin);
+        }
+        if header.e_type == header::ET_REL {
+            return Err(ReadError::Unsupported("a relocatable cubin"));
+        }
+        let elf = Elf::parse(bytes).map_err(|error| ReadError::Damaged(error.to_string()))?;
+        let reader = Reader::new(bytes, &elf)?;
+        let mut variables = reader.variables()?;
+        let architecture = reader.architecture()?;
+        Ok(Self {
+            architecture,
+            kernels: reader.kernels(architecture)?,
+            address_table: reader.addresses(&mut variables)?,
+            variables: variables.into_iter().map(|(_, variable)| variable).collect(),
+        })
+    }
+}
+
+fn damaged(what: impl Into<String>) -> ReadError {
+    ReadError::Damaged(what.into())
+}
+
+#[derive(Clone, Copy)]
+struct NamedSymbol<'a> {
+    index: usize,
+    name: &'a str,
+    entry: Sym,
+}
+
+struct Reader<'a> {
+    bytes: &'a [u8],
+    elf: &'a Elf<'a>,
+    sections: FxHashMap<&'a str, &'a SectionHeader>,
+    symbols: Vec<NamedSymbol<'a>>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(bytes: &'a [u8], elf: &'a Elf<'a>) -> Result<Self, ReadError> {
+        let mut reader = Self { bytes, elf, sections: FxHashMap::default(), symbols: Vec::new() };
+        // Sections that overlap could make a small file stand for an enormous module.
+        let mut total_size = 0;
+        for section in &elf.section_headers {
+            total_size += reader.contents(section)?.len();
+            reader.sections.insert(reader.name(section), section);
+        }
+        if total_size > bytes.len() || !reader.sections.contains_key(".symtab") {
+            return Err(damaged("its table of sections makes no sense"));
+        }
+        let extended_indices = reader.contents_of(".symtab_shndx")?.as_chunks().0;
+        for (index, mut entry) in elf.syms.iter().enumerate() {
+            if entry.st_shndx == section_header::SHN_XINDEX as usize {
+                let word = extended_indices.get(index).ok_or_else(|| damaged("a lost symbol"))?;
+                entry.st_shndx = u32::from_le_bytes(*word) as usize;
+            }
+            let name = elf.strtab.get_at(entry.st_name).unwrap_or_default();
+            reader.symbols.push(NamedSymbol { index, name, entry });
+        }
+        Ok(reader)
+    }
+
+    fn name(&self, section: &SectionHeader) -> &'a str {
+        self.elf.shdr_strtab.get_at(section.sh_name).unwrap_or_default()
+    }
+
+    fn contents(&self, section: &SectionHeader) -> Result<&'a [u8], ReadError> {
+        if matches!(section.sh_type, section_header::SHT_NOBITS | section_header::SHT_NULL) {
+            return Ok(&[]);
+        }
+        slice(self.bytes, section.sh_offset, section.sh_size)
+            .ok_or_else(|| damaged(format!("{} lies outside the file", self.name(section))))
+    }
+
+    /// A section that is absent counts as empty.
+    fn contents_of(&self, name: &str) -> Result<&'a [u8], ReadError> {
+        self.sections.get(name).map_or(Ok(&[]), |section| self.contents(section))
+    }
+
+    fn symbol(&self, index: usize) -> Result<NamedSymbol<'a>, ReadError> {
+        self.symbols.get(index).copied().ok_or_else(|| damaged(format!("no symbol {index}")))
+    }
+
+    fn architecture(&self) -> Result<Architecture, ReadError> {
+        const OLD_SPECIFIC_FLAG: u32 = 0x800;
+        let header = &self.elf.header;
+        let (number, is_specific) = if header.e_ident[header::EI_ABIVERSION] < ABI_VERSION {
+            (header.e_flags as u8, header.e_flags & OLD_SPECIFIC_FLAG != 0)
+        } else {
+            let records = records::parse(self.contents_of(COMPATIBILITY)?)?;
+            let specific = (COMPATIBILITY_SPECIFIC_TARGET, Value::Byte(1));
+            ((header.e_flags >> 8) as u8, records.contains(&specific))
+        };
+        let features = if is_specific { Features::Specific } else { Features::Portable };
+        Ok(Architecture { number: number.into(), features })
+    }
+
+    fn kernels(&self, architecture: Architecture) -> Result<Vec<Kernel>, ReadError> {
+        let mut facts = FxHashMap::default();
+        for (id, value) in records::parse(self.contents_of(MODULE_INFO)?)? {
+            if let Value::Words(words) = value
+                && let [symbol, fact] = words[..]
+            {
+                facts.insert((symbol as usize, id), fact);
+            }
+        }
+        let fact = |symbol: &NamedSymbol, attribute: Attribute| {
+            facts.get(&(symbol.index, attribute as u8)).copied().unwrap_or(0)
+        };
+
+        let functions = self.symbols.iter().filter(|symbol| symbol.entry.is_function());
+        let (entries, callees): (Vec<&NamedSymbol>, _) =
+            functions.partition(|symbol| symbol.entry.st_other & SYMBOL_ENTRY != 0);
+        let mut by_section = BTreeMap::new();
+        for symbol in entries.into_iter().filter(|symbol| symbol.entry.st_shndx != 0) {
+            let kernel = Kernel {
+                register_count: fact(symbol, Attribute::RegisterCount),
+                frame_size: fact(symbol, Attribute::FrameSize),
+                stack_size: fact(symbol, Attribute::StackSize),
+                ..self.kernel(symbol, architecture)?
+            };
+            if by_section.insert(symbol.entry.st_shndx, kernel).is_some() {
+                return Err(damaged("two kernels share their code"));
+            }
+        }
+        for symbol in callees {
+            if let Some(kernel) = by_section.get_mut(&symbol.entry.st_shndx) {
+                kernel.functions.push(Function {
+                    name: symbol.name.into(),
+                    offset: symbol.entry.st_value as u32,
+                    size: symbol.entry.st_size as u32,
+                    frame_size: fact(symbol, Attribute::FrameSize),
+                });
+            }
+        }
+        Ok(by_section.into_values().collect())
+    }
+
+    fn kernel(
+        &self,
+        symbol: &NamedSymbol,
+        architecture: Architecture,
+    ) -> Result<Kernel, ReadError> {
+        let name = symbol.name;
+        let contents = |prefix: &str| self.contents_of(&format!("{prefix}{name}"));
+        let (code, rest) = contents(KERNEL_CODE)?.as_chunks();
+        if code.is_empty() || !rest.is_empty() {
+            return Err(damaged(format!("the code of {name} is missing or cut short")));
+        }
+        let mut kernel = Kernel {
+            name: name.into(),
+            linkage: match symbol.entry.st_bind() {
+                sym::STB_LOCAL => Linkage::Local,
+                sym::STB_WEAK => Linkage::Weak,
+                _ => Linkage::Visible,
+            },
+            code: code.iter().map(|word| u128::from_le_bytes(*word)).collect(),
+            literals: contents(KERNEL_LITERALS)?.to_vec(),
+            ..Kernel::default()
+        };
+        if let Some(shared) = self.sections.get(format!("{KERNEL_SHARED}{name}").as_str()) {
+            let has_reserve = architecture.number >= Architecture::SM_90.number;
+            let reserved = if has_reserve { RESERVED_SHARED_SIZE } else { 0 };
+            kernel.shared_size = Some((shared.sh_size as u32).saturating_sub(reserved));
+            kernel.shared_alignment = shared.sh_addralign as u32;
+        }
+        // The file lists the calls and the callees, but not which call goes to which. Pairing
+        // them in order keeps both lists.
+        let externals = records::read_kernel(contents(KERNEL_INFO)?, &mut kernel)?;
+        let callees = externals.iter().chain(externals.last().into_iter().cycle());
+        for ((_, name), &callee) in kernel.system_calls.iter_mut().zip(callees) {
+            *name = self.symbol(callee as usize)?.name.into();
+        }
+        Ok(kernel)
+    }
+
+    fn variables(&self) -> Result<Vec<(NamedSymbol<'a>, Variable)>, ReadError> {
+        let mut variables = Vec::new();
+        let mut total_size = 0;
+        for &symbol in self.symbols.iter().filter(|one| one.entry.st_type() == sym::STT_OBJECT) {
+            let NamedSymbol { name, entry, .. } = symbol;
+            let Some(section) = self.elf.section_headers.get(entry.st_shndx) else { continue };
+            let storage = match self.name(section) {
+                CONSTANT_VARIABLES => Storage::Constant { offset: entry.st_value as u32 },
+                INITIALIZED_GLOBALS | ZEROED_GLOBALS if entry.st_other & SYMBOL_MANAGED != 0 => {
+                    Storage::Managed
+                }
+                INITIALIZED_GLOBALS | ZEROED_GLOBALS => Storage::Global,
+                _ => continue,
+            };
+            let outside = || damaged(format!("{name} lies outside its section"));
+            let contents = if section.sh_type == section_header::SHT_NOBITS {
+                let end = entry.st_value.checked_add(entry.st_size);
+                end.filter(|&end| end <= section.sh_size).ok_or_else(outside)?;
+                None
+            } else {
+                let bytes = slice(self.contents(section)?, entry.st_value, entry.st_size);
+                total_size += bytes.map_or(0, <[u8]>::len);
+                Some(bytes.filter(|_| total_size <= self.bytes.len()).ok_or_else(outside)?.to_vec())
+            };
+            // The declared alignment is not stored: this is the largest that it can have been.
+            let alignment_bits = (section.sh_addralign.max(1) | entry.st_value).trailing_zeros();
+            let variable = Variable {
+                name: name.into(),
+                storage,
+                size: entry.st_size,
+                alignment: 1 << alignment_bits.min(u32::BITS - 1),
+                is_visible: entry.st_bind() != sym::STB_LOCAL,
+                contents,
+                addresses: Vec::new(),
+            };
+            variables.push((symbol, variable));
+        }
+        Ok(variables)
+    }
+
+    /// Notes the addresses in the variables' initializers, and gives the address table.
+    fn addresses(
+        &self,
+        variables: &mut [(NamedSymbol, Variable)],
+    ) -> Result<Vec<Symbol>, ReadError> {
+        let symbols = variables.iter().map(|(symbol, _)| *symbol).zip(0..);
+        let by_symbol = FxHashMap::from_iter(symbols.clone().map(|(one, at)| (one.index, at)));
+        let by_place = BTreeMap::from_iter(
+            symbols
+                .filter(|(symbol, _)| symbol.entry.st_size > 0)
+                .map(|(symbol, at)| ((symbol.entry.st_shndx, symbol.entry.st_value), at)),
+        );
+        let mut table = vec![None; self.contents_of(ADDRESS_TABLE)?.len() / 8];
+        for (index, relocations) in &self.elf.shdr_relocs {
+            let target = self.elf.section_headers[*index].sh_info as usize;
+            let name = self.elf.section_headers.get(target).map_or("", |one| self.name(one));
+            if ![ADDRESS_TABLE, CONSTANT_VARIABLES, INITIALIZED_GLOBALS].contains(&name) {
+                continue;
+            }
+            for relocation in relocations {
+                let named = self.symbol(relocation.r_sym)?;
+                let symbol = match by_symbol.get(&named.index) {
+                    Some(&index) => Symbol::Variable(index),
+                    None if named.entry.is_function() => Symbol::SystemCall(named.name.into()),
+                    None => return Err(ReadError::Unsupported("the address of a section")),
+                };
+                let offset = relocation.r_offset;
+                let stray = || damaged(format!("a relocation of {name} points nowhere"));
+                if name == ADDRESS_TABLE {
+                    *table.get_mut((offset / 8) as usize).ok_or_else(stray)? = Some(symbol);
+                    continue;
+                }
+                let mut before = by_place.range((target, 0)..=(target, offset));
+                let (&(_, start), &holder) = before.next_back().ok_or_else(stray)?;
+                let (_, variable): &mut (_, Variable) = &mut variables[holder];
+                if (offset - start).saturating_add(8) > variable.size {
+                    return Err(stray());
+                }
+                variable.addresses.push(StoredAddress {
+                    offset: offset - start,
+                    symbol,
+                    addend: relocation.r_addend.unwrap_or(0),
+                    is_generic: relocation.r_type == RELOCATION_GENERIC_ADDRESS,
+                });
+            }
+        }
+        for (_, variable) in variables {
+            variable.addresses.sort_by_key(|address| address.offset);
+        }
+        Option::from_iter(table).ok_or(ReadError::Unsupported("a literal in constant bank 4"))
+    }
+}
+
+fn slice(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
+    bytes.get(offset.try_into().ok()?..)?.get(..size.try_into().ok()?)
+}

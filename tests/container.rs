@@ -1,0 +1,115 @@
+//! Cubins survive being written and read, and damaged ones are refused without a panic.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use warpsmith::Architecture;
+use warpsmith::container::*;
+
+fn variable(name: &str, storage: Storage, contents: Option<Vec<u8>>) -> Variable {
+    Variable {
+        name: name.into(),
+        storage,
+        size: 16,
+        alignment: 8,
+        is_visible: contents.is_some(),
+        contents,
+        addresses: Vec::new(),
+    }
+}
+
+fn plain_kernel(name: &str) -> Kernel {
+    Kernel { name: name.into(), code: (0..16).collect(), register_count: 4, ..Kernel::default() }
+}
+
+/// A module that uses every field.
+fn sample() -> Cubin {
+    let mut table = variable("table", Storage::Global, Some(vec![7; 16]));
+    table.addresses =
+        vec![StoredAddress { offset: 8, symbol: Symbol::Variable(2), addend: 4, is_generic: true }];
+    let kernel = Kernel {
+        linkage: Linkage::Weak,
+        register_limit: Some(40),
+        frame_size: 16,
+        stack_size: 48,
+        shared_size: Some(132),
+        shared_alignment: 16,
+        barrier_count: 2,
+        parameters: vec![Parameter { offset: 0, size: 8 }, Parameter { offset: 48, size: 128 }],
+        max_threads: Some([64, 2, 1]),
+        required_threads: Some([32, 1, 1]),
+        cluster_shape: Some([2, 1, 1]),
+        is_explicit_cluster: true,
+        max_cluster_rank: Some(4),
+        literals: vec![1, 2, 3, 4],
+        exits: vec![0x20, 0x40],
+        system_calls: vec![(0x10, "vprintf".into())],
+        indirect_branches: vec![(0x30, vec![0x40, 0x50]), (0x60, vec![0x70])],
+        warp_synchronizations: vec![WarpSynchronization { offset: 0x50, mask_register: Some(3) }],
+        warp_wide_instructions: vec![0x70],
+        functions: vec![Function { name: "$full$f".into(), offset: 128, size: 32, frame_size: 8 }],
+        ..plain_kernel("full")
+    };
+    let large =
+        Kernel { parameters: vec![Parameter { offset: 0, size: 30000 }], ..plain_kernel("large") };
+    Cubin {
+        architecture: Architecture::SM_90A,
+        kernels: vec![kernel, large],
+        variables: vec![
+            table,
+            variable("counter", Storage::Managed, None),
+            variable("weights", Storage::Constant { offset: 8 }, Some(vec![9; 16])),
+        ],
+        address_table: vec![Symbol::Variable(1), Symbol::SystemCall("vprintf".into())],
+    }
+}
+
+#[test]
+fn every_field_survives() {
+    assert_eq!(Cubin::read(&sample().write()).unwrap(), sample());
+}
+
+#[test]
+fn more_sections_than_the_header_can_count_survive() {
+    let kernels = (0..33_000).map(|index| plain_kernel(&format!("k{index}"))).collect();
+    let cubin = Cubin { kernels, ..sample() };
+    assert!(Cubin::read(&cubin.write()).unwrap() == cubin);
+}
+
+#[test]
+fn lists_longer_than_a_record_survive() {
+    let offsets = Vec::from_iter((0..40_000).map(|index| 16 * index));
+    let indirect_branches = vec![(0, offsets.clone())];
+    let kernels = vec![Kernel { exits: offsets, indirect_branches, ..plain_kernel("long") }];
+    let cubin = Cubin { kernels, ..sample() };
+    assert!(Cubin::read(&cubin.write()).unwrap() == cubin);
+}
+
+#[test]
+fn a_file_cut_anywhere_is_refused() {
+    let bytes = sample().write();
+    for length in (0..bytes.len()).step_by(7) {
+        assert!(Cubin::read(&bytes[..length]).is_err(), "{length} bytes were accepted");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 3000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn damage_never_panics(changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..8)) {
+        let mut cubin = sample();
+        cubin.kernels.truncate(1);
+        let mut bytes = cubin.write();
+        for (place, value) in changes {
+            *place.get_mut(&mut bytes) = value;
+        }
+        if let Ok(read) = Cubin::read(&bytes) {
+            prop_assert!(read.kernels.iter().all(|kernel| !kernel.code.is_empty()));
+        }
+    }
+}
