@@ -3,6 +3,7 @@
 mod instruction;
 mod modifiers;
 mod names;
+pub mod timing;
 
 pub use instruction::*;
 pub use modifiers::Modifiers;
