@@ -14,6 +14,8 @@ pub mod container;
 #[doc(hidden)]
 pub mod ptx;
 #[doc(hidden)]
+pub mod runner;
+#[doc(hidden)]
 pub mod sass;
 #[doc(hidden)]
 pub mod target;

@@ -1,6 +1,7 @@
 //! The command line: ptxas's own, unless the first argument names a companion command.
 
 mod ptxas;
+mod run;
 
 use std::error::Error;
 use std::ffi::{OsStr, OsString};
@@ -25,12 +26,15 @@ enum Command {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
+    /// Launch kernels on the GPU or the emulator, and check their results
+    Run(run::Arguments),
 }
 
 impl Command {
     fn run(self, program: &str) -> Outcome {
         match self {
             Self::Assemble { arguments } => Ok(ptxas::main(program, arguments)),
+            Self::Run(arguments) => arguments.run(),
         }
     }
 }

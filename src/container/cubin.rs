@@ -2,12 +2,6 @@
 
 use crate::Architecture;
 
-/// Where a kernel's first parameter lies in constant bank 0.
-pub const PARAMETER_BASE: u32 = 0x210;
-
-/// The bytes at the start of a block's shared memory that belong to the system.
-pub const RESERVED_SHARED_SIZE: u32 = 0x400;
-
 /// A whole-program module of machine code.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cubin {

@@ -7,11 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::format::*;
 use super::records::{self, Attribute, Value};
-use super::{
-    Cubin, Function, Kernel, Linkage, RESERVED_SHARED_SIZE, Storage, StoredAddress, Symbol,
-    Variable,
-};
-use crate::target::{Architecture, Features};
+use super::{Cubin, Function, Kernel, Linkage, Storage, StoredAddress, Symbol, Variable};
+use crate::target::{Architecture, Features, Target};
 
 /// Why a file could not be read as a cubin.
 #[derive(Debug, thiserror::Error)]
@@ -188,8 +185,7 @@ impl<'a> Reader<'a> {
             ..Kernel::default()
         };
         if let Some(shared) = self.sections.get(format!("{KERNEL_SHARED}{name}").as_str()) {
-            let has_reserve = architecture.number >= Architecture::SM_90.number;
-            let reserved = if has_reserve { RESERVED_SHARED_SIZE } else { 0 };
+            let reserved = Target::of(architecture).map_or(0, |it| it.reserved_shared_bytes);
             kernel.shared_size = Some((shared.sh_size as u32).saturating_sub(reserved));
             kernel.shared_alignment = shared.sh_addralign as u32;
         }

@@ -2,7 +2,8 @@
 
 use super::format::TOOLKIT_VERSION;
 use super::image::{SymbolIndex, words_to_bytes};
-use super::{Kernel, PARAMETER_BASE, Parameter, ReadError, WarpSynchronization};
+use super::{Kernel, Parameter, ReadError, WarpSynchronization};
+use crate::target::Target;
 
 /// What a record is about. cuobjdump's names for these start with `EIATTR_`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
@@ -90,7 +91,12 @@ impl Records {
     }
 
     /// The records of a kernel's own section, in ptxas's order.
-    pub fn of_kernel(kernel: &Kernel, parameter_bank: SymbolIndex, externals: &[u32]) -> Self {
+    pub fn of_kernel(
+        kernel: &Kernel,
+        target: &Target,
+        parameter_bank: SymbolIndex,
+        externals: &[u32],
+    ) -> Self {
         let mut records = Self::default();
         records.add_words(Attribute::ToolkitVersion, &[TOOLKIT_VERSION]);
         records.add_parameters(kernel);
@@ -114,7 +120,7 @@ impl Records {
         if !kernel.parameters.is_empty() {
             let size = kernel.parameter_size();
             records.add(Attribute::ParameterSize, Value::Short(size as u16));
-            let bank = [parameter_bank.0, size << 16 | PARAMETER_BASE];
+            let bank = [parameter_bank.0, size << 16 | target.bank0.parameters];
             records.add_words(Attribute::ParameterBank, &bank);
         }
         records.add_words(Attribute::Workarounds, &[HOPPER_WORKAROUNDS]);

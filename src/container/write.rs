@@ -10,10 +10,8 @@ use super::image::{
     Definition, Image, SYMBOLS, SectionIndex, Segment, SymbolIndex, add_string, pad, words_to_bytes,
 };
 use super::records::{Attribute, INSTRUCTION_SET_VERSION, Records, Value};
-use super::{
-    Cubin, Kernel, Linkage, PARAMETER_BASE, RESERVED_SHARED_SIZE, Storage, Symbol, Variable,
-};
-use crate::target::Features;
+use super::{Cubin, Kernel, Linkage, Storage, Symbol, Variable};
+use crate::target::{Features, Target};
 
 const ALLOCATED: u64 = elf::SHF_ALLOC.0;
 const WRITABLE: u64 = ALLOCATED | elf::SHF_WRITE.0;
@@ -24,11 +22,15 @@ const ADDRESS_SIZE: usize = 8;
 
 impl Cubin {
     /// The bytes of the ELF file.
+    ///
+    /// # Panics
+    /// If the architecture has no [`Target`].
     pub fn write(&self) -> Vec<u8> {
         let mut image = Image::new();
         let sections = Sections::add(&mut image, self);
         let mut writer = Writer {
             cubin: self,
+            target: Target::of(self.architecture).expect("code is made for known targets only"),
             image,
             sections: &sections,
             variables: Vec::new(),
@@ -197,6 +199,7 @@ fn add_loaded(
 
 struct Writer<'a> {
     cubin: &'a Cubin,
+    target: &'a Target,
     image: Image,
     sections: &'a Sections,
     /// The symbol of each variable, and its offset in its section.
@@ -315,7 +318,8 @@ impl<'a> Writer<'a> {
             call_graph.extend(callees.iter().rev().flat_map(|&callee| [symbol.0, callee]));
 
             let bank = self.image.add_section_symbol(sections.parameters);
-            self.image[sections.info].contents = Records::of_kernel(kernel, bank, &callees).0;
+            self.image[sections.info].contents =
+                Records::of_kernel(kernel, self.target, bank, &callees).0;
         }
         if self.cubin.kernels.is_empty() {
             records.add(Attribute::InstructionSetVersion, Value::Short(INSTRUCTION_SET_VERSION));
@@ -334,11 +338,12 @@ impl<'a> Writer<'a> {
             image[section].header.sh_flags |= elf::SHF_INFO_LINK;
             image[section].header.sh_info = code.0;
         }
-        image[parameters].contents = vec![0; (PARAMETER_BASE + kernel.parameter_size()) as usize];
+        let bank_size = self.target.bank0.parameters + kernel.parameter_size();
+        image[parameters].contents = vec![0; bank_size as usize];
         image[code].contents = kernel.code.iter().flat_map(|word| word.to_le_bytes()).collect();
         image.add_section_symbol(code);
         if let (Some(section), Some(size)) = (shared, kernel.shared_size) {
-            image[section].header.sh_size = u64::from(RESERVED_SHARED_SIZE) + u64::from(size);
+            image[section].header.sh_size = (self.target.reserved_shared_bytes + size).into();
             if size > 0 {
                 image.add_section_symbol(section);
             }
