@@ -1,0 +1,154 @@
+//! The ptxas command line, as callers see it.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+use warpsmith::cli::parse_options;
+use warpsmith::{Architecture, OptimizationLevel};
+
+const MODULE: &str = "\
+.version 8.0
+.target sm_90
+.address_size 64
+.visible .entry k(.param .u64 out)
+{
+.reg .b64 %address;
+.reg .b32 %thread;
+ld.param.u64 %address, [out];
+mov.u32 %thread, %tid.x;
+st.global.u32 [%address], %thread;
+ret;
+}
+";
+
+struct Run {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+/// A folder that holds `k.ptx`.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap()).with("k.ptx", MODULE)
+    }
+
+    fn with(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        fs::write(self.0.path().join(name), contents).unwrap();
+        self
+    }
+
+    fn read(&self, name: &str) -> Option<Vec<u8>> {
+        fs::read(self.0.path().join(name)).ok()
+    }
+
+    fn run(&self, line: &str) -> Run {
+        self.run_words(&line.split_whitespace().collect::<Vec<_>>())
+    }
+
+    /// Runs with the module on standard input.
+    fn run_words(&self, words: &[&str]) -> Run {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_warpsmith"));
+        command.args(words).current_dir(&self.0).stdin(Stdio::piped());
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // The program need not read it.
+        let _ = child.stdin.take().unwrap().write_all(MODULE.as_bytes());
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let status = output.status.code().unwrap();
+        Run { status, stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+fn options(line: &str) -> warpsmith::Options {
+    parse_options(line.split_whitespace()).unwrap()
+}
+
+#[test]
+fn every_spelling_of_a_value_is_read() {
+    for line in ["-arch=sm_90a", "-arch sm_90a", "--gpu-name=sm_90a", "--gpu-name sm_90a -m64"] {
+        assert_eq!(options(line).architecture, Architecture::SM_90A, "{line}");
+    }
+    for line in ["-O0", "-O=0", "--opt-level 0", "-g", "-O3 -O0", "-g -O0 -lineinfo"] {
+        assert_eq!(options(line).level, OptimizationLevel::O0, "{line}");
+    }
+    for line in ["", "-O", "-O5"] {
+        assert_eq!(options(line).level, OptimizationLevel::O3, "{line}");
+    }
+    assert!(!options("--fmad false").fuse_multiply_add);
+    assert_eq!(options("--disable-pass a,b --disable-pass=c").disabled_passes, ["a", "b", "c"]);
+}
+
+#[test]
+fn register_limits_are_kept_within_the_architecture() {
+    let limits = [("40", Some(40)), ("0x20", Some(32)), ("10", Some(24)), ("300", None)];
+    for (value, limit) in limits.into_iter().chain([("archmax", Some(255))]) {
+        assert_eq!(options(&format!("-maxrregcount={value}")).max_registers, limit, "{value}");
+    }
+}
+
+#[test]
+fn the_options_of_real_callers_are_accepted() {
+    for line in [
+        "-arch=sm_90a -m64 -g --dont-merge-basicblocks --return-at-end",
+        "-arch=sm_90a --Ofast-compile=max -split-compile=2 -split-compile=2 --generate-line-info",
+        "-lineinfo -suppress-debug-info --fmad=false -v --regAllocOptLevel=2 --gpu-name=sm_90a",
+        "-arch=sm_90a --warn-on-spills -dlcm=ca -o out",
+    ] {
+        assert_eq!(options(line).architecture, Architecture::SM_90A, "{line}");
+    }
+}
+
+#[test]
+fn a_bad_option_is_named_and_nothing_is_written() {
+    let folder = Folder::new().with("loop", "-optf loop");
+    for (line, message) in [
+        ("--bogus", "Unknown option '-bogus'"),
+        ("--arch=sm_90", "Unknown option '-arch'"),
+        ("-gpu-name=sm_90", "Unknown option '-gpu-name'"),
+        ("-oFILE", "Unknown option '-oFILE'"),
+        ("-arch=sm_91", "Value 'sm_91' is not defined for option 'gpu-name'"),
+        ("-arch=sm_80", "Value 'sm_80' is not defined for option 'gpu-name': warpsmith generates"),
+        ("-m32", "Value '32' is not defined for option 'machine'"),
+        ("-maxrregcount=many", "Invalid value 'many' for option 'maxrregcount'"),
+        ("-fmad=1", "'1': expected true or false"),
+        ("-Ox", "'x': expected a number"),
+        ("-o", "argument expected after '-o'"),
+        ("-v=1", "no argument expected after '-v'"),
+        ("-g -O3", "Optimized debugging not supported"),
+        ("-c", "Option '--compile-only' (-c) is not supported"),
+        ("-dlcm=cg", "Option '--def-load-cache' (-dlcm) is not supported with the value 'cg'"),
+        ("-optf missing", "Could not open options file 'missing'"),
+        ("-optf loop", "More than 256 options files"),
+        ("k.ptx", "Assembling several modules into one cubin is not supported"),
+    ] {
+        let run = folder.run(&format!("k.ptx {line}"));
+        assert_eq!(run.status, 255, "{line}");
+        assert!(
+            run.stderr.starts_with(&format!("warpsmith fatal   : {message}")),
+            "{}",
+            run.stderr
+        );
+        assert_eq!(folder.read("elf.o"), None);
+    }
+}
+
+#[test]
+fn version_and_help_have_what_callers_parse() {
+    let folder = Folder::new();
+    let version = folder.run("--version").stdout;
+    assert_eq!(version.lines().nth(3), Some("Cuda compilation tools, release 13.0, V13.0.88"));
+    assert_eq!(version.matches("release").count(), 1);
+
+    let versions = folder.run("--list-version").stdout;
+    assert!(versions.starts_with("1.0\n") && versions.ends_with("\n8.8\n9.0\n"));
+
+    let help = folder.run("");
+    assert_eq!((help.status, &help.stdout), (0, &folder.run("-h").stdout));
+    let quoted: Vec<_> = help.stdout.split('\'').filter(|part| part.starts_with("sm_")).collect();
+    assert_eq!(quoted, ["sm_90", "sm_90a"]);
+}
