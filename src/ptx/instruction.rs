@@ -13,7 +13,10 @@ use crate::Span;
 /// An instruction that matches a signature: its operands' number, kinds and widths are right.
 ///
 /// A register is as wide as its operand's type, except that the data of `ld`, `ldu`, `st` and
-/// `cvt` may sit in a wider one. Special registers occur only in `mov` and `cvt`.
+/// `cvt`, and of surfaces, may sit in a wider one. Special registers occur only in `mov` and `cvt`,
+/// which may take just their low bits. A predicate that is read may be a register, an
+/// [`Operand::Not`] or an immediate. The rare operands `a + 4` and `array[index]` arrive as
+/// instructions of their own that compute a temporary.
 ///
 /// The operands of `call` are always the [`Operand::List`] of results, the callee, the list of
 /// arguments and, if the callee is a register, an [`Operand::Prototype`].
@@ -28,7 +31,7 @@ pub struct Instruction {
     pub shape: Option<Shape>,
     /// The operands, in written order.
     pub operands: Vec<Operand>,
-    /// The mnemonic.
+    /// From the mnemonic to the last operand.
     pub span: Span,
     /// The `.loc` in force.
     pub location: Option<LocationId>,
@@ -110,7 +113,7 @@ pub struct Address {
 /// What an [`Address`] is counted from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Base {
-    /// A register of 32 or 64 bits, whatever the state space.
+    /// A register of 16, 32 or 64 bits, whatever the state space.
     Register(RegisterId),
     /// A variable of the instruction's state space, or of any if the instruction names none.
     Variable(VariableId),

@@ -98,6 +98,8 @@ pub struct Variable<'source> {
     pub space: Space,
     /// The type of its scalars.
     pub element: Type,
+    /// 1, or the length of its vectors.
+    pub lanes: u8,
     /// Its size in bytes, or zero if it is unsized.
     pub size: u64,
     /// A power of two.

@@ -1,4 +1,6 @@
 //! The words that make up a mnemonic, such as `ld.global.v4.f32`.
+//!
+//! The build script includes this file too, so it depends on nothing but `std`.
 
 use std::{fmt, str::FromStr};
 
@@ -7,9 +9,32 @@ macro_rules! words {
     ($(#[$attribute:meta])* $name:ident: $($variant:ident = $spelling:literal,)*) => {
         $(#[$attribute])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(strum::Display, strum::EnumString, strum::EnumCount, strum::VariantArray)]
         pub enum $name {
-            $(#[strum(serialize = $spelling)] $variant,)*
+            $($variant,)*
+        }
+
+        impl $name {
+            /// Every word, in the order of their discriminants.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str(match self {
+                    $(Self::$variant => $spelling,)*
+                })
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = ();
+
+            fn from_str(word: &str) -> Result<Self, ()> {
+                match word {
+                    $($spelling => Ok(Self::$variant),)*
+                    _ => Err(()),
+                }
+            }
         }
     };
 }

@@ -1,5 +1,7 @@
 //! The special registers, such as `%tid.x`.
 
+use super::{Type, signatures::Requirement};
+
 /// A component of a special register that is a vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Axis {
@@ -54,4 +56,99 @@ pub enum Special {
     AggrSmemSize,
     DynamicSmemSize,
     CurrentGraphExec,
+}
+
+impl Special {
+    /// The vector register called `name`, as a function of the component.
+    pub(super) fn vector(name: &str) -> Option<fn(Axis) -> Self> {
+        Some(match name {
+            "%tid" => Self::Tid,
+            "%ntid" => Self::Ntid,
+            "%ctaid" => Self::Ctaid,
+            "%nctaid" => Self::Nctaid,
+            "%clusterid" => Self::Clusterid,
+            "%nclusterid" => Self::Nclusterid,
+            "%cluster_ctaid" => Self::ClusterCtaid,
+            "%cluster_nctaid" => Self::ClusterNctaid,
+            _ => return None,
+        })
+    }
+
+    /// The scalar register called `name`.
+    pub(super) fn scalar(name: &str) -> Option<Self> {
+        let numbered = |prefix: &str, suffix: &str, count: u8| {
+            name.strip_prefix(prefix)?
+                .strip_suffix(suffix)?
+                .parse()
+                .ok()
+                .filter(|&n: &u8| n < count)
+        };
+        Some(match name {
+            "%cluster_ctarank" => Self::ClusterCtarank,
+            "%cluster_nctarank" => Self::ClusterNctarank,
+            "%is_explicit_cluster" => Self::IsExplicitCluster,
+            "%laneid" => Self::Laneid,
+            "%warpid" => Self::Warpid,
+            "%nwarpid" => Self::Nwarpid,
+            "%smid" => Self::Smid,
+            "%nsmid" => Self::Nsmid,
+            "%gridid" => Self::Gridid,
+            "%lanemask_eq" => Self::LanemaskEq,
+            "%lanemask_le" => Self::LanemaskLe,
+            "%lanemask_lt" => Self::LanemaskLt,
+            "%lanemask_ge" => Self::LanemaskGe,
+            "%lanemask_gt" => Self::LanemaskGt,
+            "%clock" => Self::Clock,
+            "%clock_hi" => Self::ClockHi,
+            "%clock64" => Self::Clock64,
+            "%globaltimer" => Self::Globaltimer,
+            "%globaltimer_lo" => Self::GlobaltimerLo,
+            "%globaltimer_hi" => Self::GlobaltimerHi,
+            "%reserved_smem_offset_begin" => Self::ReservedSmemOffsetBegin,
+            "%reserved_smem_offset_end" => Self::ReservedSmemOffsetEnd,
+            "%reserved_smem_offset_cap" => Self::ReservedSmemOffsetCap,
+            "%total_smem_size" => Self::TotalSmemSize,
+            "%aggr_smem_size" => Self::AggrSmemSize,
+            "%dynamic_smem_size" => Self::DynamicSmemSize,
+            "%current_graph_exec" => Self::CurrentGraphExec,
+            _ => (numbered("%pm", "", 8).map(Self::Pm))
+                .or_else(|| numbered("%pm", "_64", 8).map(Self::Pm64))
+                .or_else(|| numbered("%envreg", "", 32).map(Self::Envreg))
+                .or_else(|| {
+                    numbered("%reserved_smem_offset_", "", 2).map(Self::ReservedSmemOffset)
+                })?,
+        })
+    }
+
+    /// The type of the register's value.
+    pub fn ty(self) -> Type {
+        use Special::*;
+        match self {
+            IsExplicitCluster => Type::Pred,
+            Gridid | Clock64 | Pm64(_) | Globaltimer | CurrentGraphExec => Type::U64,
+            Envreg(_) => Type::B32,
+            _ => Type::U32,
+        }
+    }
+
+    /// Whether the register was narrower in old versions of PTX, and may still be read that way.
+    pub(super) fn was_narrower(self) -> bool {
+        use Special::*;
+        matches!(self, Tid(_) | Ntid(_) | Ctaid(_) | Nctaid(_) | Gridid)
+    }
+
+    pub(super) fn requirement(self) -> Requirement {
+        use Special::*;
+        match self {
+            Clusterid(_) | Nclusterid(_) | ClusterCtaid(_) | ClusterNctaid(_) | ClusterCtarank
+            | ClusterNctarank | IsExplicitCluster => Requirement::since(7, 8, 90),
+            ReservedSmemOffsetBegin
+            | ReservedSmemOffsetEnd
+            | ReservedSmemOffsetCap
+            | ReservedSmemOffset(_) => Requirement::since(7, 6, 80),
+            AggrSmemSize => Requirement::since(8, 1, 90),
+            CurrentGraphExec => Requirement::since(8, 0, 50),
+            _ => Requirement::since(1, 0, 0),
+        }
+    }
 }

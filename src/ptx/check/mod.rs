@@ -1,0 +1,187 @@
+//! The checker: syntax trees to a [`Module`], or to everything that is wrong with them.
+
+mod address;
+mod body;
+mod call;
+mod debug;
+mod function;
+mod header;
+mod initializer;
+mod instruction;
+mod operand;
+mod scope;
+mod variable;
+
+use cranelift_entity::PrimaryMap;
+use rustc_hash::FxHashSet;
+
+use self::{header::Stage, instruction::Mnemonics, scope::Scopes};
+use super::{
+    FunctionId, Module, Pragma, Prototype, Version,
+    limits::{MAX_CONSTANT_BYTES, MAX_DIAGNOSTICS, excerpt},
+    signatures::Requirement,
+    syntax::{Fatal, Item, Name},
+};
+use crate::{Architecture, Diagnostic, Diagnostics, Severity, Span};
+
+/// The result of checking one thing. After an error, the checker goes on with the next.
+type Checked<T = ()> = Result<T, Diagnostic>;
+
+fn refuse<T>(span: Span, message: impl Into<String>) -> Checked<T> {
+    Err(Diagnostic::error(span, message))
+}
+
+/// An error about a name, whose message has `{}` in that name's place.
+fn refuse_name<T>(name: Name, message: &str) -> Checked<T> {
+    refuse(name.span, message.replace("{}", &excerpt(name.text)))
+}
+
+/// A module under construction.
+pub struct Checker<'source> {
+    source: &'source str,
+    architecture: Architecture,
+    module: Module<'source>,
+    stage: Stage,
+    scopes: Scopes<'source>,
+    mnemonics: Mnemonics<'source>,
+    /// What a call to each function must pass.
+    prototypes: PrimaryMap<FunctionId, Prototype>,
+    file_indices: FxHashSet<u32>,
+    constant_bytes: u64,
+    initialized_bytes: u64,
+    errors: Vec<Diagnostic>,
+}
+
+impl<'source> Checker<'source> {
+    pub fn new(source: &'source str, architecture: Architecture) -> Self {
+        let module = Module {
+            version: Version::default(),
+            target: architecture,
+            is_debug: false,
+            has_independent_samplers: false,
+            variables: PrimaryMap::new(),
+            functions: PrimaryMap::new(),
+            files: Vec::new(),
+            sections: Vec::new(),
+            pragmas: Vec::new(),
+            warnings: Vec::new(),
+        };
+        Self {
+            source,
+            architecture,
+            module,
+            stage: Stage::Version,
+            scopes: Scopes::default(),
+            mnemonics: Mnemonics::default(),
+            prototypes: PrimaryMap::new(),
+            file_indices: FxHashSet::default(),
+            constant_bytes: 0,
+            initialized_bytes: 0,
+            errors: Vec::new(),
+        }
+    }
+
+    pub fn text(&self, span: Span) -> &'source str {
+        &self.source[span.start as usize..span.end as usize]
+    }
+
+    /// Adds the next top-level item.
+    pub fn item(&mut self, item: Item<'source>) -> Result<(), Fatal> {
+        self.advance(&item)?;
+        let outcome = match item {
+            Item::Version(span) => return self.version(span),
+            Item::Target(words) => return self.target(&words),
+            Item::AddressSize(bits, span) => return header::address_size(bits, span),
+            Item::File { index, path, timestamp, size } => self.file(index, path, timestamp, size),
+            Item::Section(name, lines) => self.section(name, lines),
+            Item::Pragma(strings) => {
+                let pragmas = self.pragmas(&strings);
+                self.module.pragmas.extend(pragmas);
+                Ok(())
+            }
+            Item::Alias(alias, original) => self.alias(alias, original),
+            Item::Variables(declaration) => self.variables(&declaration, None),
+            Item::Function(function) => self.function(function),
+        };
+        self.report(outcome);
+        if self.has_given_up() {
+            let message = format!("Stopped after {MAX_DIAGNOSTICS} errors");
+            return Err(Box::new(Diagnostic::new(Severity::Fatal, None, message)));
+        }
+        Ok(())
+    }
+
+    /// Ends the module, either at the end of its text or at a `fatal` error.
+    pub fn finish(mut self, fatal: Option<Fatal>) -> Result<Module<'source>, Diagnostics> {
+        let fatal = fatal.or_else(|| self.require_target(self.end()).err());
+        if self.constant_bytes > MAX_CONSTANT_BYTES {
+            let message = format!(
+                "File uses too much global constant data ({:#x} bytes, {MAX_CONSTANT_BYTES:#x} max)",
+                self.constant_bytes
+            );
+            self.errors.push(Diagnostic::new(Severity::Error, None, message));
+        }
+        if fatal.is_none() && self.errors.is_empty() {
+            self.resolve_aliases();
+            return Ok(self.module);
+        }
+        let mut all = self.errors;
+        all.append(&mut self.module.warnings);
+        all.sort_by_key(|one| one.span.map_or(u32::MAX, |span| span.start));
+        all.extend(fatal.map(|fatal| *fatal));
+        Err(Diagnostics(all))
+    }
+
+    fn end(&self) -> Span {
+        Span { start: self.source.len() as u32, end: self.source.len() as u32 }
+    }
+
+    fn has_given_up(&self) -> bool {
+        self.errors.len() >= MAX_DIAGNOSTICS
+    }
+
+    fn report<T>(&mut self, outcome: Checked<T>) -> Option<T> {
+        outcome.map_err(|error| self.errors.extend((!self.has_given_up()).then_some(error))).ok()
+    }
+
+    fn warn(&mut self, span: Span, message: String) {
+        if self.module.warnings.len() < MAX_DIAGNOSTICS {
+            self.module.warnings.push(Diagnostic::new(Severity::Warning, Some(span), message));
+        }
+    }
+
+    /// Requires that the module's header allows the feature called `name`.
+    fn require(&self, requirement: Requirement, name: Name) -> Checked {
+        let outcome = requirement.check(self.module.version, self.module.target);
+        outcome.or_else(|unmet| refuse_name(name, &format!("Feature '{{}}' {unmet}")))
+    }
+
+    /// The strings of a `.pragma` that mean something, with a warning for each of the others.
+    fn pragmas(&mut self, strings: &[Name]) -> Vec<Pragma> {
+        let mut known = Vec::new();
+        for string in strings {
+            match parse_pragma(string.text) {
+                Some(pragma) => known.push(pragma),
+                None => {
+                    self.warn(string.span, format!("Invalid pragma '{}'", excerpt(string.text)))
+                }
+            }
+        }
+        known
+    }
+}
+
+fn parse_pragma(text: &str) -> Option<Pragma> {
+    let number = |digits: &str| match digits.strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16).ok(),
+        None => digits.parse().ok(),
+    };
+    match text.split_whitespace().collect::<Vec<_>>()[..] {
+        ["nounroll"] => Some(Pragma::NoUnroll),
+        ["enable_smem_spilling"] => Some(Pragma::EnableSharedSpilling),
+        ["blocksareclusters"] => Some(Pragma::BlocksAreClusters),
+        ["used_bytes_mask", mask] => number(mask).map(Pragma::UsedBytesMask),
+        ["frequency", count] => number(count).map(Pragma::Frequency),
+        _ => None,
+    }
+}

@@ -1,0 +1,66 @@
+//! Runs the parser that LALRPOP generates, and helps its actions.
+
+use std::fmt::Display;
+
+use lalrpop_util::{ParseError, lalrpop_mod};
+
+use super::{
+    check::Checker,
+    lexer::{Token, Tokens},
+    limits::excerpt,
+    syntax::{Fatal, Name, fatal, span},
+};
+
+lalrpop_mod!(
+    #[allow(clippy::all)]
+    grammar,
+    "/ptx.rs"
+);
+
+type Error<'source> = ParseError<u32, Token<'source>, Fatal>;
+
+/// Hands each top-level item to `checker` as soon as it is read, so only one is in memory.
+pub fn parse<'source>(source: &'source str, checker: &mut Checker<'source>) -> Result<(), Fatal> {
+    match Tokens::new(source).next() {
+        Some(Ok((_, Token::Version, _))) => {}
+        first => {
+            let start = first.and_then(Result::ok).map_or(0, |(start, ..)| start);
+            return Err(fatal(span(start, start), "Missing .version directive at start of file"));
+        }
+    }
+    grammar::ModuleParser::new().parse(checker, Tokens::new(source)).map_err(|error| match error {
+        ParseError::User { error } => error,
+        ParseError::UnrecognizedToken { token: (start, _, end), .. }
+        | ParseError::ExtraToken { token: (start, _, end) } => {
+            unexpected(Name { text: &source[start as usize..end as usize], span: span(start, end) })
+        }
+        ParseError::UnrecognizedEof { .. } | ParseError::InvalidToken { .. } => {
+            let end = source.len() as u32;
+            fatal(span(end, end), "Parsing error near '': syntax error at the end of the file")
+        }
+    })
+}
+
+pub(super) fn unexpected(word: Name) -> Fatal {
+    fatal(word.span, format!("Parsing error near '{}': syntax error", excerpt(word.text)))
+}
+
+/// Makes the failure of an action a diagnostic about the text at `start`.
+fn at<'source, T>(start: u32, result: Result<T, impl Display>) -> Result<T, Error<'source>> {
+    result.map_err(|error| fatal(span(start, start), error.to_string()).into())
+}
+
+/// Requires a word that is a keyword in this place alone.
+fn keyword<'source>(word: Name, expected: &str) -> Result<(), Error<'source>> {
+    if word.text == expected { Ok(()) } else { Err(unexpected(word).into()) }
+}
+
+/// The byte that a mask such as `0xff00` selects.
+fn masked_byte(mask: u64) -> Result<u8, &'static str> {
+    (0..8).find(|byte| mask == 0xff << (8 * byte)).ok_or("A mask must select one whole byte")
+}
+
+fn pushed<T>(mut list: Vec<T>, last: T) -> Vec<T> {
+    list.push(last);
+    list
+}

@@ -1,0 +1,100 @@
+# mbarriers
+
+let arrive = arrive|arrive_drop
+let releasing = release|relaxed? cta|cluster?
+let acquiring = acquire|relaxed? cta|cluster?
+mbarrier init $own_shared? b64 : [0], u32
+mbarrier inval $own_shared? b64 : [0]
+mbarrier expect_tx|complete_tx relaxed? cta|cluster? $any_shared? b64 : [0], u32 @ 8.0 sm_90
+mbarrier $arrive $releasing $own_shared? b64 : out sink A, [0]
+mbarrier $arrive $releasing $own_shared? b64 : out sink A, [0], u32 @ 7.8 sm_90
+mbarrier $arrive $releasing shared::cluster b64 : discard, [0], u32? @ 8.0 sm_90
+mbarrier $arrive expect_tx $releasing $own_shared? b64 : out sink A, [0], u32 @ 8.0 sm_90
+mbarrier $arrive expect_tx $releasing shared::cluster b64 : discard, [0], u32 @ 8.0 sm_90
+mbarrier $arrive noComplete release? cta? $own_shared? b64 : out sink A, [0], u32
+mbarrier test_wait $acquiring $own_shared? b64 : out pred, [0], A
+mbarrier test_wait parity $acquiring $own_shared? b64 : out pred, [0], u32 @ 7.1
+mbarrier try_wait $acquiring $own_shared? b64 : out pred, [0], A, u32? @ 7.8 sm_90
+mbarrier try_wait parity $acquiring $own_shared? b64 : out pred, [0], u32, u32? @ 7.8 sm_90
+mbarrier pending_count b64 : out u32, A
+need mbarrier|cp @ 7.0 sm_80
+need mbarrier acquire|release|cta|cluster @ 8.0
+need mbarrier $arrive|test_wait|try_wait relaxed @ 8.0 sm_90
+
+# Copies by one thread
+
+let copying = $own_shared global L2::cache_hint? $prefetch?
+cp async ca $copying : [0], [1], const u32 4..16/x2, u32?, $policy
+cp async ca $copying : [0], [1], const u32 4..16/x2, reg pred, $policy @ 7.5
+cp async cg $copying : [0], [1], const u32 16..16, u32?, $policy
+cp async cg $copying : [0], [1], const u32 16..16, reg pred, $policy @ 7.5
+cp async commit_group|wait_all
+cp async wait_group : const u32
+cp async mbarrier arrive noinc? $own_shared? b64 : [0]
+
+# Bulk copies
+
+let multicast = b16 if multicast::cluster
+cp async bulk shared::cta global $complete L2::cache_hint? : [0], [1], u32, [0], $policy @ 8.6
+cp async bulk shared::cluster global $complete multicast::cluster? L2::cache_hint?
+    : [0], [1], u32, [0], $multicast, $policy
+cp async bulk shared::cluster shared::cta $complete : [0], [1], u32, [0]
+cp async bulk global shared::cta bulk_group L2::cache_hint? cp_mask?
+    : [0], [1], u32, $policy, b16 if cp_mask
+cp async bulk prefetch L2 global L2::cache_hint? : [0], u32, $policy
+cp async bulk commit_group
+cp async bulk wait_group read? : const u32
+need cp bulk @ 8.0 sm_90
+need cp cp_mask @ 8.6 sm_100
+
+let to_cluster = reduce async bulk shared::cluster shared::cta $complete
+cp $to_cluster and|or|xor b32 : [0], [1], u32, [0]
+cp $to_cluster add $word|u64 : [0], [1], u32, [0]
+cp $to_cluster min|max $word : [0], [1], u32, [0]
+cp $to_cluster inc|dec u32 : [0], [1], u32, [0]
+
+let to_global = reduce async bulk global shared::cta bulk_group L2::cache_hint?
+cp $to_global and|or|xor b32|b64 : [0], [1], u32, $policy
+cp $to_global add $word|u64|f32|f64 : [0], [1], u32, $policy
+cp $to_global add noftz f16|bf16 : [0], [1], u32, $policy
+cp $to_global min|max $word|u64|s64|f16|bf16 : [0], [1], u32, $policy
+cp $to_global inc|dec u32 : [0], [1], u32, $policy
+
+# Tensor copies
+
+let rank = 1d|2d|3d|4d|5d
+let columns = im2col|im2col::w|im2col::w::128
+let load_mode = tile|tile::gather4|$columns
+let cta_group = cta_group::1|cta_group::2
+let tensor = tensor s32*rank
+let offsets = u16*offsets if $columns
+cp async bulk tensor $rank shared::cta global $load_mode? $complete $cta_group? L2::cache_hint?
+    : [0], $tensor, [0], $offsets, $policy @ 8.6
+cp async bulk tensor $rank shared::cluster global $load_mode? $complete multicast::cluster?
+    $cta_group? L2::cache_hint? : [0], $tensor, [0], $offsets, $multicast, $policy
+cp async bulk tensor $rank global shared::cta tile|tile::scatter4|im2col_no_offs? bulk_group
+    L2::cache_hint? : $tensor, [1], $policy
+cp reduce async bulk tensor $rank global shared::cta add|min|max|inc|dec|and|or|xor
+    tile|im2col_no_offs? bulk_group L2::cache_hint? : $tensor, [1], $policy
+cp async bulk prefetch tensor $rank L2 global $load_mode? L2::cache_hint? : $tensor, $offsets, $policy
+never cp $columns|im2col_no_offs 1d|2d
+never cp tile::gather4|tile::scatter4 1d|3d|4d|5d
+need cp tile::gather4|im2col::w @ 8.6 sm_100
+need cp tile::gather4|im2col::w shared::cluster|prefetch @ $datacenter_blackwell
+need cp tile::scatter4|im2col::w::128|$cta_group @ 8.6 $datacenter_blackwell
+
+# Tensor maps
+
+let descriptor = global|shared::cta? b1024
+tensormap replace tile global_address $descriptor b64 : [0], B
+tensormap replace tile rank $descriptor b32 : [0], B
+tensormap replace tile box_dim|global_dim|element_stride $descriptor b32 : [0], const u32 0..4, B
+tensormap replace tile global_stride $descriptor b64 : [0], const u32 0..4, B
+tensormap replace tile elemtype $descriptor b32 : [0], const B 0..15
+tensormap replace tile interleave_layout $descriptor b32 : [0], const B 0..2
+tensormap replace tile swizzle_mode $descriptor b32 : [0], const B 0..4
+tensormap replace tile fill_mode $descriptor b32 : [0], const B 0..1
+tensormap replace tile swizzle_atomicity $descriptor b32 : [0], const B 0..3 @ 8.6 $any_blackwell
+need tensormap replace @ 8.3 sm_90a $any_blackwell
+tensormap cp_fenceproxy global shared::cta tensormap::generic release $scope sync aligned
+    : [0], [1], const u32 128..128 @ 8.3 sm_90
