@@ -24,6 +24,19 @@ pub struct Instruction {
     pub control: Control,
 }
 
+impl Instruction {
+    /// An unguarded instruction that is yet to be scheduled.
+    pub fn new(
+        opcode: Opcode,
+        modifiers: Modifiers,
+        results: impl IntoIterator<Item = Register>,
+        sources: impl IntoIterator<Item = Operand>,
+    ) -> Self {
+        let (results, sources) = (results.into_iter().collect(), sources.into_iter().collect());
+        Self { guard: Register::PT, opcode, modifiers, results, sources, control: Control::default() }
+    }
+}
+
 /// A set of registers that are numbered together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum RegisterFile {
@@ -43,6 +56,20 @@ impl RegisterFile {
             Self::Uniform => 63,
             Self::Predicate | Self::UniformPredicate => 7,
             Self::Barrier => 16,
+        }
+    }
+
+    pub const fn is_predicate(self) -> bool {
+        matches!(self, Self::Predicate | Self::UniformPredicate)
+    }
+
+    /// What the first number of a run of `count` registers must be a multiple of.
+    pub const fn alignment(self, count: u8) -> u8 {
+        match (self, count) {
+            (_, 0 | 1) => 1,
+            (_, 2) => 2,
+            (Self::Uniform, 5..) => 8,
+            _ => 4,
         }
     }
 }
@@ -94,6 +121,17 @@ bitflags::bitflags! {
         const NOT = 1 << 2;
         const H0_H0 = 1 << 3;
         const H1_H1 = 1 << 4;
+        /// The high half, for a conversion.
+        const H1 = 1 << 5;
+        /// A byte other than the lowest.
+        const B1 = 1 << 6;
+        const B2 = 1 << 7;
+        const B3 = 1 << 8;
+        /// What is done to the factors that `gdesc[UR4]` describes.
+        const NEGATE_A = 1 << 9;
+        const NEGATE_B = 1 << 10;
+        const TRANSPOSE_A = 1 << 11;
+        const TRANSPOSE_B = 1 << 12;
     }
 }
 
@@ -108,6 +146,60 @@ pub enum Operand {
     Special(SpecialRegister),
     /// A place in the code, in bytes from the start of its section.
     Target(u32),
+}
+
+/// What an operand is, without its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OperandKind {
+    General,
+    Uniform,
+    Predicate,
+    UniformPredicate,
+    Barrier,
+    Immediate,
+    Constant,
+    Address,
+    Special,
+    Target,
+}
+
+impl From<RegisterFile> for OperandKind {
+    fn from(file: RegisterFile) -> Self {
+        match file {
+            RegisterFile::General => Self::General,
+            RegisterFile::Uniform => Self::Uniform,
+            RegisterFile::Predicate => Self::Predicate,
+            RegisterFile::UniformPredicate => Self::UniformPredicate,
+            RegisterFile::Barrier => Self::Barrier,
+        }
+    }
+}
+
+impl From<Register> for Operand {
+    fn from(register: Register) -> Self {
+        Self::Register(register)
+    }
+}
+
+impl Operand {
+    pub fn kind(&self) -> OperandKind {
+        match self {
+            Self::Register(register) => register.file.into(),
+            Self::Immediate(_) => OperandKind::Immediate,
+            Self::Constant(_) => OperandKind::Constant,
+            Self::Address(_) => OperandKind::Address,
+            Self::Special(_) => OperandKind::Special,
+            Self::Target(_) => OperandKind::Target,
+        }
+    }
+
+    /// The same, in the shape that lets null registers compare equal.
+    pub(super) fn without_null_count(self) -> Self {
+        match self {
+            Self::Register(register) if register.is_null() => Register { count: 1, ..register }.into(),
+            _ => self,
+        }
+    }
 }
 
 /// `c[bank][index + offset]`

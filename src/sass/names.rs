@@ -1,7 +1,7 @@
 //! The words of SASS, spelled as nvdisasm spells them.
 #![allow(non_camel_case_types, clippy::upper_case_acronyms)]
 
-use strum::{EnumCount, EnumString, IntoStaticStr, VariantArray};
+use strum::{EnumCount, EnumString, FromRepr, IntoStaticStr, VariantArray};
 
 /// A mnemonic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,6 +55,7 @@ impl Opcode {
 #[rustfmt::skip]
 pub enum Modifier {
     // Types and sizes
+    U2, S2,
     U4, S4, U8, S8, U16, S16, U32, S32, U64, S64, F16, BF16, TF32, F32, F64, E4M3, E5M2, BF16_V2,
     _16x2, U16x2, S16x2, F16x2, F16x4, F16x8, BF16x2, BF16x4, BF16x8, F32x2, F32x4, _16, _32, _64,
     _128,
@@ -81,6 +82,9 @@ pub enum Modifier {
     // Asynchronous copies and transaction barriers
     ARRIVE, TRANS64, A1T0, A0T1, A0TR, A0TX, ART0, OPTOUT, TMASK, PHASECHK, TRYWAIT, CCTL, LD,
     LDGSTSBAR, ARVCNT, TRANSCNT, MULTICAST, IM2COL, FROM_G, FROM_S,
+    L2, PML2, DML2, F32ADD, OOB, B1, B2, B3, RG, CUBE, ARRAY_1D, ARRAY_2D, ARRAY_CUBE,
+    // Words that are printed among the operands
+    gsb0, Rpc, TEX_HEADER_DIMENSION, TEX_HEADER_TEXTURE_TYPE, TEX_HEADER_SAMPLER_POS,
     // Lanes
     ANY, IDX, UP, DOWN, BFLY,
     // Control flow and barriers
@@ -120,22 +124,32 @@ impl Modifier {
     pub fn name(self) -> &'static str {
         <&str>::from(self).trim_start_matches("FROM").trim_start_matches('_')
     }
+
+    /// The columns and the depth of a warpgroup's product, if this is its shape.
+    pub fn warpgroup_shape(self) -> Option<(u32, u32)> {
+        let index = (self as usize).checked_sub(Self::_64x8x8 as usize)?;
+        Some((8 * (index as u32 % 32 + 1), *[8, 16, 32, 64, 256].get(index / 32)?))
+    }
 }
 
 /// What `S2R`, `S2UR` and `CS2R` read. `SR_TID.X` is `TID_X`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(IntoStaticStr, VariantArray)]
+#[derive(FromRepr, IntoStaticStr, VariantArray)]
+#[repr(u8)]
 #[rustfmt::skip]
 pub enum SpecialRegister {
     // Coordinates
-    LANEID, TID, TID_X, TID_Y, TID_Z, CTAID_X, CTAID_Y, CTAID_Z, NTID, CgaCtaId, CgaSize,
-    GpcLocalCgaId, VIRTID, VIRTUALSMID,
-    // Lane masks
-    EQMASK, LTMASK, LEMASK, GTMASK, GEMASK,
+    LANEID = 0, VIRTCFG = 2, VIRTID = 3, TID = 32, TID_X = 33, TID_Y = 34, TID_Z = 35,
+    CTAID_X = 37, CTAID_Y = 38, CTAID_Z = 39, NTID = 40, VIRTUALSMID = 67,
+    WARPGROUPID = 135, CgaCtaId = 136, GpcLocalCgaId = 137,
     // Memory windows
-    SWINLO, SWINHI, SWINSZ, SMEMSZ, LWINLO, LWINHI, LWINSZ, LMEMLOSZ, LMEMHIOFF,
+    LWINHI = 46, SWINHI = 47, SWINLO = 48, SWINSZ = 49, SMEMSZ = 50,
+    LWINLO = 52, LWINSZ = 53, LMEMLOSZ = 54, LMEMHIOFF = 55,
+    // Lane masks
+    EQMASK = 56, LTMASK = 57, LEMASK = 58, GTMASK = 59, GEMASK = 60,
     // Counters
-    CLOCKLO, CLOCKHI, GLOBALTIMERLO, GLOBALTIMERHI, PM0, PM1, PM2, PM3, PM4, PM5, PM6, PM7,
+    CLOCKLO = 80, CLOCKHI = 81, GLOBALTIMERLO = 82, GLOBALTIMERHI = 83,
+    PM0 = 100, PM1 = 102, PM2 = 104, PM3 = 106, PM4 = 108, PM5 = 110, PM6 = 112, PM7 = 114,
     // `SRZ`, which reads as zero
-    Z,
+    Z = 255,
 }
