@@ -50,7 +50,7 @@ pub const FORMS: &[Form] = &[
     Form::new(HADD2, 0x030)
         .fields(&[field!(78..79: 1 = F32), FTZ, SAT])
         .operands(&[D, HALF_A, HALF_C.written(Notation::F16)])
-        .layouts(&[ANY_C[0], Layout::new(0x400, Place::Absent, unsigned(32..48)), RU]),
+        .layouts(&[ONLY_R, Layout::new(0x400, Place::Absent, unsigned(32..48)), RU]),
     Form::new(HMUL2, 0x032)
         .fields(&[BFLOAT, FTZ_OR_FMZ, SAT])
         .operands(&[D, HALF_A, HALF_B])

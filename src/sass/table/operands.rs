@@ -59,13 +59,15 @@ pub const UR: Layout = Layout::new(0xc00, uniform(32), general(64)).set(&[USES_U
 pub const RI: Layout = Layout::new(0x400, general(64), unsigned(32..64));
 pub const RC: Layout = Layout::new(0x600, general(64), CONSTANT);
 pub const RU: Layout = Layout::new(0xe00, general(64), uniform(32)).set(&[USES_UNIFORM]);
+/// There is no `B`, and `C` is a register in its place.
+pub const ONLY_R: Layout = Layout::new(0x200, Place::Absent, general(32));
 
 /// `B` is of any kind, and `C` is a register.
 pub const ANY_B: &[Layout] = &[RR, IR, UR, CR];
 /// One of `B` and `C` is of any kind.
 pub const ANY_B_OR_C: &[Layout] = &[RR, IR, RI, UR, RU, CR, RC];
 /// There is no `B`, and `C` is of any kind.
-pub const ANY_C: &[Layout] = &[Layout::new(0x200, Place::Absent, general(32)), RI, RU, RC];
+pub const ANY_C: &[Layout] = &[ONLY_R, RI, RU, RC];
 
 // Results
 

@@ -1,0 +1,124 @@
+//! Holds the instruction table to nvdisasm, and explores words that the table lacks.
+
+mod nvdisasm;
+mod sample;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use warpsmith::sass::{self, INSTRUCTION_SIZE, Opcode, listing, table};
+
+/// Check the instruction table against nvdisasm
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Sweep only the forms of these opcodes
+    opcodes: Vec<Opcode>,
+    /// How many random instructions to make for each value of each field in each layout
+    #[arg(long, default_value_t = 2)]
+    rounds: usize,
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Check the instructions of these listings, from `cuobjdump -sass` or `nvdisasm -hex`
+    #[arg(long, num_args = 1.., value_name = "FILE", conflicts_with = "opcodes")]
+    listings: Vec<PathBuf>,
+    /// Show what flipping each bit of a word does, given in hexadecimal
+    #[arg(long, value_name = "WORD", value_parser = parse_word, conflicts_with_all = ["opcodes", "listings"])]
+    explore: Option<u128>,
+}
+
+fn parse_word(text: &str) -> Result<u128> {
+    Ok(u128::from_str_radix(&text.trim_start_matches("0x").replace('_', ""), 16)?)
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let mut findings = Findings::default();
+    if let Some(word) = arguments.explore {
+        return explore(word);
+    } else if arguments.listings.is_empty() {
+        sweep(&arguments, &mut findings)?;
+    }
+    for path in &arguments.listings {
+        let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
+        for function in listing::read(&text).with_context(|| path.display().to_string())? {
+            for listed in &function.instructions {
+                findings.add(listed.word, listed.text, function.disagreement(listed));
+            }
+        }
+    }
+    findings.report()
+}
+
+fn sweep(arguments: &Arguments, findings: &mut Findings) -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(arguments.seed);
+    let mut words = Vec::new();
+    for form in &table::FORMS {
+        if arguments.opcodes.is_empty() || arguments.opcodes.contains(&form.opcode) {
+            let samples = sample::sweep(form, arguments.rounds, &mut random);
+            ensure!(!samples.is_empty(), "a form of {:?} has no instruction", form.opcode);
+            words.extend(samples);
+        }
+    }
+    for (word, printed) in words.iter().zip(nvdisasm::disassemble(&words)?) {
+        match printed {
+            Some((address, text)) => {
+                let listed = listing::ListedInstruction { address, text: &text, word: *word };
+                findings.add(*word, &text, listing::ListedFunction::default().disagreement(&listed));
+            }
+            None => {
+                let text = sass::decode(*word, 0)?.to_string();
+                findings.add(*word, &text, Some("nvdisasm refuses it".into()));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn explore(word: u128) -> Result<()> {
+    let flipped = (0..u128::BITS).map(|bit| word ^ 1 << bit);
+    let words: Vec<u128> = std::iter::once(word).chain(flipped).collect();
+    let printed = nvdisasm::disassemble(&words)?;
+    let text = |index: usize| printed[index].as_ref().map_or("(refused)", |(_, text)| text);
+    println!("     {}", text(0));
+    for (index, &word) in words.iter().enumerate().skip(1) {
+        if text(index) != text(0) {
+            let is_known = sass::decode(word, index as u32 * INSTRUCTION_SIZE).is_ok();
+            let is_new = !is_known && printed[index].is_some();
+            println!("{:3}  {}{}", index - 1, text(index), if is_new { "  (not in the table)" } else { "" });
+        }
+    }
+    Ok(())
+}
+
+/// The disagreements, by opcode.
+#[derive(Default)]
+struct Findings {
+    checked: usize,
+    by_code: BTreeMap<u16, Vec<String>>,
+}
+
+impl Findings {
+    const SHOWN: usize = 3;
+
+    fn add(&mut self, word: u128, text: &str, disagreement: Option<String>) {
+        self.checked += 1;
+        if let Some(disagreement) = disagreement {
+            let finding = format!("{word:032x}  {text}\n    {disagreement}");
+            self.by_code.entry(word as u16 % 0x200).or_default().push(finding);
+        }
+    }
+
+    fn report(self) -> Result<()> {
+        for findings in self.by_code.values() {
+            let step = findings.len().div_ceil(Self::SHOWN);
+            findings.iter().step_by(step).for_each(|finding| println!("{finding}"));
+            if step > 1 {
+                println!("    ({} with this opcode)", findings.len());
+            }
+        }
+        let count: usize = self.by_code.values().map(Vec::len).sum();
+        ensure!(count == 0, "{count} of {} instructions disagree", self.checked);
+        println!("all {} instructions agree", self.checked);
+        Ok(())
+    }
+}
