@@ -124,9 +124,8 @@ impl Encoder<'_> {
                 self.adjust(slot, place, register.adjust)?;
                 self.register(field, register, slot.count_in(self.instruction))
             }
-            (&Place::Immediate(number), Operand::Immediate(value)) => {
-                self.number(number, if number.signed { (value as i32).into() } else { value.into() })
-            }
+            (&Place::Immediate(number), Operand::Immediate(value)) => self
+                .number(number, if number.signed { (value as i32).into() } else { value.into() }),
             (&Place::Constant { offset, index }, Operand::Constant(constant)) => {
                 self.adjust(slot, place, constant.adjust)?;
                 self.constant(offset, index, constant)
@@ -181,7 +180,12 @@ impl Encoder<'_> {
         self.register(field, register, count)
     }
 
-    fn constant(&mut self, offset: Number, index: Option<RegisterField>, from: Constant) -> Outcome {
+    fn constant(
+        &mut self,
+        offset: Number,
+        index: Option<RegisterField>,
+        from: Constant,
+    ) -> Outcome {
         self.number(Number::unsigned(bits::BANK), from.bank.into())?;
         if let Some(field) = index {
             self.plain_register(field, from.index.unwrap_or(Register::null(field.file)), 1)?;

@@ -33,7 +33,14 @@ impl Instruction {
         sources: impl IntoIterator<Item = Operand>,
     ) -> Self {
         let (results, sources) = (results.into_iter().collect(), sources.into_iter().collect());
-        Self { guard: Register::PT, opcode, modifiers, results, sources, control: Control::default() }
+        Self {
+            guard: Register::PT,
+            opcode,
+            modifiers,
+            results,
+            sources,
+            control: Control::default(),
+        }
     }
 }
 
@@ -196,7 +203,9 @@ impl Operand {
     /// The same, in the shape that lets null registers compare equal.
     pub(super) fn without_null_count(self) -> Self {
         match self {
-            Self::Register(register) if register.is_null() => Register { count: 1, ..register }.into(),
+            Self::Register(register) if register.is_null() => {
+                Register { count: 1, ..register }.into()
+            }
             _ => self,
         }
     }

@@ -108,5 +108,9 @@ fn instruction<'a>(address: u32, first: &'a str, second: &str) -> Option<ListedI
         u64::from_str_radix(digits, 16).ok().map(u128::from)
     };
     let (text, low) = first.rsplit_once(';')?;
-    Some(ListedInstruction { address, text: text.trim_end(), word: half(second)? << 64 | half(low)? })
+    Some(ListedInstruction {
+        address,
+        text: text.trim_end(),
+        word: half(second)? << 64 | half(low)?,
+    })
 }

@@ -140,9 +140,12 @@ impl Notation {
             (Self::Scoreboard, _) => text.strip_prefix("SB")?.parse().ok(),
             (Self::ScoreboardSet, _) => {
                 let mut members = text.strip_prefix('{')?.strip_suffix('}')?.split(',');
-                members.try_fold(0, |set, member| Some(set | 1u32.checked_shl(member.parse().ok()?)?))
+                members
+                    .try_fold(0, |set, member| Some(set | 1u32.checked_shl(member.parse().ok()?)?))
             }
-            _ => parse_hex(text).filter(|&value| value >= i32::MIN.into()).map(|value| value as u32),
+            _ => {
+                parse_hex(text).filter(|&value| value >= i32::MIN.into()).map(|value| value as u32)
+            }
         }
     }
 }

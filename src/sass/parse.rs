@@ -100,7 +100,10 @@ fn take_choice(field: &Field, words: &[&str], modifiers: &mut Modifiers) -> Opti
     let spellings = field.choices.iter().map(|choice| choice.modifiers());
     let longest = spellings
         .filter(|spelling| {
-            spelling.iter().map(|member| member.name()).eq(words.iter().copied().take(spelling.len()))
+            spelling
+                .iter()
+                .map(|member| member.name())
+                .eq(words.iter().copied().take(spelling.len()))
         })
         .max_by_key(|spelling| spelling.len());
     let spelling = longest.or(field.is_implied.then(|| field.choices[0].modifiers()))?;
@@ -125,7 +128,11 @@ fn parse_constant(text: &str, index_file: Option<RegisterFile>) -> Option<Consta
     Some(Constant {
         bank: parse_hex(bank)?.try_into().ok()?,
         // The upper half of a bank is written with negative offsets.
-        offset: if !is_indexed && (-0x8000..0).contains(&offset) { offset & 0xffff } else { offset },
+        offset: if !is_indexed && (-0x8000..0).contains(&offset) {
+            offset & 0xffff
+        } else {
+            offset
+        },
         index: index.filter(|&index| index != Register::RZ),
         adjust: Adjust::empty(),
     })

@@ -78,7 +78,11 @@ impl Instruction {
                 Ok(selection) => Printer { selection, formatter }.instruction(&label),
                 // This is for messages about an instruction that has no encoding.
                 Err(_) => {
-                    write!(formatter, "{:?} {:?} <- {:?}", self.modifiers, self.results, self.sources)
+                    write!(
+                        formatter,
+                        "{:?} {:?} <- {:?}",
+                        self.modifiers, self.results, self.sources
+                    )
                 }
             }
         })
@@ -132,7 +136,8 @@ impl Printer<'_, '_> {
             if slot.decoration == Decoration::Spaced {
                 separator = " ";
             }
-            let is_default = operand.map(Operand::without_null_count) == slot.default_at(form, place);
+            let is_default =
+                operand.map(Operand::without_null_count) == slot.default_at(form, place);
             let is_hidden = slot.is_ignored(instruction.modifiers)
                 || matches!(slot.shown, Shown::UnlessDefault) && is_default;
             match operand {

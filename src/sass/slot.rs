@@ -31,7 +31,10 @@ pub struct Slot {
 pub enum Place {
     Register(RegisterField),
     Immediate(Number),
-    Constant { offset: Number, index: Option<RegisterField> },
+    Constant {
+        offset: Number,
+        index: Option<RegisterField>,
+    },
     Address(AddressFields),
     Special,
     /// As a distance from the next instruction.
@@ -323,7 +326,11 @@ impl Slot {
     }
 
     /// The switches that exist with `modifiers` when it is stored at `place`.
-    pub fn switches_at(&self, place: &Place, modifiers: Modifiers) -> impl Iterator<Item = &Switch> {
+    pub fn switches_at(
+        &self,
+        place: &Place,
+        modifiers: Modifiers,
+    ) -> impl Iterator<Item = &Switch> {
         let switches = match (place, self.high_switches) {
             (Place::Immediate(_), _) => &[],
             (Place::Register(RegisterField { start: 64, .. }), Some(high)) => high,

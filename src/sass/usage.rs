@@ -35,7 +35,8 @@ impl Instruction {
     /// The predicates that a move to or from `PR` picks with its mask.
     fn packed_predicates(&self, vector: Opcode, uniform: Opcode) -> impl Iterator<Item = Register> {
         let is_uniform = self.opcode == uniform;
-        let file = if is_uniform { RegisterFile::UniformPredicate } else { RegisterFile::Predicate };
+        let file =
+            if is_uniform { RegisterFile::UniformPredicate } else { RegisterFile::Predicate };
         let count = if is_uniform || self.opcode == vector { file.null_index() } else { 0 };
         let mask = match self.sources.get(1) {
             Some(&Operand::Immediate(mask)) => mask,

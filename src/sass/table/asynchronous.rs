@@ -48,7 +48,10 @@ const fn uniform_run(start: u8) -> Slot {
 
 fn dimensions(modifiers: Modifiers) -> u8 {
     use Modifier::*;
-    (1..).zip([_1D, _2D, _3D, _4D, _5D]).find(|&(_, it)| modifiers.contains(it)).map_or(0, |it| it.0)
+    (1..)
+        .zip([_1D, _2D, _3D, _4D, _5D])
+        .find(|&(_, it)| modifiers.contains(it))
+        .map_or(0, |it| it.0)
 }
 
 /// A global address, or a shared one and its barrier's.
@@ -73,10 +76,10 @@ const BULK_ORDER: Field = field!(77..81: 0, 5 = STRONG.SM, 7 = STRONG.GPU, 10 = 
 const BULK_TYPE: Field = field!(81..85:
     0, 1 = S32, 2 = U64, 3 = S64, 4 = F16.RN, 5 = F32.RN, 6 = F32.FTZ.RN, 7 = F64.RN, 8 = BF16.RN);
 
-const BULK: Form = Form::new(UBLKCP, 0).uniform().set(&[USES_UNIFORM]).layouts(&[
-    Layout::single(0, Place::Absent),
-    Layout::single(0, uniform(40)).set(&[76]),
-]);
+const BULK: Form = Form::new(UBLKCP, 0)
+    .uniform()
+    .set(&[USES_UNIFORM])
+    .layouts(&[Layout::single(0, Place::Absent), Layout::single(0, uniform(40)).set(&[76])]);
 
 /// An im2col copy has at least three dimensions.
 fn suits_im2col(modifiers: Modifiers) -> bool {
@@ -104,7 +107,10 @@ pub const FORMS: &[Form] = &[
     Form::new(LDGDEPBAR, 0x9af),
     Form::new(ARRIVES, 0x9b0)
         .set(&[USES_UNIFORM])
-        .fields(&[field!(73..76: 5 = LDGSTSBAR._64).implied(), field!(70..72: 1 = ARVCNT, 2 = TRANSCNT)])
+        .fields(&[
+            field!(73..76: 5 = LDGSTSBAR._64).implied(),
+            field!(70..72: 1 = ARVCNT, 2 = TRANSCNT),
+        ])
         .operands(&[BARRIER]),
     Form::new(STAS, 0xdbd)
         .set(&[90, USES_UNIFORM])
@@ -144,9 +150,11 @@ pub const FORMS: &[Form] = &[
     BULK.variant(UBLKRED, 0x3bb)
         .fields(&[field!(73..75: 2 = G.FROM_S, 3 = S.FROM_S), REDUCTION, BULK_TYPE, BULK_ORDER])
         .operands(&[BULK_DESTINATION, BULK_SOURCE, PARAMETERS, POLICY]),
-    BULK.variant(UBLKPF, 0x3bc)
-        .fields(&[field!(L2).implied()])
-        .operands(&[uniform_run(24).pair(), PARAMETERS, POLICY]),
+    BULK.variant(UBLKPF, 0x3bc).fields(&[field!(L2).implied()]).operands(&[
+        uniform_run(24).pair(),
+        PARAMETERS,
+        POLICY,
+    ]),
     BULK.variant(UTMALDG, 0x5b4).fields(&[DIMENSIONS]).operands(&[LOADED_BOX, TENSOR_MAP, POLICY]),
     BULK.variant(UTMALDG, 0x3b4)
         .fields(&[DIMENSIONS, IM2COL, MULTICAST])
@@ -160,9 +168,11 @@ pub const FORMS: &[Form] = &[
         .fields(&[DIMENSIONS, IM2COL, REDUCTION])
         .operands(&[STORED_BOX, TENSOR_MAP, POLICY])
         .only(suits_im2col),
-    BULK.variant(UTMAPF, 0x5b8)
-        .fields(&[field!(L2).implied(), DIMENSIONS])
-        .operands(&[PREFETCHED_BOX, TENSOR_MAP, POLICY]),
+    BULK.variant(UTMAPF, 0x5b8).fields(&[field!(L2).implied(), DIMENSIONS]).operands(&[
+        PREFETCHED_BOX,
+        TENSOR_MAP,
+        POLICY,
+    ]),
     BULK.variant(UTMAPF, 0x3b8)
         .fields(&[field!(L2).implied(), DIMENSIONS, field!(82..83: 1 = IM2COL)])
         .operands(&[PREFETCHED_BOX, TENSOR_MAP, PARAMETERS, POLICY])

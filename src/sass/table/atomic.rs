@@ -19,7 +19,8 @@ const FLOAT_TYPE: Field = field!(73..77:
     9 = F32.FTZ.RN, 10 = F32x2.FTZ.RN, 11 = F32x4.FTZ.RN,
     12 = F32.RN, 13 = F32x2.RN, 14 = F32x4.RN, 15 = F64.RN);
 
-const OLD_VALUE: Slot = D.sized(|modifiers| if with!(CAST)(modifiers) { 1 } else { words(modifiers) });
+const OLD_VALUE: Slot =
+    D.sized(|modifiers| if with!(CAST)(modifiers) { 1 } else { words(modifiers) });
 const NEW_VALUE: Slot = REGISTER_C.sized(words);
 
 const ATOMIC: Form = Form::new(ATOM, 0x18a)
@@ -38,11 +39,12 @@ const REDUCE: Form = Form::new(REDG, 0x18e)
     .layouts(&global(Layout::single(0x800, Place::Address(based(2))), 64, 90, 71));
 
 /// Loads from every memory behind a multicast address, and combines the values.
-const LOAD_REDUCE: Form = Form::new(LDGMC, 0x1a4).set(&[USES_UNIFORM]).operands(&[LOADED, ADDRESS]).layouts(&[
-    Layout::single(0x800, Place::Address(with_uniform_pair(64, 2))).set(&[70]),
-    Layout::single(0x800, Place::Address(with_uniform_pair(64, 1))),
-    Layout::single(0x800, Place::Address(described(64))).set(&[70, 71]),
-]);
+const LOAD_REDUCE: Form =
+    Form::new(LDGMC, 0x1a4).set(&[USES_UNIFORM]).operands(&[LOADED, ADDRESS]).layouts(&[
+        Layout::single(0x800, Place::Address(with_uniform_pair(64, 2))).set(&[70]),
+        Layout::single(0x800, Place::Address(with_uniform_pair(64, 1))),
+        Layout::single(0x800, Place::Address(described(64))).set(&[70, 71]),
+    ]);
 const SYSTEM_ORDER: Field = field!(77..81: 10 = STRONG.SYS).implied();
 
 pub const FORMS: &[Form] = &[
@@ -51,7 +53,13 @@ pub const FORMS: &[Form] = &[
     COMPARE_AND_SWAP,
     ATOMIC.variant(ATOMG, 0x1a8),
     ATOMIC.variant(ATOMG, 0x1a3).fields(FLOAT_FIELDS),
-    COMPARE_AND_SWAP.variant(ATOMG, 0x1a9).fields(&[E, field!(CAS), EVICTION, SHORT_TYPE, STORE_ORDER]),
+    COMPARE_AND_SWAP.variant(ATOMG, 0x1a9).fields(&[
+        E,
+        field!(CAS),
+        EVICTION,
+        SHORT_TYPE,
+        STORE_ORDER,
+    ]),
     REDUCE,
     REDUCE.variant(REDG, 0x1a6).fields(FLOAT_FIELDS),
     Form::new(ATOMS, 0x18c)

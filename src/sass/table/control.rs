@@ -131,7 +131,11 @@ pub const FORMS: &[Form] = &[
     BLOCK_BARRIER.fields(&[field!(SYNC), DEFER_BLOCKING]).operands(&[FIRST, THREADS]),
     BLOCK_BARRIER.fields(&[field!(77..79: 1 = ARV)]).operands(&[FIRST, SECOND]),
     BLOCK_BARRIER
-        .fields(&[field!(77..79: 2 = RED), field!(74..76: 0 = POPC, 1 = AND, 2 = OR), DEFER_BLOCKING])
+        .fields(&[
+            field!(77..79: 2 = RED),
+            field!(74..76: 0 = POPC, 1 = AND, 2 = OR),
+            DEFER_BLOCKING,
+        ])
         .operands(&[FIRST, THREADS, P_IN]),
     // Fetches the outcome of `BAR.RED`.
     Form::new(B2R, 0x31c)
@@ -140,9 +144,11 @@ pub const FORMS: &[Form] = &[
     Form::new(UCGABAR_ARV, 0x9c7).uniform().set(&[USES_UNIFORM]),
     Form::new(UCGABAR_WAIT, 0xdc7).uniform().set(&[USES_UNIFORM]),
     // Waits until the scoreboard is at most the count, and those of the set are zero.
-    Form::new(DEPBAR, 0x91a)
-        .fields(&[field!(47..48: 1 = LE)])
-        .operands(&[SCOREBOARD, immediate(38..44), SCOREBOARDS]),
+    Form::new(DEPBAR, 0x91a).fields(&[field!(47..48: 1 = LE)]).operands(&[
+        SCOREBOARD,
+        immediate(38..44),
+        SCOREBOARDS,
+    ]),
     Form::new(DEPBAR, 0x91a).operands(&[SCOREBOARDS]),
     Form::new(NANOSLEEP, 0x15d)
         .fields(&[field!(86: RAND), field!(85: WARP), field!(84: SYNCS)])

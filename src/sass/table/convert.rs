@@ -26,25 +26,23 @@ const fn float_source(is_half: fn(Modifiers) -> bool) -> [Switch; 3] {
 }
 
 const RESULT: Slot = D.sized(words);
-const FLOAT_SOURCE: Slot = B
-    .uncached()
-    .sized(source_words)
-    .adjusts(&float_source(with!(FROM_F16 | FROM_BF16)))
-    .written(Notation::ByModifiers(|modifiers| match () {
-        () if with!(FROM_F16)(modifiers) => Notation::F16,
-        () if with!(FROM_BF16)(modifiers) => Notation::BF16,
-        () if with!(FROM_F64)(modifiers) => Notation::F64,
-        () => Notation::F32,
-    }));
-const ROUNDED: Slot = FLOAT_SOURCE
-    .sized(words)
-    .adjusts(&float_source(with!(F16 | BF16)))
-    .written(Notation::ByModifiers(|modifiers| match () {
+const FLOAT_SOURCE: Slot =
+    B.uncached().sized(source_words).adjusts(&float_source(with!(FROM_F16 | FROM_BF16))).written(
+        Notation::ByModifiers(|modifiers| match () {
+            () if with!(FROM_F16)(modifiers) => Notation::F16,
+            () if with!(FROM_BF16)(modifiers) => Notation::BF16,
+            () if with!(FROM_F64)(modifiers) => Notation::F64,
+            () => Notation::F32,
+        }),
+    );
+const ROUNDED: Slot = FLOAT_SOURCE.sized(words).adjusts(&float_source(with!(F16 | BF16))).written(
+    Notation::ByModifiers(|modifiers| match () {
         () if with!(F16)(modifiers) => Notation::F16,
         () if with!(BF16)(modifiers) => Notation::BF16,
         () if with!(F64)(modifiers) => Notation::F64,
         () => Notation::F32,
-    }));
+    }),
+);
 
 const INTEGER: Notation = Notation::ByModifiers(|modifiers| {
     let is_unsigned = with!(FROM_U8 | FROM_U16 | FROM_U32 | FROM_U64)(modifiers);
@@ -93,11 +91,7 @@ const INTEGER_TO_FLOAT: Form = Form::new(I2F, 0x106)
 
 /// Its one type is stored as both the result's and the source's.
 const ROUND: Form = Form::new(FRND, 0x107)
-    .fields(&[
-        field!(75..78, 84..87: 0o11 = F16, 0o22, 0o33 = F64, 0o44 = BF16),
-        FTZ,
-        TO_INTEGER,
-    ])
+    .fields(&[field!(75..78, 84..87: 0o11 = F16, 0o22, 0o33 = F64, 0o44 = BF16), FTZ, TO_INTEGER])
     .operands(&[RESULT, ROUNDED])
     .layouts(ANY_B);
 
@@ -115,7 +109,9 @@ const NO_IMMEDIATE: &[Layout] = &[RR, UR, CR];
 
 pub const FORMS: &[Form] = &[
     FLOAT_TO_FLOAT.only(|modifiers| is_narrow(modifiers) && changes_type(modifiers)),
-    FLOAT_TO_FLOAT.variant(F2F, 0x110).only(|modifiers| is_wide(modifiers) && changes_type(modifiers)),
+    FLOAT_TO_FLOAT
+        .variant(F2F, 0x110)
+        .only(|modifiers| is_wide(modifiers) && changes_type(modifiers)),
     FLOAT_TO_INTEGER.only(is_narrow),
     FLOAT_TO_INTEGER.variant(F2I, 0x111).only(is_wide),
     INTEGER_TO_FLOAT.only(is_narrow),
@@ -153,12 +149,17 @@ pub const FORMS: &[Form] = &[
         .operands(&[D, B, MERGED])
         .unused(A)
         .layouts(NO_IMMEDIATE),
-    PACK.fields(&[RELU, field!(F16), field!(73..75: 2 = FROM_E5M2, 3 = FROM_E4M3), field!(UNPACK_B)])
-        .set(&[89])
-        .operands(&[D, B.adjusts(&[Switch::bit(Adjust::H1, 88)])])
-        .unused(A)
-        .unused(REGISTER_C)
-        .layouts(NO_IMMEDIATE),
+    PACK.fields(&[
+        RELU,
+        field!(F16),
+        field!(73..75: 2 = FROM_E5M2, 3 = FROM_E4M3),
+        field!(UNPACK_B),
+    ])
+    .set(&[89])
+    .operands(&[D, B.adjusts(&[Switch::bit(Adjust::H1, 88)])])
+    .unused(A)
+    .unused(REGISTER_C)
+    .layouts(NO_IMMEDIATE),
     Form::new(F2IP, 0x043)
         .fields(&[
             field!(76..78: 0 = U8, 1 = S8),

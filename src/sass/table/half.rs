@@ -57,13 +57,21 @@ pub const FORMS: &[Form] = &[
         .only(suits_type)
         .layouts(ANY_B),
     FUSED.fields(&[BFLOAT, FLUSH_OR_OOB, SAT]).operands(&[D, HALF_A, HALF_B, HALF_C]),
-    FUSED
-        .fields(&[BFLOAT, FLUSH_OR_OOB, RELU])
-        .operands(&[D, HALF_A, HALF_B, HALF_C, P_IN.optional(Null)]),
+    FUSED.fields(&[BFLOAT, FLUSH_OR_OOB, RELU]).operands(&[
+        D,
+        HALF_A,
+        HALF_B,
+        HALF_C,
+        P_IN.optional(Null),
+    ]),
     FUSED_MMA.fields(&[field!(MMA), BFLOAT, FTZ_OR_FMZ, SAT]).operands(&[D, FLOAT_A, MMA_B, MMA_C]),
-    FUSED_MMA
-        .fields(&[field!(MMA), BFLOAT, FTZ_OR_FMZ, RELU])
-        .operands(&[D, FLOAT_A, MMA_B, MMA_C, P_IN.optional(Null)]),
+    FUSED_MMA.fields(&[field!(MMA), BFLOAT, FTZ_OR_FMZ, RELU]).operands(&[
+        D,
+        FLOAT_A,
+        MMA_B,
+        MMA_C,
+        P_IN.optional(Null),
+    ]),
     // The predicate picks the minimum when it is true.
     Form::new(HMNMX2, 0x040)
         .fields(&[BFLOAT, FTZ, field!(81: NAN), field!(82: XORSIGN)])

@@ -96,9 +96,11 @@ const FUNNEL_SHIFT: Form = Form::new(SHF, 0x019)
 const EXTEND: Form = Form::new(SGXT, 0x01a).fields(&[WRAP, UNSIGNED]).operands(&[D, A, B]);
 const MASK: Form = Form::new(BMSK, 0x01b).fields(&[WRAP]).operands(&[D, A, B]);
 const COUNTED: Slot = B.uncached().adjusts(&[not(63)]);
-const FIND_LEADING: Form = Form::new(FLO, 0x100)
-    .fields(&[UNSIGNED, field!(74: SH)])
-    .operands(&[D, P_OUT.optional(Null), COUNTED]);
+const FIND_LEADING: Form = Form::new(FLO, 0x100).fields(&[UNSIGNED, field!(74: SH)]).operands(&[
+    D,
+    P_OUT.optional(Null),
+    COUNTED,
+]);
 const REVERSE: Form = Form::new(BREV, 0x101).operands(&[D, B.uncached()]);
 const POPULATION: Form = Form::new(POPC, 0x109).operands(&[D, COUNTED]);
 

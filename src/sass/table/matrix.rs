@@ -79,7 +79,8 @@ const ROW_A: Slot = FACTOR_A.decorated(Decoration::Row);
 const COLUMN_B: Slot = FACTOR_B.decorated(Decoration::Column);
 const ADDEND: Slot = REGISTER_C.sized(accumulator_count);
 /// The addend counts only where this is true.
-const USES_ADDEND: Slot = inverted_predicate(RegisterFile::UniformPredicate, 87).adjusts(&[not(90)]);
+const USES_ADDEND: Slot =
+    inverted_predicate(RegisterFile::UniformPredicate, 87).adjusts(&[not(90)]);
 /// Which elements a sparse `A` holds, and which lanes say so.
 const METADATA: Slot = Slot::source(general(40));
 const SELECTOR: Slot = immediate(48..50);
@@ -117,7 +118,12 @@ const FLOAT_WIDTHS: [u8; 32] = {
 const INTEGER_WIDTHS: [u8; 18] = [1, 2, 3, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32];
 
 /// The shapes that have the depth of `narrowest`, whose value is `first`.
-const fn shapes<const N: usize>(narrowest: Modifier, widths: [u8; N], first: u8, step: u8) -> [Choice; N] {
+const fn shapes<const N: usize>(
+    narrowest: Modifier,
+    widths: [u8; N],
+    first: u8,
+    step: u8,
+) -> [Choice; N] {
     let (mut choices, mut index) = ([Choice::new(0, &[]); N], 0);
     while index < N {
         let shape = Modifier::VARIANTS[narrowest as usize + widths[index] as usize - 1];
@@ -184,7 +190,8 @@ const TF32S: Form = GROUP.fields(&[DEPTH_8, TF32_TYPES, COMMIT]);
 const SPARSE_TF32S: Form = GROUP.fields(&[SPARSE, DEPTH_16, TF32_TYPES, COMMIT]);
 const FP8S: Form =
     GROUP.variant(QGMMA, 0x1f3).fields(&[FP8_DEPTH_32, GROUP_SUM_TYPE, FP8_A, FP8_B, COMMIT]);
-const SPARSE_FP8S: Form = FP8S.fields(&[SPARSE, FP8_DEPTH_64, GROUP_SUM_TYPE, FP8_A, FP8_B, COMMIT]);
+const SPARSE_FP8S: Form =
+    FP8S.fields(&[SPARSE, FP8_DEPTH_64, GROUP_SUM_TYPE, FP8_A, FP8_B, COMMIT]);
 const BYTES: Form =
     GROUP.variant(IGMMA, 0x1f1).fields(&[BYTE_DEPTH_32, BYTE_A, GROUP_BYTE_B, GROUP_SAT, COMMIT]);
 const SPARSE_BYTES: Form =
@@ -224,11 +231,8 @@ fn matrix_count(modifiers: Modifiers) -> u8 {
     if with!(_4)(modifiers) { 4 } else { 1 + u8::from(with!(_2)(modifiers)) }
 }
 
-const FRAGMENTS: &[Field] = &[
-    field!(_16).implied(),
-    field!(78..79: 0 = M88, 1 = MT88),
-    field!(72..74: 0, 1 = _2, 2 = _4),
-];
+const FRAGMENTS: &[Field] =
+    &[field!(_16).implied(), field!(78..79: 0 = M88, 1 = MT88), field!(72..74: 0, 1 = _2, 2 = _4)];
 
 pub const FORMS: &[Form] = &[
     Form::new(HMMA, 0x23c)
@@ -236,12 +240,22 @@ pub const FORMS: &[Form] = &[
         .operands(&[SUM, HALF_A, HALF_B, ADDEND, USES_ADDEND])
         .only(suits_half_product),
     Form::new(HMMA, 0x23c)
-        .fields(&[SPARSE, field!(75..76, 78..79: 0 = _1688, 1 = _16816, 3 = _16832), HALF_SUM, HALF_FACTORS])
+        .fields(&[
+            SPARSE,
+            field!(75..76, 78..79: 0 = _1688, 1 = _16816, 3 = _16832),
+            HALF_SUM,
+            HALF_FACTORS,
+        ])
         .operands(&[SUM, HALF_A, HALF_B, ADDEND, USES_ADDEND, METADATA, SELECTOR])
         .only(suits_half_product),
     Form::new(IMMA, 0x237)
         .set(&[BY_COLUMNS])
-        .fields(&[field!(75..76, 85..87: 0 = _8816, 4 = _16816, 5 = _16832), BYTE_A, BYTE_B, field!(82: SAT)])
+        .fields(&[
+            field!(75..76, 85..87: 0 = _8816, 4 = _16816, 5 = _16832),
+            BYTE_A,
+            BYTE_B,
+            field!(82: SAT),
+        ])
         .operands(&[SUM, ROW_A, COLUMN_B, ADDEND, USES_ADDEND]),
     Form::new(IMMA, 0x237)
         .set(&[BY_COLUMNS])

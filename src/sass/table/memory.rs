@@ -101,16 +101,24 @@ pub const FORMS: &[Form] = &[
         .fields(LOAD_FIELDS)
         .operands(&[LOADED, ADDRESS, LOAD_PREDICATE])
         .layouts(&global(Layout::single(0x800, LONG_OFFSET), 32, 90, 76)),
-    Form::new(STG, 0x186)
-        .fields(STORE_FIELDS)
-        .operands(&[ADDRESS, STORED])
-        .layouts(&global(PLAIN_GLOBAL, 64, 90, 76)),
+    Form::new(STG, 0x186).fields(STORE_FIELDS).operands(&[ADDRESS, STORED]).layouts(&global(
+        PLAIN_GLOBAL,
+        64,
+        90,
+        76,
+    )),
     Form::new(ST, 0x185)
         .fields(STORE_FIELDS)
         .operands(&[ADDRESS, SECOND.sized(words)])
         .layouts(&global(Layout::new(0x200, LONG_OFFSET, general(64)), 64, 90, 76)),
-    Form::new(LDS, 0x184).fields(&[SIZE]).operands(&[LOADED, ADDRESS]).layouts(&windowed(0x800, 32)),
-    Form::new(STS, 0x188).fields(&[SIZE]).operands(&[ADDRESS, STORED]).layouts(&windowed(0x200, 64)),
+    Form::new(LDS, 0x184)
+        .fields(&[SIZE])
+        .operands(&[LOADED, ADDRESS])
+        .layouts(&windowed(0x800, 32)),
+    Form::new(STS, 0x188)
+        .fields(&[SIZE])
+        .operands(&[ADDRESS, STORED])
+        .layouts(&windowed(0x200, 64)),
     Form::new(LDL, 0x183)
         .fields(&[EVICTION, SIZE])
         .operands(&[LOADED, ADDRESS])
@@ -135,8 +143,11 @@ pub const FORMS: &[Form] = &[
         Slot::source(Place::Address(based(2))),
     ]),
     Form::new(CCTL, 0x98f)
-        .fields(&[E, field!(87..91:
-            0 = PF1, 1 = PF2, 2 = WB, 3 = IV, 5 = RS, 9 = PML2, 10 = DML2, 11 = RML2)])
+        .fields(&[
+            E,
+            field!(87..91:
+            0 = PF1, 1 = PF2, 2 = WB, 3 = IV, 5 = RS, 9 = PML2, 10 = DML2, 11 = RML2),
+        ])
         .operands(&[Slot::source(LONG_OFFSET)]),
     Form::new(CCTL, 0x98f)
         .fields(&[field!(87..91: 4 = IVALL, 6 = IVALLP, 7 = WBALL, 8 = WBALLP)])

@@ -34,9 +34,8 @@ const TABLE: Bits = Bits::new(72..80);
 const SIGN_A: Slot = A.decorated(Decoration::Sign);
 const SIGN_B: Slot = B.decorated(Decoration::Sign);
 const SIGN_C: Slot = C.decorated(Decoration::Sign);
-const ONE_SIGN: Form = Form::new(PLOP3, 0x01d)
-    .fields(LUT)
-    .operands(&predicate_logic(P_IN, SIGN_B, THIRD_P_IN, TABLE));
+const ONE_SIGN: Form =
+    Form::new(PLOP3, 0x01d).fields(LUT).operands(&predicate_logic(P_IN, SIGN_B, THIRD_P_IN, TABLE));
 const TWO_SIGNS: Form =
     Form::new(PLOP3, 0x01e).fields(LUT).operands(&predicate_logic(P_IN, SIGN_B, SIGN_C, TABLE));
 const THREE_SIGNS: Form =
@@ -72,10 +71,12 @@ pub const FORMS: &[Form] = &[
     ONE_SIGN.layouts(&[RR, UR, CR]),
     TWO_SIGNS.layouts(&[RR, UR, CR]),
     THREE_SIGNS.layouts(&[RR, UR, CR]),
-    Form::new(UPLOP3, 0x89c)
-        .uniform()
-        .fields(LUT)
-        .operands(&predicate_logic(P_IN, SECOND_P_IN, THIRD_P_IN, SPLIT_TABLE)),
+    Form::new(UPLOP3, 0x89c).uniform().fields(LUT).operands(&predicate_logic(
+        P_IN,
+        SECOND_P_IN,
+        THIRD_P_IN,
+        SPLIT_TABLE,
+    )),
     ONE_SIGN.uniform_twin(UPLOP3, 0x09d, &[RR]),
     TWO_SIGNS.uniform_twin(UPLOP3, 0x09e, &[RR]),
     THREE_SIGNS.uniform_twin(UPLOP3, 0x09f, &[RR]),

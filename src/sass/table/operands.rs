@@ -6,7 +6,8 @@ pub(super) use crate::sass::bits::{Bits, Number};
 pub(super) use crate::sass::form::{Field, Form, Layout, USES_UNIFORM, field};
 pub(super) use crate::sass::slot::Fallback::{False, Immediate, Null};
 pub(super) use crate::sass::slot::{
-    AddressFields, AddressPart, BaseSuffix, Decoration, Notation, Place, RegisterField, Slot, Switch,
+    AddressFields, AddressPart, BaseSuffix, Decoration, Notation, Place, RegisterField, Slot,
+    Switch,
 };
 pub(super) use crate::sass::{Adjust, Modifier, Modifiers, Opcode::*, RegisterFile};
 

@@ -66,7 +66,8 @@ const FETCH_SHAPE: Field =
     field!(61..64: 0 = _1D, 1 = _2D, 2 = _3D, 4 = ARRAY_1D, 5 = ARRAY_2D).keyword();
 const GATHER_SHAPE: Field =
     field!(61..64: 1 = _2D, 3 = CUBE, 5 = ARRAY_2D, 7 = ARRAY_CUBE).keyword();
-const GRADIENT_SHAPE: Field = field!(61..64: 0 = _1D, 1 = _2D, 4 = ARRAY_1D, 5 = ARRAY_2D).keyword();
+const GRADIENT_SHAPE: Field =
+    field!(61..64: 0 = _1D, 1 = _2D, 4 = ARRAY_1D, 5 = ARRAY_2D).keyword();
 const HALVES: Field = field!(79..81: 0, 1 = F16.RN, 2 = F16.RZ);
 const OFFSETS: Field = field!(76: AOFFI);
 const DEPTH: Field = field!(78: DC);
@@ -141,17 +142,20 @@ pub const FORMS: &[Form] = &[
         GATHER_SHAPE,
     ]),
     // The offsets share a word with the layer. The second source holds the gradients.
-    TEXTURE.variant(TXD, 0xf6c).fields(&[HALVES, OFFSETS, EVICTION, NODEP, GRADIENT_SHAPE]).operands(&[
-        FAULTED,
-        HIGH,
-        LOW,
-        COORDINATES.sized(|it| coordinate_count(it).max(axes(it) + u8::from(with!(AOFFI)(it)))),
-        PARAMETERS.sized(|modifiers| 2 * axes(modifiers)),
-        HANDLE.pair(),
-        INDEX,
-        KEYWORD,
-        MASK,
-    ]),
+    TEXTURE
+        .variant(TXD, 0xf6c)
+        .fields(&[HALVES, OFFSETS, EVICTION, NODEP, GRADIENT_SHAPE])
+        .operands(&[
+            FAULTED,
+            HIGH,
+            LOW,
+            COORDINATES.sized(|it| coordinate_count(it).max(axes(it) + u8::from(with!(AOFFI)(it)))),
+            PARAMETERS.sized(|modifiers| 2 * axes(modifiers)),
+            HANDLE.pair(),
+            INDEX,
+            KEYWORD,
+            MASK,
+        ]),
     TEXTURE
         .variant(TXQ, 0xf6f)
         .fields(&[
@@ -179,10 +183,28 @@ pub const FORMS: &[Form] = &[
         .operands(&[SURFACE_COORDINATES, DATA.sized(channel_count), HANDLE, INDEX]),
     SURFACE
         .variant(SURED, 0xf9f)
-        .fields(&[RAW, IN_BYTES, SURFACE_SHAPE, REDUCTION, EVICTION, SURFACE_TYPE, STORE_ORDER, OUT_OF_BOUNDS])
+        .fields(&[
+            RAW,
+            IN_BYTES,
+            SURFACE_SHAPE,
+            REDUCTION,
+            EVICTION,
+            SURFACE_TYPE,
+            STORE_ORDER,
+            OUT_OF_BOUNDS,
+        ])
         .operands(&[SURFACE_COORDINATES, DATA, HANDLE, INDEX]),
     SURFACE
         .variant(SUATOM, 0xf93)
-        .fields(&[RAW, IN_BYTES, SURFACE_SHAPE, OPERATION, EVICTION, SURFACE_TYPE, STORE_ORDER, OUT_OF_BOUNDS])
+        .fields(&[
+            RAW,
+            IN_BYTES,
+            SURFACE_SHAPE,
+            OPERATION,
+            EVICTION,
+            SURFACE_TYPE,
+            STORE_ORDER,
+            OUT_OF_BOUNDS,
+        ])
         .operands(&[FAULTED, D.sized(words), SURFACE_COORDINATES, DATA, HANDLE, INDEX]),
 ];

@@ -23,11 +23,9 @@ pub const FORMS: &[Form] = &[
         UNIFORM_P_OUT.or(Null),
         P_IN,
     ]),
-    Form::new(MATCH, 0x3a1).fields(&[field!(79..80: 0 = ALL, 1 = ANY), field!(73: U64)]).operands(&[
-        P_OUT.when(with!(ALL), Null),
-        D,
-        VALUE.sized(words),
-    ]),
+    Form::new(MATCH, 0x3a1)
+        .fields(&[field!(79..80: 0 = ALL, 1 = ANY), field!(73: U64)])
+        .operands(&[P_OUT.when(with!(ALL), Null), D, VALUE.sized(words)]),
     Form::new(REDUX, 0x3c4)
         .fields(&[field!(78..81: 0, 1 = OR, 2 = XOR, 3 = SUM, 4 = MIN, 5 = MAX), field!(73: S32)])
         .operands(&[UNIFORM_D, VALUE]),

@@ -63,7 +63,11 @@ fn sweep(arguments: &Arguments, findings: &mut Findings) -> Result<()> {
         match printed {
             Some((address, text)) => {
                 let listed = listing::ListedInstruction { address, text: &text, word: *word };
-                findings.add(*word, &text, listing::ListedFunction::default().disagreement(&listed));
+                findings.add(
+                    *word,
+                    &text,
+                    listing::ListedFunction::default().disagreement(&listed),
+                );
             }
             None => {
                 let text = sass::decode(*word, 0)?.to_string();
@@ -84,7 +88,12 @@ fn explore(word: u128) -> Result<()> {
         if text(index) != text(0) {
             let is_known = sass::decode(word, index as u32 * INSTRUCTION_SIZE).is_ok();
             let is_new = !is_known && printed[index].is_some();
-            println!("{:3}  {}{}", index - 1, text(index), if is_new { "  (not in the table)" } else { "" });
+            println!(
+                "{:3}  {}{}",
+                index - 1,
+                text(index),
+                if is_new { "  (not in the table)" } else { "" }
+            );
         }
     }
     Ok(())

@@ -71,7 +71,8 @@ impl Sampler<'_> {
             }
             Place::Address(fields) => {
                 let parts = [fields.descriptor, fields.base, fields.uniform].into_iter().flatten();
-                parts.fold(self.number(fields.offset), |word, part| word | self.register(part.field))
+                parts
+                    .fold(self.number(fields.offset), |word, part| word | self.register(part.field))
             }
             Place::Special => {
                 let special = SpecialRegister::from_repr(self.random.u8(..));
