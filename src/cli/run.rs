@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::{Outcome, parse_options};
-use crate::runner::{Backend, Failure, Gpu, LaunchFile};
+use crate::runner::{Backend, Emulator, Failure, Gpu, LaunchFile};
 use crate::{Severity, assemble};
 
 #[derive(clap::Args)]
@@ -24,6 +24,15 @@ pub struct Arguments {
     /// Also run each folder's bench.toml and time it; a launch file given by name is timed too
     #[arg(long)]
     bench: bool,
+    /// Run on the emulator, which needs no GPU
+    #[arg(long, conflicts_with = "bench")]
+    emulate: bool,
+    /// Print each instruction that the emulator executes, to standard error
+    #[arg(long, requires = "emulate")]
+    trace: bool,
+    /// Picks the emulator's garbage, and the order in which it runs warps and diverged lanes
+    #[arg(long, requires = "emulate")]
+    seed: Option<u64>,
     /// The time after which a launch counts as hung
     #[arg(long, value_name = "SECONDS", default_value_t = 20)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -60,7 +69,15 @@ impl Arguments {
 
     fn backend(&self) -> Box<dyn Backend> {
         let time_limit = Duration::from_secs(self.timeout.into());
-        Box::new(Gpu::new(&["run", "--gpu-worker"], time_limit))
+        if !self.emulate {
+            return Box::new(Gpu::new(&["run", "--gpu-worker"], time_limit));
+        }
+        Box::new(Emulator {
+            time_limit,
+            seed: self.seed.unwrap_or(0),
+            trace: self.trace.then(|| Box::new(io::LineWriter::new(io::stderr())) as _),
+            ..Emulator::default()
+        })
     }
 
     /// The launch files to run, and whether to time each.

@@ -71,6 +71,8 @@ pub struct Kernel {
     /// The static bytes, without the reserved ones; `None` where no shared memory is used at all.
     pub shared_size: Option<u32>,
     pub shared_alignment: u32,
+    /// Whether the code touches the shared bytes that belong to the system.
+    pub uses_reserved_shared: bool,
     pub barrier_count: u8,
     pub parameters: Vec<Parameter>,
     pub max_threads: Option<[u32; 3]>,

@@ -30,6 +30,7 @@ pub enum Attribute {
     ClusterShape = 0x3d,
     ExplicitCluster = 0x3e,
     MaxClusterRank = 0x3f,
+    ReservedSharedInUse = 0x41,
     LargeParameter = 0x45,
     SystemCallOffsets = 0x46,
     BarrierCount = 0x4c,
@@ -105,6 +106,9 @@ impl Records {
         }
         records.add_list(Attribute::ClusterShape, kernel.cluster_shape.into_iter().flatten());
         records.add_list(Attribute::MaxClusterRank, kernel.max_cluster_rank);
+        if kernel.uses_reserved_shared {
+            records.add(Attribute::ReservedSharedInUse, Value::Flag);
+        }
         records.add(Attribute::SparseMatrixMask, Value::Short(0));
         let limit = kernel.register_limit.unwrap_or(u32::MAX).min(NO_REGISTER_LIMIT.into());
         records.add(Attribute::RegisterLimit, Value::Short(limit as u16));
@@ -213,6 +217,7 @@ pub fn read_kernel(bytes: &[u8], kernel: &mut Kernel) -> Result<Vec<u32>, ReadEr
             (Attribute::RequiredThreads, &[x, y, z]) => kernel.required_threads = Some([x, y, z]),
             (Attribute::ClusterShape, &[x, y, z]) => kernel.cluster_shape = Some([x, y, z]),
             (Attribute::ExplicitCluster, _) => kernel.is_explicit_cluster = true,
+            (Attribute::ReservedSharedInUse, _) => kernel.uses_reserved_shared = true,
             (Attribute::MaxClusterRank, &[rank]) => kernel.max_cluster_rank = Some(rank),
             (Attribute::RegisterLimit, &[limit]) if limit < NO_REGISTER_LIMIT.into() => {
                 kernel.register_limit = Some(limit);

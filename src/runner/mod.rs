@@ -4,6 +4,7 @@
 //! [`LaunchFile`] or built in memory, and [`Launch::run`] takes it to either [`Backend`].
 
 mod element;
+mod emulator;
 mod gpu;
 mod launch;
 mod launch_file;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 pub use element::{ElementType, Tolerance};
+pub use emulator::Emulator;
 pub use gpu::Gpu;
 pub use launch::{Argument, Buffer, Launch, Pointer, Role, TensorMap};
 pub use launch_file::LaunchFile;

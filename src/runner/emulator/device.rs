@@ -1,0 +1,203 @@
+//! What the driver sets up for a launch: global memory, the module's variables, constant banks.
+
+use super::memory::{GlobalMemory, LOCAL_WINDOW, STACK_TOP};
+use super::{MULTIPROCESSOR_COUNT, Noise, system_calls, unmodelled};
+use crate::container::{Cubin, Kernel, Storage, Symbol};
+use crate::runner::{Failure, Launch};
+use crate::target::Target;
+
+/// What the driver leaves in bank 0 for global accesses to name. The value is the emulator's own.
+pub const GLOBAL_DESCRIPTOR: u64 = 0x10f0_0000_0000_0000;
+/// The driver's stack for a kernel that asks for less, which is what recursion lives on.
+const DEFAULT_STACK_SIZE: u32 = 1024;
+/// The most bytes of module variables that the emulator will allocate.
+const MAX_VARIABLE_BYTES: u64 = 4 << 30;
+
+pub struct Device<'a> {
+    pub launch: &'a Launch,
+    pub kernel: &'a Kernel,
+    pub target: &'a Target,
+    /// The launch's buffers come first, in order.
+    pub global: GlobalMemory,
+    parameter_bank: Vec<u8>,
+    variable_bank: Vec<u8>,
+    address_bank: Vec<u8>,
+    pub noise: Noise,
+    /// Counts the reads of clocks, which is all the time that there is.
+    pub clock: u64,
+    /// The bytes that `malloc` has handed out.
+    pub heap_in_use: u64,
+    pub printed: String,
+}
+
+impl<'a> Device<'a> {
+    pub fn new(
+        launch: &'a Launch,
+        cubin: &Cubin,
+        kernel: &'a Kernel,
+        target: &'a Target,
+        seed: u64,
+    ) -> Result<Self, Failure> {
+        let limits = target.limits;
+        if kernel.stack_size > limits.local_bytes
+            || kernel.parameter_size() > limits.parameter_bytes
+        {
+            return Err(Failure::Invalid("the kernel's stack or parameters are too large".into()));
+        }
+        let mut device = Self {
+            launch,
+            kernel,
+            target,
+            global: GlobalMemory::default(),
+            parameter_bank: Vec::new(),
+            variable_bank: Vec::new(),
+            address_bank: Vec::new(),
+            noise: Noise(seed),
+            clock: 0,
+            heap_in_use: 0,
+            printed: String::new(),
+        };
+        let buffers = launch.buffers.iter();
+        let addresses = Vec::from_iter(
+            buffers.map(|it| device.global.allocate(&it.name, it.contents(), 1).address),
+        );
+        let arguments = launch.pack_arguments(&addresses, |_, _| Err(unmodelled("tensor maps")))?;
+        let constant_window = device.load_variables(cubin)?;
+        device.fill_parameter_bank(&arguments, constant_window);
+        Ok(device)
+    }
+
+    /// The `size` bytes, a power of two, at an offset in a constant bank.
+    pub fn constant(&self, bank: u8, offset: i64, size: usize) -> Result<&[u8], String> {
+        let bytes: &[u8] = match bank {
+            0 => &self.parameter_bank,
+            2 => &self.kernel.literals,
+            3 => &self.variable_bank,
+            4 => &self.address_bank,
+            _ => &[],
+        };
+        let found = bytes.get(offset as usize..).and_then(|rest| rest.get(..size));
+        let problem = match found {
+            Some(found) if offset % size as i64 == 0 => return Ok(found),
+            Some(_) => "misaligned",
+            None => "out-of-bounds",
+        };
+        Err(format!("{problem} read of {size} bytes at {offset:#x} in constant bank {bank}"))
+    }
+
+    /// The bytes of each block's shared memory, with the reserved ones.
+    pub fn shared_size(&self) -> u32 {
+        self.target.reserved_shared_bytes
+            + self.kernel.shared_size.unwrap_or(0)
+            + self.launch.shared
+    }
+
+    pub fn stack_size(&self) -> usize {
+        self.kernel.stack_size.max(DEFAULT_STACK_SIZE) as usize
+    }
+
+    pub fn take_buffer(&mut self, index: usize) -> Vec<u8> {
+        std::mem::take(&mut self.global.allocations[index].bytes)
+    }
+
+    /// Places the module's variables and fills in addresses. Gives the generic address of bank 3.
+    fn load_variables(&mut self, cubin: &Cubin) -> Result<u64, Failure> {
+        let mut bank_size = 0;
+        let mut total_size = 0_u64;
+        for variable in &cubin.variables {
+            total_size = total_size.saturating_add(variable.size);
+            if let Storage::Constant { offset } = variable.storage {
+                bank_size = variable.size.saturating_add(offset.into()).max(bank_size);
+            }
+        }
+        if total_size.max(bank_size) > MAX_VARIABLE_BYTES {
+            return Err(unmodelled(format!("over {} GiB of variables", MAX_VARIABLE_BYTES >> 30)));
+        }
+        let bank = self.global.allocate("constant memory", vec![0; bank_size as usize], 1);
+        bank.is_writable = false;
+        let window = bank.address;
+
+        let addresses =
+            Vec::from_iter(cubin.variables.iter().map(|variable| match variable.storage {
+                Storage::Constant { offset } => window + u64::from(offset),
+                Storage::Global | Storage::Managed => {
+                    let zeros = vec![0; variable.size as usize];
+                    self.global.allocate(&variable.name, zeros, variable.alignment).address
+                }
+            }));
+        let address_of = |symbol: &Symbol, is_generic: bool| match symbol {
+            Symbol::SystemCall(name) => system_calls::address_of(name),
+            &Symbol::Variable(index) => match cubin.variables[index].storage {
+                Storage::Constant { offset } if !is_generic => offset.into(),
+                _ => addresses[index],
+            },
+        };
+        for (variable, &address) in cubin.variables.iter().zip(&addresses) {
+            self.initialize(address, variable.contents.as_deref().unwrap_or_default());
+            for stored in &variable.addresses {
+                let value = address_of(&stored.symbol, stored.is_generic)
+                    .wrapping_add_signed(stored.addend);
+                self.initialize(address + stored.offset, &value.to_le_bytes());
+            }
+        }
+        let table = cubin.address_table.iter();
+        self.address_bank = table.flat_map(|it| address_of(it, false).to_le_bytes()).collect();
+        self.variable_bank = self.global.nearest(window).map_or(Vec::new(), |it| it.bytes.clone());
+        Ok(window)
+    }
+
+    fn initialize(&mut self, address: u64, bytes: &[u8]) {
+        if let Some(allocation) = self.global.nearest(address) {
+            let offset = (address - allocation.address) as usize;
+            allocation.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    fn fill_parameter_bank(&mut self, arguments: &[Vec<u8>], constant_window: u64) {
+        let (launch, layout) = (self.launch, self.target.bank0);
+        // ptxas may fetch the last parameter as part of a wider word.
+        let mut parameters = vec![0; self.kernel.parameter_size().next_multiple_of(8) as usize];
+        for (parameter, bytes) in self.kernel.parameters.iter().zip(arguments) {
+            parameters[parameter.offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+        let mut bank = [self.noise.bytes(layout.parameters as usize), parameters.clone()].concat();
+        let window = self.global.allocate("the kernel's parameters", parameters, 1);
+        window.is_writable = false;
+        let parameter_window = window.address;
+
+        // A cooperative launch finds its grid's barrier, after a word of its size, through
+        // `%envreg1` and `%envreg2`.
+        let mut environment = [0; 32];
+        if launch.is_cooperative {
+            let workspace = self.global.allocate("the grid's barrier", vec![0; 8], 1).address;
+            environment[1..3].copy_from_slice(&[(workspace >> 32) as u32, workspace as u32]);
+        }
+        let words = |value: u64| [value as u32, (value >> 32) as u32];
+        let is_explicit_cluster = launch.cluster.or(self.kernel.cluster_shape).is_some();
+        // The reciprocals of the cluster's dimensions follow them.
+        let one = 1_f32.to_bits();
+        let fields: [(u32, &[u32]); 15] = [
+            (layout.block_shape, &launch.block),
+            (layout.grid_shape, &launch.grid),
+            (layout.local_window, &words(LOCAL_WINDOW)),
+            (layout.stack_pointer, &[STACK_TOP]),
+            (layout.dynamic_shared_size, &[launch.shared]),
+            (layout.grid_id, &words(1)),
+            (layout.environment, &environment),
+            (layout.constant_window, &words(constant_window)),
+            (layout.multiprocessor_count, &[MULTIPROCESSOR_COUNT]),
+            (layout.is_explicit_cluster, &[is_explicit_cluster.into()]),
+            (layout.cluster_shape, &[1, 1, 1, one, one, one]),
+            (layout.cluster_grid_shape, &launch.grid),
+            (layout.cluster_size, &[1]),
+            (layout.parameter_window, &words(parameter_window)),
+            (layout.global_descriptor, &words(GLOBAL_DESCRIPTOR)),
+        ];
+        for (offset, words) in fields {
+            for (place, word) in bank[offset as usize..].chunks_mut(4).zip(words) {
+                place.copy_from_slice(&word.to_le_bytes());
+            }
+        }
+        self.parameter_bank = bank;
+    }
+}

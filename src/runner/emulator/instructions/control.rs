@@ -1,0 +1,208 @@
+//! Branches, calls, convergence and block barriers.
+
+use super::{Action, infallible};
+use crate::runner::emulator::block::{Arrival, BARRIER_COUNT, Reduction};
+use crate::runner::emulator::lanes::{ALL_LANES, LANE_COUNT, Mask, groups, lanes_in};
+use crate::runner::emulator::operands::{Condition, Operands, Source, Word};
+use crate::runner::emulator::paths::{Meeting, State};
+use crate::runner::emulator::warp::Step;
+use crate::runner::emulator::{Trap, system_calls};
+use crate::sass::Modifier::*;
+use crate::sass::{INSTRUCTION_SIZE, Opcode};
+
+/// An instruction with predicate sources that narrow its lanes, as a second guard would.
+fn conditional(it: &mut Operands, run: impl Fn(&mut Step) -> Result<(), Trap> + 'static) -> Action {
+    let [first, second] = [(); 2].map(|()| it.condition(Condition::TRUE));
+    Box::new(move |step| {
+        step.lanes &= step.test(first) & step.test(second);
+        if step.lanes == 0 { Ok(()) } else { run(step) }
+    })
+}
+
+/// `BRA`. With `.DIV`, `.CONV` or `.U`, the running lanes go or stay together.
+pub fn branch(it: &mut Operands) -> Action {
+    let mode = it.choose([DIV, CONV, U].map(|mode| (mode, mode)));
+    let (needs_one, target) = (it.has(ANY), it.target().unwrap_or(0));
+    let mask = if it.value_count() > 0 { it.integer() } else { Source::fixed(ALL_LANES) };
+    conditional(it, move |step| {
+        let (running, live) = (step.warp.paths.running.lanes, step.warp.paths.live);
+        let is_diverged =
+            || step.read_first(mask) & live & !step.lanes != 0 || step.lanes != running;
+        let leaving = match mode {
+            None => step.lanes,
+            Some(U) if needs_one || step.lanes == running => running,
+            Some(DIV) if is_diverged() => running,
+            Some(CONV) if !is_diverged() => running,
+            Some(_) => return Ok(()),
+        };
+        step.warp.paths.branch(leaving, target);
+        Ok(())
+    })
+}
+
+/// `BRX`, `CALL` and `RET`. Return addresses are the code's own business, so that all three only
+/// jump: to a pair of registers plus a place in the kernel, or to an absolute address.
+pub fn jump(it: &mut Operands) -> Action {
+    if matches!(it.opcode, Opcode::CALL | Opcode::RET) && !(it.has(NOINC) || it.has(NODEC)) {
+        return it.refuse("the hardware's count of calls");
+    }
+    it.ignore(&[REL]);
+    let is_system_call = it.has(ABS) && it.opcode == Opcode::CALL;
+    let (base, target) = (it.wide_integer(), it.target().unwrap_or(0));
+    let displacement = match it.opcode {
+        Opcode::BRX | Opcode::BRXU if it.value_count() > 0 => {
+            it.immediate().wrapping_add(it.address + INSTRUCTION_SIZE)
+        }
+        _ => target.wrapping_add(it.immediate()),
+    };
+    conditional(it, move |step| {
+        let bases = step.read_pair(base);
+        let targets =
+            step.each(|lane| bases[lane].wrapping_add_signed((displacement as i32).into()));
+        if is_system_call {
+            return system_calls::call(step, &targets);
+        }
+        if let Some(lane) = lanes_in(step.lanes).find(|&lane| targets[lane] > u32::MAX.into()) {
+            return Err(Trap::in_lane(lane, format!("a jump to {:#x}", targets[lane])));
+        }
+        step.warp.paths.scatter(step.lanes, targets.map(|target| target as u32));
+        Ok(())
+    })
+}
+
+/// `EXIT`
+pub fn exit(it: &mut Operands) -> Action {
+    conditional(it, |step| {
+        step.warp.paths.exit(step.lanes);
+        Ok(())
+    })
+}
+
+/// `BPT`
+pub fn trap(it: &mut Operands) -> Action {
+    it.ignore(&[TRAP, INT]);
+    it.immediate();
+    Box::new(|_| Err(Trap::fault("the kernel trapped")))
+}
+
+/// `BSSY`, `BSYNC` and `BREAK`
+pub fn convergence(it: &mut Operands) -> Action {
+    let (opcode, barrier) = (it.opcode, it.barrier_result().or(it.barrier_source()).unwrap_or(0));
+    // Lanes go on from their `BSYNC`, whatever place `BSSY` names.
+    it.target();
+    conditional(it, move |step| {
+        let (lanes, paths) = (step.lanes, &mut step.warp.paths);
+        match opcode {
+            Opcode::BSSY => lanes_in(lanes).for_each(|lane| paths.barriers[barrier][lane] = lanes),
+            Opcode::BSYNC => paths.park(lanes, State::Converging(barrier)),
+            _ => paths.leave(barrier, lanes),
+        }
+        Ok(())
+    })
+}
+
+/// `BMOV`, between a convergence barrier and a register.
+pub fn move_barrier(it: &mut Operands) -> Action {
+    it.ignore(&[_32]);
+    let (to, from, clears) = (it.barrier_result(), it.barrier_source(), it.has(CLEAR));
+    let (source, result) = (it.words(1), it.result(1));
+    infallible(move |step| {
+        let masks = from.map_or(step.read_word(source), |from| step.warp.paths.barriers[from]);
+        step.write(result, &masks);
+        for lane in lanes_in(step.lanes) {
+            if let Some(from) = from.filter(|_| clears) {
+                step.warp.paths.barriers[from][lane] = 0;
+            }
+            if let Some(to) = to {
+                step.warp.paths.barriers[to][lane] = masks[lane];
+            }
+        }
+    })
+}
+
+/// `WARPSYNC`
+pub fn meet(it: &mut Operands) -> Action {
+    let kind = it.choose([(COLLECTIVE, Meeting::Collective), (EXCLUSIVE, Meeting::Exclusive)]);
+    let mask = if it.has(ALL) { Source::fixed(ALL_LANES) } else { it.integer() };
+    let end = it.target().unwrap_or(0);
+    conditional(it, move |step| {
+        for (lanes, mask) in groups::<Mask>(step.lanes, step.read(mask)) {
+            if let Some(lane) = lanes_in(lanes & !mask).next() {
+                return Err(Trap::in_lane(
+                    lane,
+                    format!("the lane is not in its mask {mask:#010x}"),
+                ));
+            }
+            let paths = &mut step.warp.paths;
+            if kind == Some(Meeting::Collective) {
+                lanes_in(lanes).for_each(|lane| paths.collective_ends[lane] = end);
+            }
+            paths.park(lanes, State::Meeting(mask, kind.unwrap_or(Meeting::Plain)));
+        }
+        Ok(())
+    })
+}
+
+/// `ENDCOLLECTIVE`: each lane goes back to the place that its own `WARPSYNC` named.
+pub fn end_collective(it: &mut Operands) -> Action {
+    conditional(it, |step| {
+        let paths = &mut step.warp.paths;
+        paths.scatter(step.lanes, paths.collective_ends);
+        Ok(())
+    })
+}
+
+/// `YIELD` and `NANOSLEEP`
+pub fn give_way(it: &mut Operands) -> Action {
+    it.ignore(&[RAND, WARP, SYNCS]);
+    it.integer();
+    conditional(it, |step| {
+        step.warp.paths.park(step.warp.paths.running.lanes, State::Yielded);
+        Ok(())
+    })
+}
+
+/// `BAR`. Where both its number and its count are in a register, they share one.
+pub fn block_barrier(it: &mut Operands) -> Action {
+    it.ignore(&[SYNC, RED, DEFER_BLOCKING]);
+    let waits = !it.has(ARV);
+    let reduction =
+        it.choose([(POPC, Reduction::Count), (AND, Reduction::All), (OR, Reduction::Any)]);
+    let (number, count, vote) = (it.integer(), it.integer(), it.condition(Condition::TRUE));
+    let is_packed = matches!((number.word, count.word), (Word::General(_), Word::General(_)));
+    Box::new(move |step| {
+        let barrier = step.read_first(number) as usize % BARRIER_COUNT;
+        let count = step.read_first(count) >> if is_packed { 16 } else { 0 };
+        let declared = step.device.kernel.barrier_count;
+        if barrier >= declared.into() {
+            return Err(Trap::fault(format!(
+                "barrier {barrier} is not among the {declared} declared"
+            )));
+        } else if !(count as usize).is_multiple_of(LANE_COUNT) {
+            return Err(Trap::fault(format!("a barrier for {count} threads, not whole warps")));
+        }
+        step.warp.arrival = Some(Arrival {
+            barrier,
+            thread_count: (count != 0).then_some(count),
+            waits,
+            reduction,
+            votes: (step.test(vote) & step.lanes).count_ones(),
+            voters: step.lanes.count_ones(),
+        });
+        step.warp.paths.park(step.lanes, State::AtBlockBarrier);
+        Ok(())
+    })
+}
+
+/// `B2R.RESULT`
+pub fn barrier_result(it: &mut Operands) -> Action {
+    if !it.has(RESULT) {
+        return it.refuse("the state of a block barrier");
+    }
+    let (result, flag) = (it.result(1), it.flag());
+    infallible(move |step| {
+        let value = step.warp.barrier_result;
+        step.write(result, &[value; LANE_COUNT]);
+        step.set(flag, if value == 0 { 0 } else { ALL_LANES });
+    })
+}

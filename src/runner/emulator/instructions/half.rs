@@ -1,0 +1,41 @@
+//! Arithmetic on pairs of 16-bit floats.
+
+use super::float::{Mode, extreme_in};
+use super::{Action, ternary};
+use crate::runner::emulator::operands::Operands;
+use crate::runner::emulator::rounding::Format;
+use crate::sass::Modifier::*;
+use crate::sass::Opcode;
+
+pub fn format(it: &mut Operands) -> Format {
+    if it.has(BF16_V2) { Format::BF16 } else { Format::F16 }
+}
+
+/// `HADD2`, `HMUL2` and `HFMA2`. With `.F32`, the low halves give one single.
+pub fn arithmetic(it: &mut Operands) -> Action {
+    // `.MMA` only picks the pipe.
+    it.ignore(&[MMA]);
+    let (opcode, format, widens) = (it.opcode, format(it), it.has(F32));
+    let input = Mode::of(it, format);
+    let output = if widens { input.in_format(Format::F32) } else { input };
+    let compute = move |codes: [u32; 3]| {
+        let [a, b, c] = codes.map(|code| input.decode(code.into()));
+        let code = match opcode {
+            Opcode::HADD2 => output.multiply_add(a, 1.0, b),
+            Opcode::HMUL2 => output.encode(output.multiply(a, b)),
+            _ => output.multiply_add(a, b, c),
+        };
+        code as u32
+    };
+    let sources = [(); 3].map(|()| it.halves());
+    ternary(it, sources, move |a, b, c| {
+        let high = if widens { 0 } else { compute([a >> 16, b >> 16, c >> 16]) << 16 };
+        high | compute([a, b, c])
+    })
+}
+
+/// `HMNMX2`
+pub fn extreme(it: &mut Operands) -> Action {
+    let (format, sources) = (format(it), [it.halves(), it.halves()]);
+    extreme_in(it, format, sources)
+}

@@ -1,0 +1,166 @@
+//! The address spaces, and the checks on every access to them.
+
+use super::Trap;
+use super::lanes::LANE_COUNT;
+use super::warp::Step;
+
+/// The high word of the generic addresses of shared memory.
+pub const SHARED_WINDOW_HIGH: u32 = 0x7ffe;
+/// The generic address of local memory. As on hardware, its low word is not zero.
+pub const LOCAL_WINDOW: u64 = 0x7ffd_fd00_0000;
+const LOCAL_WINDOW_SIZE: u64 = 1 << 24;
+/// The local address just past a thread's stack.
+pub const STACK_TOP: u32 = 0xff_fdc0;
+
+/// Each allocation has a region of 2^36 bytes to itself, so that an address names its allocation.
+const REGION_BITS: u32 = 36;
+const FIRST_REGION: u64 = 0x801;
+const MIN_ALIGNMENT: u64 = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Space {
+    Generic,
+    Global,
+    Shared,
+    Local,
+}
+
+impl Space {
+    /// The space that an address of this space lies in, and its address there.
+    pub fn resolve(self, address: u64) -> (Self, u64) {
+        let local = address.wrapping_sub(LOCAL_WINDOW);
+        match self {
+            Self::Generic if (address >> 32) as u32 == SHARED_WINDOW_HIGH => {
+                (Self::Shared, (address as u32).into())
+            }
+            Self::Generic if local < LOCAL_WINDOW_SIZE => (Self::Local, local),
+            Self::Generic | Self::Global => (Self::Global, address),
+            Self::Shared | Self::Local => (self, (address as u32).into()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Access {
+    Read,
+    Write,
+}
+
+pub struct Allocation {
+    pub name: String,
+    pub address: u64,
+    pub bytes: Vec<u8>,
+    pub is_writable: bool,
+}
+
+#[derive(Default)]
+pub struct GlobalMemory {
+    pub allocations: Vec<Allocation>,
+}
+
+impl GlobalMemory {
+    /// Places `bytes` across a multiple of 2^32, so that a lost carry in an address shows.
+    pub fn allocate(&mut self, name: &str, bytes: Vec<u8>, alignment: u32) -> &mut Allocation {
+        let index = self.allocations.len();
+        let middle = (FIRST_REGION + index as u64) << REGION_BITS;
+        let alignment = MIN_ALIGNMENT.max(alignment.into());
+        let address = middle - bytes.len() as u64 / 2 / alignment * alignment;
+        self.allocations.push(Allocation { name: name.into(), address, bytes, is_writable: true });
+        &mut self.allocations[index]
+    }
+
+    /// The allocation in whose region `address` lies.
+    pub fn nearest(&mut self, address: u64) -> Option<&mut Allocation> {
+        let region = address.wrapping_add(1 << (REGION_BITS - 1)) >> REGION_BITS;
+        self.allocations.get_mut(region.wrapping_sub(FIRST_REGION) as usize)
+    }
+}
+
+impl Step<'_, '_> {
+    /// The `size` bytes, a power of two, that a lane finds at `address`.
+    #[inline(always)]
+    pub fn memory(
+        &mut self,
+        space: Space,
+        lane: usize,
+        address: u64,
+        size: usize,
+        access: Access,
+    ) -> Result<&mut [u8], Trap> {
+        let (space, address) = space.resolve(address);
+        let (name, start, bytes) = match space {
+            Space::Shared => {
+                let reserved = self.device.target.reserved_shared_bytes as usize;
+                let start = if self.device.kernel.uses_reserved_shared { 0 } else { reserved };
+                ("shared memory", start as u64, &mut self.block.shared[start..])
+            }
+            Space::Local => {
+                let size = self.device.stack_size();
+                if self.warp.local.is_empty() {
+                    self.warp.local = self.device.noise.bytes(LANE_COUNT * size);
+                }
+                let start = u64::from(STACK_TOP) - size as u64;
+                ("the stack", start, &mut self.warp.local[lane * size..][..size])
+            }
+            Space::Global | Space::Generic => match self.device.global.nearest(address) {
+                Some(it) if it.is_writable || access == Access::Read => {
+                    (it.name.as_str(), it.address, it.bytes.as_mut_slice())
+                }
+                Some(it) => return Err(Trap::in_lane(lane, format!("a write to {}", it.name))),
+                None => ("", 0, [].as_mut_slice()),
+            },
+        };
+        let (offset, length) = (address.wrapping_sub(start) as usize, bytes.len());
+        match bytes.get_mut(offset..offset.saturating_add(size)) {
+            Some(bytes) if address as usize & (size - 1) == 0 => Ok(bytes),
+            found => {
+                let problem = if found.is_some() { "misaligned" } else { "out-of-bounds" };
+                let mut message =
+                    format!("{problem} {space} {access} of {size} bytes at {address:#x}");
+                if !name.is_empty() {
+                    message += &format!(" (byte {} of {name}, which has {length})", offset as i64);
+                }
+                Err(Trap::in_lane(lane, message))
+            }
+        }
+    }
+
+    /// Reads a little-endian value of up to 16 bytes.
+    #[inline(always)]
+    pub fn load(
+        &mut self,
+        space: Space,
+        lane: usize,
+        address: u64,
+        size: usize,
+    ) -> Result<u128, Trap> {
+        Ok(from_bytes(self.memory(space, lane, address, size, Access::Read)?))
+    }
+
+    /// Writes the low `size` bytes of `value`.
+    #[inline(always)]
+    pub fn store(
+        &mut self,
+        space: Space,
+        lane: usize,
+        address: u64,
+        size: usize,
+        value: u128,
+    ) -> Result<(), Trap> {
+        let bytes = self.memory(space, lane, address, size, Access::Write)?;
+        bytes.copy_from_slice(&value.to_le_bytes()[..size]);
+        Ok(())
+    }
+}
+
+#[inline(always)]
+pub fn from_bytes(bytes: &[u8]) -> u128 {
+    if let Ok(word) = bytes.try_into() {
+        return u32::from_le_bytes(word).into();
+    }
+    let mut wide = [0; 16];
+    wide[..bytes.len()].copy_from_slice(bytes);
+    u128::from_le_bytes(wide)
+}

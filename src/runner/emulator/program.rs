@@ -1,0 +1,75 @@
+//! A kernel's code. Each instruction is decoded and turned into a closure when first reached.
+
+use std::cell::OnceCell;
+
+use super::instructions::{Action, translate};
+use super::operands::{Condition, Operands};
+use super::warp::Step;
+use super::{Trap, device::Device};
+use crate::container::Kernel;
+use crate::sass::{self, INSTRUCTION_SIZE, Instruction};
+
+pub struct Program<'a> {
+    code: &'a [u128],
+    operations: Vec<OnceCell<Operation>>,
+}
+
+struct Operation {
+    guard: Condition,
+    /// A bit for each scoreboard that it waits on.
+    wait_mask: u8,
+    /// An instruction that cannot be executed is an error only if some lane passes its guard.
+    action: Result<Action, Trap>,
+}
+
+impl<'a> Program<'a> {
+    pub fn new(kernel: &'a Kernel) -> Self {
+        let operations = kernel.code.iter().map(|_| OnceCell::new()).collect();
+        Self { code: &kernel.code, operations }
+    }
+
+    /// Executes the instruction at `address` for those of the step's lanes that pass its guard.
+    #[inline(always)]
+    pub fn execute(&self, address: u32, step: &mut Step) -> Result<(), Trap> {
+        let operation = (self.operations.get((address / INSTRUCTION_SIZE) as usize))
+            .filter(|_| address.is_multiple_of(INSTRUCTION_SIZE))
+            .ok_or_else(|| Trap::fault("control left the kernel's code"))?
+            .get_or_init(|| self.prepare(address, step.device));
+        if operation.wait_mask & step.warp.copies.scoreboards != 0 {
+            step.finish_copies(0);
+        }
+        step.lanes &= step.test(operation.guard);
+        match &operation.action {
+            _ if step.lanes == 0 => Ok(()),
+            Ok(action) => action(step),
+            Err(trap) => Err(trap.clone()),
+        }
+    }
+
+    fn prepare(&self, address: u32, device: &Device) -> Operation {
+        let Some(instruction) = self.decode(address) else {
+            let action = Err(Trap::Unmodelled("a word that cannot be decoded".into()));
+            return Operation { guard: Condition::TRUE, wait_mask: 0, action };
+        };
+        let mut operands = Operands::new(&instruction, address, device);
+        let action = translate(&mut operands);
+        Operation {
+            guard: Condition::of(instruction.guard),
+            wait_mask: instruction.control.wait_mask,
+            action: operands.finish(action),
+        }
+    }
+
+    pub fn decode(&self, address: u32) -> Option<Instruction> {
+        sass::decode(*self.code.get((address / INSTRUCTION_SIZE) as usize)?, address).ok()
+    }
+
+    /// An instruction's address and text.
+    pub fn describe(&self, address: u32) -> String {
+        match (self.decode(address), self.code.get((address / INSTRUCTION_SIZE) as usize)) {
+            (Some(instruction), _) => format!("/*{address:04x}*/ {instruction}"),
+            (None, Some(word)) => format!("/*{address:04x}*/ {word:#034x}"),
+            (None, None) => format!("/*{address:04x}*/"),
+        }
+    }
+}
