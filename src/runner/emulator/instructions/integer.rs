@@ -161,8 +161,9 @@ pub fn extreme(it: &mut Operands) -> Action {
                 word | ((value.max(floor) as u64 & element.mask()) as u32) << (index * element.bits)
             })
         });
-        // The flags say where the first source was picked, for the high element and the low one.
-        for (&flag, index) in flags.iter().zip([32 / element.bits - 1, 0]) {
+        // The flags say where the first source was picked, for the low element and the high one.
+        // Where both are the same predicate, the first wins.
+        for (&flag, index) in flags.iter().zip([0, 32 / element.bits - 1]).rev() {
             set_where(step, flag, |lane| {
                 let a = read(0, lane, index);
                 pick(lane, a, read(1, lane, index)) == a

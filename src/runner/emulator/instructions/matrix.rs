@@ -23,7 +23,7 @@ fn transposed(matrix: Lanes) -> Lanes {
     })
 }
 
-fn require_whole_warp(step: &Step) -> Result<(), Trap> {
+pub fn require_whole_warp(step: &Step) -> Result<(), Trap> {
     match step.lanes {
         ALL_LANES => Ok(()),
         lanes => Err(Trap::fault(format!("a matrix instruction in the lanes {lanes:#010x} only"))),

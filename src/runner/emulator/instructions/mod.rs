@@ -15,6 +15,7 @@ mod integer;
 mod load_store;
 mod matrix;
 mod moves;
+mod product;
 
 use super::Trap;
 use super::operands::{Operands, Source};
@@ -90,6 +91,7 @@ pub fn translate(it: &mut Operands) -> Action {
         R2UR => cross_lane::to_uniform,
         ELECT => cross_lane::elect,
         LDSM | STSM => matrix::transfer,
+        HMMA | IMMA | DMMA => product::multiply_add,
         MOVM => matrix::transpose,
 
         BRA => control::branch,

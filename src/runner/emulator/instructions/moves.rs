@@ -110,6 +110,7 @@ fn special_value(step: &Step, special: SpecialRegister, lane: usize) -> Option<u
         CTAID_Y => block[1],
         CTAID_Z => block[2],
         VIRTID => (step.warp.index << 8 | lane) as u32,
+        VIRTCFG => device.target.multiprocessor.warps << 8,
         VIRTUALSMID => block[0] % MULTIPROCESSOR_COUNT,
         EQMASK => 1 << lane,
         LTMASK => !(ALL_LANES << lane),
