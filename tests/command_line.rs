@@ -152,3 +152,35 @@ fn version_and_help_have_what_callers_parse() {
     let quoted: Vec<_> = help.stdout.split('\'').filter(|part| part.starts_with("sm_")).collect();
     assert_eq!(quoted, ["sm_90", "sm_90a"]);
 }
+
+#[test]
+fn the_version_probe_of_xla_gets_one_quoted_version() {
+    let run = Folder::new().run_words(&["-arch=compute_90", "--input-as-string", ".version 99.99"]);
+    assert_eq!(run.status, 255);
+    assert!(run.stderr.starts_with("warpsmith application ptx input, line 1; fatal   : "));
+    assert_eq!(run.stderr.split('\'').skip(1).collect::<Vec<_>>()[0], "9.0");
+    assert_eq!(run.stderr.matches('\'').count(), 2);
+}
+
+#[test]
+fn a_virtual_architecture_checks_and_writes_nothing() {
+    let folder = Folder::new().with("bad.ptx", MODULE.replace("%tid.x", "zz"));
+    assert_eq!(folder.run("-arch=compute_120 -m64 -c k.ptx").status, 0);
+    assert_eq!(folder.read("elf.o"), None);
+    let run = folder.run("-arch=compute_90 bad.ptx");
+    assert_eq!(run.status, 255);
+    assert!(run.stderr.starts_with("warpsmith bad.ptx, line 9; error   : "), "{}", run.stderr);
+    assert!(run.stderr.ends_with("\nwarpsmith fatal   : Ptx assembly aborted due to errors\n"));
+}
+
+#[test]
+fn warnings_can_be_hidden_or_made_errors() {
+    let folder = Folder::new();
+    let outcome = |more| {
+        let run = folder.run(&format!("-arch=compute_90 -O1 -O2 k.ptx {more}"));
+        (run.status, run.stderr.split(':').next().unwrap().to_owned())
+    };
+    assert_eq!(outcome(""), (0, "warpsmith warning ".into()));
+    assert_eq!(outcome("-Werror"), (255, "warpsmith error   ".into()));
+    assert_eq!(outcome("-Werror -w"), (0, "".into()));
+}

@@ -1,5 +1,6 @@
 //! The command line: ptxas's own, unless the first argument names a companion command.
 
+mod check;
 mod ptxas;
 mod run;
 
@@ -26,6 +27,7 @@ enum Command {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
+    Check(check::Arguments),
     /// Launch kernels on the GPU or the emulator, and check their results
     Run(run::Arguments),
 }
@@ -34,6 +36,7 @@ impl Command {
     fn run(self, program: &str) -> Outcome {
         match self {
             Self::Assemble { arguments } => Ok(ptxas::main(program, arguments)),
+            Self::Check(arguments) => arguments.run(),
             Self::Run(arguments) => arguments.run(),
         }
     }

@@ -4,6 +4,7 @@ pub mod bits;
 mod decode;
 mod encode;
 pub mod form;
+pub mod hazard;
 mod instruction;
 pub mod listing;
 mod literal;

@@ -1,5 +1,6 @@
 //! Tools for developing warpsmith.
 
+mod hazards;
 mod probe;
 
 use clap::Parser;
@@ -7,11 +8,17 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(about)]
 enum Tool {
+    /// Print the least gaps that ptxas leaves between classes of instruction
+    MineLatencies(hazards::mine::Arguments),
+    /// Measure how many damaged copies of ptxas's code the hazard checker flags
+    Mutate(hazards::mutate::Arguments),
     Probe(probe::Arguments),
 }
 
 fn main() -> anyhow::Result<()> {
     match Tool::parse() {
+        Tool::MineLatencies(arguments) => arguments.run(),
+        Tool::Mutate(arguments) => arguments.run(),
         Tool::Probe(arguments) => probe::run(arguments),
     }
 }

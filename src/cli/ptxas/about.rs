@@ -9,15 +9,10 @@ use super::arguments::Arguments;
 use super::passive::{PASSIVE_OPTIONS, Treatment};
 use super::spelling::short_name;
 use crate::cli::Command;
-
-/// The last minor version of each major version of PTX, from 1.
-const LAST_MINOR_VERSIONS: [u8; 9] = [5, 3, 2, 3, 1, 5, 8, 8, 0];
+use crate::ptx::Version;
 
 pub(super) fn ptx_versions() -> String {
-    (1..)
-        .zip(LAST_MINOR_VERSIONS)
-        .flat_map(|(major, last)| (0..=last).map(move |minor| format!("{major}.{minor}\n")))
-        .collect()
+    Version::all().map(|version| format!("{version}\n")).collect()
 }
 
 /// Callers pick their PTX version from the fourth line. Triton keys its cache on the whole text,

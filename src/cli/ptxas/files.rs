@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 /// The longest input. It keeps an endless stream from taking all memory.
-const MAX_INPUT_BYTES: u64 = 512 << 20;
+const MAX_INPUT_BYTES: u64 = crate::ptx::limits::MAX_SOURCE_BYTES as u64;
 
 /// Reads a file, or standard input for `-`. Bytes that are not UTF-8 become U+FFFD, which is
 /// harmless in a comment or a string and a syntax error elsewhere.

@@ -54,7 +54,10 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
         return print(log, about::help(program));
     };
     if invocation.only_checks {
-        return Err(log.fatal("Virtual architectures are not supported yet"));
+        let module = crate::ptx::check(&source.text, options.architecture)
+            .map_err(|Diagnostics(errors)| log.reject(&source, &errors))?;
+        log.diagnose(&source, &module.warnings);
+        return log.require_no_errors();
     }
 
     let assembled = crate::assemble(&source.text, options)

@@ -7,7 +7,7 @@ use super::Class::{self, *};
 use crate::sass::RegisterFile;
 
 /// No gap is longer than this.
-pub const LONGEST_GAP: u8 = 28;
+pub const LONGEST_GAP: u8 = 26;
 
 /// What a register is read for. Some uses happen earlier in the pipeline than others.
 #[derive(
@@ -66,11 +66,11 @@ fn general_result(writer: Class, word: u8, reader: Class, read: Read) -> u8 {
         (Half | HalfCompare, _) if writer == reader => return 4,
         (Half | HalfCompare | HalfToFloat, _)
                                          => [ 5,  5,  5,  5,  5,  6,  7,  4,  5],
-        (PairMove, _)                    => [ 6,  6,  6,  6,  6,  6,  7,  6,  5],
+        (PairMove, _)                    => [ 6,  6,  6,  6,  6,  6,  7,  4,  5],
         (Double, _)                      => [10, 10, 10,  8, 10,  8, 11,  6,  7],
         (MatrixTiny, _)                  => [13, 13, 13, 13, 13, 15, 14, 11, 12],
-        (MatrixSmall, _)                 => [16, 16, 16, 16, 16, 20, 16, 14, 15],
-        (MatrixLarge, _)                 => [24, 24, 24, 24, 24, 28, 24, 22, 23],
+        (MatrixSmall, _)                 => [16, 16, 16, 16, 16, 18, 16, 14, 15],
+        (MatrixLarge, _)                 => [24, 24, 24, 24, 24, 26, 24, 22, 23],
         _                                => [ 8,  8,  8,  8,  8,  8,  9,  8,  8],
     };
     match (reader, read) {
@@ -81,6 +81,8 @@ fn general_result(writer: Class, word: u8, reader: Class, read: Read) -> u8 {
         (Half | HalfCompare | HalfToFloat, _) => half,
         (Double, _) => double,
         (MatrixTiny | MatrixSmall | MatrixLarge | MatrixDouble | MatrixAsync, _) => matrix,
+        (Branch, _) if writer == RareAlu => 7,
+        (Transcendental | Constant | Texture | Transaction, _) if writer == PairMove => alu,
         (Transcendental | Constant | Texture | Reduce | Transaction | Branch, _) => early,
         _ => memory,
     }
@@ -115,8 +117,8 @@ fn uniform_result(writer: Class, reader: Class, read: Read) -> u8 {
         (_, Read::Address) if reader.has_fixed_latency() => index,
         (UniformAlu, _) => uniform,
         (UniformMove, _) => uniform_move,
-        (Bulk, _) if writer != UniformAlu => branch,
-        (Branch | Texture, _) => branch,
+        (Branch, _) => branch,
+        (Texture, _) if writer == UniformAlu => branch,
         _ if reader.has_fixed_latency() => vector,
         _ => memory,
     }
@@ -134,7 +136,7 @@ fn uniform_predicate_result(writer: Class, reader: Class, read: Read) -> u8 {
 }
 
 /// The gap that keeps a write of word number `word` of a result from landing after a second write.
-/// `is_guarded` is whether either has a guard; `true` is always safe.
+/// `is_guarded` is whether the first has a guard; `true` is always safe.
 pub fn write_after_write(
     first: Class,
     file: RegisterFile,
@@ -149,7 +151,8 @@ pub fn write_after_write(
         RegisterFile::General => general_overwrite(first, word, second, is_guarded),
         RegisterFile::Predicate => match (first, second) {
             _ if !second.has_fixed_latency() => 12 + u8::from(first == Double),
-            (Double | ToUniform, _) if first != second => 10,
+            (Double, _) if second != Double => 7,
+            (ToUniform, _) if second != ToUniform => 8,
             _ => 2,
         },
         RegisterFile::Uniform | RegisterFile::UniformPredicate => match (first, second) {
@@ -157,8 +160,11 @@ pub fn write_after_write(
             (UniformAlu, UniformMove | UniformVote | Alu) => 7,
             (UniformAlu, _) => 9,
             (ToUniform, _) => 13,
-            _ if second.has_fixed_latency() => 1,
-            _ => 3,
+            (_, ToUniform) => 1,
+            (_, UniformAlu) if !is_guarded => 2,
+            _ if second.has_fixed_latency() && !is_guarded => 3,
+            _ if second.has_fixed_latency() => 4,
+            _ => 5,
         },
         RegisterFile::Barrier => 1,
     }
@@ -168,21 +174,26 @@ fn general_overwrite(first: Class, word: u8, second: Class, is_guarded: bool) ->
     let to_alu = general_result(first, word, Alu, Read::Data);
     match first {
         MatrixTiny | MatrixSmall | MatrixLarge => match second {
-            _ if is_guarded || !second.has_fixed_latency() => to_alu - 1,
-            Float | Multiply | MultiplyWide | MultiplyHigh => to_alu - 4,
-            _ => to_alu - 3,
+            _ if is_guarded || !second.has_fixed_latency() => (to_alu - 1).max(13),
+            _ => to_alu - 4,
         },
         Double => match second {
-            Double => 2,
+            Double if !is_guarded => 2,
+            Double => 8,
             _ if !second.has_fixed_latency() => 10,
             _ if is_guarded => 9,
             _ => 6,
         },
         _ if !second.has_fixed_latency() => 6,
-        Alu | Vote | Float | Multiply => 1,
+        Alu | RareAlu | Vote | Float | Multiply if !is_guarded => 1,
         MultiplyWide if word == 0 && !is_guarded => 1,
-        RareAlu if !is_guarded => 1,
-        _ => 2,
+        _ if !is_guarded => 2,
+        _ => match (first, second) {
+            (Alu, Multiply) | (Multiply, Alu) => 1,
+            (Half | HalfCompare | HalfToFloat | MultiplyWide, _) => 4,
+            (_, Half | HalfCompare | HalfToFloat) => 4,
+            _ => 2,
+        },
     }
 }
 
@@ -200,7 +211,8 @@ pub fn write_after_read(reader: Class, file: RegisterFile, writer: Class) -> u8 
         RegisterFile::General if reader == Double => 1,
         RegisterFile::General if is_matrix(writer) || !writer.has_fixed_latency() => 2,
         RegisterFile::Uniform if reader == UniformAlu => match writer {
-            UniformAlu | ToUniform => 1,
+            ToUniform => 1,
+            UniformAlu => 2,
             _ => 3,
         },
         RegisterFile::UniformPredicate if reader == UniformAlu => 2,

@@ -1,0 +1,104 @@
+//! The rules that need no dataflow: control words, reuse flags, register runs and branch targets.
+
+use super::flow::Exits;
+use super::{Fault, Hazard};
+use crate::container::Kernel;
+use crate::sass::timing::{self, Class};
+use crate::sass::{Instruction, Opcode, Operand, Register, RegisterFile};
+
+/// A declared count covers two registers more than the code may name.
+const RESERVED_REGISTERS: u32 = 2;
+
+const REUSE_SLOTS: u8 = 4;
+
+pub struct Rules<'a> {
+    kernel: &'a Kernel,
+    code: &'a [Instruction],
+    /// The declared count, or the highest that `USETMAXREG` raises it to.
+    register_count: u32,
+}
+
+impl<'a> Rules<'a> {
+    pub fn new(kernel: &'a Kernel, code: &'a [Instruction]) -> Self {
+        let changes = code.iter().filter(|instruction| instruction.opcode == Opcode::USETMAXREG);
+        let counts = changes.filter_map(|instruction| match instruction.sources.last() {
+            Some(&Operand::Immediate(count)) => Some(count),
+            _ => None,
+        });
+        Self { kernel, code, register_count: counts.fold(kernel.register_count, u32::max) }
+    }
+
+    pub fn check(&self, index: usize, hazards: &mut Vec<Hazard>) {
+        let instruction = &self.code[index];
+        let control = instruction.control;
+        let mut report = |fault| hazards.push(Hazard { at: index, earlier: None, fault });
+
+        if !control.yields && !(1..=timing::MAX_STALL_WITHOUT_YIELD).contains(&control.stall) {
+            report(Fault::StallWithoutYield(control.stall));
+        }
+        if control.yields && control.reuse_mask != 0 {
+            report(Fault::ReuseWithYield);
+        }
+        let runs = instruction.reads().chain(instruction.writes());
+        runs.filter_map(|run| self.judge_run(run)).take(1).for_each(&mut report);
+
+        let exits = Exits::of(self.kernel, index, instruction);
+        let next = exits.falls_through.then_some(index + 1);
+        if exits.targets.into_iter().chain(next).any(|target| target >= self.code.len()) {
+            report(Fault::LeavesCode);
+        }
+        for slot in (0..REUSE_SLOTS).filter(|slot| control.reuse_mask >> slot & 1 == 1) {
+            hazards.extend(self.judge_reuse(index, slot));
+        }
+    }
+
+    fn judge_run(&self, register: Register) -> Option<Fault> {
+        let alignment = register.count.min(4).next_power_of_two();
+        let end = register.indices().end as u32;
+        let (needed, declared) = (end + RESERVED_REGISTERS, self.register_count);
+        if !register.index.is_multiple_of(alignment) {
+            Some(Fault::Misaligned { register, alignment })
+        } else if end > register.file.null_index().into() {
+            Some(Fault::BeyondFile(register))
+        } else if register.file == RegisterFile::General && needed > declared {
+            Some(Fault::BeyondCount { register, needed, declared })
+        } else {
+            None
+        }
+    }
+
+    /// Follows a cached register to the next instruction that reads its slot.
+    fn judge_reuse(&self, index: usize, slot: u8) -> Option<Hazard> {
+        let Some(cached) = register_in_slot(&self.code[index], slot) else {
+            return Some(Hazard { at: index, earlier: None, fault: Fault::ReuseOfNothing(slot) });
+        };
+        let overlaps = |run: Register| {
+            run.file == cached.file && run.indices().any(|one| cached.indices().contains(&one))
+        };
+        let mut is_stale = false;
+        for (at, instruction) in self.code.iter().enumerate().skip(index) {
+            if at > index
+                && let Some(register) = register_in_slot(instruction, slot)
+            {
+                let fault = Fault::StaleReuse(cached);
+                let is_hit = register.index == cached.index;
+                return (is_hit && is_stale).then_some(Hazard { at, earlier: Some(index), fault });
+            }
+            is_stale |= instruction.writes().any(overlaps);
+            let class = Class::of(instruction.opcode, instruction.modifiers);
+            if instruction.control.yields || class == Class::Branch {
+                break;
+            }
+        }
+        None
+    }
+}
+
+fn register_in_slot(instruction: &Instruction, slot: u8) -> Option<Register> {
+    instruction.sources.iter().enumerate().find_map(|(position, source)| match *source {
+        Operand::Register(register) if instruction.reuse_slot(position) == Some(slot) => {
+            Some(register)
+        }
+        _ => None,
+    })
+}

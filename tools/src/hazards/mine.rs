@@ -1,0 +1,105 @@
+//! `mine-latencies`: the least gap that ptxas leaves between each two classes of instruction.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::gaps::{LeastGaps, Order, gaps};
+use super::{probes, samples};
+
+const HEADER: &str = "\
+# The least cycles that ptxas leaves between dependent instructions on sm_90.
+# Written by `warpsmith-tools mine-latencies`; docs/hazards.md explains it.
+# FILE FIRST-CLASS USE SECOND-CLASS=CYCLES...
+";
+
+/// A longer gap before an overwrite is chance, and says nothing about the hardware.
+const LONGEST_OVERWRITE_GAP: u8 = 13;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// ptxas's cubins, or PTX for it to assemble. The built-in probes are always added
+    files: Vec<PathBuf>,
+}
+
+impl Arguments {
+    pub fn run(mut self) -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        for (number, module) in probes::modules().iter().enumerate() {
+            let path = folder.path().join(format!("probe{number}.ptx"));
+            std::fs::write(&path, module)?;
+            self.files.push(path);
+        }
+        let mut least = LeastGaps::default();
+        for gap in samples(&self.files)?.iter().flat_map(|sample| gaps(&sample.code)) {
+            let is_read = matches!(gap.pair.order, Order::ReadAfterWrite(_));
+            if is_read || gap.cycles <= LONGEST_OVERWRITE_GAP {
+                let cycles = least.0.entry(gap.pair).or_insert(gap.cycles);
+                *cycles = gap.cycles.min(*cycles);
+            }
+        }
+        print!("{HEADER}{least}");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use warpsmith::sass::timing;
+
+    use super::super::gaps::Pair;
+    use super::*;
+
+    fn figure(Pair { file, first, is_high_word, order, second }: Pair) -> u8 {
+        let word = is_high_word.into();
+        match order {
+            Order::ReadAfterWrite(read) => {
+                timing::read_after_write(first, file, word, second, read)
+            }
+            Order::WriteAfterWrite { is_guarded } => {
+                timing::write_after_write(first, file, word, second, is_guarded)
+            }
+            Order::WriteAfterRead => timing::write_after_read(first, file, second),
+        }
+    }
+
+    /// The reads for which the table has less than ptxas was seen to leave. In every sample
+    /// something else held the reader back, so the figure is that of the reader's neighbours.
+    const INFERRED: &str = "\
+R Alu Data MatrixAsync=7
+R Alu AddendHigh MultiplyHigh=3
+R Vote Data Multiply=5
+R PairMove Data Shared=5
+R MultiplyWide Data Branch=4 BlockBarrier=5
+R MultiplyWide.high Data Branch=4 BlockBarrier=5
+R MultiplyHigh Data MatrixDouble=7
+R Half Data Multiply=5 MatrixDouble=7
+R HalfCompare Data MatrixDouble=7
+R HalfToFloat Data MatrixDouble=7
+R Double Data MatrixDouble=11 Transaction=6
+R MatrixTiny Data Transcendental=11 Constant=11 Shared=12 Texture=11
+R MatrixSmall Data Transcendental=14 MatrixDouble=16 Constant=14 Texture=14
+UR UniformAlu AddendLow MultiplyWide=6
+UR UniformAlu AddendHigh MultiplyWide=6
+UR UniformMove Data Bulk=2
+UR UniformMove Address UniformMove=5
+P Alu Guard Transaction=13 CacheControl=13
+P RareAlu Guard Float=13
+P Vote Data Global=13
+P HalfCompare Data RareAlu=5 Global=13
+P Double Data Global=14
+UP UniformAlu Data MatrixAsync=12";
+
+    #[test]
+    fn the_table_has_the_gaps_that_ptxas_leaves() {
+        let mined = LeastGaps::committed().unwrap();
+        let inferred = INFERRED.parse::<LeastGaps>().unwrap().0;
+        assert!(mined.0.len() > 500);
+        for (pair, least) in mined.0 {
+            assert!(figure(pair) <= least, "ptxas leaves only {least} for {pair:?}");
+            if let Order::ReadAfterWrite(_) = pair.order {
+                assert_eq!(figure(pair), *inferred.get(&pair).unwrap_or(&least), "{pair:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The evidence for the timing table and the hazard checker, drawn from ptxas's code.
+
+mod gaps;
+pub mod mine;
+pub mod mutate;
+mod probes;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
+use warpsmith::container::{Cubin, Kernel};
+use warpsmith::sass::{Instruction, hazard};
+
+/// A kernel that ptxas made.
+struct Sample {
+    kernel: Kernel,
+    code: Vec<Instruction>,
+}
+
+/// The kernels of cubins, and those that ptxas makes of PTX files.
+fn samples(files: &[PathBuf]) -> Result<Vec<Sample>> {
+    let of_file = |path: &PathBuf| {
+        let is_ptx = path.extension().is_some_and(|extension| extension == "ptx");
+        decode(&if is_ptx { ptxas(path)? } else { std::fs::read(path)? })
+    };
+    let all =
+        files.par_iter().map(|path| of_file(path).with_context(|| path.display().to_string()));
+    Ok(all.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+fn decode(cubin: &[u8]) -> Result<Vec<Sample>> {
+    let kernels = Cubin::read(cubin)?.kernels.into_iter();
+    let sample = |kernel: Kernel| {
+        let code = hazard::instructions(&kernel);
+        let code = code.inspect_err(|error| eprintln!("skipped {}: {error}", kernel.name)).ok()?;
+        Some(Sample { kernel, code })
+    };
+    Ok(kernels.filter_map(sample).collect())
+}
+
+fn ptxas(module: &Path) -> Result<Vec<u8>> {
+    let cubin = tempfile::NamedTempFile::new()?;
+    let mut command = Command::new("ptxas");
+    command.arg("-arch=sm_90a").arg(module).arg("-o").arg(cubin.path());
+    let output = command.output().context("ptxas could not be run")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(std::fs::read(cubin.path())?)
+}
