@@ -102,8 +102,17 @@ fn parse_opcodes(text: &str) -> Result<Vec<Opcode>> {
 fn rule(opcodes: &str, groups: &[&str], needs: &str) -> Result<String> {
     let opcodes = if opcodes == "*" { Vec::new() } else { parse_opcodes(opcodes)? };
     let opcodes = slice(&opcodes.iter().map(|one| format!("Opcode::{one:?}")).collect::<Vec<_>>());
-    let groups = groups.iter().map(|group| word_set(group)).collect::<Result<Vec<_>>>()?;
-    Ok(format!("Rule {{ opcodes: {opcodes}, groups: {}, needs: {needs} }}", slice(&groups)))
+    let (mut present, mut absent) = (Vec::new(), Vec::new());
+    for group in groups {
+        match group.strip_prefix('!') {
+            Some(words) => absent.push(word_set(words)?),
+            None => present.push(word_set(group)?),
+        }
+    }
+    let [present, absent] = [present, absent].map(|sets| slice(&sets));
+    Ok(format!(
+        "Rule {{ opcodes: {opcodes}, present: {present}, absent: {absent}, needs: {needs} }}"
+    ))
 }
 
 fn signature(groups: &[&str], operands: &str, needs: &str) -> Result<String> {

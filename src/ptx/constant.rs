@@ -172,10 +172,6 @@ impl Constant {
         if is_signed { Self::Signed(bits as i64) } else { Self::Unsigned(bits) }
     }
 
-    pub fn from_double_bits(bits: u64) -> Self {
-        Self::Double(f64::from_bits(bits))
-    }
-
     fn is_signed(self) -> bool {
         matches!(self, Self::Signed(_))
     }

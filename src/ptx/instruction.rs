@@ -113,7 +113,7 @@ pub struct Address {
 /// What an [`Address`] is counted from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Base {
-    /// A register of 16, 32 or 64 bits, whatever the state space.
+    /// A register of 64 bits, or of 16 or 32 outside global memory and generic addresses.
     Register(RegisterId),
     /// A variable of the instruction's state space, or of any if the instruction names none.
     Variable(VariableId),

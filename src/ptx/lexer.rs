@@ -13,9 +13,8 @@ use super::{
 #[derive(Logos, Clone, Copy, Debug, PartialEq)]
 #[logos(error = Flaw)]
 #[logos(skip r"[ \t\r\n\x0b\x0c]+")]
-#[logos(skip(r"//[^\n]*", allow_greedy = true))]
-// The line markers of a C preprocessor.
-#[logos(skip(r"#[ \t]*(line[ \t]+)?[0-9][^\n]*", allow_greedy = true))]
+// Comments, and the line markers of a C preprocessor.
+#[logos(skip(r"(//|#[ \t]*(line[ \t]+)?[0-9])[^\n]*", allow_greedy = true))]
 #[logos(subpattern suffix = r"[a-zA-Z0-9_$]*(::[a-zA-Z0-9_]+)*")]
 pub enum Token<'source> {
     #[regex(r"([a-zA-Z]|[_$%][a-zA-Z0-9_$])[a-zA-Z0-9_$]*(\.[a-zA-Z0-9_](?&suffix))*")]
@@ -29,8 +28,8 @@ pub enum Token<'source> {
     #[regex(r"(0[xX][0-9a-fA-F]+|0[bB][01]+|[0-9]+)U?", |lexer| integer(lexer.slice()))]
     #[token("WARP_SZ", |_| Constant::Signed(32))]
     Integer(Constant),
-    #[regex(r"0[fF][0-9a-fA-F]{8}", |lexer| hexadecimal(lexer).map(|bits| Constant::Single(bits as u32)))]
-    #[regex(r"0[dD][0-9a-fA-F]{16}", |lexer| hexadecimal(lexer).map(Constant::from_double_bits))]
+    #[regex(r"0[fF][0-9a-fA-F]{8}", single)]
+    #[regex(r"0[dD][0-9a-fA-F]{16}", double)]
     #[regex(r"([0-9]+\.[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?", decimal)]
     #[regex(r"[0-9]+[eE][+-]?[0-9]+", decimal)]
     Float(Constant),
@@ -131,8 +130,12 @@ fn integer(text: &str) -> Result<Constant, Flaw> {
     })
 }
 
-fn hexadecimal(lexer: &Lexer) -> Option<u64> {
-    u64::from_str_radix(&lexer.slice()[2..], 16).ok()
+fn single(lexer: &mut Lexer) -> Option<Constant> {
+    u32::from_str_radix(&lexer.slice()[2..], 16).ok().map(Constant::Single)
+}
+
+fn double(lexer: &mut Lexer) -> Option<Constant> {
+    u64::from_str_radix(&lexer.slice()[2..], 16).ok().map(f64::from_bits).map(Constant::Double)
 }
 
 fn decimal(lexer: &mut Lexer) -> Result<Constant, Flaw> {
@@ -146,7 +149,6 @@ fn type_name(lexer: &mut Lexer) -> Option<Type> {
 
 fn block_comment(lexer: &mut Lexer) -> FilterResult<(), Flaw> {
     let Some(end) = lexer.remainder().find("*/") else {
-        lexer.bump(lexer.remainder().len());
         return FilterResult::Error(Flaw::UnclosedComment);
     };
     lexer.bump(end + 2);
@@ -204,7 +206,6 @@ impl<'source> Iterator for Tokens<'source> {
             Ok(token) => return Some(Ok((start, token, end))),
             Err(flaw) => self.complain(flaw),
         };
-        let start = if token == Err(Flaw::UnclosedComment) { end } else { start };
         Some(Err(fatal(span(start, end), message)))
     }
 }

@@ -21,13 +21,7 @@ type Error<'source> = ParseError<u32, Token<'source>, Fatal>;
 
 /// Hands each top-level item to `checker` as soon as it is read, so only one is in memory.
 pub fn parse<'source>(source: &'source str, checker: &mut Checker<'source>) -> Result<(), Fatal> {
-    match Tokens::new(source).next() {
-        Some(Ok((_, Token::Version, _))) => {}
-        first => {
-            let start = first.and_then(Result::ok).map_or(0, |(start, ..)| start);
-            return Err(fatal(span(start, start), "Missing .version directive at start of file"));
-        }
-    }
+    require_version(source)?;
     grammar::ModuleParser::new().parse(checker, Tokens::new(source)).map_err(|error| match error {
         ParseError::User { error } => error,
         ParseError::UnrecognizedToken { token: (start, _, end), .. }
@@ -39,6 +33,20 @@ pub fn parse<'source>(source: &'source str, checker: &mut Checker<'source>) -> R
             fatal(span(end, end), "Parsing error near '': syntax error at the end of the file")
         }
     })
+}
+
+fn require_version(source: &str) -> Result<(), Fatal> {
+    let mut tokens = Tokens::new(source).map_while(Result::ok);
+    let blamed = match tokens.next() {
+        Some((_, Token::Version, _)) => return Ok(()),
+        // ptxas notices only once it has read the whole `.target`.
+        Some((_, Token::Target, _)) => {
+            tokens.find(|(_, token, _)| !matches!(token, Token::Name(_) | Token::Sign(',')))
+        }
+        first => first,
+    };
+    let start = blamed.map_or(0, |(start, ..)| start);
+    Err(fatal(span(start, start), "Missing .version directive at start of file"))
 }
 
 pub(super) fn unexpected(word: Name) -> Fatal {

@@ -35,6 +35,13 @@ impl<'source> BodyChecker<'_, 'source> {
             }
             _ => return Err(Fault::Kind("an address in brackets")),
         };
+        // Tensor memory has no state space to name.
+        let is_wide = matches!(mnemonic.space(position), None | Some(Space::Global))
+            && mnemonic.opcode != Opcode::Tcgen05;
+        if is_wide && matches!(base, Base::Register(id) if self.body.registers[id].ty.bits() != 64)
+        {
+            return Err(Fault::Kind("a 64-bit address"));
+        }
         if let Base::Variable(id) = base {
             let space = self.checker.module.variables[id].space;
             if mnemonic.space(position).map_or(space == Space::Param, |named| named != space) {
@@ -70,6 +77,16 @@ impl<'source> BodyChecker<'_, 'source> {
                     Ok(operand)
                 } else {
                     Err(Fault::Space(space))
+                }
+            }
+            Operand::Variable(id, _)
+                if mnemonic.opcode == Opcode::Mov && mnemonic.types[0].bits() < 64 =>
+            {
+                let space = self.checker.module.variables[id].space;
+                if space == Space::Global {
+                    Err(Fault::Kind("a 64-bit address"))
+                } else {
+                    Ok(operand)
                 }
             }
             Operand::Function(_) if mnemonic.opcode != Opcode::Mov => {

@@ -105,7 +105,8 @@ impl<'source> Checker<'source> {
         let limit = if is_legacy { MAX_LEGACY_PARAMETER_BYTES } else { MAX_PARAMETER_BYTES };
         if size > limit {
             let message = format!(
-                "Entry function '{}' uses too much parameter space ({size:#x} bytes, {limit:#x} max)",
+                "Entry function '{}' uses too much parameter space \
+                 ({size:#x} bytes, {limit:#x} max)",
                 excerpt(name.text)
             );
             return Err(Diagnostic::new(Severity::Error, Some(name.span), message));
@@ -174,15 +175,12 @@ impl<'source> Checker<'source> {
             return refuse_name(name, &format!("Directive {{}} is allowed only for {kind}"));
         }
         if directives.max_threads.is_some() && directives.required_threads.is_some() {
-            return refuse(
-                name.span,
-                "Conflicting directives: .maxntid and .reqntid cannot both be specified",
-            );
+            return refuse(name.span, "Conflicting directives: .maxntid and .reqntid");
         }
         if directives.max_cluster_rank.is_some() && directives.required_cluster.is_some() {
             return refuse(
                 name.span,
-                "Conflicting directives: .reqnctapercluster and .maxclusterrank cannot both be specified",
+                "Conflicting directives: .reqnctapercluster and .maxclusterrank",
             );
         }
         self.require(requirement, name)

@@ -34,7 +34,7 @@ impl Checker<'_> {
         }
         if self.initialized_bytes + variable.size > MAX_INITIALIZED_BYTES {
             let message = format!(
-                "Variable '{{}}' takes initialized data past the limit of {MAX_INITIALIZED_BYTES} bytes"
+                "'{{}}' takes initialized data past the limit of {MAX_INITIALIZED_BYTES} bytes"
             );
             return refuse_name(name, &message);
         }

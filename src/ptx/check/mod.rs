@@ -116,7 +116,8 @@ impl<'source> Checker<'source> {
         let fatal = fatal.or_else(|| self.require_target(self.end()).err());
         if self.constant_bytes > MAX_CONSTANT_BYTES {
             let message = format!(
-                "File uses too much global constant data ({:#x} bytes, {MAX_CONSTANT_BYTES:#x} max)",
+                "File uses too much global constant data \
+                 ({:#x} bytes, {MAX_CONSTANT_BYTES:#x} max)",
                 self.constant_bytes
             );
             self.errors.push(Diagnostic::new(Severity::Error, None, message));

@@ -119,7 +119,7 @@ set $float_ordering $combine? $truth f64 : out A, B, B, $combined
 set $float_ordering $combine? bf16 f16|f32 : out A, B, B, $combined
 set $float_ordering $combine? ftz? u16|s16|$word|f16 f16 : out A, B, B, $combined
 set $float_ordering $combine? ftz? $word|f16x2 f16x2 : out A, B, B, $combined
-set $float_ordering $combine? u16|s16|$word bf16 : out A, B, B, $combined
+set $float_ordering $combine? u16|s16|$word|bf16 bf16 : out A, B, B, $combined
 set $float_ordering $combine? $word|bf16x2 bf16x2 : out A, B, B, $combined
 need set $half @ 4.2 sm_53
 need set|setp $brain @ 7.8 sm_90

@@ -17,6 +17,8 @@ mbarrier test_wait parity $acquiring $own_shared? b64 : out pred, [0], u32 @ 7.1
 mbarrier try_wait $acquiring $own_shared? b64 : out pred, [0], A, u32? @ 7.8 sm_90
 mbarrier try_wait parity $acquiring $own_shared? b64 : out pred, [0], u32, u32? @ 7.8 sm_90
 mbarrier pending_count b64 : out u32, A
+never mbarrier acquire|release|relaxed !cta|cluster
+never mbarrier cta|cluster !acquire|release|relaxed
 need mbarrier|cp @ 7.0 sm_80
 need mbarrier acquire|release|cta|cluster @ 8.0
 need mbarrier $arrive|test_wait|try_wait relaxed @ 8.0 sm_90

@@ -37,7 +37,7 @@ fence mbarrier_init release cluster @ 8.0 sm_90
 fence acquire sync_restrict::shared::cluster cluster @ 8.6 sm_90
 fence release sync_restrict::shared::cta cluster @ 8.6 sm_90
 fence proxy alias @ 7.5 sm_70
-fence|membar proxy async global|shared::cta|shared::cluster? @ 8.0 sm_90
+fence proxy async global|shared::cta|shared::cluster? @ 8.0 sm_90
 fence proxy tensormap::generic release $scope @ 8.3 sm_90
 fence proxy tensormap::generic acquire $scope : [0], const u32 128..128 @ 8.3 sm_90
 fence proxy async::generic acquire sync_restrict::shared::cluster cluster @ 8.6 sm_90

@@ -1,4 +1,4 @@
-# wmma
+# wmma, whose `.aligned` is implied before PTX 6.3; we let it be implied later too
 
 let layout = row|col
 let square = m16n16k16|m8n32k16|m32n8k16
@@ -199,6 +199,7 @@ tcgen05 mma sp? $cta_group $block_scaled $collect_a? : [0], b64, $described, [0]
 tcgen05 mma sp? $cta_group $block_scaled $collect_a? : [0], [0], $described, [0], [0], pred
 tcgen05 $stationary : [0], b64, $described, pred, b64?
 tcgen05 $stationary : [0], [0], $described, pred, b64?
+never tcgen05 ashift collector::a::fill|collector::a::use
 need tcgen05 @ 8.6 $datacenter_blackwell
 need tcgen05 red @ 8.8 sm_103f sm_110f
 need tcgen05 kind::i8 @ sm_100a sm_110a

@@ -32,12 +32,15 @@ let thirty_two = b32|$word|f32
 let sixty_four = b64|u64|s64|f64
 need ld|st $l1_eviction @ 7.4 sm_70
 need ld|st $l2_eviction @ 8.8 sm_100
-need ld|st v8 $thirty_two @ 8.8 sm_100
+need ld|st v8 @ 8.8 sm_100
 need ld|st v4 $sixty_four @ 8.8 sm_100
 never ld|st|atom|red $l1_eviction|$l2_eviction|$prefetch|L2::cache_hint $any_shared|$private
+never ld|st $l2_eviction !v4|v8
+never ld|st $l2_eviction v4 !$sixty_four
+never st async v4 $sixty_four
 never ld|st|ldu $vector b128
-never ld|st v8 $sixty_four
-never ld|st v8 $thirty_two $any_shared|$private
+never ld|st v8 b8|u8|s8|b16|u16|s16|$sixty_four
+never ld|st v8 $any_shared|$private
 never ld|st v4 $sixty_four $any_shared|$private
 never ldu|mov v4 $sixty_four
 
@@ -108,7 +111,12 @@ multimem red $scatter add $vector? $half|$brain|f32|f64 : [0], A*vector
 need multimem @ 8.1 sm_90
 need multimem acc::f32 @ 8.2
 need multimem $fp8 @ 8.6 $datacenter_blackwell sm_120a sm_121a
-never multimem weak $scope
+never multimem $scope !relaxed|acquire|release
+never multimem relaxed|acquire|release !$scope
+never multimem f16|bf16|e5m2|e4m3|e5m2x2|e4m3x2 !$vector
+never multimem v2 e5m2|e4m3
+never multimem v8 e5m2x4|e4m3x4
+never multimem acc::f32|acc::f16 min|max
 never multimem $vector f64
 
 # Caches
@@ -130,24 +138,29 @@ need createpolicy @ 7.4 sm_80
 
 let window = global|local|const|$any_shared|param|param::entry
 isspacep $window : out pred, u64
-isspacep $window : out pred, reg u32
-cvta $window u32|u64 : out A, symbol A
-cvta to $window u32|u64 : out A, A
+cvta $window u64 : out A, symbol A
+cvta to $window u64 : out A, A
 need cvta|isspacep param @ 7.7 sm_70
 mapa shared::cluster? u32|u64 : out A, symbol A, u32 @ 7.8 sm_90
 getctarank shared::cluster? u32|u64 : out u32, symbol A @ 7.8 sm_90
 stacksave u32|u64 : out A @ 7.3 sm_52
 stackrestore u32|u64 : reg A @ 7.3 sm_52
-alloca local? u32|u64 : out A, A, const u32 1..8388608/x2? @ 7.3 sm_52
+alloca u32|u64 : out A, A, const u32 1..8388608/x2? @ 7.3 sm_52
 
 # Textures and surfaces
 
-let geometry = 1d|2d|3d|a1d|a2d|cube|acube|2dms|a2dms
+let geometry = 1d|2d|3d|a1d|a2d
 let sampled = out paired A*vector, texture b32*coordinates
-let sampling = B if level, b32*axes if grad, b32*axes if grad, s32*axes?, f32?
-tex base|level|grad? $geometry v4 $word|f16|f32 s32|f32 : $sampled, $sampling
-tex base|level|grad? $geometry v2 f16x2 s32|f32 : $sampled, $sampling @ 4.2 sm_53
-tld4 r|g|b|a 2d|a2d|cube|acube v4 $word|f32 f32 : $sampled, s32*axes?, f32?
+let offset = s32*axes? if $geometry|2dms|a2dms
+let depth = f32? if 1d|2d|a1d|a2d|cube|acube
+let sampling = B if level, b32*axes if grad, b32*axes if grad, $offset
+tex base|level|grad? $geometry|cube|acube v4 $word|f16|f32 f32 : $sampled, $sampling, $depth
+tex base|level|grad? $geometry|2dms|a2dms v4 $word|f16|f32 s32 : $sampled, $sampling
+tex base|level|grad? $geometry|cube|acube v2 f16x2 f32 : $sampled, $sampling, $depth
+tex base|level|grad? $geometry|2dms|a2dms v2 f16x2 s32 : $sampled, $sampling
+need tex $half @ 4.2 sm_53
+tld4 r|g|b|a 2d|a2d|cube|acube v4 $word|f32 f32 : $sampled, $offset, $depth
+never tex 2dms|a2dms level|grad
 
 let extent = width|height|depth
 let layout_query = $extent|channel_data_type|channel_order|array_size
@@ -161,7 +174,7 @@ let edge = trap|clamp|zero
 let texel = surface s32*coordinates
 suld b 1d|2d|3d|a1d|a2d ca|cg|cs|cv? v2|v4? $edge b8|$bits : out loose A*vector, $texel
 sust b 1d|2d|3d|a1d|a2d wb|cg|cs|wt? v2|v4? $edge b8|$bits : $texel, loose A*vector
-sust p 1d|2d|3d v2|v4? $edge b32 : $texel, A*vector
+sust p 1d|2d|3d wb|cg|cs|wt? v2|v4? $edge b32 : $texel, A*vector
 sured b add 1d|2d|3d $edge $word|u64 : $texel, A
 sured b min|max 1d|2d|3d $edge $word|u64|s64 : $texel, A
 sured b and|or 1d|2d|3d $edge b32 : $texel, A

@@ -50,6 +50,12 @@ impl Mnemonic {
 }
 
 impl Modifier {
+    /// Whether ptxas lets this modifier be written twice, to mean the same as once.
+    fn may_repeat(self) -> bool {
+        use Modifier::*;
+        matches!(self, Sat | Satfinite | Relu | Approx | PropagateNan | Cc | Shiftamt | Sync | Uni)
+    }
+
     /// The state space that this modifier names.
     pub fn space(self) -> Option<Space> {
         match self {
@@ -74,8 +80,9 @@ impl FromStr for Mnemonic {
         for word in words {
             let fits = if let Ok(ty) = word.parse() {
                 mnemonic.types.try_push(ty).is_ok()
-            } else if let Ok(modifier) = word.parse() {
-                mnemonic.modifiers.try_push(modifier).is_ok()
+            } else if let Ok(modifier) = word.parse::<Modifier>() {
+                (modifier.may_repeat() && mnemonic.has(modifier))
+                    || mnemonic.modifiers.try_push(modifier).is_ok()
             } else {
                 let shape = word.parse().map_err(|()| MnemonicError::Unknown(excerpt(word)))?;
                 mnemonic.shape.replace(shape).is_none()

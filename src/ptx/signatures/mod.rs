@@ -3,10 +3,12 @@
 //! The table is written in the `.sig` files beside this one, and the build script turns it into
 //! constants. [`Mnemonic::forms`] looks a mnemonic up, and [`Signature::mnemonics`] lists them.
 
+mod example;
 mod mnemonic;
 mod operands;
 mod requirement;
 
+pub use example::EXAMPLE_DECLARATIONS;
 pub use mnemonic::{Mnemonic, MnemonicError};
 use operands::{Count, Pattern, TypeRule};
 pub use operands::{Expected, Freedoms, Kind, Values};
@@ -35,11 +37,12 @@ struct Group {
     optional: bool,
 }
 
-/// A condition on the mnemonics that have a word from each of some groups.
+/// A condition on the mnemonics that have a word from each of some sets, and none from others.
 struct Rule {
     /// The opcodes that it applies to, or none if it applies to all.
     opcodes: &'static [Opcode],
-    groups: &'static [WordSet],
+    present: &'static [WordSet],
+    absent: &'static [WordSet],
     /// `None` if those mnemonics do not exist.
     needs: Option<Requirement>,
 }
@@ -125,19 +128,27 @@ impl Signature {
 
     /// Gives each modifier a group of its own, and returns a bit for each required one left over.
     fn unfilled_groups(&self, mnemonic: &Mnemonic) -> Option<u32> {
-        let (mut filled, mut next_ordered) = (0u32, 0);
+        let (mut filled, mut first) = (0u32, 0);
         for &modifier in &mnemonic.modifiers {
-            // Modifiers come in any order, but for those whose position says what they describe.
-            let is_ordered =
-                modifier.space().is_some() || matches!(modifier, Modifier::Row | Modifier::Col);
-            let first = if is_ordered { next_ordered } else { 0 };
-            let index = (first..self.modifiers.len()).find(|&index| {
-                filled >> index & 1 == 0 && self.modifiers[index].words.has_modifier(modifier)
-            })?;
+            // Modifiers come in any order, but a copy's destination precedes its source.
+            let is_space = modifier.space().is_some();
+            let index =
+                (if is_space { first } else { 0 }..self.modifiers.len()).find(|&index| {
+                    filled >> index & 1 == 0 && self.modifiers[index].words.has_modifier(modifier)
+                })?;
             filled |= 1 << index;
-            if is_ordered {
-                next_ordered = index + 1;
+            if is_space {
+                first = index + 1;
             }
+        }
+        // Likewise the layout of a product's left factor precedes that of its right one.
+        let layouts =
+            || mnemonic.modifiers.iter().filter(|it| matches!(it, Modifier::Row | Modifier::Col));
+        let groups = self.modifiers.iter().map(|group| &group.words);
+        let groups =
+            groups.filter(|it| it.has_modifier(Modifier::Row) || it.has_modifier(Modifier::Col));
+        if !layouts().zip(groups).all(|(&layout, words)| words.has_modifier(layout)) {
+            return None;
         }
         let required = self.modifiers.iter().enumerate().filter(|(_, group)| !group.optional);
         Some(required.fold(0, |set, (index, _)| set | 1 << index) & !filled)
@@ -176,7 +187,8 @@ impl Mnemonic {
     fn rules(&self) -> impl Iterator<Item = &'static Rule> {
         RULES.iter().filter(|rule| {
             (rule.opcodes.is_empty() || rule.opcodes.contains(&self.opcode))
-                && rule.groups.iter().all(|group| group.occurs_in(self))
+                && rule.present.iter().all(|words| words.occurs_in(self))
+                && !rule.absent.iter().any(|words| words.occurs_in(self))
         })
     }
 
