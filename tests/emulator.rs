@@ -107,6 +107,7 @@ fn instructions_compute_their_edge_cases() {
         ("MOV R5, 0x7fc00000; F2I.NTZ R4, R5", 0),
         ("MOV R5, 0x7f000000; F2I.NTZ R4, R5", 0x7fff_ffff),
         ("MOV R5, 0xffffffff; I2F.U32.RZ R4, R5", 0x4f7f_ffff),
+        ("I2F.U64 R4, 0x80000000", 0x5f00_0000),
         ("MOV R5, 0x7f000000; F2FP.F16.F32.PACK_AB R4, R5, 1", 0x7c00_3c00),
         ("MOV R6, 0x0; MOV R7, 0x3ff00000; DADD.RP R4, R6, 2.2250738585072013831e-308", 1),
     ];

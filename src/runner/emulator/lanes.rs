@@ -34,10 +34,10 @@ pub fn has_lane(mask: Mask, lane: usize) -> bool {
 #[inline(always)]
 pub fn per_lane<T: Copy + Default>(mask: Mask, mut compute: impl FnMut(usize) -> T) -> Lanes<T> {
     let mut values = [T::default(); LANE_COUNT];
-    for (lane, value) in values.iter_mut().enumerate() {
-        if has_lane(mask, lane) {
-            *value = compute(lane);
-        }
+    if mask == ALL_LANES {
+        values.iter_mut().enumerate().for_each(|(lane, value)| *value = compute(lane));
+    } else {
+        lanes_in(mask).for_each(|lane| values[lane] = compute(lane));
     }
     values
 }

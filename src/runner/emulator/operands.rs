@@ -352,6 +352,7 @@ impl<'a> Operands<'a> {
         Source { selection: selection(adjust), ..with_signs(word, adjust, HALF_SIGNS) }
     }
 
+    /// A pair whose immediate form is its high word.
     pub fn double(&mut self) -> Pair {
         let is_immediate = self.is_immediate_next();
         let ([low, high], adjust) = self.value(2, Adjust::NEGATE | Adjust::ABSOLUTE);

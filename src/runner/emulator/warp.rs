@@ -81,23 +81,22 @@ pub struct Step<'a, 'launch> {
 }
 
 impl Step<'_, '_> {
-    #[inline(always)]
     pub fn read_word(&self, word: Word) -> Lanes {
-        match word {
-            Word::General(index) => self.warp.general[usize::from(index)],
-            Word::Uniform(index) => [self.warp.uniform[usize::from(index)]; LANE_COUNT],
-            Word::Fixed(value) => [value; LANE_COUNT],
-        }
+        self.read(word.into())
     }
 
     pub fn read(&self, source: Source) -> Lanes {
-        let mut values = self.read_word(source.word);
-        if source.is_adjusted() {
-            for value in &mut values {
-                *value = source.adjust(*value);
-            }
+        let Word::General(index) = source.word else {
+            return match self.read_first(source) {
+                0 => [0; LANE_COUNT],
+                value => [value; LANE_COUNT],
+            };
+        };
+        let register = &self.warp.general[usize::from(index)];
+        match source.is_adjusted() {
+            true => per_lane(ALL_LANES, |lane| source.adjust(register[lane])),
+            false => *register,
         }
-        values
     }
 
     pub fn read_pair(&self, pair: Pair) -> Lanes<u64> {
@@ -108,8 +107,13 @@ impl Step<'_, '_> {
     }
 
     /// The value of a source in the first executing lane.
+    #[inline(always)]
     pub fn read_first(&self, source: Source) -> u32 {
-        self.read(source)[first_lane(self.lanes)]
+        source.adjust(match source.word {
+            Word::General(index) => self.warp.general[usize::from(index)][first_lane(self.lanes)],
+            Word::Uniform(index) => self.warp.uniform[usize::from(index)],
+            Word::Fixed(value) => value,
+        })
     }
 
     #[inline(always)]
@@ -152,7 +156,9 @@ impl Step<'_, '_> {
     /// Writes the low `words` words of each value.
     pub fn write_words(&mut self, destination: Destination, words: u8, values: &Lanes<u128>) {
         for word in 0..words {
-            self.write_each(destination.offset(word), |lane| (values[lane] >> (32 * word)) as u32);
+            let shift = 32 * u32::from(word % 2);
+            let half = |value: u128| (if word < 2 { value } else { value >> 64 }) as u64;
+            self.write_each(destination.offset(word), |lane| (half(values[lane]) >> shift) as u32);
         }
     }
 

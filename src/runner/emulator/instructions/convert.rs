@@ -99,7 +99,8 @@ pub fn float_to_integer(it: &mut Operands) -> Action {
 /// `I2F` and `I2FP`
 pub fn integer_to_float(it: &mut Operands) -> Action {
     let (to, from) = (result_format(it), Integer::named_second(it).unwrap_or(Integer::S32));
-    let source = if from.bits == 64 { it.wide_integer() } else { it.integer().into() };
+    // An immediate is the high word of a 64-bit integer, as it is of a double.
+    let source = if from.bits == 64 { it.double() } else { it.integer().into() };
     let rounding = rounding(it);
     conversion(it, source, to.bits(), move |code| match (to, from.value(code)) {
         (Format::F64, value) if rounding == Rounding::Nearest => (value as f64).to_bits(),
