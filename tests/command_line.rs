@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 use warpsmith::cli::parse_options;
+use warpsmith::container::{Cubin, Kernel};
+use warpsmith::sass::{Control, Instruction, encode};
 use warpsmith::{Architecture, OptimizationLevel};
 
 const MODULE: &str = "\
@@ -183,4 +185,73 @@ fn warnings_can_be_hidden_or_made_errors() {
     assert_eq!(outcome(""), (0, "warpsmith warning ".into()));
     assert_eq!(outcome("-Werror"), (255, "warpsmith error   ".into()));
     assert_eq!(outcome("-Werror -w"), (0, "".into()));
+}
+
+#[test]
+#[ignore = "needs code generation"]
+fn every_way_of_giving_the_module_makes_the_same_cubin() {
+    let folder = Folder::new()
+        .with("latin1.ptx", [b"// \xa9\n", MODULE.as_bytes()].concat())
+        .with("a b.ptx", MODULE)
+        .with("options", "\"a b.ptx\"\r\n-o out");
+    assert_eq!(folder.run("k.ptx").stderr, "");
+    let cubin = folder.read("elf.o").unwrap();
+    assert!(cubin.starts_with(b"\x7fELF"));
+    for input in [&["-"][..], &["latin1.ptx"], &["-ias", MODULE], &["-optf", "options"]] {
+        assert_eq!(folder.run_words(&[input, &["-o", "out"]].concat()).stderr, "");
+        assert_eq!(folder.read("out").as_ref(), Some(&cubin), "{input:?}");
+        fs::remove_file(folder.0.path().join("out")).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs code generation"]
+fn a_failure_leaves_an_earlier_cubin_alone() {
+    let folder = Folder::new().with("bad.ptx", MODULE.replace("ret;", "ret")).with("elf.o", "old");
+    for line in ["bad.ptx", "missing.ptx", "k.ptx -e other", "k.ptx -maxrregcount=1 -Werror"] {
+        assert_eq!(folder.run(line).status, 255, "{line}");
+        assert_eq!(folder.read("elf.o").unwrap(), b"old");
+    }
+}
+
+#[test]
+#[ignore = "needs code generation"]
+#[cfg(target_os = "linux")]
+fn a_failed_write_is_an_error() {
+    let folder = Folder::new();
+    assert_eq!(folder.run("k.ptx -o /dev/null").status, 0);
+    std::os::unix::fs::symlink("/dev/full", folder.0.path().join("full")).unwrap();
+    for output in ["full", "missing/out"] {
+        let run = folder.run(&format!("k.ptx -o {output}"));
+        assert_eq!(run.status, 255);
+        assert!(run.stderr.contains(&format!("Output file '{output}' could not be")));
+    }
+}
+
+#[test]
+#[ignore = "needs code generation"]
+fn verbose_names_each_kernel() {
+    let run = Folder::new().run("k.ptx -v -e k");
+    assert!(run.stderr.contains("warpsmith info    : Compiling entry function 'k' for 'sm_90'\n"));
+}
+
+#[test]
+fn check_tells_clean_code_from_hazards_and_from_other_files() {
+    let cubin = |register_count| {
+        let code = ["MOV R8, RZ", "EXIT"].map(|text| {
+            let control = Control { stall: 5, ..Control::default() };
+            encode(&Instruction { control, ..text.parse().unwrap() }, 0).unwrap()
+        });
+        let kernel =
+            Kernel { name: "k".into(), code: code.into(), register_count, ..Kernel::default() };
+        let (variables, address_table) = Default::default();
+        Cubin { architecture: Architecture::SM_90, kernels: vec![kernel], variables, address_table }
+            .write()
+    };
+    let folder = Folder::new().with("good", cubin(11)).with("bad", cubin(10));
+    assert_eq!(folder.run("check good").status, 0);
+    let run = folder.run("check good bad");
+    assert_eq!(run.status, 1);
+    assert!(run.stdout.starts_with("bad: k: at 0x0000, R8 needs a register count of 11"));
+    assert_eq!(folder.run("check bad k.ptx").status, 2);
 }

@@ -151,7 +151,8 @@ pub fn write_after_write(
         RegisterFile::General => general_overwrite(first, word, second, is_guarded),
         RegisterFile::Predicate => match (first, second) {
             _ if !second.has_fixed_latency() => 12 + u8::from(first == Double),
-            (Double, _) if second != Double => 7,
+            (Double, _) if second != Double && is_guarded => 10,
+            (Double, _) => 6,
             (ToUniform, _) if second != ToUniform => 8,
             _ => 2,
         },
@@ -163,8 +164,7 @@ pub fn write_after_write(
             (_, ToUniform) => 1,
             (_, UniformAlu) if !is_guarded => 2,
             _ if second.has_fixed_latency() && !is_guarded => 3,
-            _ if second.has_fixed_latency() => 4,
-            _ => 5,
+            _ => 4,
         },
         RegisterFile::Barrier => 1,
     }
@@ -204,7 +204,7 @@ pub fn write_after_read(reader: Class, file: RegisterFile, writer: Class) -> u8 
     match file {
         _ if !reader.has_fixed_latency() => 1,
         RegisterFile::General if is_matrix(reader) => match writer {
-            Shared | Global => 1,
+            _ if writer.is_scoreboarded() && writer != MatrixDouble => 1,
             _ if is_matrix(writer) => 6,
             _ => 7,
         },

@@ -67,8 +67,8 @@ mod tests {
     /// something else held the reader back, so the figure is that of the reader's neighbours.
     const INFERRED: &str = "\
 R Alu Data MatrixAsync=7
-R Alu AddendHigh MultiplyHigh=3
 R Vote Data Multiply=5
+R Multiply Data RareAlu=5
 R PairMove Data Shared=5
 R MultiplyWide Data Branch=4 BlockBarrier=5
 R MultiplyWide.high Data Branch=4 BlockBarrier=5
@@ -83,7 +83,7 @@ UR UniformAlu AddendLow MultiplyWide=6
 UR UniformAlu AddendHigh MultiplyWide=6
 UR UniformMove Data Bulk=2
 UR UniformMove Address UniformMove=5
-P Alu Guard Transaction=13 CacheControl=13
+P Alu Guard CacheControl=13
 P RareAlu Guard Float=13
 P Vote Data Global=13
 P HalfCompare Data RareAlu=5 Global=13
