@@ -15,8 +15,8 @@ use crate::sass::{INSTRUCTION_SIZE, Register, RegisterFile};
 /// A warp runs this many instructions in a row unless it waits, so that it can get far ahead of
 /// the others where a barrier is missing.
 const WARP_TURN: u32 = 4096;
-/// How many turns each warp gets in one turn of its block.
-const BLOCK_TURN: u32 = 64;
+/// A block's warps get turn after turn until they have run this many instructions together.
+const BLOCK_TURN: u64 = 8192;
 pub const BARRIER_COUNT: usize = 16;
 /// Hardware allocates shared memory in larger steps, and ptxas reads whole vectors at its end.
 const SHARED_GRANULE: u32 = 16;
@@ -81,7 +81,8 @@ impl Block {
         device: &mut Device,
         emulator: &mut Emulator,
     ) -> Result<(), Failure> {
-        for _ in 0..BLOCK_TURN {
+        let end = emulator.executed + BLOCK_TURN;
+        while emulator.executed < end {
             let (before, first) = (emulator.executed, device.noise.below(self.warps.len()));
             for index in (first..self.warps.len()).chain(0..first) {
                 let warp = &mut self.warps[index];

@@ -82,12 +82,14 @@ impl Emulator {
             if is_cooperative || resident.len() < MAX_RESIDENT_BLOCKS {
                 resident.extend(waiting.next().map(|id| Block::new(id, device)));
             }
-            let Some(oldest) = resident.first() else { return Ok(()) };
-            if start.elapsed() > self.time_limit {
-                let (seconds, state) = (self.time_limit.as_secs_f64(), oldest.describe(program));
-                return Err(Failure::Fault(format!("no result in {seconds} s: {state}")));
+            if resident.is_empty() {
+                return Ok(());
             }
             for block in &mut resident {
+                if start.elapsed() > self.time_limit {
+                    let (seconds, state) = (self.time_limit.as_secs_f64(), block.describe(program));
+                    return Err(Failure::Fault(format!("no result in {seconds} s: {state}")));
+                }
                 block.take_turn(program, device, self)?;
             }
             resident.retain(|block| !block.is_finished());
