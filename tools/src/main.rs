@@ -1,5 +1,6 @@
 //! Tools for developing warpsmith.
 
+mod fuzz;
 mod hazards;
 mod probe;
 
@@ -8,6 +9,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(about)]
 enum Tool {
+    Fuzz(fuzz::Arguments),
     /// Print the least gaps that ptxas leaves between classes of instruction
     MineLatencies(hazards::mine::Arguments),
     /// Measure how many damaged copies of ptxas's code the hazard checker flags
@@ -17,6 +19,7 @@ enum Tool {
 
 fn main() -> anyhow::Result<()> {
     match Tool::parse() {
+        Tool::Fuzz(arguments) => fuzz::run(arguments),
         Tool::MineLatencies(arguments) => arguments.run(),
         Tool::Mutate(arguments) => arguments.run(),
         Tool::Probe(arguments) => probe::run(arguments),

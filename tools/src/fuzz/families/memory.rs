@@ -1,0 +1,292 @@
+//! Loads, stores and atomics.
+//!
+//! Each thread reads and writes its own slot, at offsets and widths that overlap in every way. The
+//! common slot takes only reductions, whose order does not matter.
+
+use super::{
+    Family,
+    bits::{AND, OR, XOR, bitwise},
+    integers::{ADD, Binary, Integer, MAX, MIN, binary, braced},
+    values::number,
+};
+use crate::fuzz::{
+    generator::Generator,
+    machine::{Block, Defined, Region, SLOT, TABLE, THREADS},
+    program::{Class, Register, Value},
+};
+
+impl Region {
+    pub fn name(self) -> &'static str {
+        ["global", "shared", "local"][self as usize]
+    }
+}
+
+/// An aligned place at a variable and a fixed offset from some base.
+struct Place {
+    /// The lines that compute the address.
+    setup: String,
+    /// The state space with its dot, or nothing for a generic address.
+    space: String,
+    /// The operand, with its brackets.
+    operand: String,
+    offset: Offset,
+}
+
+#[derive(Clone, Copy)]
+struct Offset {
+    variable: Value,
+    fixed: usize,
+}
+
+impl Offset {
+    fn of(self, block: &Block, thread: usize) -> Defined<usize> {
+        Ok(block.read(self.variable, thread)? as usize + self.fixed)
+    }
+
+    fn in_slot(self, block: &Block, thread: usize) -> Defined<usize> {
+        Ok(thread * SLOT + self.of(block, thread)?)
+    }
+}
+
+/// Picks `size` bytes among the `extent` that the register `base` points to in `region`.
+fn place(
+    generator: &mut Generator,
+    region: Region,
+    base: &str,
+    extent: usize,
+    size: usize,
+) -> Place {
+    let fixed = generator.random.usize(..=extent / 2) / size * size;
+    let variable = generator.masked((extent / 2 - size) as u64);
+    let (name, is_narrow) = (region.name(), region == Region::Shared);
+    let (mut setup, mut register, displacement) = match variable {
+        Value::Constant(_, bits) => (String::new(), base, fixed + bits as usize),
+        _ if is_narrow => (format!("add.u32 %offset, {base}, {variable};\n"), "%offset", fixed),
+        _ => (
+            format!("cvt.u64.u32 %address, {variable};\nadd.u64 %address, {base}, %address;\n"),
+            "%address",
+            fixed,
+        ),
+    };
+    let mut space = format!(".{name}");
+    if generator.uses(Family::Generic) && generator.one_in(3) {
+        if is_narrow {
+            setup += &format!("cvt.u64.u32 %address, {register};\n");
+            register = "%address";
+        }
+        setup += &format!("cvta.{name}.u64 %address, {register};\n");
+        (register, space) = ("%address", String::new());
+    }
+    Place {
+        setup,
+        space,
+        operand: format!("[{register}+{displacement}]"),
+        offset: Offset { variable, fixed },
+    }
+}
+
+fn place_in_slot(generator: &mut Generator, region: Region, size: usize) -> Place {
+    place(generator, region, &format!("%{}", region.name()), SLOT, size)
+}
+
+/// What one load or store moves.
+#[derive(Clone, Copy)]
+struct Shape {
+    ty: Integer,
+    lanes: usize,
+    /// The registers' class, which may be wider than the type.
+    class: Class,
+}
+
+impl Shape {
+    fn any(generator: &mut Generator) -> Self {
+        let ty = Integer::among(generator, &[8, 16, 32, 32, 32, 64]);
+        let lanes = generator.pick(&[1, 1, 1, 2, 4]).min(128 / ty.bits as usize);
+        Self { ty, lanes, class: Class::of_integers(ty.bits.max(generator.pick(&[8, 32, 32, 64]))) }
+    }
+
+    fn element_size(self) -> usize {
+        self.ty.bits as usize / 8
+    }
+
+    fn size(self) -> usize {
+        self.element_size() * self.lanes
+    }
+
+    /// The end of the mnemonic, and the data operand.
+    fn text(self, data: &[impl ToString]) -> (String, String) {
+        match data {
+            [one] => (format!(".{}", self.ty), one.to_string()),
+            _ => (format!(".v{}.{}", self.lanes, self.ty), braced(data)),
+        }
+    }
+
+    /// Registers for a load, all different.
+    fn targets(self, generator: &mut Generator) -> Vec<Register> {
+        let mut targets = Vec::new();
+        for _ in 0..self.lanes {
+            let target = generator.destination(self.class);
+            targets.push(if targets.contains(&target) {
+                generator.temporary(self.class)
+            } else {
+                target
+            });
+        }
+        targets
+    }
+}
+
+/// Adds a load from `place`, where `fetch` gives a thread the element at an offset.
+fn load(
+    generator: &mut Generator,
+    shape: Shape,
+    Place { setup, space, operand, offset }: Place,
+    fetch: impl Fn(&Block, usize, usize) -> Defined<u64> + 'static,
+) {
+    let (guard, targets) = (generator.guard(), shape.targets(generator));
+    let (suffix, data) = shape.text(&targets);
+    generator.action(
+        guard,
+        format!("{setup}ld{space}{suffix} {data}, {operand};"),
+        move |block, thread| {
+            let start = offset.of(block, thread)?;
+            for (lane, &target) in targets.iter().enumerate() {
+                let bits = fetch(block, thread, start + lane * shape.element_size())?;
+                block.write(target, thread, shape.ty.number(bits) as u64);
+            }
+            Ok(())
+        },
+    );
+}
+
+/// A load from the table, or an access to the thread's slot of global memory.
+pub fn global(generator: &mut Generator) {
+    if !generator.is_uniform_step && generator.one_in(2) {
+        return access(generator, Region::Global);
+    }
+    let shape = Shape::any(generator);
+    let mut place = place(generator, Region::Global, "%table", TABLE, shape.size());
+    if !place.space.is_empty() && generator.one_in(2) {
+        place.space += ".nc";
+    }
+    load(generator, shape, place, move |block, _, offset| {
+        Ok(number(&block.table[offset..][..shape.element_size()]))
+    });
+}
+
+pub fn access(generator: &mut Generator, region: Region) {
+    let shape = Shape::any(generator);
+    let (place, size) = (place_in_slot(generator, region, shape.size()), shape.element_size());
+    if generator.one_in(2) {
+        return load(generator, shape, place, move |block, thread, offset| {
+            block.load(region, thread * SLOT + offset, size)
+        });
+    }
+    let sources: Vec<_> = (0..shape.lanes).map(|_| generator.register(shape.class)).collect();
+    let (Place { setup, space, operand, offset }, guard) = (place, generator.guard());
+    let (suffix, data) = shape.text(&sources);
+    generator.action(
+        guard,
+        format!("{setup}st{space}{suffix} {operand}, {data};"),
+        move |block, thread| {
+            let start = offset.in_slot(block, thread)?;
+            for (lane, &source) in sources.iter().enumerate() {
+                block.store(region, start + lane * size, size, block.read(source, thread)?);
+            }
+            Ok(())
+        },
+    );
+}
+
+/// Fills the slots in shared and local memory, which start as garbage.
+pub fn initialize_memory(generator: &mut Generator) {
+    for (family, region) in [(Family::Shared, Region::Shared), (Family::Local, Region::Local)] {
+        for offset in (0..SLOT).step_by(16).filter(|_| generator.uses(family)).collect::<Vec<_>>() {
+            let (name, words) = (region.name(), generator.values::<4>(Class::B32));
+            let text = format!("st.{name}.v4.b32 [%{name}+{offset}], {};", braced(&words));
+            generator.action(None, text, move |block, thread| {
+                for (lane, word) in words.into_iter().enumerate() {
+                    block.store(
+                        region,
+                        thread * SLOT + offset + 4 * lane,
+                        4,
+                        block.read(word, thread)?,
+                    );
+                }
+                Ok(())
+            });
+        }
+    }
+}
+
+const EXCHANGE: Binary = ("exch", |_, new| new);
+
+/// The end of the mnemonic of an atomic `operation`, and its meaning.
+fn update(operation: Binary, ty: Integer) -> (String, Box<dyn Fn([u64; 2]) -> u64>) {
+    if matches!(operation.0, "add" | "min" | "max") {
+        let (mnemonic, meaning) =
+            binary(operation, Integer { is_signed: ty.is_signed && operation.0 != "add", ..ty });
+        return (mnemonic, Box::new(meaning));
+    }
+    let (mnemonic, meaning) = bitwise(operation, ty.class());
+    (mnemonic, Box::new(meaning))
+}
+
+pub fn atomic(generator: &mut Generator) {
+    if generator.one_in(2) {
+        return reduction(generator);
+    }
+    let region = if generator.uses(Family::Shared) && generator.one_in(2) {
+        Region::Shared
+    } else {
+        Region::Global
+    };
+    let ty = Integer::among(generator, &[32, 32, 64]);
+    let (class, size) = (ty.class(), ty.bits as usize / 8);
+    let Place { setup, space, operand, offset } = place_in_slot(generator, region, size);
+    let ([value, expected], guard) = (generator.values(class), generator.guard());
+    let target = generator.destination(class);
+    let compares = generator.one_in(8);
+    let (name, meaning) = update(generator.pick(&[ADD, ADD, MIN, MAX, AND, OR, XOR, EXCHANGE]), ty);
+    let text = match compares {
+        true => format!("{setup}atom{space}.cas.{class} {target}, {operand}, {expected}, {value};"),
+        false => format!("{setup}atom{space}.{name} {target}, {operand}, {value};"),
+    };
+    generator.action(guard, text, move |block, thread| {
+        let address = offset.in_slot(block, thread)?;
+        let (old, value) = (block.load(region, address, size)?, block.read(value, thread)?);
+        let new = match compares {
+            true if old == block.read(expected, thread)? => value,
+            true => old,
+            false => meaning([old, value]),
+        };
+        block.store(region, address, size, new);
+        block.write(target, thread, old);
+        Ok(())
+    });
+}
+
+/// An update of the common slot in global memory. Each operation has a word of its own.
+fn reduction(generator: &mut Generator) {
+    let operations = [(ADD, 32), (ADD, 64), (XOR, 32), (XOR, 64), (MIN, 32), (MAX, 32), (OR, 32)];
+    let which = generator.random.usize(..operations.len());
+    let (operation, bits) = operations[which];
+    let ty = Integer { bits, is_signed: true };
+    let (name, meaning) = update(operation, ty);
+    let (address, size) = (THREADS * SLOT + 8 * which, bits as usize / 8);
+    let (value, guard) = (generator.value(ty.class()), generator.guard());
+    let start = match generator.one_in(2) {
+        true => format!("red.global.{name}"),
+        false => format!("atom.global.{name} {},", generator.temporary(ty.class())),
+    };
+    generator.action(
+        guard,
+        format!("{start} [%memory+{address}], {value};"),
+        move |block, thread| {
+            let new =
+                meaning([block.load(Region::Global, address, size)?, block.read(value, thread)?]);
+            block.store(Region::Global, address, size, new);
+            Ok(())
+        },
+    );
+}

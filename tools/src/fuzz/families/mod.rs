@@ -1,0 +1,126 @@
+//! The kinds of step that programs are made of. Each states its PTX and its meaning side by side.
+//!
+//! To add a family, add a variant here, and a function that makes one step of it.
+
+mod bits;
+mod control;
+mod floats;
+mod integers;
+mod memory;
+mod pitfalls;
+mod predicates;
+mod values;
+mod warps;
+
+pub use memory::initialize_memory;
+pub use values::{initialize, observe};
+
+use super::generator::Generator;
+
+/// A feature that programs may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Family {
+    /// Arithmetic on integers of 16, 32 and 64 bits
+    Integers,
+    /// Integer division and remainder
+    Division,
+    /// Chains of additions, subtractions and products with carries
+    Carries,
+    /// Conversions among integers of 8 to 64 bits, packing and unpacking
+    Conversions,
+    /// Pairs of 16-bit integers, and dot products
+    Packed,
+    /// Logic and shifts
+    Logic,
+    /// Counting, extracting and permuting bits
+    Fields,
+    /// Comparisons, selections and logic on predicates
+    Predicates,
+    /// f32 with explicit rounding
+    Floats,
+    /// f64 with explicit rounding
+    Doubles,
+    /// Division and square roots, in programs that have floats or doubles
+    Roots,
+    /// Branches, some laid out far away
+    Branches,
+    /// Nested loops, with jumps out of them
+    Loops,
+    /// Irreducible control flow
+    Mazes,
+    /// Threads that exit early
+    Exits,
+    /// Loads and stores of global memory, scalar and vector
+    Global,
+    /// The same in shared memory
+    Shared,
+    /// The same in local memory
+    Local,
+    /// Generic addresses for any of those
+    Generic,
+    /// Atomics and reductions
+    Atomics,
+    /// Barriers, and exchanges through memory across them
+    Barriers,
+    /// Shuffles, votes and reductions in a warp
+    Warps,
+    /// Patterns that assemblers have got wrong
+    Pitfalls,
+    /// Guards on other families' instructions
+    Guards,
+    /// Values, branches and loops that are the same for a whole block
+    Uniform,
+    /// Many live registers and predicates
+    Pressure,
+}
+
+impl Family {
+    /// How often it makes a step. Zero for those that only change other families' steps.
+    pub fn weight(self) -> u32 {
+        use Family::*;
+        match self {
+            Integers | Predicates => 8,
+            Logic | Floats => 6,
+            Conversions | Fields | Branches | Global | Pitfalls => 4,
+            Doubles | Loops | Shared | Local | Warps => 3,
+            Carries | Packed | Atomics | Barriers => 2,
+            Division | Mazes | Exits => 1,
+            Roots | Generic | Guards | Uniform | Pressure => 0,
+        }
+    }
+
+    /// Whether its steps give uniform results from uniform operands.
+    pub fn may_be_uniform(self) -> bool {
+        use Family::*;
+        !matches!(self, Mazes | Exits | Shared | Local | Atomics | Barriers | Warps | Pitfalls)
+    }
+
+    /// Adds a step, unless none of this family may stand in the generator's context.
+    pub fn generate(self, generator: &mut Generator) {
+        use super::{machine::Region, program::Class};
+        match self {
+            Self::Integers => integers::arithmetic(generator),
+            Self::Division => integers::division(generator),
+            Self::Carries => integers::carries(generator),
+            Self::Conversions => integers::conversion(generator),
+            Self::Packed => integers::packed(generator),
+            Self::Logic => bits::logic(generator),
+            Self::Fields => bits::field(generator),
+            Self::Predicates => predicates::step(generator),
+            Self::Floats => floats::step::<rustc_apfloat::ieee::Single>(generator, Class::F32),
+            Self::Doubles => floats::step::<rustc_apfloat::ieee::Double>(generator, Class::F64),
+            Self::Branches => control::branch(generator),
+            Self::Loops => control::loop_or_jump(generator),
+            Self::Mazes => control::maze(generator),
+            Self::Exits => control::exit(generator),
+            Self::Global => memory::global(generator),
+            Self::Shared => memory::access(generator, Region::Shared),
+            Self::Local => memory::access(generator, Region::Local),
+            Self::Atomics => memory::atomic(generator),
+            Self::Barriers => warps::barrier(generator),
+            Self::Warps => warps::step(generator),
+            Self::Pitfalls => pitfalls::step(generator),
+            Self::Roots | Self::Generic | Self::Guards | Self::Uniform | Self::Pressure => {}
+        }
+    }
+}

@@ -1,0 +1,46 @@
+use warpsmith::{Architecture, ptx, runner::LaunchFile};
+
+use super::*;
+
+fn campaign(families: &[Family]) -> Campaign {
+    let recipe = Recipe { families: families.to_vec(), steps: DEFAULT_STEPS };
+    Campaign { recipe, level: None, max_registers: None }
+}
+
+#[test]
+fn programs_are_well_defined_and_valid() {
+    let alone = Family::value_variants().iter().map(|&family| (campaign(&[family]), 5));
+    for (campaign, count) in alone.chain([(campaign(Family::value_variants()), 200)]) {
+        for seed in 0..count {
+            let source = campaign.case(seed).source;
+            if let Err(errors) = ptx::check(&source, Architecture::SM_90) {
+                panic!("{errors}{source}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_written_case_has_the_same_launch() {
+    let (case, folder) = (campaign(Family::value_variants()).case(1), tempfile::tempdir().unwrap());
+    case.write(folder.path(), "two\nlines").unwrap();
+    let (mut read, mut made) =
+        (LaunchFile::load(&folder.path().join("check.toml")).unwrap().launch, case.launch());
+    assert_eq!(read.arguments[3..], made.arguments[3..]);
+    for launch in [&mut read, &mut made] {
+        launch.buffers.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+    assert_eq!(read.buffers, made.buffers);
+}
+
+#[test]
+fn shrinking_keeps_little_but_the_cause() {
+    let campaign = campaign(Family::value_variants());
+    let has_cause = |program: &Program| {
+        machine::run(program).is_ok() && print::module(program).contains("shfl")
+    };
+    let program = (0..).map(|seed| campaign.program(seed).0).find(has_cause).unwrap();
+    let smallest = shrink::shrink(program, has_cause);
+    assert!(has_cause(&smallest));
+    assert!(smallest.body.len() <= 6, "{}", print::module(&smallest));
+}
