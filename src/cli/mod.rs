@@ -1,6 +1,7 @@
 //! The command line: ptxas's own, unless the first argument names a companion command.
 
 mod check;
+mod dis;
 mod ptxas;
 mod run;
 
@@ -30,6 +31,8 @@ enum Command {
     Check(check::Arguments),
     /// Launch kernels on the GPU or the emulator, and check their results
     Run(run::Arguments),
+    /// Print a cubin's code in nvdisasm's syntax
+    Dis(dis::Arguments),
 }
 
 impl Command {
@@ -38,6 +41,7 @@ impl Command {
             Self::Assemble { arguments } => Ok(ptxas::main(program, arguments)),
             Self::Check(arguments) => arguments.run(),
             Self::Run(arguments) => arguments.run(),
+            Self::Dis(arguments) => arguments.run(),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! What the assembler gives back: the cubin, and figures about it.
 
+mod listing;
 mod times;
 mod verbose;
 
 use std::time::Duration;
 
+pub use listing::write_listing;
 pub use times::PassTimes;
 
 use crate::Diagnostic;

@@ -105,11 +105,13 @@ impl Decoder {
                 operands.push(None);
                 continue;
             }
-            let operand = Some(self.operand(slot, place, modifiers)?);
-            if slot.is_ignored(modifiers) && operand != slot.default_at(form, place) {
+            let operand = self.operand(slot, place, modifiers)?;
+            if !slot.permits(operand, modifiers)
+                || slot.is_ignored(modifiers) && Some(operand) != slot.default_at(form, place)
+            {
                 return None;
             }
-            operands.push(operand);
+            operands.push(Some(operand));
         }
         let (guard, control) = (self.guard(), self.control()?);
         if self.word & !self.read != form.fixed | layout.fixed {
@@ -163,10 +165,7 @@ impl Decoder {
             }
         }
         Some(match *place {
-            Place::Register(field) => {
-                let register = Register { adjust, ..self.register(field) };
-                (slot.may_be_null || !register.is_null()).then_some(register)?.into()
-            }
+            Place::Register(field) => Register { adjust, ..self.register(field) }.into(),
             Place::Immediate(number) if number.signed => {
                 Operand::Immediate(i32::try_from(self.number(number)).ok()? as u32)
             }

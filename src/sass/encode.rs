@@ -26,6 +26,8 @@ pub enum EncodeError {
     Misaligned(Register),
     #[error("{0} cannot be used here")]
     Register(Register),
+    #[error("the operand cannot be {0:?}")]
+    Value(Operand),
     #[error("an operand has no effect without a modifier that is missing")]
     Ignored,
     #[error("two operands or adjustments ask for different values of the same bits")]
@@ -116,11 +118,11 @@ impl Encoder<'_> {
     }
 
     fn operand(&mut self, slot: &Slot, place: &Place, operand: Operand) -> Outcome {
+        if !slot.permits(operand, self.instruction.modifiers) {
+            return Err(EncodeError::Value(operand));
+        }
         match (place, operand) {
             (&Place::Register(field), Operand::Register(register)) => {
-                if register.is_null() && !slot.may_be_null {
-                    return Err(EncodeError::Register(register));
-                }
                 self.adjust(slot, place, register.adjust)?;
                 self.register(field, register, slot.count_in(self.instruction))
             }

@@ -7,6 +7,8 @@ use super::{Control, Instruction, decode, encode, parse};
 pub struct ListedFunction<'a> {
     /// Empty in a listing of raw words.
     pub name: &'a str,
+    /// The architecture that the listing last named, such as `sm_90`.
+    pub architecture: Option<&'a str>,
     pub instructions: Vec<ListedInstruction<'a>>,
     /// Each label, with the address of the instruction that follows it.
     pub labels: Vec<(&'a str, u32)>,
@@ -49,7 +51,7 @@ impl ListedFunction<'_> {
         }
         let mut parsed = parse(text, &|_| target)?;
         parsed.control = Control { reuse_mask: parsed.control.reuse_mask, ..decoded.control };
-        if if is_ambiguous(&decoded, text) { print(&parsed) != text } else { parsed != decoded } {
+        if parsed != decoded && !(is_ambiguous(&decoded, text) && print(&parsed) == text) {
             return Err(format!("is parsed as {parsed:?}").into());
         }
         Ok(())
@@ -71,12 +73,15 @@ pub struct ListingError {
 
 /// Finds the functions of a listing, and passes over everything else.
 pub fn read(listing: &str) -> Result<Vec<ListedFunction<'_>>, ListingError> {
-    let named = |name| ListedFunction { name, instructions: Vec::new(), labels: Vec::new() };
-    let (mut functions, mut current) = (Vec::new(), named(""));
+    let (mut functions, mut current, mut architecture) =
+        (Vec::new(), ListedFunction::default(), None);
     let mut lines = (1..).zip(listing.lines().map(str::trim));
     while let Some((line, text)) = lines.next() {
         if let Some(name) = function_name(text) {
-            functions.push(std::mem::replace(&mut current, named(name)));
+            let next = ListedFunction { name, architecture, ..ListedFunction::default() };
+            functions.push(std::mem::replace(&mut current, next));
+        } else if let Some(name) = text.strip_prefix("code for").or(text.strip_prefix(".target")) {
+            architecture = Some(name.trim());
         } else if let Some((address, rest)) = split_address(text) {
             let instruction = lines.next().and_then(|(_, next)| instruction(address, rest, next));
             current.instructions.push(instruction.ok_or(ListingError { line })?);
@@ -104,7 +109,7 @@ fn split_address(line: &str) -> Option<(u32, &str)> {
 
 fn instruction<'a>(address: u32, first: &'a str, second: &str) -> Option<ListedInstruction<'a>> {
     let half = |comment: &str| {
-        let digits = comment.trim().strip_prefix("/* 0x")?.strip_suffix(" */")?;
+        let (digits, _) = comment.trim().strip_prefix("/* 0x")?.split_once(" */")?;
         u64::from_str_radix(digits, 16).ok().map(u128::from)
     };
     let (text, low) = first.rsplit_once(';')?;

@@ -2,6 +2,7 @@
 
 pub mod bits;
 mod decode;
+mod disassembly;
 mod encode;
 pub mod form;
 pub mod hazard;
@@ -19,6 +20,7 @@ pub mod timing;
 mod usage;
 
 pub use decode::{DecodeError, decode};
+pub use disassembly::{Columns, Disassembly};
 pub use encode::{EncodeError, encode};
 pub use instruction::*;
 pub use modifiers::Modifiers;

@@ -49,7 +49,8 @@ impl Opcode {
 ///
 /// What nvdisasm hides as a default is absent. Where an instruction names two types, the second
 /// is a `FROM_` variant: `F2F.F32.F64` has `F32` and `FROM_F64`, `IMMA.S8.U8` has `S8` and
-/// `FROM_U8`. A conversion's source is always one: `I2F.U32` has `FROM_U32`.
+/// `FROM_U8`. A conversion's source is always one: `I2F.U32` has `FROM_U32`. The factors' type
+/// in `HMMA.16816.F32.BF16` is a plain `BF16`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(EnumCount, IntoStaticStr, VariantArray)]
 #[rustfmt::skip]

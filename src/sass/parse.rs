@@ -200,7 +200,7 @@ impl<'a> Parser<'a> {
             match character {
                 '[' | '{' | '(' => depth += 1,
                 ']' | '}' | ')' => depth -= 1,
-                // A constant that holds two halves has a space between its brackets.
+                // Some constants have a space between its brackets.
                 ' ' if text[index..].starts_with(" [") => {}
                 ',' | ' ' if depth == 0 => return Some(index),
                 _ => {}
@@ -252,8 +252,12 @@ impl<'a> Parser<'a> {
     }
 
     fn adjusted(&mut self, slot: &Slot, place: &Place, token: &str) -> Option<Operand> {
-        let mut text = token.strip_suffix(slot.decoration.suffix())?;
+        // The closing bar may come before the suffixes or after them.
         let mut adjust = Adjust::empty();
+        let bars = token.matches('|').count();
+        adjust.set(Adjust::ABSOLUTE, bars == 2);
+        let token = token.replacen('|', "", if bars == 2 { 2 } else { 0 });
+        let mut text = token.strip_suffix(slot.decoration.suffix())?;
         for (flag, suffix) in ADJUST_SUFFIXES.into_iter().rev() {
             adjust.set(flag, text.ends_with(suffix));
             text = text.strip_suffix(suffix).unwrap_or(text);
@@ -271,9 +275,7 @@ impl<'a> Parser<'a> {
                 (text, adjust) = (rest, adjust | flag);
             }
         }
-        if let Some(rest) = text.strip_prefix('|') {
-            (text, adjust) = (rest.strip_suffix('|')?, adjust | Adjust::ABSOLUTE);
-        }
+
         let operand = match place {
             Place::Register(field) => {
                 Register { adjust, ..parse_register(text, self.form.file(field.file))? }.into()

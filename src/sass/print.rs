@@ -4,11 +4,14 @@ use std::fmt::{self, Display, Formatter};
 
 use super::literal::Hex;
 use super::select::{Filled, Selection};
-use super::slot::{AddressFields, BaseSuffix, Decoration, Notation, Place, Shown};
+use super::slot::{AddressFields, BaseSuffix, Decoration, Place, Shown};
 use super::{
     Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
     SpecialRegister,
 };
+
+/// The adjustments that are written before an operand.
+const SIGNS: Adjust = Adjust::NEGATE.union(Adjust::ABSOLUTE).union(Adjust::NOT);
 
 /// The adjustments that are written after an operand, in their order.
 pub(super) const ADJUST_SUFFIXES: [(Adjust, &str); 10] = [
@@ -162,12 +165,19 @@ impl Printer<'_, '_> {
         operand: Operand,
         label: &impl Fn(u32) -> Option<L>,
     ) -> fmt::Result {
-        let notation = filled.slot.notation.resolve(self.selection.instruction.modifiers);
-        match (operand, filled.place) {
+        let modifiers = self.selection.instruction.modifiers;
+        let Filled { slot, place, .. } = filled;
+        match (operand, place) {
             (Operand::Register(register), _) => self.adjusted(filled, register, register.adjust),
-            (Operand::Immediate(bits), _) => notation.write(self.formatter, bits),
-            (Operand::Constant(constant), place) => {
-                let text = fmt::from_fn(|to| write_constant(to, constant, place, notation));
+            (Operand::Immediate(bits), _) => {
+                slot.notation.resolve(modifiers).write(self.formatter, bits)
+            }
+            (Operand::Constant(constant), _) => {
+                let has_gap = !slot.decoration.suffix().is_empty()
+                    || slot
+                        .switches_at(place, modifiers)
+                        .any(|switch| !SIGNS.contains(switch.adjust));
+                let text = fmt::from_fn(|to| write_constant(to, constant, place, has_gap));
                 self.adjusted(filled, text, constant.adjust)
             }
             (Operand::Address(address), Place::Address(fields)) => self.address(address, fields),
@@ -187,18 +197,20 @@ impl Printer<'_, '_> {
         let is_predicate = matches!(place, Place::Register(field) if field.file.is_predicate());
         let not = text_if(Adjust::NOT, if is_predicate { "!" } else { "~" });
         let (minus, bar) = (text_if(Adjust::NEGATE, "-"), text_if(Adjust::ABSOLUTE, "|"));
+        // The bars close before the place of a reuse flag, and otherwise after the suffixes.
+        let reuse = slot.reuse_at(form, place);
+        let (early_bar, late_bar) = if reuse.is_some() { (bar, "") } else { ("", bar) };
         let (open, close) = slot.decoration.brackets(form);
-        write!(self.formatter, "{open}{not}{minus}{bar}{name}{bar}{close}")?;
+        write!(self.formatter, "{open}{not}{minus}{bar}{name}{early_bar}{close}")?;
 
         let control = instruction.control;
-        let is_reused = |bit| control.reuse_mask >> bit & 1 != 0 && !control.yields;
-        if slot.reuse_at(form, place).is_some_and(is_reused) {
+        if reuse.is_some_and(|bit| control.reuse_mask >> bit & 1 != 0 && !control.yields) {
             self.formatter.write_str(".reuse")?;
         }
         for (flag, suffix) in ADJUST_SUFFIXES {
             self.formatter.write_str(text_if(flag, suffix))?;
         }
-        self.formatter.write_str(slot.decoration.suffix())
+        write!(self.formatter, "{}{late_bar}", slot.decoration.suffix())
     }
 
     fn address(&mut self, address: Address, fields: &AddressFields) -> fmt::Result {
@@ -215,21 +227,22 @@ impl Printer<'_, '_> {
         parts.extend(shows_base.then(|| format!("{base}{}", fields.base_suffix.text())));
         parts.extend(uniform.map(|uniform| uniform.to_string()));
         if offset != 0 {
-            // An offset that stands alone is an absolute address.
-            let mask = if parts.is_empty() { (1 << fields.offset.bits.width()) - 1 } else { -1 };
+            let is_unsigned = parts.is_empty() && !fields.signs_lone_offset;
+            let mask = if is_unsigned { (1 << fields.offset.bits.width()) - 1 } else { -1 };
             parts.push(Hex(i64::from(offset) & mask).to_string());
         }
         write!(self.formatter, "[{}]", parts.join("+"))
     }
 }
 
+/// A constant that could have a suffix has a gap between its brackets.
 fn write_constant(
     formatter: &mut Formatter,
     constant: Constant,
     place: &Place,
-    notation: Notation,
+    has_gap: bool,
 ) -> fmt::Result {
-    let gap = if notation.is_pair() { " " } else { "" };
+    let gap = if has_gap { " " } else { "" };
     write!(formatter, "c[{:#x}]{gap}", constant.bank)?;
     let offset = Hex((constant.offset as i16).into());
     match (constant.index, place) {

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use super::bits::{Bits, Number};
 use super::form::{Condition, Form};
-use super::{Adjust, Instruction, Modifiers, Operand, OperandKind, Register, RegisterFile};
+use super::{
+    Adjust, Instruction, Modifiers, Operand, OperandKind, Register, RegisterFile, Scoreboard,
+};
 
 /// An operand of a form.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +25,7 @@ pub struct Slot {
     pub decoration: Decoration,
     /// Its bit in the reuse mask.
     pub reuse: Option<u8>,
+    /// Whether the register, or the address's base, may be the null one.
     pub may_be_null: bool,
 }
 
@@ -85,6 +88,8 @@ pub struct AddressFields {
     /// What follows the base register in the text.
     pub base_suffix: BaseSuffix,
     pub hides_null_uniform: bool,
+    /// Whether an offset keeps its sign in the text when it is the whole address.
+    pub signs_lone_offset: bool,
 }
 
 /// A register in an address.
@@ -148,6 +153,7 @@ impl Switch {
 pub enum Fallback {
     /// `RZ`, `PT` and their like.
     Null,
+    
     /// `!PT`
     False,
     Immediate(u32),
@@ -192,9 +198,7 @@ pub enum Decoration {
     AfterPredicates,
     Descriptor,
     MatrixDescriptor,
-    Row,
-    Column,
-    Sign,
+    Suffix(&'static str),
 }
 
 impl Decoration {
@@ -212,9 +216,7 @@ impl Decoration {
     /// What comes last.
     pub fn suffix(self) -> &'static str {
         match self {
-            Self::Row => ".ROW",
-            Self::Column => ".COL",
-            Self::Sign => ".SIGN",
+            Self::Suffix(suffix) => suffix,
             _ => "",
         }
     }
@@ -349,6 +351,20 @@ impl Slot {
             }
             (Fallback::Immediate(value), Place::Immediate(_)) => Some(Operand::Immediate(value)),
             _ => None,
+        }
+    }
+
+    /// Whether the operand has a value that the instruction can use.
+    pub fn permits(&self, operand: Operand, modifiers: Modifiers) -> bool {
+        match operand {
+            Operand::Register(register) => self.may_be_null || !register.is_null(),
+            Operand::Address(address) => self.may_be_null || !address.base.is_null(),
+            Operand::Immediate(bits) => match self.notation.resolve(modifiers) {
+                Notation::F16 | Notation::BF16 => bits <= u16::MAX.into(),
+                Notation::Scoreboard => (bits as usize) < Scoreboard::COUNT,
+                _ => true,
+            },
+            _ => true,
         }
     }
 

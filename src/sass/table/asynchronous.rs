@@ -9,12 +9,13 @@ use super::operands::*;
 const COPY_DESTINATION: Slot = Slot::source(Place::Address(AddressFields {
     base: part(RegisterFile::General, 16, 1),
     offset: Number::signed(Bits::new(44..64)),
+    signs_lone_offset: true,
     ..based(1)
 }));
 
 const fn copy_source(fields: AddressFields) -> Layout {
     let offset = Number::signed(Bits::new(32..44));
-    Layout::single(0, Place::Address(AddressFields { offset, ..fields }))
+    Layout::single(0, Place::Address(AddressFields { offset, hides_null_uniform: true, ..fields }))
 }
 
 // Transaction barriers

@@ -43,7 +43,7 @@ const BLOCK_BARRIER: Form = Form::new(BAR, 0x11d).layouts(&[
     Layout::new(0x800, unsigned(54..58), general(32)),
     Layout::new(0x200, general(32), general(32)),
 ]);
-const THREADS: Slot = SECOND.optional(Immediate(0));
+const THREADS: Slot = SECOND.optional(Immediate(0)).never_null();
 const DEFER_BLOCKING: Field = field!(80: DEFER_BLOCKING);
 
 const SCOREBOARD: Slot = immediate(44..47).written(Notation::Scoreboard);

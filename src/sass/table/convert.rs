@@ -15,6 +15,10 @@ fn is_narrow(modifiers: Modifiers) -> bool {
     !is_wide(modifiers)
 }
 
+fn reads_whole_words(modifiers: Modifiers) -> bool {
+    without!(FROM_U8 | FROM_S8 | FROM_U16 | FROM_S16)(modifiers)
+}
+
 fn changes_type(modifiers: Modifiers) -> bool {
     use Modifier::*;
     let pairs = [(F16, FROM_F16), (BF16, FROM_BF16), (F32, FROM_F32), (F64, FROM_F64)];
@@ -87,11 +91,11 @@ const INTEGER_TO_FLOAT: Form = Form::new(I2F, 0x106)
         ROUNDING,
     ])
     .operands(&[RESULT, INTEGER_SOURCE])
-    .layouts(ANY_B);
+    .layouts(&[IR]);
 
 /// Its one type is stored as both the result's and the source's.
 const ROUND: Form = Form::new(FRND, 0x107)
-    .fields(&[field!(75..78, 84..87: 0o11 = F16, 0o22, 0o33 = F64, 0o44 = BF16), FTZ, TO_INTEGER])
+    .fields(&[FTZ, field!(75..78, 84..87: 0o11 = F16, 0o22, 0o33 = F64, 0o44 = BF16), TO_INTEGER])
     .operands(&[RESULT, ROUNDED])
     .layouts(ANY_B);
 
@@ -107,6 +111,11 @@ const PACKED: Slot = B.written(Notation::F32);
 const MERGED: Slot = C.adjusts(&[Switch::bit(Adjust::H1, 72)]);
 const NO_IMMEDIATE: &[Layout] = &[RR, UR, CR];
 
+/// Narrows `A` and `B`, and fills the rest of the result from the low bits of `C`.
+const PACK_INTEGERS: Form = Form::new(I2IP, 0x039).layouts(ANY_B);
+const FROM_S32: Field = field!(FROM_S32).implied();
+const CLAMP: Field = field!(74..76: 0, 1 = SAT, 2 = SATRELU);
+
 pub const FORMS: &[Form] = &[
     FLOAT_TO_FLOAT.only(|modifiers| is_narrow(modifiers) && changes_type(modifiers)),
     FLOAT_TO_FLOAT
@@ -114,8 +123,12 @@ pub const FORMS: &[Form] = &[
         .only(|modifiers| is_wide(modifiers) && changes_type(modifiers)),
     FLOAT_TO_INTEGER.only(is_narrow),
     FLOAT_TO_INTEGER.variant(F2I, 0x111).only(is_wide),
-    INTEGER_TO_FLOAT.only(is_narrow),
-    INTEGER_TO_FLOAT.variant(I2F, 0x112).only(is_wide),
+    INTEGER_TO_FLOAT.only(is_narrow).layouts(NO_IMMEDIATE),
+    INTEGER_TO_FLOAT.only(|modifiers| is_narrow(modifiers) && reads_whole_words(modifiers)),
+    INTEGER_TO_FLOAT.variant(I2F, 0x112).only(is_wide).layouts(NO_IMMEDIATE),
+    INTEGER_TO_FLOAT
+        .variant(I2F, 0x112)
+        .only(|modifiers| is_wide(modifiers) && reads_whole_words(modifiers)),
     ROUND.only(is_narrow),
     ROUND.variant(FRND, 0x113).only(is_wide),
     Form::new(I2FP, 0x045)
@@ -134,7 +147,7 @@ pub const FORMS: &[Form] = &[
         .operands(&[D, PACKED, MERGED])
         .unused(A)
         .layouts(ANY_B),
-    PACK.fields(&[SATFINITE, RELU, field!(TF32), FROM_F32, field!(PACK_B), TOWARD_ZERO])
+    PACK.fields(&[RELU, field!(TF32), FROM_F32, field!(PACK_B), TOWARD_ZERO])
         .set(&[76, 78, 86, 89])
         .operands(&[D, PACKED])
         .unused(A)
@@ -172,14 +185,17 @@ pub const FORMS: &[Form] = &[
         .layouts(ANY_B),
     Form::new(I2I, 0x038)
         .fields(&[field!(76..78: 0 = U8, 1 = S8, 2 = U16, 3 = S16), field!(FROM_S32.SAT)])
-        .operands(&[D, B.written(Notation::SignedHex)])
+        .operands(&[D, SIGNED_B])
         .layouts(ANY_B),
-    Form::new(I2IP, 0x039)
-        .fields(&[
-            field!(76..79: 0 = U8, 1 = S8, 2 = U16, 3 = S16, 4 = U2, 5 = S2, 6 = U4, 7 = S4),
-            field!(FROM_S32),
-            field!(74..76: 0, 1 = SAT, 2 = SATRELU),
-        ])
-        .operands(&[D, A, B.written(Notation::SignedHex), C])
-        .layouts(ANY_B),
+    PACK_INTEGERS
+        .fields(&[field!(76..79: 0 = U8, 1 = S8, 2 = U16, 3 = S16), FROM_S32, CLAMP])
+        .operands(&[D, A, SIGNED_B, C]),
+    PACK_INTEGERS
+        .fields(&[field!(76..79: 6 = U4, 7 = S4), FROM_S32, CLAMP])
+        .set(&[73])
+        .operands(&[D, A, SIGNED_B, C.decorated(Decoration::Suffix(".24"))]),
+    PACK_INTEGERS
+        .fields(&[field!(76..79: 4 = U2, 5 = S2), FROM_S32, CLAMP])
+        .set(&[72, 73])
+        .operands(&[D, A, SIGNED_B, C.decorated(Decoration::Suffix(".28"))]),
 ];

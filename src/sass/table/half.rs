@@ -21,6 +21,8 @@ const AT_64: &[Switch] = &swizzled(84, 83, 81);
 const HALF_A: Slot = A.adjusts(&swizzled(72, 73, 74));
 const HALF_B: Slot = B.adjusts_at(AT_32, AT_64).written(PAIR);
 const HALF_C: Slot = C.adjusts_at(AT_32, AT_64).written(PAIR);
+const WIDENED_A: &[Switch] =
+    &[negate(72), Switch::value(Adjust::H0_H0, 74..76, 2), Switch::value(Adjust::H1_H1, 74..76, 3)];
 const MMA_AT_64: &[Switch] = &[negate(84), absolute(83)];
 const MMA_B: Slot = HALF_B.adjusts_at(SIGN_AT_32, MMA_AT_64);
 const MMA_C: Slot = HALF_C.adjusts_at(SIGN_AT_32, MMA_AT_64);
@@ -49,8 +51,8 @@ pub const FORMS: &[Form] = &[
     // Adds one half of each source, and gives a float.
     Form::new(HADD2, 0x030)
         .fields(&[field!(78..79: 1 = F32), FTZ, SAT])
-        .operands(&[D, HALF_A, HALF_C.written(Notation::F16)])
-        .layouts(&[ONLY_R, Layout::new(0x400, Place::Absent, unsigned(32..48)), RU]),
+        .operands(&[D, A.uncached().adjusts(WIDENED_A), HALF_C.written(Notation::F16)])
+        .layouts(ANY_C),
     Form::new(HMUL2, 0x032)
         .fields(&[BFLOAT, FTZ_OR_FMZ, SAT])
         .operands(&[D, HALF_A, HALF_B])

@@ -13,7 +13,7 @@ const fn minus(bit: u8) -> [Switch; 2] {
 
 const MINUS_A: Slot = A.adjusts(&minus(72));
 const MINUS_B: Slot = B.adjusts(&minus(63));
-const SIGNED_B: Slot = B.written(Notation::SignedHex);
+
 const ADDEND: Slot = C.adjusts_at(&minus(63), &minus(75)).written(Notation::SignedHex);
 const CARRY_OUT: Slot = P_OUT.optional(Null);
 const SECOND_CARRY_OUT: Slot = SECOND_P_OUT.optional(Null);

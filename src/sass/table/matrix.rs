@@ -4,7 +4,7 @@
 
 use strum::VariantArray;
 
-use super::memory::{ADDRESS, windowed};
+use super::memory::{ADDRESS, based, windowed};
 use super::operands::*;
 use crate::sass::form::Choice;
 
@@ -75,8 +75,8 @@ const FACTOR_A: Slot = A.sized(a_count);
 const FACTOR_B: Slot = REGISTER_B.reuse(1).sized(b_count);
 const HALF_A: Slot = FACTOR_A.adjusts(&[negate(72)]);
 const HALF_B: Slot = FACTOR_B.adjusts(&[negate(63)]);
-const ROW_A: Slot = FACTOR_A.decorated(Decoration::Row);
-const COLUMN_B: Slot = FACTOR_B.decorated(Decoration::Column);
+const ROW_A: Slot = FACTOR_A.decorated(Decoration::Suffix(".ROW"));
+const COLUMN_B: Slot = FACTOR_B.decorated(Decoration::Suffix(".COL"));
 const ADDEND: Slot = REGISTER_C.sized(accumulator_count);
 /// The addend counts only where this is true.
 const USES_ADDEND: Slot =
@@ -231,6 +231,11 @@ fn matrix_count(modifiers: Modifiers) -> u8 {
     if with!(_4)(modifiers) { 4 } else { 1 + u8::from(with!(_2)(modifiers)) }
 }
 
+const fn row_address(uniform: u8) -> [Layout; 2] {
+    let plain = Place::Address(AddressFields { signs_lone_offset: true, ..based(1) });
+    [Layout::single(0x800, plain), windowed(0x800, uniform)[1]]
+}
+
 const FRAGMENTS: &[Field] =
     &[field!(_16).implied(), field!(78..79: 0 = M88, 1 = MT88), field!(72..74: 0, 1 = _2, 2 = _4)];
 
@@ -307,10 +312,10 @@ pub const FORMS: &[Form] = &[
     Form::new(LDSM, 0x03b)
         .fields(FRAGMENTS)
         .operands(&[D.sized(matrix_count), ADDRESS])
-        .layouts(&windowed(0x800, 32)),
+        .layouts(&row_address(32)),
     Form::new(STSM, 0x044)
         .fields(FRAGMENTS)
         .operands(&[ADDRESS, REGISTER_B.sized(matrix_count)])
-        .layouts(&windowed(0x800, 64)),
+        .layouts(&row_address(64)),
     Form::new(MOVM, 0x23a).fields(&[field!(_16.MT88).implied()]).operands(&[D, A.uncached()]),
 ];

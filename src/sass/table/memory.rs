@@ -19,6 +19,7 @@ pub const fn based(count: u8) -> AddressFields {
         offset: Number::signed(Bits::new(40..64)),
         base_suffix: BaseSuffix::None,
         hides_null_uniform: false,
+        signs_lone_offset: false,
     }
 }
 

@@ -31,9 +31,9 @@ const fn predicate_logic(a: Slot, b: Slot, c: Slot, table: Bits) -> [Slot; 7] {
 const LUT: &[Field] = &[field!(LUT).implied()];
 const SPLIT_TABLE: Bits = Bits::new(64..67).then(72..77);
 const TABLE: Bits = Bits::new(72..80);
-const SIGN_A: Slot = A.decorated(Decoration::Sign);
-const SIGN_B: Slot = B.decorated(Decoration::Sign);
-const SIGN_C: Slot = C.decorated(Decoration::Sign);
+const SIGN_A: Slot = A.decorated(Decoration::Suffix(".SIGN"));
+const SIGN_B: Slot = B.decorated(Decoration::Suffix(".SIGN"));
+const SIGN_C: Slot = C.decorated(Decoration::Suffix(".SIGN"));
 const ONE_SIGN: Form =
     Form::new(PLOP3, 0x01d).fields(LUT).operands(&predicate_logic(P_IN, SIGN_B, THIRD_P_IN, TABLE));
 const TWO_SIGNS: Form =

@@ -84,6 +84,7 @@ pub const SECOND_P_OUT: Slot = Slot::result(predicate(84));
 pub const A: Slot = Slot::source(general(24)).reuse(0);
 pub const B: Slot = Slot::source(Place::First).reuse(1);
 pub const C: Slot = Slot::source(Place::Second).reuse(2);
+pub const SIGNED_B: Slot = B.written(Notation::SignedHex);
 /// `B` and `C` where they can only be registers.
 pub const REGISTER_B: Slot = Slot::source(general(32));
 pub const REGISTER_C: Slot = Slot::source(general(64));

@@ -52,9 +52,10 @@ const FAULTED: Slot = P_OUT.optional(Null);
 const LOW: Slot = D.sized_by_operands(low_words);
 const HIGH: Slot =
     Slot::result(general(64)).sized_by_operands(|it| component_words(it) - low_words(it));
-const COORDINATES: Slot = A.uncached().sized(coordinate_count);
+const COORDINATES: Slot = A.uncached().sized(coordinate_count).never_null();
 const PARAMETERS: Slot = REGISTER_B.sized(parameter_count).optional(Null);
 const HANDLE: Slot = Slot::source(uniform(40));
+const TEXTURE_HANDLE: Slot = HANDLE.pair().never_null();
 /// Which texture or surface, counting from the handle's.
 const INDEX: Slot = immediate(46..54).or(Immediate(0));
 const MASK: Slot = immediate(72..76).optional(Immediate(0xf));
@@ -79,7 +80,7 @@ const TEXTURE: Form = Form::new(TEX, 0xf60).set(&[USES_UNIFORM]).operands(&[
     LOW,
     COORDINATES,
     PARAMETERS,
-    HANDLE.pair(),
+    TEXTURE_HANDLE,
     INDEX,
     KEYWORD,
     MASK,
@@ -92,7 +93,8 @@ const SURFACE_COORDINATES: Slot = Slot::source(Place::Address(AddressFields {
     offset: Number::unsigned(Bits::NONE),
     ..based(1)
 }))
-.sized(coordinate_count);
+.sized(coordinate_count)
+.never_null();
 
 const SURFACE_SHAPE: Field =
     field!(61..64: 0 = _1D, 1 = _1D_BUFFER, 2 = _1D_ARRAY, 3 = _2D, 4 = _2D_ARRAY, 5 = _3D);
@@ -135,9 +137,9 @@ pub const FORMS: &[Form] = &[
     TEXTURE.variant(TLD4, 0xf63).fields(&[
         field!(87..89: 0 = R, 1 = G, 2 = B, 3 = A),
         HALVES,
-        EVICTION,
         field!(76..78: 0, 1 = AOFFI, 2 = PTP),
         DEPTH,
+        EVICTION,
         NODEP,
         GATHER_SHAPE,
     ]),
@@ -150,8 +152,8 @@ pub const FORMS: &[Form] = &[
             HIGH,
             LOW,
             COORDINATES.sized(|it| coordinate_count(it).max(axes(it) + u8::from(with!(AOFFI)(it)))),
-            PARAMETERS.sized(|modifiers| 2 * axes(modifiers)),
-            HANDLE.pair(),
+            REGISTER_B.sized(|modifiers| 2 * axes(modifiers)),
+            TEXTURE_HANDLE,
             INDEX,
             KEYWORD,
             MASK,
@@ -164,7 +166,7 @@ pub const FORMS: &[Form] = &[
                 0 = TEX_HEADER_DIMENSION, 1 = TEX_HEADER_TEXTURE_TYPE, 2 = TEX_HEADER_SAMPLER_POS)
             .keyword(),
         ])
-        .operands(&[HIGH, LOW, A.uncached(), KEYWORD, HANDLE.pair(), INDEX, MASK]),
+        .operands(&[HIGH, LOW, A.uncached(), KEYWORD, TEXTURE_HANDLE, INDEX, immediate(72..76)]),
     SURFACE
         .variant(SULD, 0xf99)
         .fields(&[RAW, IN_BYTES, SURFACE_SHAPE, EVICTION, SIZE, LOAD_ORDER, OUT_OF_BOUNDS])

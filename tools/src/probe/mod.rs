@@ -19,6 +19,9 @@ pub struct Arguments {
     rounds: usize,
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// List what nvdisasm knows one bit away from each form, and the table does not
+    #[arg(long)]
+    gaps: bool,
     /// Check the instructions of these listings, from `cuobjdump -sass` or `nvdisasm -hex`
     #[arg(long, num_args = 1.., value_name = "FILE", conflicts_with = "opcodes")]
     listings: Vec<PathBuf>,
@@ -35,8 +38,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut findings = Findings::default();
     if let Some(word) = arguments.explore {
         return explore(word);
+    } else if arguments.gaps {
+        return list_gaps(&arguments.samples()?);
     } else if arguments.listings.is_empty() {
-        sweep(&arguments, &mut findings)?;
+        sweep(&arguments.samples()?.concat(), &mut findings)?;
     }
     for path in &arguments.listings {
         let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
@@ -49,17 +54,23 @@ pub fn run(arguments: Arguments) -> Result<()> {
     findings.report()
 }
 
-fn sweep(arguments: &Arguments, findings: &mut Findings) -> Result<()> {
-    let mut random = fastrand::Rng::with_seed(arguments.seed);
-    let mut words = Vec::new();
-    for form in &table::FORMS {
-        if arguments.opcodes.is_empty() || arguments.opcodes.contains(&form.opcode) {
-            let samples = sample::sweep(form, arguments.rounds, &mut random);
-            ensure!(!samples.is_empty(), "a form of {:?} has no instruction", form.opcode);
-            words.extend(samples);
-        }
+impl Arguments {
+    /// For each form that was asked for, its words.
+    fn samples(&self) -> Result<Vec<Vec<u128>>> {
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        (table::FORMS.iter())
+            .filter(|form| self.opcodes.is_empty() || self.opcodes.contains(&form.opcode))
+            .map(|form| {
+                let words = sample::sweep(form, self.rounds, &mut random);
+                ensure!(!words.is_empty(), "a form of {:?} has no instruction", form.opcode);
+                Ok(words)
+            })
+            .collect()
     }
-    for (word, printed) in words.iter().zip(nvdisasm::disassemble(&words)?) {
+}
+
+fn sweep(words: &[u128], findings: &mut Findings) -> Result<()> {
+    for (word, printed) in words.iter().zip(nvdisasm::disassemble(words)?) {
         match printed {
             Some((address, text)) => {
                 let listed = listing::ListedInstruction { address, text: &text, word: *word };
@@ -78,6 +89,23 @@ fn sweep(arguments: &Arguments, findings: &mut Findings) -> Result<()> {
     Ok(())
 }
 
+/// nvdisasm's listing of a few instructions of every form.
+pub fn list_samples() -> Result<String> {
+    const EVERY: usize = 5;
+    let mut random = fastrand::Rng::with_seed(0);
+    let words: Vec<u128> = (table::FORMS.iter())
+        .flat_map(|form| sample::sweep(form, 1, &mut random).into_iter().step_by(EVERY))
+        .collect();
+    let mut text = String::new();
+    for (word, printed) in words.iter().zip(nvdisasm::disassemble(&words)?) {
+        let (address, instruction) = printed.with_context(|| format!("{word:032x} is refused"))?;
+        let (low, high) = (*word as u64, word >> 64);
+        text +=
+            &format!("/*{address:04x}*/ {instruction} ; /* {low:#018x} */\n/* {high:#018x} */\n");
+    }
+    Ok(text)
+}
+
 fn explore(word: u128) -> Result<()> {
     let flipped = (0..u128::BITS).map(|bit| word ^ 1 << bit);
     let words: Vec<u128> = std::iter::once(word).chain(flipped).collect();
@@ -94,6 +122,26 @@ fn explore(word: u128) -> Result<()> {
                 text(index),
                 if is_new { "  (not in the table)" } else { "" }
             );
+        }
+    }
+    Ok(())
+}
+
+fn list_gaps(samples: &[Vec<u128>]) -> Result<()> {
+    const BITS: std::ops::Range<u32> = 16..92;
+    let neighbours = |word: u128| BITS.map(move |bit| word ^ 1 << bit).chain([word]);
+    let words: Vec<u128> = samples.iter().flat_map(|words| neighbours(words[0])).collect();
+    let printed = nvdisasm::disassemble(&words)?;
+    for (words, printed) in words.chunks(BITS.len() + 1).zip(printed.chunks(BITS.len() + 1)) {
+        let Some((_, original)) = &printed[BITS.len()] else { continue };
+        for (bit, (word, printed)) in BITS.zip(words.iter().zip(printed)) {
+            let Some((address, text)) = printed else { continue };
+            // A target changes with the address, whatever the bit does.
+            let is_new = text.split("0x").next() != original.split("0x").next();
+            let is_valid = !text.contains("INVALID") && !text.contains("???");
+            if is_valid && is_new && sass::decode(*word, *address).is_err() {
+                println!("{word:032x}  bit {bit}  {text}");
+            }
         }
     }
     Ok(())
