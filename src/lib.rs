@@ -12,6 +12,8 @@ pub mod cli;
 #[doc(hidden)]
 pub mod container;
 #[doc(hidden)]
+pub mod diff;
+#[doc(hidden)]
 pub mod ptx;
 #[doc(hidden)]
 pub mod runner;

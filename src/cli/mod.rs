@@ -1,6 +1,7 @@
 //! The command line: ptxas's own, unless the first argument names a companion command.
 
 mod check;
+mod diff;
 mod dis;
 mod ptxas;
 mod run;
@@ -33,6 +34,8 @@ enum Command {
     Run(run::Arguments),
     /// Print a cubin's code in nvdisasm's syntax
     Dis(dis::Arguments),
+    /// Compare the resources and the code of two builds
+    Diff(diff::Arguments),
 }
 
 impl Command {
@@ -42,6 +45,7 @@ impl Command {
             Self::Check(arguments) => arguments.run(),
             Self::Run(arguments) => arguments.run(),
             Self::Dis(arguments) => arguments.run(),
+            Self::Diff(arguments) => arguments.run(),
         }
     }
 }

@@ -159,7 +159,7 @@ impl Decoder {
     fn operand(&mut self, slot: &Slot, place: &Place, modifiers: Modifiers) -> Option<Operand> {
         let mut adjust = Adjust::empty();
         for switch in slot.switches_at(place, modifiers) {
-            if switch.bits.get(self.word) == switch.value.into() {
+            if switch.bits.get(self.word) == u64::from(switch.value) {
                 self.take(switch.bits);
                 adjust |= switch.adjust;
             }

@@ -1,6 +1,15 @@
 //! Reads the listings that `cuobjdump -sass` and `nvdisasm -hex` print.
 
-use super::{Control, Instruction, decode, encode, parse};
+use rustc_hash::FxHashMap;
+
+use super::{Control, INSTRUCTION_SIZE, Instruction, decode, encode, parse};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Listing<'a> {
+    /// Every mention of an architecture, in order.
+    pub architectures: Vec<&'a str>,
+    pub functions: Vec<ListedFunction<'a>>,
+}
 
 /// The code of a function, as a listing shows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -9,6 +18,8 @@ pub struct ListedFunction<'a> {
     pub name: &'a str,
     /// The architecture that the listing last named, such as `sm_90`.
     pub architecture: Option<&'a str>,
+    /// Its line of `cuobjdump -res-usage`, such as `REG:17 STACK:0 SHARED:1280`.
+    pub usage: Option<&'a str>,
     pub instructions: Vec<ListedInstruction<'a>>,
     /// Each label, with the address of the instruction that follows it.
     pub labels: Vec<(&'a str, u32)>,
@@ -72,28 +83,34 @@ pub struct ListingError {
 }
 
 /// Finds the functions of a listing, and passes over everything else.
-pub fn read(listing: &str) -> Result<Vec<ListedFunction<'_>>, ListingError> {
-    let (mut functions, mut current, mut architecture) =
-        (Vec::new(), ListedFunction::default(), None);
-    let mut lines = (1..).zip(listing.lines().map(str::trim));
+pub fn read(text: &str) -> Result<Listing<'_>, ListingError> {
+    let (mut listing, mut current) = (Listing::default(), ListedFunction::default());
+    let mut usages = FxHashMap::default();
+    let mut lines = (1..).zip(text.lines().map(str::trim));
     while let Some((line, text)) = lines.next() {
         if let Some(name) = function_name(text) {
-            let next = ListedFunction { name, architecture, ..ListedFunction::default() };
-            functions.push(std::mem::replace(&mut current, next));
+            let (architecture, usage) =
+                (listing.architectures.last().copied(), usages.remove(name));
+            let next = ListedFunction { name, architecture, usage, ..ListedFunction::default() };
+            listing.functions.push(std::mem::replace(&mut current, next));
+        } else if let Some(name) =
+            text.strip_prefix("Function ").and_then(|it| it.strip_suffix(':'))
+        {
+            usages.extend(lines.next().map(|(_, usage)| (name, usage)));
         } else if let Some(name) = text.strip_prefix("code for").or(text.strip_prefix(".target")) {
-            architecture = Some(name.trim());
+            listing.architectures.push(name.trim());
         } else if let Some((address, rest)) = split_address(text) {
             let instruction = lines.next().and_then(|(_, next)| instruction(address, rest, next));
             current.instructions.push(instruction.ok_or(ListingError { line })?);
         } else if let Some(label) = text.strip_suffix(':').filter(|label| !label.contains(' ')) {
             let last = current.instructions.last();
-            let next = last.map_or(0, |last| last.address.saturating_add(super::INSTRUCTION_SIZE));
+            let next = last.map_or(0, |last| last.address.saturating_add(INSTRUCTION_SIZE));
             current.labels.push((label, next));
         }
     }
-    functions.push(current);
-    functions.retain(|function| !function.instructions.is_empty());
-    Ok(functions)
+    listing.functions.push(current);
+    listing.functions.retain(|function| !function.instructions.is_empty());
+    Ok(listing)
 }
 
 fn function_name(line: &str) -> Option<&str> {

@@ -153,7 +153,7 @@ impl Switch {
 pub enum Fallback {
     /// `RZ`, `PT` and their like.
     Null,
-    
+
     /// `!PT`
     False,
     Immediate(u32),

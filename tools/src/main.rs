@@ -2,6 +2,7 @@
 
 mod fuzz;
 mod hazards;
+mod goldens;
 mod probe;
 
 use clap::Parser;
@@ -14,6 +15,7 @@ enum Tool {
     MineLatencies(hazards::mine::Arguments),
     /// Measure how many damaged copies of ptxas's code the hazard checker flags
     Mutate(hazards::mutate::Arguments),
+    Goldens(goldens::Arguments),
     Probe(probe::Arguments),
 }
 
@@ -22,6 +24,7 @@ fn main() -> anyhow::Result<()> {
         Tool::Fuzz(arguments) => fuzz::run(arguments),
         Tool::MineLatencies(arguments) => arguments.run(),
         Tool::Mutate(arguments) => arguments.run(),
+        Tool::Goldens(arguments) => goldens::run(arguments),
         Tool::Probe(arguments) => probe::run(arguments),
     }
 }

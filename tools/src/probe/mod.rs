@@ -45,7 +45,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     for path in &arguments.listings {
         let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
-        for function in listing::read(&text).with_context(|| path.display().to_string())? {
+        for function in listing::read(&text).with_context(|| path.display().to_string())?.functions
+        {
             for listed in &function.instructions {
                 findings.add(listed.word, listed.text, function.disagreement(listed));
             }

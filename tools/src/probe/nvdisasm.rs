@@ -25,7 +25,9 @@ pub fn disassemble(words: &[u128]) -> Result<Vec<Option<(u32, String)>>> {
         if refused.is_empty() {
             ensure!(output.status.success(), "nvdisasm failed: {errors}");
             let text = String::from_utf8(output.stdout)?;
-            for listed in listing::read(&text)?.iter().flat_map(|function| &function.instructions) {
+            for listed in
+                listing::read(&text)?.functions.iter().flat_map(|function| &function.instructions)
+            {
                 let index = remaining[(listed.address / INSTRUCTION_SIZE) as usize];
                 printed[index] = Some((listed.address, listed.text.to_owned()));
             }

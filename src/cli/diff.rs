@@ -1,0 +1,80 @@
+//! `warpsmith diff`: compares two builds, for a project's continuous integration.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::Outcome;
+use crate::diff::{Format, Ignored, Limits, Settings, Side, bless, compare};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The earlier build: a cubin, a listing, or a folder of .cubin and .sass files
+    #[arg(value_name = "A")]
+    before: PathBuf,
+    /// The later build
+    #[arg(value_name = "B")]
+    after: PathBuf,
+    /// Show how the code differs
+    #[arg(long)]
+    code: bool,
+    /// Differences in the code that do not count
+    #[arg(long, value_name = "WHAT,...", value_delimiter = ',')]
+    ignore: Vec<Ignored>,
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// The block size for occupancy [default: the kernel's launch bounds, or else 256]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    threads: Option<u32>,
+    /// The dynamic shared memory of a block, for occupancy
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    dynamic_shared: u32,
+    /// Compare nothing, but rewrite A to match B
+    #[arg(long)]
+    bless: bool,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+impl Arguments {
+    pub fn run(self) -> Outcome {
+        // As with diff, a folder beside a file stands for its file of that name.
+        let narrowed = |path: &Path, other: &Path| {
+            if path.is_dir() && other.is_file() {
+                Side::counterpart(path, other)
+            } else {
+                path.into()
+            }
+        };
+        let before = narrowed(&self.before, &self.after);
+        let build = read(&narrowed(&self.after, &self.before))?;
+        let mut output = BufWriter::new(io::stdout().lock());
+        let passed = if self.bless {
+            let count = bless(&before, &build)?;
+            writeln!(output, "files written to {}: {count}", before.display())?;
+            true
+        } else {
+            let settings = Settings {
+                threads: self.threads,
+                dynamic_shared_bytes: self.dynamic_shared,
+                ignored: self.ignore,
+                shows_code: self.code,
+                limits: self.limits,
+            };
+            let comparison = compare(&read(&before)?, &build, &settings)?;
+            comparison.write(&mut output, self.format)?;
+            comparison.passed
+        };
+        output.flush()?;
+        Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+/// An empty folder is more likely a wrong path than a build.
+fn read(path: &Path) -> Result<Side, Box<dyn std::error::Error>> {
+    let side = Side::read(path)?;
+    if side.is_empty() {
+        return Err(format!("{}: no .cubin or .sass file is below it", path.display()).into());
+    }
+    Ok(side)
+}
