@@ -95,12 +95,13 @@ impl<'a> Disassembly<'a> {
 
     fn line(&self, address: u32, instruction: &Result<Instruction, DecodeError>) -> String {
         let text = self.text(instruction);
-        let (guard, text) =
-            text.split_once(' ').filter(|_| text.starts_with('@')).unwrap_or(("", &text));
-        // nvdisasm leaves a space where it hides scheduling information.
-        let is_scheduled = |Control { stall, wait_mask, .. }| stall != 0 || wait_mask != 0;
-        let space =
-            if instruction.as_ref().is_ok_and(|it| is_scheduled(it.control)) { " " } else { "" };
+        // nvdisasm hangs a guard in the margin, unless it is a uniform predicate.
+        let hangs = text.starts_with("@P") || text.starts_with("@!P");
+        let (guard, text) = text.split_once(' ').filter(|_| hangs).unwrap_or(("", &text));
+        // It leaves a space where it hides scheduling information.
+        let is_scheduled =
+            |it: &Instruction| it.control != Control { yields: true, ..Control::default() };
+        let space = if instruction.as_ref().is_ok_and(is_scheduled) { " " } else { "" };
         format!("        /*{address:04x}*/{guard:>18} {text}{space};")
     }
 }

@@ -1,4 +1,5 @@
-//! Refreshes sass-golden/ with the listings of ptxas's code for ptx-tests/.
+//! Refreshes sass-golden/ with the listings of ptxas's code for ptx-tests/, and with nvdisasm's
+//! text for samples of every form.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,20 +7,22 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-/// Rewrite the listings of ptxas's code for every case, with ptxas and cuobjdump from PATH
+/// Rewrite the golden listings, with ptxas, cuobjdump and nvdisasm from PATH
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The folder of cases
     #[arg(long, default_value = "ptx-tests")]
     cases: PathBuf,
     /// Where the listings go
-    #[arg(long, default_value = "sass-golden/ptxas")]
+    #[arg(long, default_value = "sass-golden")]
     output: PathBuf,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let Arguments { cases, output } = arguments;
-    fs::create_dir_all(&output)?;
+    let listings = output.join("ptxas");
+    fs::create_dir_all(&listings)?;
+    fs::write(output.join("forms.sass"), crate::probe::list_samples()?)?;
     let cubin = tempfile::NamedTempFile::new()?;
     let mut count = 0;
     for entry in fs::read_dir(&cases).with_context(|| cases.display().to_string())? {
@@ -31,11 +34,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
             let listing = stdout_of(
                 Command::new("cuobjdump").args(["-sass", "-res-usage"]).arg(cubin.path()),
             )?;
-            fs::write(output.join(entry.file_name()).with_added_extension("sass"), listing)?;
+            fs::write(listings.join(entry.file_name()).with_added_extension("sass"), listing)?;
             count += 1;
         }
     }
-    println!("wrote {count} listings to {}", output.display());
+    println!("wrote {count} listings to {}", listings.display());
     Ok(())
 }
 

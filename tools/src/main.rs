@@ -1,8 +1,8 @@
 //! Tools for developing warpsmith.
 
 mod fuzz;
-mod hazards;
 mod goldens;
+mod hazards;
 mod probe;
 
 use clap::Parser;

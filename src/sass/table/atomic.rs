@@ -8,7 +8,7 @@ pub const OPERATION: Field = field!(87..91:
 pub const REDUCTION: Field =
     field!(87..90: 0 = ADD, 1 = MIN, 2 = MAX, 3 = INC, 4 = DEC, 5 = AND, 6 = OR, 7 = XOR);
 const FLOAT_OPERATION: Field = field!(88..90: 0 = ADD, 1 = MIN, 2 = MAX);
-/// `CAST.SPIN` gives whether it stored, in one register, in place of the old value.
+/// `CAST.SPIN` gives whether it stored, in place of the old value.
 const SWAP: Field = field!(87..89: 0 = CAS, 1 = CAST, 3 = CAST.SPIN);
 
 const INTEGER_TYPE: Field = field!(73..76: 0, 1 = S32, 2 = _64, 3 = S64, 4 = _128);
@@ -19,8 +19,6 @@ const FLOAT_TYPE: Field = field!(73..77:
     9 = F32.FTZ.RN, 10 = F32x2.FTZ.RN, 11 = F32x4.FTZ.RN,
     12 = F32.RN, 13 = F32x2.RN, 14 = F32x4.RN, 15 = F64.RN);
 
-const OLD_VALUE: Slot =
-    D.sized(|modifiers| if with!(CAST)(modifiers) { 1 } else { words(modifiers) });
 const NEW_VALUE: Slot = REGISTER_C.sized(words);
 
 const ATOMIC: Form = Form::new(ATOM, 0x18a)
@@ -30,7 +28,7 @@ const ATOMIC: Form = Form::new(ATOM, 0x18a)
 const FLOAT_FIELDS: &[Field] = &[E, FLOAT_OPERATION, EVICTION, FLOAT_TYPE, STORE_ORDER];
 const COMPARE_AND_SWAP: Form = Form::new(ATOM, 0x18b)
     .fields(&[E, SWAP, EVICTION, SHORT_TYPE, STORE_ORDER])
-    .operands(&[P_OUT.or(Null), OLD_VALUE, ADDRESS, STORED, NEW_VALUE])
+    .operands(&[P_OUT.or(Null), LOADED, ADDRESS, STORED, NEW_VALUE])
     .layouts(&[PLAIN_GLOBAL]);
 
 const REDUCE: Form = Form::new(REDG, 0x18e)
@@ -67,7 +65,7 @@ pub const FORMS: &[Form] = &[
         .operands(&[LOADED, ADDRESS, STORED])
         .layouts(&windowed(0x200, 64)),
     Form::new(ATOMS, 0x38d).fields(&[SWAP, SHORT_TYPE]).operands(&[
-        OLD_VALUE,
+        LOADED,
         Slot::source(Place::Address(based(1))),
         STORED,
         NEW_VALUE,

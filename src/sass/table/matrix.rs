@@ -12,19 +12,18 @@ use crate::sass::form::Choice;
 
 /// The rows and the depth of a product. It always has eight columns.
 fn shape(modifiers: Modifiers) -> (u32, u32) {
-    use Modifier::*;
     let shape = modifiers.iter().find_map(|modifier| match modifier {
-        _8x8x4 => Some((8, 4)),
-        _8816 => Some((8, 16)),
-        _8832 => Some((8, 32)),
-        _88128 => Some((8, 128)),
-        _1684 | _16x8x4 => Some((16, 4)),
-        _1688 | _16x8x8 => Some((16, 8)),
-        _16816 | _16x8x16 => Some((16, 16)),
-        _16832 => Some((16, 32)),
-        _16864 => Some((16, 64)),
-        _168128 => Some((16, 128)),
-        _168256 => Some((16, 256)),
+        Modifier::_8x8x4 => Some((8, 4)),
+        Modifier::_8816 => Some((8, 16)),
+        Modifier::_8832 => Some((8, 32)),
+        Modifier::_88128 => Some((8, 128)),
+        Modifier::_1684 | Modifier::_16x8x4 => Some((16, 4)),
+        Modifier::_1688 | Modifier::_16x8x8 => Some((16, 8)),
+        Modifier::_16816 | Modifier::_16x8x16 => Some((16, 16)),
+        Modifier::_16832 => Some((16, 32)),
+        Modifier::_16864 => Some((16, 64)),
+        Modifier::_168128 => Some((16, 128)),
+        Modifier::_168256 => Some((16, 256)),
         _ => None,
     });
     shape.unwrap_or_default()
