@@ -74,7 +74,8 @@ impl Case {
         let mut launch = format!(
             "module = \"kernel.ptx\"\noptions = {:?}\nkernel = \"{KERNEL}\"\n\
              grid = [{BLOCKS}, 1, 1]\nblock = [{THREADS}, 1, 1]\n\
-             args = [\n    {{ ptr = \"table\" }}, {{ ptr = \"results\" }}, {{ ptr = \"memory\" }},\n    \
+             args = [\n    \
+             {{ ptr = \"table\" }}, {{ ptr = \"results\" }}, {{ ptr = \"memory\" }},\n    \
              {{ s64 = {first} }}, {{ s64 = {second} }}, {{ u32 = {THREADS} }},\n]\n\n\
              [buffers.table]\ntype = \"u64\"\ncount = {}\nfile = \"table.bin\"\n",
             self.settings.arguments(),

@@ -3,22 +3,29 @@
 use std::mem;
 
 use super::{
+    families::routines,
     machine::{REGION, SLOT, THREADS},
     program::{Branch, Class, Fork, Loop, Maze, Node, Program},
 };
 
 pub const KERNEL: &str = "fuzz";
-/// Where a check that never fails would go. It follows the kernel and falls into a `ret`.
-pub const FAILURE_LABEL: &str = "FAILURE";
+/// Where checks that never fail would go, and what happens there before the `ret` that follows.
+pub const FAILURES: [(&str, &str); 2] = [("TRAP", "trap;"), ("ABORT", "call out_of_bounds;")];
 
 /// The module of `program`. Its registers for addresses are set up only if the body names them.
 pub fn module(program: &Program) -> String {
     let mut printer = Printer::default();
     printer.sequence(&program.body);
     let mut body = printer.text + "\tret;\n" + &printer.cold;
-    if body.contains(FAILURE_LABEL) {
-        body += &format!("{FAILURE_LABEL}:\n\ttrap;\n\tret;\n");
+    for (label, instruction) in FAILURES {
+        if body.contains(label) {
+            body += &indented(&format!("{label}:\n{instruction}\nret;"));
+        }
     }
+    let called = routines().filter(|(name, ..)| body.contains(name));
+    let functions: String = called
+        .map(|(_, header, body)| format!("{header}\n{{\n{}}}\n\n", indented(&body)))
+        .collect();
     for (name, definition) in definitions(program).iter().rev() {
         if body.contains(name) {
             body = indented(definition) + &body;
@@ -29,7 +36,7 @@ pub fn module(program: &Program) -> String {
         |class: &Class| format!("\t.reg .{class} {}<{}>;\n", class.prefix(), program.registers);
     let registers: String = used.map(declare).collect();
     format!(
-        ".version 8.0\n.target sm_90\n.address_size 64\n\n\
+        ".version 8.0\n.target sm_90\n.address_size 64\n\n{functions}\
          .visible .entry {KERNEL}(\n\t.param .u64 table, .param .u64 results, .param .u64 memory,\n\
          \t.param .u64 scalar0, .param .u64 scalar1, .param .u32 threads)\n\
          {{\n{registers}{body}}}\n"
@@ -40,7 +47,8 @@ pub fn module(program: &Program) -> String {
 fn definitions(program: &Program) -> [(&'static str, String); 12] {
     let pointer = |name: &str| {
         format!(
-            ".reg .b64 %{name};\nld.param.u64 %{name}, [{name}];\ncvta.to.global.u64 %{name}, %{name};"
+            ".reg .b64 %{name};\nld.param.u64 %{name}, [{name}];\n\
+             cvta.to.global.u64 %{name}, %{name};"
         )
     };
     let results = 8 * THREADS * program.results;

@@ -5,7 +5,7 @@
 
 use super::{
     Family,
-    bits::{AND, OR, XOR, bitwise},
+    bits::{AND, OR, XOR},
     integers::{ADD, Binary, Integer, MAX, MIN, binary, braced},
     values::number,
 };
@@ -221,15 +221,14 @@ pub fn initialize_memory(generator: &mut Generator) {
 
 const EXCHANGE: Binary = ("exch", |_, new| new);
 
-/// The end of the mnemonic of an atomic `operation`, and its meaning.
-fn update(operation: Binary, ty: Integer) -> (String, Box<dyn Fn([u64; 2]) -> u64>) {
-    if matches!(operation.0, "add" | "min" | "max") {
-        let (mnemonic, meaning) =
-            binary(operation, Integer { is_signed: ty.is_signed && operation.0 != "add", ..ty });
-        return (mnemonic, Box::new(meaning));
-    }
-    let (mnemonic, meaning) = bitwise(operation, ty.class());
-    (mnemonic, Box::new(meaning))
+/// The end of the mnemonic of an atomic or reducing `operation`, and its meaning.
+pub fn update(operation: Binary, ty: Integer) -> (String, impl Fn([u64; 2]) -> u64) {
+    let name = match operation.0 {
+        "min" | "max" => format!("{}.{ty}", operation.0),
+        "add" => format!("add.u{}", ty.bits),
+        name => format!("{name}.{}", ty.class()),
+    };
+    (name, binary(operation, ty).1)
 }
 
 pub fn atomic(generator: &mut Generator) {

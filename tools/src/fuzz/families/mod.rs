@@ -3,6 +3,7 @@
 //! To add a family, add a variant here, and a function that makes one step of it.
 
 mod bits;
+mod calls;
 mod control;
 mod floats;
 mod integers;
@@ -12,6 +13,7 @@ mod predicates;
 mod values;
 mod warps;
 
+pub use calls::routines;
 pub use memory::initialize_memory;
 pub use values::{initialize, observe};
 
@@ -50,6 +52,8 @@ pub enum Family {
     Mazes,
     /// Threads that exit early
     Exits,
+    /// Calls to small functions
+    Calls,
     /// Loads and stores of global memory, scalar and vector
     Global,
     /// The same in shared memory
@@ -84,7 +88,7 @@ impl Family {
             Conversions | Fields | Branches | Global | Pitfalls => 4,
             Doubles | Loops | Shared | Local | Warps => 3,
             Carries | Packed | Atomics | Barriers => 2,
-            Division | Mazes | Exits => 1,
+            Division | Mazes | Exits | Calls => 1,
             Roots | Generic | Guards | Uniform | Pressure => 0,
         }
     }
@@ -113,6 +117,7 @@ impl Family {
             Self::Loops => control::loop_or_jump(generator),
             Self::Mazes => control::maze(generator),
             Self::Exits => control::exit(generator),
+            Self::Calls => calls::step(generator),
             Self::Global => memory::global(generator),
             Self::Shared => memory::access(generator, Region::Shared),
             Self::Local => memory::access(generator, Region::Local),

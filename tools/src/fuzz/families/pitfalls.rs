@@ -12,7 +12,7 @@ use super::{
 };
 use crate::fuzz::{
     generator::Generator,
-    print::FAILURE_LABEL,
+    print::FAILURES,
     program::{Class, Value},
 };
 
@@ -147,8 +147,9 @@ fn cold_trap(generator: &mut Generator) {
         return;
     }
     control::branch_with(generator, |generator| {
+        let (label, _) = FAILURES[usize::from(generator.uses(Family::Calls))];
         let check = "ld.param.u32 %offset, [threads];\nsetp.ge.u32 %test, %thread, %offset;";
-        generator.collective(None, format!("{check}\n@%test bra {FAILURE_LABEL};"), |_, _| Ok(()));
+        generator.collective(None, format!("{check}\n@%test bra {label};"), |_, _| Ok(()));
     });
     if generator.uses(Family::Barriers) {
         warps::barrier(generator);

@@ -61,7 +61,8 @@ pub fn initialize(generator: &mut Generator, target: Register) {
             let (stride, index) = if is_uniform { (64, "%block") } else { (8, "%thread") };
             let start = 8 * generator.random.usize(..TABLE / 8 - THREADS);
             let text = format!(
-                "mad.wide.u32 %address, {index}, {stride}, %table;\nld.global.{class} {target}, [%address+{start}];"
+                "mad.wide.u32 %address, {index}, {stride}, %table;\n\
+                 ld.global.{class} {target}, [%address+{start}];"
             );
             set(
                 generator,

@@ -2,8 +2,9 @@
 
 use super::{
     Family,
-    bits::{AND, OR, XOR, bitwise},
-    integers::{ADD, Integer, MAX, MIN, binary},
+    bits::{AND, OR, XOR},
+    integers::{ADD, Integer, MAX, MIN},
+    memory::update,
 };
 use crate::fuzz::{
     generator::Generator,
@@ -104,13 +105,7 @@ fn reduce(generator: &mut Generator) {
     let (condition, source) = (generator.condition(), generator.register(Class::B32));
     let (members, target) = (generator.temporary(Class::B32), generator.destination(Class::B32));
     let ty = Integer::among(generator, &[32]);
-    let (name, combine): (_, Box<dyn Fn([u64; 2]) -> u64>) = if generator.one_in(2) {
-        let (name, meaning) = binary(generator.pick(&[ADD, MIN, MAX]), ty);
-        (name, Box::new(meaning))
-    } else {
-        let (name, meaning) = bitwise(generator.pick(&[AND, OR, XOR]), Class::B32);
-        (name, Box::new(meaning))
-    };
+    let (name, combine) = update(generator.pick(&[ADD, MIN, MAX, AND, OR, XOR]), ty);
     let (label, skip) = (format!("SKIP{}", members.index), condition.negated());
     let text = format!(
         "vote.sync.ballot.b32 {members}, {}, -1;\n{skip} bra {label};\n\
