@@ -76,11 +76,16 @@ fn every_corpus_instruction_keeps_its_text_and_bits() {
     let cases: Vec<_> = entries(corpus).iter().filter(|it| it.is_dir()).flat_map(entries).collect();
     cases.par_iter().map(|case| case.join("kernel.ptx")).for_each(|module| {
         let source = fs::read_to_string(&module).unwrap_or_default();
-        if !source.lines().any(|line| line.trim().starts_with(".target sm_90")) {
+        let Some(target) = source.lines().find(|line| line.trim().starts_with(".target sm_90"))
+        else {
             return;
-        }
+        };
         let cubin = tempfile::NamedTempFile::new().unwrap();
-        let levels = if source.len() < 20_000 { &["-O3", "-O0"][..] } else { &["-O3"] };
+        let levels = match source.len() {
+            _ if target.contains("debug") => &["-O0"][..],
+            ..20_000 => &["-O3", "-O0"],
+            _ => &["-O3"],
+        };
         for level in levels {
             stdout_of(
                 Command::new(&ptxas)
