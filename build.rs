@@ -182,9 +182,9 @@ fn operand(text: &str) -> Result<String> {
             "reg" => kind = "Register".into(),
             "const" => kind = "Constant".into(),
             "[0]" | "[1]" => kind = format!("Address({})", &word[1..2]),
-            "label" | "table" | "callee" | "discard" | "texture" | "surface" | "tensor"
-            | "handle" => kind = capitalized(word),
-            "loose" | "sink" | "paired" | "symbol" | "special" | "negatable" | "part"
+            "pair" | "label" | "table" | "callee" | "discard" | "texture" | "surface"
+            | "tensor" | "handle" => kind = capitalized(word),
+            "mixed" | "loose" | "sink" | "paired" | "symbol" | "special" | "negatable" | "part"
             | "halves" | "bytes" => {
                 freedoms += &format!(".union(Freedoms::{})", word.to_uppercase())
             }

@@ -78,6 +78,24 @@ fn constants_take_their_operands_type() {
 }
 
 #[test]
+fn a_truth_table_keeps_its_low_bits() {
+    let line = "lop3.b32 %x, %x, %x, %x, (0xf0 & 0xcc) ^ ~0xaa;";
+    assert_eq!(instructions("", line)[0].operands[4], Operand::Immediate(0x95));
+}
+
+#[test]
+fn rare_spellings_are_accepted() {
+    let declarations = ".align 8 .global .u32 g; .global .texref t; .file 1 \"a\", 7";
+    let body = "@%is_explicit_cluster tex.2d.v4.f32.f32 {%f, _, _, _}|%p, [t, {1.0, %f}];";
+    let [read, fetch] = &instructions(declarations, body)[..] else { panic!() };
+    assert_eq!(read.operands[0], Operand::Register(fetch.guard.unwrap().register));
+    let Operand::Indexed(parts) = &fetch.operands[1] else { panic!() };
+    assert!(
+        matches!(&parts[1], Operand::Vector(axes) if axes[0] == Operand::Immediate(0x3f80_0000))
+    );
+}
+
+#[test]
 fn mnemonics_keep_their_words_in_order() {
     let load = &instructions("", "@!%p ld .global.nc /* */ .v2.b32 %v, [%w + -8];")[0];
     assert_eq!(load.to_string(), "ld.global.nc.v2.b32");
@@ -179,6 +197,8 @@ fn mistakes_are_named_with_their_lines() {
         ("add.f32x2 %w, %w, %w;", "requires .target sm_100"),
         ("vote.all.pred %p, %p;", "without '.sync'"),
         ("call f, (%x);", "operand 1 must fit type .b64"),
+        ("elect.sync %x, -1;", "must be a pair"),
+        ("call f, (data);", "not the parameter itself"),
         ("call f;", "must have 1 arguments"),
         ("bra INNER; { INNER: }", "Unknown symbol 'INNER'"),
         (".reg .b32 %r2;", "Duplicate definition of variable '%r2'"),

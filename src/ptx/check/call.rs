@@ -111,6 +111,11 @@ impl<'source> BodyChecker<'_, 'source> {
                     if variable.space != Space::Param {
                         return Err(Fault::Space(variable.space));
                     }
+                    if self.inputs.contains(&id) {
+                        return Err(Fault::Kind(
+                            "a copy of the caller's parameter, not the parameter itself",
+                        ));
+                    }
                     list.push(Operand::Variable(id, 0));
                     return if [0, variable.size].contains(&slot.size) {
                         Ok(())

@@ -23,7 +23,7 @@ impl Checker<'_> {
                 format!("No initial value is allowed for .{} variable '{{}}'", variable.space);
             return refuse_name(name, &message);
         }
-        if matches!(variable.linkage, Linkage::Extern | Linkage::Common) {
+        if variable.linkage == Linkage::Extern {
             return refuse_name(name, "No initial value is allowed for external variable '{}'");
         }
         if layout.element.is_opaque() {

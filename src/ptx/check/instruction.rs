@@ -73,6 +73,16 @@ impl<'source> BodyChecker<'_, 'source> {
     fn guard(&mut self, name: &'source str, negated: bool) -> Checked<Guard> {
         match self.resolve(name) {
             Ok(Resolved::Register(register, Type::Pred)) => Ok(Guard { register, negated }),
+            Ok(Resolved::Special(special)) if special.ty() == Type::Pred => {
+                self.checker
+                    .require(special.requirement(), syntax::Name { text: name, span: self.span })?;
+                let register = self.temporary(
+                    (Opcode::Mov, None, Type::Pred),
+                    Type::Pred,
+                    &[Operand::Special(special)],
+                );
+                Ok(Guard { register, negated })
+            }
             Ok(_) => {
                 refuse(self.span, format!("Predicate expression expected, not '{}'", excerpt(name)))
             }

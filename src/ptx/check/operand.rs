@@ -96,15 +96,19 @@ impl<'source> BodyChecker<'_, 'source> {
         expected: &Expected,
     ) -> Fitted<'source> {
         match (written, expected.length) {
-            (Written::Pair(pair), _) if expected.freedoms.contains(Freedoms::PAIRED) => {
+            (Written::Pair(pair), _)
+                if expected.kind == Kind::Pair || expected.freedoms.contains(Freedoms::PAIRED) =>
+            {
+                let first = Expected { kind: Kind::Destination, ..*expected };
                 let freedoms = Freedoms::SINK;
                 let predicate =
                     Expected { freedoms, ..Expected::plain(Kind::Destination, Type::Pred) };
                 Ok(Operand::Pair(Box::new([
-                    self.operand(&pair[0], expected)?,
+                    self.operand(&pair[0], &first)?,
                     self.scalar(&pair[1], &predicate)?,
                 ])))
             }
+            _ if expected.kind == Kind::Pair => Err(Fault::Kind("a pair, as in 'd|p'")),
             (_, Some(length)) => self.vector(written, expected, length),
             (Written::Vector(list), None)
                 if list.len() == 1 && expected.freedoms.contains(Freedoms::BRACED) =>
@@ -301,7 +305,10 @@ fn wrong_kind(expected: &Expected) -> Fault<'static> {
 }
 
 fn immediate(constant: Constant, expected: &Expected) -> Fitted<'static> {
-    let bits = constant.to_bits(expected.ty).ok_or(Fault::Type(expected.ty))?;
+    // Texture coordinates mix integers and floats, so the table calls them bits.
+    let is_coordinate = expected.freedoms.contains(Freedoms::MIXED) && constant.integer().is_err();
+    let ty = if is_coordinate { Type::F32 } else { expected.ty };
+    let bits = constant.to_bits(ty).ok_or(Fault::Type(ty))?;
     if constant.integer().is_ok_and(|value| !expected.values.contains(value as i64)) {
         return Err(Fault::Value(expected.values));
     }

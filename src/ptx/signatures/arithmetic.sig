@@ -30,8 +30,9 @@ madc lo|hi cc? $carried : out A, A, A, A @ 3.0
 and|or|xor pred|$bits : out A, A, A
 not pred|$bits : out A, A
 cnot $bits : out A, A
-lop3 b32 : out A, A, A, A, const A 0..255 @ 4.3 sm_50
-lop3 and|or b32 : out sink paired A, A, A, A, const A 0..255, pred @ 8.2 sm_70
+# The table is often an expression with `~`, of which only the low bits count.
+lop3 b32 : out A, A, A, A, const b8 @ 4.3 sm_50
+lop3 and|or b32 : pair sink A, A, A, A, const b8, pred @ 8.2 sm_70
 shl $bits : out A, A, u32
 shr $bits|$integer : out A, A, u32
 shf l|r clamp|wrap b32 : out A, A, A, u32 @ 3.1 sm_32

@@ -57,7 +57,7 @@ activemask b32 : out A @ 6.2 sm_30
 redux sync add|min|max $word : out A, A, b32 @ 7.0 sm_80
 redux sync and|or|xor b32 : out A, A, b32 @ 7.0 sm_80
 redux sync min|max abs? NaN? f32 : out A, A, b32 @ 8.6 sm_100f
-elect sync : out sink paired b32, b32 @ 8.0 sm_90
+elect sync : pair sink b32, b32 @ 8.0 sm_90
 
 # Cluster launch control
 

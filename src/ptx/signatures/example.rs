@@ -28,6 +28,7 @@ impl Expected {
             }
         };
         match self.kind {
+            Kind::Pair => format!("{value}|%b1_1"),
             _ if self.freedoms.contains(Freedoms::PAIRED) => format!("{value}|%b1_1"),
             _ if self.freedoms.contains(Freedoms::PART) => format!("{value}.b1"),
             Kind::Destination | Kind::Accumulator | Kind::Source | Kind::Register => value,

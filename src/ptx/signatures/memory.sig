@@ -150,10 +150,10 @@ alloca u32|u64 : out A, A, const u32 1..8388608/x2? @ 7.3 sm_52
 # Textures and surfaces
 
 let geometry = 1d|2d|3d|a1d|a2d
-let sampled = out paired A*vector, texture b32*coordinates
+let sampled = out paired A*vector, texture mixed b32*coordinates
 let offset = s32*axes? if $geometry|2dms|a2dms
 let depth = f32? if 1d|2d|a1d|a2d|cube|acube
-let sampling = B if level, b32*axes if grad, b32*axes if grad, $offset
+let sampling = B if level, mixed b32*axes if grad, mixed b32*axes if grad, $offset
 tex base|level|grad? $geometry|cube|acube v4 $word|f16|f32 f32 : $sampled, $sampling, $depth
 tex base|level|grad? $geometry|2dms|a2dms v4 $word|f16|f32 s32 : $sampled, $sampling
 tex base|level|grad? $geometry|cube|acube v2 f16x2 f32 : $sampled, $sampling, $depth

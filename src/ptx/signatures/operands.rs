@@ -36,6 +36,8 @@ pub struct Expected {
 pub enum Kind {
     /// A register that is written.
     Destination,
+    /// `d|p`: a register and a predicate that are written.
+    Pair,
     /// A register that is read and written.
     Accumulator,
     /// A register or a constant.
@@ -86,6 +88,8 @@ bitflags::bitflags! {
         const HALVES = 1 << 8;
         /// `a.b3210`
         const BYTES = 1 << 9;
+        /// A decimal constant, which stands for an `f32`.
+        const MIXED = 1 << 10;
     }
 }
 
