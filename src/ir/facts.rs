@@ -1,0 +1,135 @@
+//! What an instruction does besides computing its results.
+
+use super::{Instruction, Machine, Op, Source};
+use crate::sass::{Modifier, Opcode, SpecialRegister};
+
+bitflags::bitflags! {
+    /// Kinds of memory that never overlap.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Spaces: u8 {
+        const GLOBAL = 1;
+        const SHARED = 1 << 1;
+        const LOCAL = 1 << 2;
+        /// Memory that the kernel has promised not to write.
+        const INVARIANT = 1 << 3;
+        /// Not memory: what keeps volatile accesses, fences and barriers in their order.
+        const ORDER = 1 << 4;
+        /// The stack slots of spilled values.
+        const SLOTS = 1 << 5;
+        const GENERIC = Self::GLOBAL.bits() | Self::SHARED.bits() | Self::LOCAL.bits();
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    pub reads: Spaces,
+    pub writes: Spaces,
+    /// Its meaning depends on which lanes run it together, so it stays under the same branches.
+    pub is_convergent: bool,
+    /// Its results may differ between lanes whose operands do not.
+    pub varies: bool,
+    /// No other instruction may be scheduled across it.
+    pub is_fence: bool,
+}
+
+impl Facts {
+    /// Whether it may be merged with a twin, or run where it was not asked for.
+    pub fn is_pure(self) -> bool {
+        self.reads.is_empty() && self.writes.is_empty() && !self.is_convergent
+    }
+
+    /// Whether it may be left out when nothing uses its results.
+    pub fn is_removable(self) -> bool {
+        self.writes.is_empty()
+    }
+
+    fn reading(reads: Spaces) -> Self {
+        Self { reads, varies: reads.contains(Spaces::LOCAL), ..Self::default() }
+    }
+
+    fn writing(writes: Spaces) -> Self {
+        Self { writes, varies: true, ..Self::default() }
+    }
+
+    fn convergent(self) -> Self {
+        Self { is_convergent: true, ..self }
+    }
+}
+
+impl Instruction {
+    pub fn facts(&self) -> Facts {
+        match self.op {
+            Op::Machine(machine) => self.machine_facts(machine),
+            op if op.is_terminator() => Facts::writing(Spaces::all()),
+            _ => Facts::default(),
+        }
+    }
+
+    fn machine_facts(&self, machine: Machine) -> Facts {
+        use Opcode::*;
+        let shared_by_threads = Spaces::GLOBAL | Spaces::SHARED | Spaces::ORDER;
+        let is_strong = || machine.has(Modifier::STRONG) || machine.has(Modifier::MMIO);
+        let load = |spaces| match is_strong() {
+            true => Facts { reads: spaces, ..Facts::writing(Spaces::ORDER) },
+            false => Facts::reading(spaces),
+        };
+        let store =
+            |spaces| Facts::writing(if is_strong() { spaces | Spaces::ORDER } else { spaces });
+        match machine.opcode {
+            BMSK | BREV | FLO | IABS | IADD3 | IDP | IMAD | IMNMX | ISETP | LEA | LOP3 | POPC
+            | SGXT | SHF | VABSDIFF | VABSDIFF4 | VIADD | VIADDMNMX | VIMNMX | VIMNMX3 | MOV
+            | PLOP3 | PRMT | SEL | DADD | DFMA | DMUL | DSETP | FADD | FCHK | FFMA | FMNMX
+            | FMUL | FSEL | FSET | FSETP | MUFU | HADD2 | HFMA2 | HMNMX2 | HMUL2 | HSET2
+            | HSETP2 | F2F | F2FP | F2I | F2IP | FRND | I2F | I2FP | I2I | I2IP | QSPC | UBMSK
+            | UBREV | UFLO | UIADD3 | UIMAD | UISETP | ULDC | ULEA | ULOP3 | UMOV | UPLOP3
+            | UPOPC | UPRMT | USEL | USGXT | USHF => Facts::default(),
+            S2R | S2UR | CS2R => match self.operands[0].source {
+                Source::Special(register) => special_facts(register),
+                _ => Facts::default(),
+            },
+            LDC if self.uses().next().is_none() => Facts::default(),
+            LDC | TEX | TLD | TLD4 | TXD | TXQ | TMML => Facts::reading(Spaces::INVARIANT),
+            LDG if machine.has(Modifier::CONSTANT) => Facts::reading(Spaces::INVARIANT),
+            LDG | SULD => load(Spaces::GLOBAL),
+            LDS => load(Spaces::SHARED),
+            LDL => load(Spaces::LOCAL),
+            LD => load(Spaces::GENERIC),
+            STG | SUST => store(Spaces::GLOBAL),
+            STS => store(Spaces::SHARED),
+            STL => store(Spaces::LOCAL),
+            ST => store(Spaces::GENERIC),
+            ATOMG | REDG | SUATOM | SURED => Facts::writing(Spaces::GLOBAL | Spaces::ORDER),
+            ATOMS => Facts::writing(Spaces::SHARED | Spaces::ORDER),
+            ATOM | MEMBAR | ERRBAR | CGAERRBAR | CCTL | FENCE | NANOSLEEP => {
+                Facts::writing(shared_by_threads)
+            }
+            BAR | B2R | WARPSYNC => Facts::writing(shared_by_threads).convergent(),
+            LDSM => Facts { varies: true, ..Facts::reading(Spaces::SHARED) }.convergent(),
+            STSM => Facts::writing(Spaces::SHARED).convergent(),
+            // Lanes that have not converged wait for each other at these, in their order.
+            SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT
+                if self.position(super::Role::Members).is_some() =>
+            {
+                Facts::writing(Spaces::ORDER).convergent()
+            }
+            SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT | MOVM | HMMA | IMMA | DMMA | BMMA => {
+                Facts { varies: true, ..Facts::default() }.convergent()
+            }
+            R2UR => Facts::default().convergent(),
+            _ => Facts { is_fence: true, ..Facts::writing(Spaces::all()) }.convergent(),
+        }
+    }
+}
+
+fn special_facts(register: SpecialRegister) -> Facts {
+    use SpecialRegister::*;
+    match register {
+        CTAID_X | CTAID_Y | CTAID_Z | NTID | CgaCtaId | SWINLO | SWINHI | SWINSZ | SMEMSZ
+        | LWINLO | LWINHI | LWINSZ | Z => Facts::default(),
+        LANEID | TID | TID_X | TID_Y | TID_Z | EQMASK | LTMASK | LEMASK | GTMASK | GEMASK => {
+            Facts { varies: true, ..Facts::default() }
+        }
+        // Clocks, counters and the thread's place in the machine change as it runs.
+        _ => Facts { is_fence: true, ..Facts::writing(Spaces::all()) },
+    }
+}

@@ -1,0 +1,33 @@
+//! The one SSA form that a kernel has from lowering to register allocation.
+//!
+//! Integer arithmetic starts out neutral, on whole 32- and 64-bit values, because that is where
+//! algebra pays. Everything else is a machine instruction from the start. Selection turns the
+//! neutral operations into machine ones and splits wide values into words, so the same passes run
+//! on both sides of it.
+
+mod build;
+pub mod cfg;
+mod dominators;
+mod facts;
+mod function;
+mod instruction;
+mod liveness;
+mod loops;
+mod op;
+mod operand;
+mod print;
+pub mod ssa;
+mod uniformity;
+mod verify;
+
+pub use build::{Build, Builder, Results, Substitution};
+pub use dominators::Dominators;
+pub use facts::{Facts, Spaces};
+pub use function::{Block, BlockData, Function, Inst, Value, ValueData};
+pub use instruction::{Instruction, Operands};
+pub use liveness::Liveness;
+pub use loops::{Loop, Loops};
+pub use op::{Binary, Condition, Float, Machine, Op, Sign, Traits};
+pub use operand::{Operand, Role, Source, Type};
+pub use uniformity::Uniformity;
+pub use verify::verify;

@@ -1,0 +1,253 @@
+//! What an instruction does.
+
+use super::Type;
+use crate::sass::{Modifier, Modifiers, Opcode};
+
+/// An operation. The neutral ones take their width from their operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// One operand for each predecessor of the block, in their order.
+    Phi,
+    Copy,
+    Binary(Binary),
+    Compare(Condition, Sign),
+    /// `predicate, if true, if false`
+    Select,
+    /// `low, high`
+    Pack,
+    Low,
+    High,
+    /// A machine instruction. A wide operand or result stands for a pair of registers, and all
+    /// the results that are not predicates form one run.
+    Machine(Machine),
+    /// Stores a word in a slot.
+    Spill,
+    /// Loads a word from a slot.
+    Reload,
+    Jump,
+    /// Goes to the first successor if its operand is true, and otherwise to the second.
+    Branch,
+    /// Goes to the first successor unless all the lanes of the warp are here together.
+    BranchIfDiverged,
+    /// Goes to the successor that its operand numbers.
+    Switch,
+    /// Ends the thread.
+    Exit,
+}
+
+impl Op {
+    pub const fn machine(opcode: Opcode, modifiers: &[Modifier]) -> Self {
+        Self::Machine(Machine::new(opcode, Modifiers::new(modifiers)))
+    }
+
+    pub fn is_terminator(self) -> bool {
+        matches!(
+            self,
+            Self::Jump | Self::Branch | Self::BranchIfDiverged | Self::Switch | Self::Exit
+        )
+    }
+}
+
+/// A machine operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Machine {
+    pub opcode: Opcode,
+    pub modifiers: Modifiers,
+    pub traits: Traits,
+}
+
+impl Machine {
+    pub const fn new(opcode: Opcode, modifiers: Modifiers) -> Self {
+        Self { opcode, modifiers, traits: Traits::empty() }
+    }
+
+    pub const fn with_traits(self, traits: Traits) -> Self {
+        Self { traits: self.traits.union(traits), ..self }
+    }
+
+    pub const fn with(self, modifier: Modifier) -> Self {
+        Self { modifiers: self.modifiers.with(modifier), ..self }
+    }
+
+    pub const fn without(self, modifier: Modifier) -> Self {
+        Self { modifiers: self.modifiers.without(modifier), ..self }
+    }
+
+    pub const fn has(self, modifier: Modifier) -> bool {
+        self.modifiers.contains(modifier)
+    }
+
+    /// The format of its data sources, if they are floats that it can negate as it reads them.
+    pub fn float_sources(self) -> Option<Float> {
+        use {Modifier::*, Opcode::*};
+        let has_any = |modifiers: &[Modifier]| modifiers.iter().any(|&one| self.has(one));
+        match self.opcode {
+            FADD | FMUL | FFMA | FMNMX | FSETP | FSET => Some(Float::Single),
+            DADD | DMUL | DFMA | DSETP => Some(Float::Double),
+            MUFU if !has_any(&[F16, BF16, RCP64H, RSQ64H]) => Some(Float::Single),
+            F2I | F2F | FRND if has_any(&[FROM_F16, FROM_BF16]) => None,
+            FRND if has_any(&[F16, BF16]) => None,
+            FRND if self.has(F64) => Some(Float::Double),
+            F2I | F2F | FRND => {
+                Some(if self.has(FROM_F64) { Float::Double } else { Float::Single })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A floating-point format that takes whole registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Float {
+    Single,
+    Double,
+}
+
+impl From<Machine> for Op {
+    fn from(machine: Machine) -> Self {
+        Self::Machine(machine)
+    }
+}
+
+bitflags::bitflags! {
+    /// What PTX says about an instruction that its encoding does not.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Traits: u8 {
+        /// A product or sum with no explicit rounding, which may become part of a fused one.
+        const CONTRACTIBLE = 1;
+        /// Every lane of the warp executes it, and they must do so together.
+        const ALIGNED = 1 << 1;
+        /// It meets lanes that wait at another instruction of its kind.
+        const COLLECTIVE = 1 << 2;
+    }
+}
+
+/// How bits are read as an integer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sign {
+    Unsigned,
+    Signed,
+}
+
+impl Sign {
+    pub fn of(is_signed: bool) -> Self {
+        if is_signed { Self::Signed } else { Self::Unsigned }
+    }
+
+    /// The number that `bits` of type `ty` stand for.
+    pub fn number(self, ty: Type, bits: u64) -> i128 {
+        match self {
+            Self::Unsigned => bits.into(),
+            Self::Signed => ty.signed(bits).into(),
+        }
+    }
+}
+
+/// An operation on two integers. `And`, `Or` and `Xor` take predicates too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binary {
+    Add,
+    Subtract,
+    Multiply,
+    /// Two words give a wide product.
+    MultiplyWide(Sign),
+    And,
+    Or,
+    Xor,
+    /// The distance is an unsigned word. From the operand's width on, every bit is shifted out.
+    ShiftLeft,
+    ShiftRight(Sign),
+    Minimum(Sign),
+    Maximum(Sign),
+}
+
+impl Binary {
+    pub fn is_commutative(self) -> bool {
+        !matches!(self, Self::Subtract | Self::ShiftLeft | Self::ShiftRight(_))
+    }
+
+    pub fn result_type(self, left: Type) -> Type {
+        if matches!(self, Self::MultiplyWide(_)) { Type::Wide } else { left }
+    }
+
+    /// The result for a left operand of type `ty`.
+    pub fn evaluate(self, ty: Type, left: u64, right: u64) -> u64 {
+        let numbers = |sign: Sign| (sign.number(ty, left), sign.number(ty, right));
+        let result = match self {
+            Self::Add => left.wrapping_add(right),
+            Self::Subtract => left.wrapping_sub(right),
+            Self::Multiply => left.wrapping_mul(right),
+            Self::MultiplyWide(sign) => (numbers(sign).0 * numbers(sign).1) as u64,
+            Self::And => left & right,
+            Self::Or => left | right,
+            Self::Xor => left ^ right,
+            Self::ShiftLeft => (u128::from(left) << right.min(64)) as u64,
+            Self::ShiftRight(sign) => (numbers(sign).0 >> right.min(64)) as u64,
+            Self::Minimum(sign) => numbers(sign).0.min(numbers(sign).1) as u64,
+            Self::Maximum(sign) => numbers(sign).0.max(numbers(sign).1) as u64,
+        };
+        result & self.result_type(ty).mask()
+    }
+}
+
+/// A relation between two integers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Condition {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+impl Condition {
+    pub fn holds(self, left: i128, right: i128) -> bool {
+        match self {
+            Self::Equal => left == right,
+            Self::NotEqual => left != right,
+            Self::Less => left < right,
+            Self::LessOrEqual => left <= right,
+            Self::Greater => left > right,
+            Self::GreaterOrEqual => left >= right,
+        }
+    }
+
+    /// The condition that holds with the operands exchanged.
+    pub fn swapped(self) -> Self {
+        match self {
+            Self::Equal | Self::NotEqual => self,
+            Self::Less => Self::Greater,
+            Self::LessOrEqual => Self::GreaterOrEqual,
+            Self::Greater => Self::Less,
+            Self::GreaterOrEqual => Self::LessOrEqual,
+        }
+    }
+
+    /// The condition that holds whenever this one does not.
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Equal => Self::NotEqual,
+            Self::NotEqual => Self::Equal,
+            Self::Less => Self::GreaterOrEqual,
+            Self::LessOrEqual => Self::Greater,
+            Self::Greater => Self::LessOrEqual,
+            Self::GreaterOrEqual => Self::Less,
+        }
+    }
+
+    pub fn is_equality(self) -> bool {
+        matches!(self, Self::Equal | Self::NotEqual)
+    }
+
+    pub fn modifier(self) -> Modifier {
+        match self {
+            Self::Equal => Modifier::EQ,
+            Self::NotEqual => Modifier::NE,
+            Self::Less => Modifier::LT,
+            Self::LessOrEqual => Modifier::LE,
+            Self::Greater => Modifier::GT,
+            Self::GreaterOrEqual => Modifier::GE,
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Which values are the same in every lane of a warp, and which branches keep its lanes together.
+//!
+//! Divergence starts at instructions that vary, and spreads along data. It spreads along control
+//! too: between a divergent branch and its post-dominator, lanes take different paths and make
+//! different numbers of trips, so every phi and every read of memory there is divergent.
+
+use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
+use smallvec::SmallVec;
+
+use super::{Block, Dominators, Function, Inst, Instruction, Op, Operand, Role, Source, Value};
+use crate::sass::Opcode;
+
+pub struct Uniformity {
+    divergent_values: EntitySet<Value>,
+    divergent_branches: EntitySet<Block>,
+}
+
+impl Uniformity {
+    pub fn new(function: &Function) -> Self {
+        let mut analysis = Analysis {
+            function,
+            facts: Self {
+                divergent_values: EntitySet::new(),
+                divergent_branches: EntitySet::new(),
+            },
+            joins: post_dominators(function),
+            influenced: EntitySet::new(),
+            explored: EntitySet::new(),
+            pending: Vec::new(),
+        };
+        analysis.run();
+        analysis.facts
+    }
+
+    pub fn is_uniform(&self, value: Value) -> bool {
+        !self.divergent_values.contains(value)
+    }
+
+    /// Whether the block's terminator may part lanes that all go on running.
+    pub fn diverges(&self, block: Block) -> bool {
+        self.divergent_branches.contains(block)
+    }
+}
+
+impl Function {
+    /// The successors in which lanes do more than end.
+    pub fn living_successors(&self, block: Block) -> impl Iterator<Item = Block> {
+        self[block].successors.iter().copied().filter(|&next| !self.only_exits(next))
+    }
+}
+
+/// The post-dominator tree, without the edges on which lanes only end. Its root is no real block.
+fn post_dominators(function: &Function) -> Dominators {
+    let root = Block::new(function.blocks.len());
+    let mut forward = SecondaryMap::<Block, SmallVec<[Block; 2]>>::new();
+    let mut backward = forward.clone();
+    let positions = function.positions();
+    for &block in &function.order {
+        forward[block].extend(function.living_successors(block));
+        // A loop that is left only to end would never reach the root, so its latch leads there.
+        if forward[block].iter().all(|&next| positions[next] <= positions[block])
+            && function[block].successors.len() != 1
+        {
+            forward[block].push(root);
+        }
+        forward[block].iter().for_each(|&next| backward[next].push(block));
+    }
+    Dominators::of_graph(root, |block| &backward[block], |block| &forward[block])
+}
+
+struct Analysis<'f> {
+    function: &'f Function,
+    facts: Uniformity,
+    joins: Dominators,
+    /// The blocks between a divergent branch and its post-dominator.
+    influenced: EntitySet<Block>,
+    /// The branches whose influence has been marked.
+    explored: EntitySet<Block>,
+    /// Divergent values whose readers have not been looked at.
+    pending: Vec<Value>,
+}
+
+impl Analysis<'_> {
+    fn run(&mut self) {
+        let function = self.function;
+        let mut readers: Vec<(Value, Block, Inst)> = Vec::new();
+        for (block, inst) in function.layout() {
+            let instruction = &function[inst];
+            if is_warp_wide(instruction) {
+                continue;
+            }
+            readers.extend(instruction.uses().map(|value| (value, block, inst)));
+            let reads_register = |operand: &Operand| matches!(operand.source, Source::Register(..));
+            if instruction.facts().varies || instruction.operands.iter().any(reads_register) {
+                self.mark(inst);
+            }
+        }
+        readers.sort_unstable_by_key(|reader| reader.0);
+        let mut branches = Vec::new();
+        while !self.pending.is_empty() {
+            while let Some(value) = self.pending.pop() {
+                let first = readers.partition_point(|reader| reader.0 < value);
+                for &(_, block, inst) in readers[first..].iter().take_while(|one| one.0 == value) {
+                    self.mark(inst);
+                    if function[inst].op.is_terminator()
+                        && function.living_successors(block).nth(1).is_some()
+                        && self.facts.divergent_branches.insert(block)
+                    {
+                        branches.push(block);
+                    }
+                }
+            }
+            branches.drain(..).for_each(|block| self.spread_control(block));
+        }
+    }
+
+    fn mark(&mut self, inst: Inst) {
+        let results = self.function[inst].results.iter();
+        self.pending.extend(results.filter(|&&result| self.facts.divergent_values.insert(result)));
+    }
+
+    fn spread_control(&mut self, branch: Block) {
+        let function = self.function;
+        let join = self.joins.parent(branch).filter(|&join| function.blocks.is_valid(join));
+        if let Some(join) = join {
+            function.phis(join).iter().for_each(|&phi| self.mark(phi));
+        }
+        let mut seen = rustc_hash::FxHashSet::default();
+        let mut stack = function[branch].successors.to_vec();
+        while let Some(block) = stack.pop() {
+            if Some(block) == join || !function.blocks.is_valid(block) || !seen.insert(block) {
+                continue;
+            }
+            if self.influenced.insert(block) {
+                for &inst in &function[block].insts {
+                    let instruction = &function[inst];
+                    let depends_on_time =
+                        !instruction.facts().is_pure() && !is_warp_wide(instruction);
+                    if instruction.op == Op::Phi || depends_on_time {
+                        self.mark(inst);
+                    }
+                }
+            }
+            match self.explored.contains(block) {
+                true => stack.extend(self.joins.parent(block)),
+                false => stack.extend(&function[block].successors),
+            }
+        }
+        self.explored.insert(branch);
+    }
+}
+
+/// Whether every lane of the warp takes part in the instruction and gets the same results.
+fn is_warp_wide(instruction: &Instruction) -> bool {
+    let is_whole_warp = || {
+        let members = instruction.position(Role::Members).map(|index| instruction.operands[index]);
+        members.is_some_and(|members| members.bits() == Some(u32::MAX.into()))
+    };
+    match instruction.opcode() {
+        Some(Opcode::VOTE | Opcode::REDUX) => is_whole_warp(),
+        Some(Opcode::SHFL) => {
+            let is_indexed = instruction
+                .machine()
+                .is_some_and(|shuffle| shuffle.has(crate::sass::Modifier::IDX));
+            let [lane, bounds] = [1, 2].map(|index| instruction.operands[index].bits());
+            is_indexed && lane.is_some() && bounds == Some(0x1f) && is_whole_warp()
+        }
+        _ => false,
+    }
+}
