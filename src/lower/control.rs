@@ -1,0 +1,60 @@
+//! Branches, returns and the end of a thread.
+
+use super::{Lowering, Outcome, Refusal};
+use crate::{
+    ir::{Block, Build, Op, Operand},
+    ptx::{self, LabelId, Modifier},
+    sass::{self, Opcode},
+};
+
+impl Lowering<'_> {
+    pub fn label(&mut self, label: LabelId) -> Block {
+        let block = self.frame.labels[label].unwrap_or_else(|| self.new_block());
+        *self.frame.labels[label].insert(block)
+    }
+
+    /// Sends the lanes that the guard lets through to `target`.
+    fn go_to(&mut self, target: Block) {
+        let next = self.new_block();
+        match self.guard.take() {
+            Some(guard) => self.fork(guard, target, next),
+            None => self.jump(target),
+        }
+        self.start(next);
+    }
+
+    pub fn branch(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let ptx::Operand::Label(label) = instruction.operands[0] else {
+            return Err(Refusal::Unsupported);
+        };
+        // Producers promise this of branches that do diverge, so it is proven or not believed.
+        self.take(Modifier::Uni);
+        let target = self.label(label);
+        self.go_to(target);
+        Ok(())
+    }
+
+    pub fn leave_function(&mut self) -> Outcome {
+        self.take(Modifier::Uni);
+        match self.frame.caller {
+            Some((_, after)) => self.go_to(after),
+            None => self.exit(),
+        }
+        Ok(())
+    }
+
+    pub fn end_thread(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        if instruction.opcode == ptx::Opcode::Trap {
+            self.effect(Opcode::BPT, &[sass::Modifier::TRAP], &[Operand::literal(1)]);
+        }
+        self.exit();
+        Ok(())
+    }
+
+    fn exit(&mut self) {
+        self.unguard();
+        self.terminate(Op::Exit, &[], &[]);
+        let unreachable = self.new_block();
+        self.start(unreachable);
+    }
+}

@@ -1,0 +1,79 @@
+//! From checked PTX to the IR, with a file for each family of instructions.
+
+mod atomic;
+mod barrier;
+mod bits;
+mod call;
+mod compare;
+mod context;
+mod control;
+mod convert;
+mod float;
+mod integer;
+mod memory;
+mod operands;
+mod special;
+mod storage;
+mod variables;
+mod warp;
+
+use context::{Lowering, Outcome, Refusal};
+pub use storage::{STACK_POINTER, Storage};
+pub use variables::ModuleLayout;
+
+use crate::{
+    Diagnostic, ir,
+    ptx::{self, FunctionId, Opcode},
+    target::Target,
+};
+
+/// A kernel in the IR, with the memory that it needs.
+pub struct Lowered {
+    pub function: ir::Function,
+    pub storage: Storage,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// Lowers a kernel and everything that it calls.
+pub fn lower(
+    module: &ptx::Module,
+    layout: &ModuleLayout,
+    target: &Target,
+    kernel: FunctionId,
+) -> Result<Lowered, Vec<Diagnostic>> {
+    Lowering::new(module, layout, target, kernel).run()
+}
+
+impl<'m> Lowering<'m> {
+    fn dispatch(&mut self, instruction: &'m ptx::Instruction) -> Outcome {
+        use Opcode::*;
+        let is_float = instruction.types.first().is_some_and(|ty| ty.is_float());
+        match instruction.opcode {
+            Add | Sub | Mul | Mad | Fma | Min | Max | Neg | Abs if is_float => {
+                self.float_arithmetic(instruction)
+            }
+            Add | Sub | Mul | Mad | Min | Max | Neg | Abs => self.integer_arithmetic(instruction),
+            And | Or | Xor | Not | Cnot | Lop3 => self.logic(instruction),
+            Shl | Shr => self.shift(instruction),
+            Shf => self.funnel_shift(instruction),
+            Popc | Clz | Brev => self.count_bits(instruction),
+            Setp => self.set_predicate(instruction),
+            Selp => self.select_by_predicate(instruction),
+            Mov => self.move_value(instruction),
+            Cvt => self.convert(instruction),
+            Cvta => self.convert_address(instruction),
+            Ld | Ldu => self.load(instruction),
+            St => self.store(instruction),
+            Atom | Red => self.atomic(instruction),
+            Shfl => self.shuffle(instruction),
+            Vote => self.vote(instruction),
+            Activemask => self.active_mask(instruction),
+            Bar | Barrier => self.barrier(instruction),
+            Bra => self.branch(instruction),
+            Call => self.call(instruction),
+            Ret => self.leave_function(),
+            Exit | Trap => self.end_thread(instruction),
+            _ => Err(Refusal::Unsupported),
+        }
+    }
+}
