@@ -1,0 +1,126 @@
+//! Replaces short branches by straight code: effects get a guard, the rest runs regardless, and
+//! phis become selections.
+
+use super::branches::absorb_successor;
+use crate::ir::{
+    Block, Build, Builder, Function, Instruction, Op, Operand, Substitution, Type, Uniformity, cfg,
+};
+
+/// The most instructions that both arms may have together. A divergent branch would run both
+/// arms anyway, and would need a convergence barrier too.
+const DIVERGENT_LIMIT: usize = 24;
+const UNIFORM_LIMIT: usize = 12;
+
+pub fn convert_ifs(function: &mut Function) {
+    if function.order.len() < 3 {
+        return;
+    }
+    let uniformity = Uniformity::new(function);
+    let mut substitution = Substitution::default();
+    for head in function.order.clone().into_iter().rev() {
+        let limit = if uniformity.diverges(head) { DIVERGENT_LIMIT } else { UNIFORM_LIMIT };
+        while let Some(diamond) =
+            Diamond::find(function, head).filter(|found| found.cost(function) <= limit)
+        {
+            diamond.flatten(function);
+            // A short join becomes part of the head, which may then be an arm in its turn.
+            if function[diamond.join].insts.len() > 2 * DIVERGENT_LIMIT
+                || !absorb_successor(function, head, &mut substitution)
+            {
+                break;
+            }
+        }
+    }
+    cfg::reorder(function);
+    substitution.apply(function);
+}
+
+/// A branch whose two ways meet again after at most one block each.
+struct Diamond {
+    head: Block,
+    /// For a true condition and for a false one. An edge that goes straight to the join has none.
+    arms: [Option<Block>; 2],
+    join: Block,
+}
+
+impl Diamond {
+    fn find(function: &Function, head: Block) -> Option<Self> {
+        let [first, second] = function[head].successors[..] else { return None };
+        let beyond =
+            |arm: Block| match (&function[arm].predecessors[..], &function[arm].successors[..]) {
+                ([_], &[next]) if function.phi_count(arm) == 0 && !function[arm].is_cold => {
+                    Some(next)
+                }
+                _ => None,
+            };
+        let (arms, join) = match (beyond(first), beyond(second)) {
+            (Some(join), Some(other)) if join == other => ([Some(first), Some(second)], join),
+            (Some(join), _) if join == second => ([Some(first), None], join),
+            (_, Some(join)) if join == first => ([None, Some(second)], join),
+            _ => return None,
+        };
+        let is_branch = function[function.terminator(head)].op == Op::Branch;
+        (is_branch && join != head).then_some(Self { head, arms, join })
+    }
+
+    fn cost(&self, function: &Function) -> usize {
+        let insts = self.arms.iter().flatten().flat_map(|&arm| function.body(arm));
+        let costs = insts.take(4 * DIVERGENT_LIMIT).map(|&inst| cost(&function[inst]));
+        let length: usize = self.arms.iter().flatten().map(|&arm| function[arm].insts.len()).sum();
+        costs.fold(0, usize::saturating_add).max(length / 3)
+    }
+
+    fn flatten(&self, function: &mut Function) {
+        let Self { head, arms, join } = *self;
+        let branch = function.terminator(head);
+        function[head].insts.pop();
+        let (condition, span) = (function[branch].operands[0], function[branch].span);
+        let mut builder = Builder::new(function);
+        (builder.block, builder.span) = (head, span);
+        for (arm, taken) in arms.into_iter().zip([condition, condition.inverted()]) {
+            let mut combined = None;
+            for inst in arm.map_or(Vec::new(), |arm| builder.function.body(arm).to_vec()) {
+                if !builder.function[inst].facts().is_pure() {
+                    let guard = match (builder.function[inst].guard(), combined) {
+                        (None, _) => taken,
+                        (Some(own), Some((same, both))) if own == same => both,
+                        (Some(own), _) => combined.insert((own, builder.and(taken, own))).1,
+                    };
+                    builder.function[inst].set_guard(guard);
+                }
+                builder.keep(inst);
+            }
+        }
+        let sources = arms.map(|arm| arm.unwrap_or(head));
+        let edges = sources.map(|source| builder.function.edge_index(source, join));
+        let mut merged: Vec<(_, Operand)> = Vec::new();
+        for phi in builder.function.phis(join).to_vec() {
+            let [if_true, if_false] = edges.map(|edge| builder.function[phi].operands[edge]);
+            merged.push((
+                phi,
+                if if_true == if_false {
+                    if_true
+                } else {
+                    builder.select(condition, if_true, if_false)
+                },
+            ));
+        }
+        cfg::retain_predecessors(function, join, |from| !sources.contains(&from));
+        function[head].successors.clear();
+        function.add_jump(head, join, span);
+        merged.into_iter().for_each(|(phi, operand)| function[phi].operands.push(operand));
+        arms.into_iter().flatten().for_each(|arm| function[arm].successors.clear());
+    }
+}
+
+/// Roughly the machine instructions that it becomes, and too many if it cannot be guarded.
+fn cost(instruction: &Instruction) -> usize {
+    let facts = instruction.facts();
+    match instruction.op {
+        _ if facts.is_convergent || facts.is_fence => usize::MAX,
+        Op::Pack | Op::Low | Op::High | Op::Copy => 0,
+        Op::Machine(_) => 1,
+        _ if instruction.operands.iter().any(|operand| operand.ty == Type::Wide) => 2,
+        _ => 1,
+    }
+}

@@ -1,0 +1,15 @@
+//! The passes that make a function better without choosing instructions or registers.
+
+mod branches;
+mod contract;
+mod dead_code;
+mod if_conversion;
+mod invariants;
+mod simplify;
+
+pub use branches::simplify_branches;
+pub use contract::contract;
+pub use dead_code::remove_dead_code;
+pub use if_conversion::convert_ifs;
+pub use invariants::hoist_invariants;
+pub use simplify::simplify;

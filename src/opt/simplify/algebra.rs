@@ -1,0 +1,212 @@
+//! The rules for neutral arithmetic. Immediates go on the right.
+
+use super::Simplifier;
+use crate::ir::{Binary, Build, Op, Operand, Sign, Source, Type};
+
+impl Simplifier<'_> {
+    pub fn fold_binary(
+        &mut self,
+        binary: Binary,
+        left: Operand,
+        right: Operand,
+    ) -> Option<Operand> {
+        use Binary::*;
+        let ty = left.ty;
+        match (left.bits(), right.bits()) {
+            (Some(left), Some(right)) => {
+                return Some(Operand::immediate(
+                    binary.result_type(ty),
+                    binary.evaluate(ty, left, right),
+                ));
+            }
+            (Some(_), None) if binary.is_commutative() => {
+                return Some(self.binary(binary, right, left));
+            }
+            (Some(0), None) if binary != Subtract => return Some(left),
+            (None, Some(bits)) => {
+                if let Some(folded) = self.fold_with_immediate(binary, left, bits) {
+                    return Some(folded);
+                }
+            }
+            _ => {}
+        }
+        match binary {
+            And | Or | Minimum(_) | Maximum(_) if left == right => Some(left),
+            Xor | Subtract if left == right && !left.is_undefined() => {
+                Some(Operand::immediate(ty, 0))
+            }
+            And if ty == Type::Predicate && left == right.inverted() => Some(Operand::FALSE),
+            Or | Xor if ty == Type::Predicate && left == right.inverted() => Some(Operand::TRUE),
+            ShiftRight(Sign::Signed) if self.is_non_negative(left) => {
+                Some(self.binary(ShiftRight(Sign::Unsigned), left, right))
+            }
+            Multiply if ty == Type::Wide => {
+                [Sign::Unsigned, Sign::Signed].into_iter().find_map(|sign| {
+                    let (left, right) = (self.narrowed(left, sign)?, self.narrowed(right, sign)?);
+                    Some(self.binary(MultiplyWide(sign), left, right))
+                })
+            }
+            Subtract => match self.matches(left, Op::Binary(Add))? {
+                [kept, cancelled] | [cancelled, kept] if cancelled == right => Some(kept),
+                _ => None,
+            },
+            Add => [(left, right), (right, left)].into_iter().find_map(|(difference, other)| {
+                let [minuend, subtrahend] = self.matches(difference, Op::Binary(Subtract))?;
+                match () {
+                    () if subtrahend == other => Some(minuend),
+                    () if minuend.is_zero() && other.bits().is_none() => {
+                        Some(self.subtract(other, subtrahend))
+                    }
+                    () => None,
+                }
+            }),
+            _ => None,
+        }
+    }
+
+    fn fold_with_immediate(&mut self, binary: Binary, left: Operand, bits: u64) -> Option<Operand> {
+        use Binary::*;
+        let (ty, possible) = (left.ty, self.possible(left));
+        let zero = Operand::immediate(binary.result_type(ty), 0);
+        match binary {
+            Add | Subtract | Or | Xor | ShiftLeft | ShiftRight(_) if bits == 0 => {
+                return Some(left);
+            }
+            Multiply | MultiplyWide(_) if bits == 0 => return Some(zero),
+            Subtract => return Some(self.binary_with(Add, left, bits.wrapping_neg())),
+            Multiply if bits.is_power_of_two() => {
+                return Some(self.binary_with(ShiftLeft, left, bits.ilog2().into()));
+            }
+            MultiplyWide(sign) if bits == 1 => return Some(self.extend(sign, left)),
+            And if possible & bits == 0 => return Some(zero),
+            And if possible & !bits == 0 => return Some(left),
+            Or if possible & !bits == 0 => return Some(Operand::immediate(ty, bits)),
+            Xor if ty == Type::Predicate => return Some(left.inverted()),
+            ShiftLeft | ShiftRight(Sign::Unsigned) if binary.evaluate(ty, possible, bits) == 0 => {
+                return Some(zero);
+            }
+            ShiftRight(Sign::Signed) if bits >= ty.bits().into() => {
+                return Some(self.binary_with(binary, left, u64::from(ty.bits()) - 1));
+            }
+            ShiftLeft if ty == Type::Wide && bits < 31 => {
+                if let Some((sign, word, factor)) = self.scaled_word(left)
+                    && factor << bits < 1 << 31
+                {
+                    return Some(self.binary_with(MultiplyWide(sign), word, factor << bits));
+                }
+            }
+            _ => {}
+        }
+        let [inner, first] = self.matches(left, Op::Binary(binary))?;
+        let combined = match binary {
+            Add | Multiply | And | Or | Xor | Minimum(_) | Maximum(_) => {
+                binary.evaluate(ty, first.bits()?, bits)
+            }
+            ShiftLeft | ShiftRight(_) => (first.bits()? + bits).min(64),
+            _ => return None,
+        };
+        Some(self.binary_with(binary, inner, combined))
+    }
+
+    /// The word that a wide operand is the extension of.
+    pub fn narrowed(&self, wide: Operand, sign: Sign) -> Option<Operand> {
+        if let Some(bits) = wide.bits() {
+            let word = Operand::immediate(Type::Word, bits);
+            return (sign.number(Type::Word, word.bits()?) as u64 == bits).then_some(word);
+        }
+        let [low, high] = self.matches(wide, Op::Pack)?;
+        let is_extension = match sign {
+            _ if high.is_zero() => sign == Sign::Unsigned || self.is_non_negative(low),
+            Sign::Unsigned => false,
+            Sign::Signed => {
+                self.matches(high, Op::Binary(Binary::ShiftRight(sign)))
+                    == Some([low, Operand::word(31)])
+            }
+        };
+        is_extension.then_some(low)
+    }
+
+    /// A wide operand as an extended word times a positive factor.
+    pub fn scaled_word(&self, wide: Operand) -> Option<(Sign, Operand, u64)> {
+        [Sign::Unsigned, Sign::Signed].into_iter().find_map(|sign| {
+            match self.matches(wide, Op::Binary(Binary::MultiplyWide(sign))) {
+                Some([word, factor]) => {
+                    Some((sign, word, factor.bits().filter(|&bits| bits < 1 << 31)?))
+                }
+                None => Some((sign, self.narrowed(wide, sign)?, 1)),
+            }
+        })
+    }
+
+    pub fn fold_select(
+        &mut self,
+        predicate: Operand,
+        if_true: Operand,
+        if_false: Operand,
+    ) -> Option<Operand> {
+        if predicate == Operand::TRUE || if_true == if_false || if_false.is_undefined() {
+            return Some(if_true);
+        }
+        if predicate == Operand::FALSE || if_true.is_undefined() {
+            return Some(if_false);
+        }
+        if predicate.is_inverted() {
+            return Some(self.select(predicate.inverted(), if_false, if_true));
+        }
+        let side = |operand, index: usize| match self.matches::<3>(operand, Op::Select) {
+            Some(inner) if inner[0] == predicate => inner[index],
+            _ => operand,
+        };
+        match (side(if_true, 1), side(if_false, 2)) {
+            sides if sides != (if_true, if_false) => Some(self.select(predicate, sides.0, sides.1)),
+            (Operand::TRUE, other) => Some(self.or(predicate, other)),
+            (Operand::FALSE, other) => Some(self.and(predicate.inverted(), other)),
+            (other, Operand::TRUE) => Some(self.or(predicate.inverted(), other)),
+            (other, Operand::FALSE) => Some(self.and(predicate, other)),
+            _ => None,
+        }
+    }
+
+    pub fn fold_pack(&mut self, low: Operand, high: Operand) -> Option<Operand> {
+        match (low.source, high.source) {
+            (Source::Immediate(low), Source::Immediate(high)) => {
+                Some(Operand::wide(low | high << 32))
+            }
+            (Source::Constant { bank, offset }, _) if offset % 8 == 0 => {
+                Some(Operand::constant(Type::Wide, bank, offset))
+                    .filter(|wide| wide.fixed_words() == Some([low, high]))
+            }
+            _ => {
+                let [wide] = self.matches(low, Op::Low)?;
+                (self.matches(high, Op::High) == Some([wide])).then_some(wide)
+            }
+        }
+    }
+
+    pub fn fold_high(&mut self, wide: Operand) -> Option<Operand> {
+        let words = wide.fixed_words().or_else(|| self.matches(wide, Op::Pack));
+        words.map(|words| words[1]).or((self.possible(wide) >> 32 == 0).then_some(Operand::ZERO))
+    }
+
+    pub fn fold_low(&mut self, wide: Operand) -> Option<Operand> {
+        use Binary::*;
+        if let Some([low, _]) = wide.fixed_words().or_else(|| self.matches(wide, Op::Pack)) {
+            return Some(low);
+        }
+        // Where nothing else needs the wide result, the operation is done on words.
+        let definition = self.builder.function.definition(wide)?;
+        let (Op::Binary(binary), &[left, right]) = (definition.op, &definition.operands[..]) else {
+            return None;
+        };
+        match binary {
+            _ if self.use_counts[wide.value()?] > 1 => None,
+            MultiplyWide(_) => Some(self.binary(Multiply, left, right)),
+            Add | Subtract | Multiply | And | Or | Xor | ShiftLeft => {
+                let left = self.low(left);
+                let right = if binary == ShiftLeft { right } else { self.low(right) };
+                Some(self.binary(binary, left, right))
+            }
+            _ => None,
+        }
+    }
+}
