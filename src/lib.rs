@@ -1,6 +1,12 @@
 //! An open, optimizing PTX assembler.
 
+mod assemble;
+mod codegen;
+mod compilation;
 mod diagnostic;
+mod ir;
+mod lower;
+mod opt;
 mod options;
 mod pipeline;
 mod report;
@@ -22,8 +28,8 @@ pub mod sass;
 #[doc(hidden)]
 pub mod target;
 
+pub use assemble::assemble;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity, Span};
 pub use options::{OptimizationLevel, Options};
-pub use pipeline::assemble;
 pub use report::{Assembled, Frame, FunctionReport, KernelReport, PassTimes, Report};
 pub use target::Architecture;

@@ -1,13 +1,104 @@
 //! Every pass, in order.
 
-use crate::{Assembled, Diagnostic, Diagnostics, Options, Severity};
+use crate::{
+    OptimizationLevel::*,
+    codegen::{self, Pace, RegisterPolicy, regalloc, select},
+    compilation::{Compilation, CompiledKernel, Failure},
+    ir::{Function, cfg},
+    opt,
+};
 
-/// Assembles one PTX module into a cubin.
-pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> {
-    let message = format!(
-        "Cannot generate '{}' code for {} bytes of PTX yet",
-        options.architecture,
-        ptx.len()
-    );
-    Err(Diagnostic::new(Severity::Fatal, None, message).into())
+/// A pass that can be left out: its name, the least level that runs it, and what it does.
+pub type OptionalPass = (&'static str, crate::OptimizationLevel, fn(&mut Function));
+
+const SIMPLIFY: OptionalPass = ("simplify", O1, opt::simplify);
+const DEAD_CODE: OptionalPass = ("dead-code", O1, opt::remove_dead_code);
+const BRANCHES: OptionalPass = ("branches", O1, opt::simplify_branches);
+const CONTRACT: OptionalPass = ("contract", O1, opt::contract);
+const IF_CONVERSION: OptionalPass = ("if-conversion", O2, opt::convert_ifs);
+const INVARIANTS: OptionalPass = ("invariants", O2, opt::hoist_invariants);
+const TRIM: OptionalPass = ("trim", O1, select::trim_results);
+const GUARDS: OptionalPass = ("guards", O1, select::fuse_guards);
+const UNIFORM: OptionalPass = ("uniform", O2, select::use_uniform_datapath);
+const PIPES: OptionalPass = ("pipes", O1, select::balance_pipes);
+
+/// The names that [`crate::Options::disabled_passes`] takes.
+pub fn optional_passes() -> impl Iterator<Item = &'static str> {
+    let passes = [
+        SIMPLIFY,
+        DEAD_CODE,
+        BRANCHES,
+        CONTRACT,
+        IF_CONVERSION,
+        INVARIANTS,
+        TRIM,
+        GUARDS,
+        UNIFORM,
+        PIPES,
+    ];
+    passes.into_iter().map(|pass| pass.0).chain(["fusion", "schedule", "reschedule", "overlap"])
+}
+
+impl Compilation<'_> {
+    pub fn compile(&mut self) -> Result<CompiledKernel, Failure> {
+        self.optimize()?;
+        self.select()?;
+        self.generate()
+    }
+
+    fn optimize(&mut self) -> Result<(), Failure> {
+        self.run_optional(&[SIMPLIFY, DEAD_CODE, BRANCHES])?;
+        if self.options.fuse_multiply_add {
+            self.run_optional(&[CONTRACT])?;
+        }
+        if self.function.order.len() > 1 {
+            self.run_optional(&[IF_CONVERSION, SIMPLIFY, BRANCHES])?;
+        }
+        self.run_optional(&[DEAD_CODE])
+    }
+
+    fn select(&mut self) -> Result<(), Failure> {
+        self.run("split", select::split_wide_values)?;
+        self.run_optional(&[SIMPLIFY, DEAD_CODE, INVARIANTS])?;
+        let fuses = self.is_enabled("fusion", O1);
+        self.run("select", |function| select::select_instructions(function, fuses))?;
+        self.run_optional(&[DEAD_CODE, TRIM, GUARDS])?;
+        self.run("reconverge", codegen::reconverge)?;
+        self.run("collectives", codegen::synchronize_collectives)?;
+        self.run_optional(&[UNIFORM])?;
+        self.run("legalize", select::legalize_operands)??;
+        self.run_optional(&[PIPES])
+    }
+
+    fn generate(&mut self) -> Result<CompiledKernel, Failure> {
+        let policy =
+            RegisterPolicy::new(self.target, self.options, &self.kernel.directives, &self.storage);
+        let budget = match self.is_enabled("schedule", O1) {
+            true => self.run("schedule", |function| codegen::schedule(function, &policy))?,
+            false => policy.usable(),
+        };
+        self.run("split-edges", cfg::split_critical_edges)?;
+        self.run("predicates", regalloc::allocate_predicates)?
+            .map_err(|error| self.internal("predicates", error))?;
+        let has_frame = self.storage.local_size > 0;
+        let allocation = self
+            .run("allocate", |function| regalloc::allocate(function, &policy, budget, has_frame))?;
+        let allocation =
+            allocation.map_err(|shortage| Failure::OutOfRegisters(shortage.0, policy.limit))?;
+        if self.options.verify {
+            regalloc::check(&self.function, &allocation)
+                .map_err(|fault| self.internal("allocate", fault))?;
+        }
+        let mut code = self.times.time("emit", || {
+            codegen::emit(&self.function, &allocation, &self.storage, self.target)
+        });
+        if self.is_enabled("reschedule", O1) {
+            self.times.time("reschedule", || codegen::schedule_code(&mut code));
+        }
+        let pace = if self.is_enabled("overlap", O1) { Pace::Overlapped } else { Pace::Serialized };
+        self.times.time("control", || codegen::add_control_words(&mut code, pace));
+        let mut compiled = self.describe(&allocation, &policy);
+        self.times.time("encode", || codegen::encode(code, &mut compiled.kernel))?;
+        Ok(compiled)
+    }
 }

@@ -1,0 +1,169 @@
+//! A whole module: checking it, compiling its kernels side by side, and writing the cubin.
+
+use std::time::Instant;
+
+use rayon::prelude::*;
+
+use crate::{
+    Assembled, Diagnostic, Diagnostics, Options, PassTimes, Severity,
+    compilation::{Compilation, CompiledKernel, Failure},
+    container::Cubin,
+    lower::{self, ModuleLayout},
+    pipeline,
+    ptx::{self, FunctionId},
+    sass::RegisterFile,
+    target::Target,
+};
+
+/// Starting threads costs about as much as compiling this many statements.
+const PARALLEL_STATEMENTS: usize = 2000;
+
+/// Assembles one PTX module into a cubin.
+///
+/// It does no I/O and keeps no state, and the same input always gives the same bytes.
+///
+/// ```
+/// use warpsmith::{Architecture, Options, assemble};
+///
+/// let ptx = "
+///     .version 8.0
+///     .target sm_90
+///     .address_size 64
+///     .visible .entry nothing() { ret; }";
+/// let assembled = assemble(ptx, &Options::new(Architecture::SM_90))?;
+/// assert!(assembled.cubin.starts_with(b"\x7fELF"));
+/// assert_eq!(assembled.report.kernels[0].name, "nothing");
+/// # Ok::<(), warpsmith::Diagnostics>(())
+/// ```
+///
+/// # Errors
+///
+/// Everything that is wrong with the module, or that cannot be compiled, with its place.
+pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> {
+    let fatal = |message: String| Diagnostic::new(Severity::Fatal, None, message);
+    if let Some(unknown) = options
+        .disabled_passes
+        .iter()
+        .find(|name| pipeline::optional_passes().all(|known| known != *name))
+    {
+        let known: Vec<&str> = pipeline::optional_passes().collect();
+        return Err(fatal(format!(
+            "Pass '{unknown}' cannot be disabled; these can: {}",
+            known.join(", ")
+        ))
+        .into());
+    }
+    let mut assembled = Assembled::default();
+    let times = &mut assembled.report.pass_times;
+    let mut module = times.time("parse", || ptx::check(ptx, options.architecture))?;
+    assembled.warnings = std::mem::take(&mut module.warnings);
+    let target = Target::of(options.architecture).ok_or_else(|| {
+        fatal(format!("Machine code for '{}' is not supported", options.architecture))
+    })?;
+    let layout = ModuleLayout::new(&module, target)?;
+    let job = Job { module: &module, layout: &layout, target, options };
+    let (mut kernels, mut errors) = (Vec::new(), Vec::new());
+    for outcome in job.compile_all() {
+        assembled.report.pass_times.merge(&outcome.times);
+        assembled.listings += &outcome.listings;
+        assembled.warnings.extend(outcome.warnings);
+        match outcome.compiled {
+            Ok(CompiledKernel { kernel, report }) => {
+                kernels.push(kernel);
+                assembled.report.kernels.push(report);
+            }
+            Err(found) => errors.extend(found),
+        }
+    }
+    if !errors.is_empty() {
+        // A function is refused once for each kernel and call that it is inlined in.
+        errors.sort_by_key(|error| (error.span.is_none(), error.span));
+        errors.dedup();
+        return Err(Diagnostics(errors));
+    }
+    assembled.report.global_bytes = layout.global_bytes();
+    let ModuleLayout { variables, address_table, .. } = layout;
+    let cubin = Cubin { architecture: options.architecture, kernels, variables, address_table };
+    assembled.cubin = assembled.report.pass_times.time("write", || cubin.write());
+    Ok(assembled)
+}
+
+struct Job<'a> {
+    module: &'a ptx::Module<'a>,
+    layout: &'a ModuleLayout,
+    target: &'a Target,
+    options: &'a Options,
+}
+
+struct Outcome {
+    compiled: Result<CompiledKernel, Vec<Diagnostic>>,
+    warnings: Vec<Diagnostic>,
+    times: PassTimes,
+    listings: String,
+}
+
+impl Job<'_> {
+    fn compile_all(&self) -> Vec<Outcome> {
+        let kernels = self.module.functions.iter().filter(|(_, function)| function.is_kernel);
+        let (ids, sizes): (Vec<FunctionId>, Vec<usize>) = kernels
+            .filter_map(|(id, function)| Some((id, function.body.as_ref()?.statements.len())))
+            .unzip();
+        let beside_largest = sizes.iter().sum::<usize>() - sizes.iter().max().unwrap_or(&0);
+        let compile = |&id: &FunctionId| self.compile(id, self.options);
+        match beside_largest >= PARALLEL_STATEMENTS {
+            true => ids.par_iter().map(compile).collect(),
+            false => ids.iter().map(compile).collect(),
+        }
+    }
+
+    fn compile(&self, id: FunctionId, options: &Options) -> Outcome {
+        let Self { module, layout, target, .. } = *self;
+        let (start, mut times, kernel) =
+            (Instant::now(), PassTimes::default(), &module.functions[id]);
+        let lowered = match times.time("lower", || lower::lower(module, layout, target, id)) {
+            Ok(lowered) => lowered,
+            Err(errors) => {
+                return Outcome {
+                    compiled: Err(errors),
+                    warnings: Vec::new(),
+                    times,
+                    listings: String::new(),
+                };
+            }
+        };
+        let lower::Lowered { function, storage, warnings } = lowered;
+        let mut compilation = Compilation {
+            module,
+            kernel,
+            options,
+            target,
+            function,
+            storage,
+            times,
+            listings: String::new(),
+        };
+        let compiled = match compilation.run("lower", |_| ()).and_then(|()| compilation.compile()) {
+            Ok(mut compiled) => {
+                compiled.report.compile_time = start.elapsed();
+                Ok(compiled)
+            }
+            Err(Failure::Errors(errors)) => Err(errors),
+            // Uniform registers are never spilled: the kernel does without those that it can.
+            Err(Failure::OutOfRegisters(RegisterFile::Uniform, _))
+                if !options.disables("uniform") =>
+            {
+                let mut options = options.clone();
+                options.disabled_passes.push("uniform".into());
+                return self.compile(id, &options);
+            }
+            Err(Failure::OutOfRegisters(_, limit)) => {
+                let message = format!(
+                    "Insufficient registers ({limit}) to compile function '{}'",
+                    kernel.name
+                );
+                Err(vec![Diagnostic::new(Severity::Fatal, None, message)])
+            }
+        };
+        Outcome { compiled, warnings, times: compilation.times, listings: compilation.listings }
+    }
+}

@@ -1,0 +1,87 @@
+//! How many registers a kernel may use, and how many it should.
+//!
+//! The numbers here count the registers that values can live in. A kernel declares a few more.
+
+use crate::{
+    Options,
+    lower::Storage,
+    ptx::Directives,
+    target::{BlockNeeds, Target, WARP_SIZE},
+};
+
+/// The registers that a schedule leaves unused, since aligned runs never pack perfectly.
+const ALIGNMENT_SLACK: u32 = 2;
+/// The least room above a kernel's needs in which to hide latency.
+const HEADROOM: u32 = 3;
+
+pub struct RegisterPolicy<'t> {
+    target: &'t Target,
+    /// The declared count that must not be exceeded.
+    pub limit: u32,
+    /// The block size, or a warp if it is unknown.
+    threads: u32,
+    shared_bytes: u32,
+    has_frame: bool,
+}
+
+impl<'t> RegisterPolicy<'t> {
+    pub fn new(
+        target: &'t Target,
+        options: &Options,
+        directives: &Directives,
+        storage: &Storage,
+    ) -> Self {
+        let shape = directives.required_threads.or(directives.max_threads);
+        let threads = shape.map(|shape| {
+            shape.into_iter().fold(1, u32::saturating_mul).min(target.limits.threads_per_block)
+        });
+        let by_bounds = threads.map(|threads| {
+            target.registers_for_launch_bounds(threads, directives.min_blocks.unwrap_or(1))
+        });
+        let limit = [directives.max_registers.or(options.max_registers), by_bounds]
+            .into_iter()
+            .flatten()
+            .min();
+        Self {
+            target,
+            limit: limit
+                .unwrap_or(u32::MAX)
+                .clamp(target.limits.min_registers, target.limits.max_registers),
+            threads: threads.unwrap_or(2 * WARP_SIZE),
+            shared_bytes: threads.and(storage.shared_size).unwrap_or(0),
+            has_frame: storage.local_size > 0,
+        }
+    }
+
+    fn overhead(&self) -> u32 {
+        self.target.limits.reserved_registers + u32::from(self.has_frame)
+    }
+
+    /// The most that the kernel may use.
+    pub fn usable(&self) -> u32 {
+        self.limit - self.overhead()
+    }
+
+    /// The most that it can use without less occupancy than `needed` registers cost it anyway.
+    pub fn budget(&self, needed: u32) -> u32 {
+        let warps = |registers| {
+            let needs =
+                BlockNeeds { threads: self.threads, registers, shared_bytes: self.shared_bytes };
+            self.target.occupancy(needs).warps
+        };
+        let least = (needed + HEADROOM + self.overhead()).min(self.limit);
+        let step = self.target.multiprocessor.register_step;
+        let steps = (least.next_multiple_of(step)..=self.limit.next_multiple_of(step))
+            .step_by(step as usize);
+        let most = steps
+            .map(|count| count.min(self.limit))
+            .take_while(|&count| warps(count) == warps(least))
+            .last();
+        most.unwrap_or(least) - self.overhead()
+    }
+
+    /// The pressure that a schedule may reach if its allocation is to stay within `budget`.
+    pub fn schedulable(&self, budget: u32) -> u32 {
+        budget - ALIGNMENT_SLACK - budget / 48
+    }
+}

@@ -1,0 +1,70 @@
+//! Machine instructions in their final order, before they have control words and addresses.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::schedule::Ordering;
+use crate::{
+    Span,
+    sass::{
+        Instruction, Operand, Register, RegisterFile,
+        timing::{Class, Read},
+    },
+};
+
+/// The registers of all files, numbered through.
+pub const UNITS: usize = 384;
+
+/// The numbers below [`UNITS`] of the registers in a run.
+pub fn units(register: Register) -> Range<usize> {
+    let first = match register.file {
+        RegisterFile::General => 0,
+        RegisterFile::Uniform => 256,
+        RegisterFile::Predicate => 320,
+        RegisterFile::UniformPredicate => 328,
+        RegisterFile::Barrier => 336,
+    };
+    first + register.indices().start..first + register.indices().end
+}
+
+/// Visits each run that the instruction reads, with what it is read for.
+pub fn reads(instruction: &Instruction, mut visit: impl FnMut(Register, Read)) {
+    visit(instruction.guard, Read::Guard);
+    for source in &instruction.sources {
+        let read = if matches!(source, Operand::Register(_)) { Read::Data } else { Read::Address };
+        source.registers().for_each(|register| visit(register, read));
+    }
+}
+
+/// A kernel's code. An [`Operand::Target`] in it is the index of a block.
+pub struct Code {
+    pub blocks: Vec<CodeBlock>,
+}
+
+/// Instructions that control enters only at the first, and leaves only at the last or by ending.
+#[derive(Default)]
+pub struct CodeBlock {
+    pub steps: Vec<Step>,
+    pub successors: SmallVec<[usize; 2]>,
+    /// Whether it has instructions that scheduling before allocation did not see.
+    pub is_disturbed: bool,
+}
+
+pub struct Step {
+    pub instruction: Instruction,
+    pub class: Class,
+    pub ordering: Ordering,
+    pub span: Span,
+}
+
+impl Step {
+    pub fn new(instruction: Instruction, ordering: Ordering, span: Span) -> Self {
+        Self {
+            class: Class::of(instruction.opcode, instruction.modifiers),
+            instruction,
+            ordering,
+            span,
+        }
+    }
+}

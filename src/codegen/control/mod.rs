@@ -1,0 +1,24 @@
+//! Control words: what each instruction waits for, and for how long it holds up the next.
+
+mod reuse;
+mod scoreboards;
+mod stalls;
+
+use super::code::Code;
+
+/// How closely instructions follow each other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// Each waits until the one before it has finished.
+    Serialized,
+    /// Each waits only for what it depends on.
+    Overlapped,
+}
+
+pub fn add_control_words(code: &mut Code, pace: Pace) {
+    scoreboards::assign(code, pace);
+    stalls::assign(code, pace);
+    if pace == Pace::Overlapped {
+        code.blocks.iter_mut().for_each(|block| reuse::mark(&mut block.steps));
+    }
+}

@@ -1,0 +1,50 @@
+//! Marks the sources that the next instruction reads again, which spares a register bank a read.
+
+use crate::{
+    codegen::code::Step,
+    sass::{Operand, Register, RegisterFile, timing::Class},
+};
+
+pub fn mark(steps: &mut [Step]) {
+    for index in 1..steps.len() {
+        let (step, next) = (&steps[index - 1], &steps[index]);
+        let has_cache = |step: &Step| {
+            matches!(
+                step.class,
+                Class::Alu | Class::Float | Class::Multiply | Class::Half | Class::Double
+            )
+        };
+        let (this, following) = (&step.instruction, &next.instruction);
+        if !has_cache(step) || !has_cache(next) || this.control.yields || !this.guard.is_null() {
+            continue;
+        }
+        let mut mask = 0;
+        for (position, register) in general_sources(step) {
+            let overlaps = |other: Register| {
+                other.file == register.file
+                    && other.indices().any(|one| register.indices().contains(&one))
+            };
+            let mut again = general_sources(next)
+                .filter(|(_, other)| other.indices() == register.indices())
+                .peekable();
+            if again.peek().is_some() && !this.writes().any(overlaps) {
+                let slot = this.reuse_slot(position).filter(|&slot| {
+                    again.any(|(other, _)| following.reuse_slot(other) == Some(slot))
+                });
+                mask |= slot.map_or(0, |slot| 1 << slot);
+            }
+        }
+        steps[index - 1].instruction.control.reuse_mask = mask;
+    }
+}
+
+fn general_sources(step: &Step) -> impl Iterator<Item = (usize, Register)> {
+    step.instruction.sources.iter().enumerate().filter_map(|(position, source)| match *source {
+        Operand::Register(register)
+            if register.file == RegisterFile::General && !register.is_null() =>
+        {
+            Some((position, register))
+        }
+        _ => None,
+    })
+}

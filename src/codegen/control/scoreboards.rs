@@ -1,0 +1,220 @@
+//! Tracks instructions of variable latency with the six scoreboards.
+//!
+//! First each such instruction gets its scoreboards, sharing one where that delays least. Then a
+//! dataflow pass finds what is pending on each, across branches and round loops, and makes the
+//! first instruction that touches a pending register wait.
+
+use std::collections::BTreeSet;
+
+use super::Pace;
+use crate::{
+    codegen::code::{Code, Step, UNITS, reads, units},
+    sass::{Register, Scoreboard, timing::Read},
+};
+
+/// About how long an instruction takes to read its late sources.
+const READ_LATENCY: u32 = 16;
+/// When a register is taken to be needed if its own block does not need it.
+const BEYOND_BLOCK: u32 = 8;
+
+pub fn assign(code: &mut Code, pace: Pace) {
+    match pace {
+        Pace::Serialized => {
+            for step in code.blocks.iter_mut().flat_map(|block| &mut block.steps) {
+                let (writes, reads) =
+                    (awaited_results(step).next().is_some(), has_late_sources(step));
+                let control = &mut step.instruction.control;
+                control.write_scoreboard = writes.then_some(Scoreboard(0));
+                control.read_scoreboard = reads.then_some(Scoreboard(1));
+                control.wait_mask = 0b11;
+            }
+        }
+        Pace::Overlapped => {
+            let mut chooser = Chooser::default();
+            code.blocks
+                .iter_mut()
+                .for_each(|block| chooser.choose(&mut block.steps, block.successors.is_empty()));
+            add_waits(code);
+        }
+    }
+}
+
+fn awaited_results(step: &Step) -> impl Iterator<Item = Register> {
+    step.instruction.writes().filter(|_| step.class.is_scoreboarded())
+}
+
+fn late_sources(step: &Step, mut visit: impl FnMut(Register)) {
+    if !step.class.has_fixed_latency() {
+        reads(&step.instruction, |register, read| {
+            if read != Read::Guard && !register.is_null() && step.class.reads_late(register.file) {
+                visit(register);
+            }
+        });
+    }
+}
+
+fn has_late_sources(step: &Step) -> bool {
+    let mut has_any = false;
+    late_sources(step, |_| has_any = true);
+    has_any
+}
+
+/// The estimated times at which a scoreboard's work is done and at which it is first awaited.
+#[derive(Clone, Copy, Default)]
+struct Booking {
+    done: u32,
+    awaited: u32,
+}
+
+#[derive(Default)]
+struct Chooser {
+    bookings: [Booking; Scoreboard::COUNT],
+    /// The time at the start of the current block.
+    clock: u32,
+}
+
+impl Chooser {
+    fn choose(&mut self, steps: &mut [Step], is_last: bool) {
+        if steps.iter().all(|step| step.class.has_fixed_latency()) {
+            return self.clock += steps.len() as u32;
+        }
+        let (start, end) = (self.clock, self.clock + steps.len() as u32);
+        let (mut next_touch, mut next_write) = ([u32::MAX; UNITS], [u32::MAX; UNITS]);
+        let mut needs = Vec::new();
+        for (step, time) in steps.iter().zip(start..end).rev() {
+            let result = awaited_results(step).flat_map(units).map(|unit| next_touch[unit]).min();
+            step.instruction.writes().flat_map(units).for_each(|unit| {
+                next_write[unit] = next_write[unit].max(result.map_or(0, |_| u32::MAX))
+            });
+            let mut source = None;
+            late_sources(step, |register| {
+                source = units(register).map(|unit| next_write[unit]).chain(source).min()
+            });
+            // Once the results are there, the sources have been read.
+            let source = source.filter(|&source| {
+                result.is_none_or(|result| source < result || result == u32::MAX)
+            });
+            needs.push((result, source.filter(|&source| source != u32::MAX || !is_last)));
+            step.instruction
+                .writes()
+                .flat_map(units)
+                .for_each(|unit| (next_write[unit], next_touch[unit]) = (time, time));
+            reads(&step.instruction, |register, _| {
+                units(register).for_each(|unit| next_touch[unit] = time)
+            });
+        }
+        for ((step, (result, source)), time) in
+            steps.iter_mut().zip(needs.into_iter().rev()).zip(start..)
+        {
+            let mut book = |awaited: u32, latency| {
+                self.book(
+                    time,
+                    Booking { done: time + latency, awaited: awaited.min(end + BEYOND_BLOCK) },
+                )
+            };
+            step.instruction.control.write_scoreboard =
+                result.map(|awaited| book(awaited, step.class.typical_latency().into()));
+            step.instruction.control.read_scoreboard =
+                source.map(|awaited| book(awaited, READ_LATENCY));
+        }
+        self.clock = end;
+    }
+
+    /// The scoreboard on which new work delays the others' waits, and they delay its wait, least.
+    fn book(&mut self, now: u32, new: Booking) -> Scoreboard {
+        let delay = |waiter: Booking, other: Booking| {
+            other.done.saturating_sub(waiter.done.max(waiter.awaited))
+        };
+        let cost = |old: Booking| match old.awaited <= now {
+            // A free one is kept for later if sharing costs nothing.
+            true => 1,
+            false => {
+                2 * (delay(old, new) + delay(new, old))
+                    + u32::from(old.awaited.abs_diff(new.awaited) > READ_LATENCY) * 2
+            }
+        };
+        let index =
+            (0..Scoreboard::COUNT).min_by_key(|&index| cost(self.bookings[index])).unwrap_or(0);
+        let old = &mut self.bookings[index];
+        *old = if old.awaited <= now {
+            new
+        } else {
+            Booking { done: old.done.max(new.done), awaited: old.awaited.min(new.awaited) }
+        };
+        Scoreboard(index as u8)
+    }
+}
+
+/// For each register, a bit for each scoreboard that its write, or a read of it, is pending on.
+#[derive(Clone, PartialEq)]
+struct Pending {
+    writes: [u8; UNITS],
+    reads: [u8; UNITS],
+    /// For a pending read, the write scoreboard that would do as well as its own. It has no bit,
+    /// or several, where there is no such one for every read.
+    implied_by: [u8; UNITS],
+}
+
+impl Pending {
+    const NOTHING: Self = Self { writes: [0; UNITS], reads: [0; UNITS], implied_by: [0; UNITS] };
+    /// In `implied_by`, for a read that has no write scoreboard.
+    const NEVER: u8 = 0x80;
+
+    fn step(&mut self, step: &mut Step) {
+        let mut waits = 0;
+        reads(&step.instruction, |register, _| {
+            units(register).for_each(|unit| waits |= self.writes[unit])
+        });
+        step.instruction.writes().flat_map(units).for_each(|unit| waits |= self.writes[unit]);
+        for unit in step.instruction.writes().flat_map(units) {
+            waits |= if self.implied_by[unit] & !waits == 0 { 0 } else { self.reads[unit] };
+        }
+        step.instruction.control.wait_mask = waits;
+        if waits != 0 {
+            for unit in 0..UNITS {
+                self.writes[unit] &= !waits;
+                self.reads[unit] &= if self.implied_by[unit] & !waits == 0 { 0 } else { !waits };
+                self.implied_by[unit] &= if self.reads[unit] == 0 { 0 } else { !waits };
+            }
+        }
+        let control = step.instruction.control;
+        let [write, read] = [control.write_scoreboard, control.read_scoreboard]
+            .map(|one| one.map(|Scoreboard(index)| 1 << index));
+        awaited_results(step)
+            .flat_map(units)
+            .for_each(|unit| self.writes[unit] |= write.unwrap_or(0));
+        late_sources(step, |register| {
+            for unit in units(register) {
+                self.reads[unit] |= read.or(write).unwrap_or(0);
+                self.implied_by[unit] |= write.unwrap_or(Self::NEVER);
+            }
+        });
+    }
+
+    /// Adds what is pending on another path, and says whether that was news.
+    fn include(&mut self, other: &Self) -> bool {
+        let before = self.clone();
+        for (own, other) in [
+            (&mut self.writes, &other.writes),
+            (&mut self.reads, &other.reads),
+            (&mut self.implied_by, &other.implied_by),
+        ] {
+            own.iter_mut().zip(other).for_each(|(own, other)| *own |= other);
+        }
+        *self != before
+    }
+}
+
+fn add_waits(code: &mut Code) {
+    let mut on_entry = vec![Pending::NOTHING; code.blocks.len()];
+    let mut stale: BTreeSet<usize> = (0..code.blocks.len()).collect();
+    let mut last = 0;
+    // Going round in order settles all the loops together.
+    while let Some(&index) = stale.range(last..).next().or(stale.first()) {
+        stale.remove(&index);
+        last = index;
+        let (block, mut pending) = (&mut code.blocks[index], on_entry[index].clone());
+        block.steps.iter_mut().for_each(|step| pending.step(step));
+        stale.extend(block.successors.iter().filter(|&&next| on_entry[next].include(&pending)));
+    }
+}

@@ -1,0 +1,196 @@
+//! Stall counts, which are all that keeps an instruction from reading a result too early.
+//!
+//! Each block is timed on its own. Then the paths out of it are followed for as long as its last
+//! results are in flight, and its last stall grows by whatever they lack.
+
+use super::Pace;
+use crate::{
+    codegen::{
+        code::{Code, Step, UNITS, reads, units},
+        schedule::Ordering,
+    },
+    sass::{
+        Instruction, Modifiers, Opcode,
+        timing::{
+            self, Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, SCOREBOARD_SET_TO_WAIT,
+        },
+    },
+};
+
+/// From this stall on, another warp may as well have the scheduler.
+const YIELDING_STALL: u8 = 3;
+
+type Cycle = u32;
+
+#[derive(Clone, Copy)]
+struct Access {
+    cycle: Cycle,
+    class: Class,
+    /// Which word of its run the register was.
+    word: u8,
+}
+
+/// The latest accesses to each register. The clock runs on from block to block.
+struct History {
+    /// A guarded write does not hide the one before it.
+    writes: [[Option<Access>; 2]; UNITS],
+    /// The last read by a plain arithmetic instruction, and the last by any other.
+    reads: [[Option<Access>; 2]; UNITS],
+}
+
+impl History {
+    /// The first cycle in which the step may issue.
+    fn earliest(&self, step: &Step) -> Cycle {
+        let mut earliest = 0;
+        let mut after =
+            |access: Access, gap: u8| earliest = earliest.max(access.cycle + Cycle::from(gap));
+        reads(&step.instruction, |register, read| {
+            for write in units(register).flat_map(|unit| self.writes[unit]).flatten() {
+                after(
+                    write,
+                    timing::read_after_write(
+                        write.class,
+                        register.file,
+                        write.word,
+                        step.class,
+                        read,
+                    ),
+                );
+            }
+        });
+        for register in step.instruction.writes() {
+            for unit in units(register) {
+                for write in self.writes[unit].into_iter().flatten() {
+                    after(
+                        write,
+                        timing::write_after_write(
+                            write.class,
+                            register.file,
+                            write.word,
+                            step.class,
+                            true,
+                        ),
+                    );
+                }
+                for read in self.reads[unit].into_iter().flatten() {
+                    after(read, timing::write_after_read(read.class, register.file, step.class));
+                }
+            }
+        }
+        earliest
+    }
+
+    fn record(&mut self, step: &Step, cycle: Cycle) {
+        let access = |word| Some(Access { cycle, class: step.class, word });
+        let kind = usize::from(!matches!(step.class, Class::Alu | Class::Float | Class::Multiply));
+        reads(&step.instruction, |register, _| {
+            units(register).for_each(|unit| self.reads[unit][kind] = access(0))
+        });
+        for register in step.instruction.writes() {
+            for (unit, word) in units(register).zip(0..) {
+                let hidden = self.writes[unit][0].filter(|_| !step.instruction.guard.is_null());
+                self.writes[unit] = [access(word), hidden];
+            }
+        }
+    }
+}
+
+pub fn assign(code: &mut Code, pace: Pace) {
+    let least = if pace == Pace::Serialized { MAX_STALL } else { 1 };
+    let mut history = Box::new(History { writes: [[None; 2]; UNITS], reads: [[None; 2]; UNITS] });
+    let mut clock = 0;
+    // In reverse, most successors have their stalls by the time that they are looked into.
+    for index in (0..code.blocks.len()).rev() {
+        clock += Cycle::from(LONGEST_GAP);
+        let steps = &mut code.blocks[index].steps;
+        for position in 0..steps.len() {
+            history.record(&steps[position], clock);
+            let (step, next) = (&steps[position], steps.get(position + 1));
+            let needed = next.map_or(0, |next| history.earliest(next).saturating_sub(clock)) as u8;
+            let stall = needed.max(own_stall(step, next)).max(least);
+            steps[position].instruction.control.stall = stall;
+            clock += Cycle::from(stall);
+        }
+        if !code.blocks[index].steps.is_empty() {
+            let lacking = shortfall(code, index, &history, clock);
+            code.blocks[index]
+                .steps
+                .last_mut()
+                .into_iter()
+                .for_each(|last| last.instruction.control.stall += lacking);
+        }
+    }
+    code.blocks.iter_mut().for_each(|block| fit_into_control_words(&mut block.steps));
+}
+
+/// What the step needs whatever registers the next one touches.
+fn own_stall(step: &Step, next: Option<&Step>) -> u8 {
+    let control = step.instruction.control;
+    let sets = [control.write_scoreboard, control.read_scoreboard]
+        .into_iter()
+        .flatten()
+        .fold(0, |mask, one| mask | 1 << one.0);
+    let is_awaited = sets & next.map_or(u8::MAX, |next| next.instruction.control.wait_mask) != 0;
+    let is_followed_closely = next.is_none_or(|next| next.instruction.opcode == Opcode::DEPBAR);
+    let stall = step.class.min_stall();
+    if is_awaited || sets != 0 && is_followed_closely {
+        stall.max(SCOREBOARD_SET_TO_WAIT)
+    } else {
+        stall
+    }
+}
+
+/// The cycles that the instructions after a block, which ends at `end`, would come too early by.
+fn shortfall(code: &Code, block: usize, history: &History, end: Cycle) -> u8 {
+    let mut lacking = 0;
+    let mut arrivals = rustc_hash::FxHashMap::default();
+    let mut paths: Vec<(usize, Cycle)> =
+        code.blocks[block].successors.iter().map(|&next| (next, end)).collect();
+    while let Some((index, mut cycle)) = paths.pop() {
+        if arrivals.get(&index).is_some_and(|&earlier| earlier <= cycle) {
+            continue;
+        }
+        arrivals.insert(index, cycle);
+        let is_in_reach = |cycle| cycle < end + Cycle::from(LONGEST_GAP);
+        for step in &code.blocks[index].steps {
+            if !is_in_reach(cycle) {
+                break;
+            }
+            lacking = lacking.max(history.earliest(step).saturating_sub(cycle));
+            cycle += Cycle::from(step.instruction.control.stall.max(1));
+        }
+        paths.extend(
+            code.blocks[index]
+                .successors
+                .iter()
+                .filter(|_| is_in_reach(cycle))
+                .map(|&next| (next, cycle)),
+        );
+    }
+    lacking as u8
+}
+
+/// Sets the yield flags, and spreads stalls that are too long over `NOP`s.
+fn fit_into_control_words(steps: &mut Vec<Step>) {
+    if steps.iter().any(|step| step.instruction.control.stall > MAX_STALL) {
+        for mut step in std::mem::take(steps) {
+            let (mut excess, span) =
+                (step.instruction.control.stall.saturating_sub(MAX_STALL), step.span);
+            step.instruction.control.stall -= excess;
+            let position = steps.len() + usize::from(step.class != Class::Branch);
+            steps.push(step);
+            // A branch is taken before anything after it could wait, and it has no results.
+            while excess > 0 {
+                let mut filler = Instruction::new(Opcode::NOP, Modifiers::NONE, [], []);
+                filler.control.stall = excess.min(MAX_STALL);
+                excess -= filler.control.stall;
+                steps.insert(position, Step::new(filler, Ordering::default(), span));
+            }
+        }
+    }
+    for step in steps {
+        let control = &mut step.instruction.control;
+        control.yields = control.stall > MAX_STALL_WITHOUT_YIELD
+            || control.stall >= YIELDING_STALL && step.class.has_fixed_latency();
+    }
+}

@@ -1,0 +1,365 @@
+//! From the allocated IR to machine instructions: the final layout, its branches, and the copies
+//! and spills that allocation asked for.
+
+mod operands;
+
+use cranelift_entity::SecondaryMap;
+
+use self::operands::Translator;
+use super::{
+    code::{Code, CodeBlock, Step},
+    regalloc::{Allocation, Transfer, sequence},
+    schedule::Ordering,
+};
+use crate::{
+    Span,
+    ir::{Block, Function, Inst, Op, Traits},
+    lower::{STACK_POINTER, Storage},
+    sass::{
+        Address, Adjust, Constant, Instruction, Modifier, Modifiers, Opcode, Operand, Register,
+        RegisterFile,
+    },
+    target::Target,
+};
+
+const STACK: Register = Register::new(RegisterFile::General, STACK_POINTER);
+/// The stack pointer keeps at least this alignment.
+const STACK_ALIGNMENT: u32 = 8;
+/// An edge with no more copies than this has them guarded in front of the branch.
+const MAX_GUARDED_COPIES: usize = 4;
+
+/// The bytes of a kernel's stack frame: its local variables, and then its slots.
+pub fn frame_size(storage: &Storage, allocation: &Allocation) -> u32 {
+    (storage.local_size.next_multiple_of(4) + 4 * allocation.slot_count)
+        .next_multiple_of(STACK_ALIGNMENT)
+}
+
+/// The most bytes that are skipped to align the frame.
+pub fn realignment(storage: &Storage) -> u32 {
+    storage.local_alignment.saturating_sub(STACK_ALIGNMENT)
+}
+
+pub fn emit(
+    function: &Function,
+    allocation: &Allocation,
+    storage: &Storage,
+    target: &Target,
+) -> Code {
+    let mut emitter = Emitter {
+        function,
+        allocation,
+        first_slot: storage.local_size.next_multiple_of(4),
+        blocks: vec![CodeBlock::default()],
+        starts: SecondaryMap::new(),
+        resumptions: SecondaryMap::new(),
+        references: Vec::new(),
+        span: function[function.terminator(function.entry())].span,
+    };
+    emitter.open_frame(frame_size(storage, allocation), storage.local_alignment, target);
+    let is_emitted =
+        |&block: &Block| block == function.entry() || emitter.forwarded(block).is_none();
+    let mut layout: Vec<Block> = function.order.iter().copied().filter(is_emitted).collect();
+    layout.sort_by_key(|&block| function[block].is_cold);
+    for (index, &block) in layout.iter().enumerate() {
+        emitter.block(block, layout.get(index + 1).copied());
+    }
+    emitter.finish()
+}
+
+/// What a target operand will point to once every block has its place.
+#[derive(Clone, Copy)]
+enum Label {
+    Start(Block),
+    /// Just after the block's `BSYNC`.
+    Resumption(Block),
+}
+
+/// Where an edge really leads.
+#[derive(Clone, Copy, PartialEq)]
+enum Destination {
+    Block(Block),
+    Exit,
+}
+
+struct Emitter<'a> {
+    function: &'a Function,
+    allocation: &'a Allocation,
+    first_slot: u32,
+    blocks: Vec<CodeBlock>,
+    starts: SecondaryMap<Block, usize>,
+    resumptions: SecondaryMap<Block, usize>,
+    /// The block and step of each instruction whose last source is a label.
+    references: Vec<(usize, usize, Label)>,
+    span: Span,
+}
+
+fn instruction(
+    opcode: Opcode,
+    modifiers: &[Modifier],
+    results: &[Register],
+    sources: &[Operand],
+) -> Instruction {
+    Instruction::new(
+        opcode,
+        Modifiers::new(modifiers),
+        results.iter().copied(),
+        sources.iter().copied(),
+    )
+}
+
+impl Emitter<'_> {
+    fn current(&mut self) -> &mut CodeBlock {
+        self.blocks.last_mut().expect("there is always a block")
+    }
+
+    fn push(&mut self, instruction: Instruction, ordering: Ordering) {
+        let step = Step::new(instruction, ordering, self.span);
+        self.current().steps.push(step);
+    }
+
+    fn push_with_label(&mut self, mut instruction: Instruction, label: Label) {
+        instruction.sources.push(Operand::Target(0));
+        let step = self.current().steps.len();
+        self.references.push((self.blocks.len() - 1, step, label));
+        self.push(instruction, Ordering::fence());
+    }
+
+    /// Starts a new block of code, and returns its index.
+    fn cut(&mut self, falls_through: bool) -> usize {
+        let next = self.blocks.len();
+        self.current().successors.extend(falls_through.then_some(next));
+        self.blocks.push(CodeBlock::default());
+        next
+    }
+
+    fn open_frame(&mut self, size: u32, alignment: u32, target: &Target) {
+        if size > 0 {
+            let offset = target.bank0.stack_pointer as i32;
+            let top = Operand::Constant(Constant {
+                bank: 0,
+                offset,
+                index: None,
+                adjust: Adjust::empty(),
+            });
+            self.push(instruction(Opcode::MOV, &[], &[STACK], &[top]), Ordering::default());
+            let below = [STACK.into(), Operand::Immediate(size.wrapping_neg())];
+            self.push(instruction(Opcode::IADD3, &[], &[STACK], &below), Ordering::default());
+        }
+        if size > 0 && alignment > STACK_ALIGNMENT {
+            let sources = [
+                STACK.into(),
+                Operand::Immediate(alignment.wrapping_neg()),
+                Register::RZ.into(),
+                Operand::Immediate(0xc0),
+            ];
+            self.push(instruction(Opcode::LOP3, &[], &[STACK], &sources), Ordering::default());
+        }
+    }
+
+    /// Where a block that needs no code of its own sends its lanes.
+    fn forwarded(&self, block: Block) -> Option<Destination> {
+        let function = self.function;
+        match function[function.terminator(block)].op {
+            _ if !function.body(block).is_empty() => None,
+            Op::Exit => Some(Destination::Exit),
+            // A loop of empty blocks has a header, which is kept.
+            Op::Jump if function[block].predecessors.len() == 1 || self.is_forward(block) => {
+                let is_empty = self.allocation.copies_after(function, block).is_empty()
+                    || self.guarded_copies(block).is_some();
+                is_empty.then_some(Destination::Block(function[block].successors[0]))
+            }
+            _ => None,
+        }
+    }
+
+    fn is_forward(&self, block: Block) -> bool {
+        let next = self.function[block].successors[0];
+        next != block && !self.function.body(next).is_empty()
+    }
+
+    /// The few copies that are all that an edge of a branch does.
+    fn guarded_copies(&self, block: Block) -> Option<Vec<Transfer>> {
+        let function = self.function;
+        let [from] = function[block].predecessors[..] else { return None };
+        let copies = self.allocation.copies_after(function, block);
+        let is_candidate =
+            function[function.terminator(from)].op == Op::Branch && function.body(block).is_empty();
+        let is_cheap = copies.len() <= MAX_GUARDED_COPIES
+            && copies.iter().all(|copy| copy.file == RegisterFile::General);
+        (is_candidate && is_cheap).then(|| sequence(copies))
+    }
+
+    fn destination(&self, mut block: Block) -> Destination {
+        loop {
+            match self.forwarded(block) {
+                Some(Destination::Block(next)) => block = next,
+                Some(Destination::Exit) => return Destination::Exit,
+                None => return Destination::Block(block),
+            }
+        }
+    }
+
+    fn block(&mut self, block: Block, next: Option<Block>) {
+        let function = self.function;
+        self.starts[block] = self.blocks.len() - 1;
+        function.body(block).iter().for_each(|&inst| self.instruction(block, inst));
+        let terminator = function.terminator(block);
+        self.span = function[terminator].span;
+        self.transfer(sequence(self.allocation.copies_after(function, block)), Register::PT);
+        let destinations: Vec<Destination> =
+            function[block].successors.iter().map(|&to| self.destination(to)).collect();
+        let next = next.map(Destination::Block);
+        let last = match (function[terminator].op, &destinations[..]) {
+            (Op::Branch, &[mut first, mut second]) => {
+                let mut condition = self.translator(terminator).register(0);
+                for (&to, adjust) in
+                    function[block].successors.iter().zip([Adjust::empty(), Adjust::NOT])
+                {
+                    let guard = Register { adjust: condition.adjust ^ adjust, ..condition };
+                    self.guarded_copies(to)
+                        .into_iter()
+                        .for_each(|copies| self.transfer(copies, guard));
+                }
+                // Lanes that end are never branched to their end: that would part the warp.
+                if first != Destination::Exit
+                    && (second == Destination::Exit || Some(first) == next)
+                {
+                    (first, second, condition.adjust) =
+                        (second, first, condition.adjust ^ Adjust::NOT);
+                }
+                self.leave(first, condition);
+                second
+            }
+            (Op::BranchIfDiverged, &[Destination::Block(parted), together]) => {
+                let whole_warp = Register { adjust: Adjust::NOT, ..Register::URZ };
+                self.push_with_label(
+                    instruction(Opcode::BRA, &[Modifier::DIV], &[], &[whole_warp.into()]),
+                    Label::Start(parted),
+                );
+                self.cut(true);
+                together
+            }
+            (_, destinations) => destinations.first().copied().unwrap_or(Destination::Exit),
+        };
+        if Some(last) == next {
+            self.cut(true);
+        } else {
+            self.leave(last, Register::PT);
+        }
+    }
+
+    fn leave(&mut self, destination: Destination, guard: Register) {
+        let guarded = |opcode| Instruction { guard, ..instruction(opcode, &[], &[], &[]) };
+        match destination {
+            Destination::Exit => self.push(guarded(Opcode::EXIT), Ordering::fence()),
+            Destination::Block(block) => {
+                self.push_with_label(guarded(Opcode::BRA), Label::Start(block))
+            }
+        }
+        self.cut(guard != Register::PT);
+    }
+
+    fn translator(&self, inst: Inst) -> Translator<'_> {
+        Translator { function: self.function, allocation: self.allocation, inst }
+    }
+
+    fn instruction(&mut self, block: Block, inst: Inst) {
+        let source = &self.function[inst];
+        self.span = source.span;
+        self.transfer(sequence(self.allocation.copies_before(self.function, inst)), Register::PT);
+        let Some(machine) = source.machine() else { return self.access_slot(inst) };
+        let mut translated = self.translator(inst).instruction(machine);
+        if let Some(join) = self.translator(inst).label() {
+            translated
+                .results
+                .extend(translated.sources.drain(..).flat_map(|barrier| barrier.registers()));
+            self.push_with_label(translated, Label::Resumption(join));
+        } else if machine.traits.contains(Traits::COLLECTIVE) {
+            let mask = translated.sources.pop().expect("a collective ends in its mask");
+            let after = Operand::Target(self.blocks.len() as u32);
+            self.push(
+                instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE], &[], &[mask, after]),
+                Ordering::fence(),
+            );
+            self.push(translated, Ordering::fence());
+            self.push(instruction(Opcode::ENDCOLLECTIVE, &[], &[], &[]), Ordering::fence());
+            self.cut(true);
+        } else {
+            self.push(translated, Ordering::of(source));
+        }
+        if machine.opcode == Opcode::BSYNC {
+            self.resumptions[block] = self.cut(true);
+        }
+    }
+
+    fn access_slot(&mut self, inst: Inst) {
+        let (source, is_spill) = (&self.function[inst], self.function[inst].op == Op::Spill);
+        let [read, written] = [
+            self.allocation.source(self.function, inst, 0),
+            self.allocation.locations[source.results[0]],
+        ]
+        .map(|number| number.unwrap_or(0));
+        let (slot, register) = if is_spill { (written, read) } else { (read, written) };
+        let (offset, register) = (
+            (self.first_slot + 4 * slot) as i32,
+            Register::new(RegisterFile::General, register as u8),
+        );
+        let address =
+            Operand::Address(Address { descriptor: None, base: STACK, uniform: None, offset });
+        let access = match is_spill {
+            true => instruction(Opcode::STL, &[], &[], &[address, register.into()]),
+            false => instruction(Opcode::LDL, &[], &[register], &[address]),
+        };
+        self.push(access, Ordering::of_slot(offset, is_spill));
+        self.current().is_disturbed = true;
+    }
+
+    fn transfer(&mut self, transfers: Vec<Transfer>, guard: Register) {
+        for transfer in transfers {
+            let (Transfer::Move { from, to } | Transfer::Swap(from, to)) = transfer;
+            let [copy, logic] = match to.file {
+                RegisterFile::General => [Opcode::MOV, Opcode::LOP3],
+                _ => [Opcode::UMOV, Opcode::ULOP3],
+            };
+            let xor = |into: Register| {
+                instruction(
+                    logic,
+                    &[],
+                    &[into],
+                    &[
+                        from.into(),
+                        to.into(),
+                        Register::null(to.file).into(),
+                        Operand::Immediate(0x3c),
+                    ],
+                )
+            };
+            let steps = match transfer {
+                Transfer::Move { .. } => vec![instruction(copy, &[], &[to], &[from.into()])],
+                Transfer::Swap(..) => vec![xor(from), xor(to), xor(from)],
+            };
+            steps
+                .into_iter()
+                .for_each(|step| self.push(Instruction { guard, ..step }, Ordering::default()));
+            self.current().is_disturbed = true;
+        }
+    }
+
+    fn finish(mut self) -> Code {
+        for (block, step, label) in self.references {
+            let target = match label {
+                Label::Start(start) => self.starts[start],
+                Label::Resumption(join) => self.resumptions[join],
+            };
+            let block = &mut self.blocks[block];
+            block.steps[step]
+                .instruction
+                .sources
+                .last_mut()
+                .into_iter()
+                .for_each(|last| *last = Operand::Target(target as u32));
+            block.successors.extend(matches!(label, Label::Start(_)).then_some(target));
+        }
+        Code { blocks: self.blocks }
+    }
+}

@@ -1,0 +1,20 @@
+//! From the optimized IR to machine code.
+
+mod binary;
+mod budget;
+mod code;
+mod collectives;
+mod control;
+mod emit;
+mod reconverge;
+pub mod regalloc;
+mod schedule;
+pub mod select;
+
+pub use binary::encode;
+pub use budget::RegisterPolicy;
+pub use collectives::synchronize_collectives;
+pub use control::{Pace, add_control_words};
+pub use emit::{emit, frame_size, realignment};
+pub use reconverge::reconverge;
+pub use schedule::{schedule, schedule_code};

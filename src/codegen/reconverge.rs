@@ -1,0 +1,222 @@
+//! Brings the lanes of a warp back together after divergent branches, and records where they are.
+//!
+//! Every join, and every block that a loop is left for, closes a region that opens at its
+//! dominator. A region in which lanes may part gets a convergence barrier: `BSSY` at the opening,
+//! `BSYNC` at the join, and `BREAK` on any other way out. That is right for any region, so one
+//! that finds no free barrier simply goes without.
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::FxHashSet;
+
+use crate::{
+    ir::{
+        Block, Dominators, Function, Inst, Loops, Op, Operand, Role, Source, Spaces, Traits, Type,
+        Uniformity, cfg,
+    },
+    sass::{Opcode, RegisterFile},
+};
+
+pub fn reconverge(function: &mut Function) {
+    cfg::normalize_loops(function);
+    let uniformity = Uniformity::new(function);
+    if !function.order.iter().any(|&block| uniformity.diverges(block)) {
+        function.order.iter().for_each(|&block| function.blocks[block].is_converged = true);
+        return;
+    }
+    let dominators = Dominators::new(function);
+    let loops = Loops::new(function, &dominators);
+    let yielding = add_yields(function, &loops);
+    let mut finder = Finder {
+        function,
+        uniformity: &uniformity,
+        dominators,
+        loops,
+        yielding,
+        in_use: SecondaryMap::new(),
+    };
+    // Outer regions close later, and have the first claim on the barriers.
+    let regions: Vec<Region> =
+        function.order.iter().rev().filter_map(|&join| finder.region(join)).collect();
+    mark_converged(function, &uniformity, &regions);
+    for region in &regions {
+        region.insert(function);
+    }
+    cfg::reorder(function);
+}
+
+struct Region {
+    opening: Block,
+    join: Block,
+    barrier: u8,
+    /// The edges on which lanes leave without coming to the join.
+    escapes: Vec<(Block, Block)>,
+    /// Whether all the lanes that entered together, and have not ended, leave together.
+    is_sealed: bool,
+}
+
+struct Finder<'f> {
+    function: &'f Function,
+    uniformity: &'f Uniformity,
+    dominators: Dominators,
+    loops: Loops,
+    /// The blocks in which lanes may step aside, so that a barrier stops waiting for them.
+    yielding: EntitySet<Block>,
+    /// A bit for each barrier that is set at the end of the block.
+    in_use: SecondaryMap<Block, u16>,
+}
+
+impl Finder<'_> {
+    fn region(&mut self, join: Block) -> Option<Region> {
+        let function = self.function;
+        if function.only_exits(join) || self.loops.headed_by(join).is_some() {
+            return None;
+        }
+        let mut opening = self.dominators.parent(join)?;
+        while let Some(left) =
+            self.loops.innermost(opening).filter(|&this| !self.loops.contains(this, join))
+        {
+            opening = self.loops.preheader(function, left)?;
+        }
+        if function[join].predecessors[..] == [opening] {
+            return None;
+        }
+        let (mut members, mut seen) = (vec![opening], FxHashSet::from_iter([opening]));
+        let (mut pending, mut taken) = (function[join].predecessors.to_vec(), self.in_use[opening]);
+        while let Some(block) = pending.pop() {
+            if block == join || taken == u16::MAX {
+                return None;
+            }
+            if seen.insert(block) {
+                members.push(block);
+                taken |= self.in_use[block];
+                pending.extend(&function[block].predecessors);
+            }
+        }
+        let is_inside = |block: Block| block == join || block != opening && seen.contains(&block);
+        let parts_lanes = |&block: &Block| {
+            self.uniformity.diverges(block)
+                && function[block].successors.iter().filter(|&&next| is_inside(next)).count() > 1
+        };
+        let edges = members
+            .iter()
+            .flat_map(|&from| function.living_successors(from).map(move |to| (from, to)));
+        let escapes: Vec<(Block, Block)> = edges.filter(|&(_, to)| !is_inside(to)).collect();
+        // In a cycle with several entries, lanes that escape could come back in.
+        if !members.iter().any(parts_lanes)
+            || taken == u16::MAX
+            || self.loops.is_irreducible && !escapes.is_empty()
+        {
+            return None;
+        }
+        let barrier = taken.trailing_ones() as u8;
+        members.iter().for_each(|&block| self.in_use[block] |= 1 << barrier);
+        let is_sealed =
+            escapes.is_empty() && !members[1..].iter().any(|&block| self.yielding.contains(block));
+        Some(Region { opening, join, barrier, escapes, is_sealed })
+    }
+}
+
+impl Region {
+    fn insert(&self, function: &mut Function) {
+        let barrier =
+            Operand::new(Source::Register(RegisterFile::Barrier, self.barrier), Type::Word)
+                .with_role(Role::Literal);
+        let span = function[function.terminator(self.opening)].span;
+        let make = |function: &mut Function, opcode, operands: &[Operand]| {
+            [function.create(Op::machine(opcode, &[]), &[], operands.into(), span)]
+        };
+        let resumption =
+            Operand::new(Source::Block(self.join), Type::Word).with_role(Role::Literal);
+        let set = make(function, Opcode::BSSY, &[barrier, resumption]);
+        function.append(self.opening, set);
+        let wait = make(function, Opcode::BSYNC, &[barrier]);
+        function.prepend(self.join, wait);
+        for &(from, to) in &self.escapes {
+            let [leave] = make(function, Opcode::BREAK, &[barrier]);
+            let (terminator, successors) =
+                (&function[function.terminator(from)], &function[from].successors);
+            if terminator.op == Op::Branch {
+                let guard = terminator.operands[0].inverted_if(successors[1] == to);
+                function[leave].set_guard(guard);
+                function.append(from, [leave]);
+            } else {
+                // A case of a switch has a block of its own.
+                function.prepend(to, [leave]);
+            }
+        }
+    }
+}
+
+/// Lets the other lanes run in each loop that may be waiting for them. Returns the blocks in which
+/// lanes yield, there or at a synchronization.
+fn add_yields(function: &mut Function, loops: &Loops) -> EntitySet<Block> {
+    let (mut yielding, use_counts) = (EntitySet::new(), function.use_counts());
+    for block in function.order.clone() {
+        let has = |test: &dyn Fn(Inst) -> bool| function.body(block).iter().any(|&inst| test(inst));
+        if has(&|inst| {
+            function[inst].position(Role::Members).is_some()
+                || function[inst].opcode() == Some(Opcode::BAR)
+        }) {
+            yielding.insert(block);
+        }
+        let observes_others = |inst: Inst| {
+            use Opcode::*;
+            let instruction = &function[inst];
+            matches!(instruction.opcode(), Some(LD | LDG | LDS | ATOM | ATOMG | ATOMS))
+                && instruction.facts().writes.contains(Spaces::ORDER)
+                && instruction.results.iter().any(|&result| use_counts[result] > 0)
+        };
+        let is_in_cycle = loops.innermost(block).is_some() || loops.is_irreducible;
+        if is_in_cycle && has(&observes_others) {
+            let pause = function.create(
+                Op::machine(Opcode::YIELD, &[]),
+                &[],
+                Default::default(),
+                function[function.terminator(block)].span,
+            );
+            function.prepend(block, [pause]);
+            yielding.insert(block);
+        }
+    }
+    yielding
+}
+
+/// Sets `is_converged`, which holds at the entry, after a sealed region that opened where it held,
+/// and after an instruction that the whole warp must reach.
+fn mark_converged(function: &mut Function, uniformity: &Uniformity, regions: &[Region]) {
+    let mut opened_at = SecondaryMap::<Block, Option<Block>>::new();
+    regions
+        .iter()
+        .filter(|region| region.is_sealed)
+        .for_each(|region| opened_at[region.join] = Some(region.opening));
+    let is_aligned = |&inst: &Inst| {
+        function[inst].machine().is_some_and(|machine| machine.traits.contains(Traits::ALIGNED))
+    };
+    let mut realigns = EntitySet::new();
+    realigns.extend(
+        function
+            .order
+            .iter()
+            .copied()
+            .filter(|&block| function[block].insts.iter().any(is_aligned)),
+    );
+    let mut parted = EntitySet::<Block>::new();
+    let mut changed = true;
+    while std::mem::take(&mut changed) {
+        for &block in &function.order {
+            let ends_parted = |block| parted.contains(block) && !realigns.contains(block);
+            let is_parted = match opened_at[block] {
+                Some(opening) => ends_parted(opening),
+                None => function[block]
+                    .predecessors
+                    .iter()
+                    .any(|&from| ends_parted(from) || uniformity.diverges(from)),
+            };
+            changed |= is_parted && parted.insert(block);
+        }
+    }
+    function
+        .order
+        .iter()
+        .for_each(|&block| function.blocks[block].is_converged = !parted.contains(block));
+}

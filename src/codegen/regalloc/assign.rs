@@ -1,0 +1,217 @@
+//! Gives each set the lowest registers that are free wherever it is live.
+
+use std::{
+    cmp::Reverse,
+    ops::{BitAnd, BitOr, BitOrAssign, Not},
+};
+
+use super::{
+    coalesce::{Place, Set, Sets},
+    ranges::{Point, Range},
+};
+
+/// The points that one summary of [`Occupancy`] stands for.
+const CHUNK: usize = 32;
+
+pub struct Assignment {
+    /// The register of each set's first lane.
+    bases: Vec<u32>,
+    /// One more than the highest register.
+    pub end: u32,
+}
+
+impl Assignment {
+    pub fn register(&self, place: Place) -> u32 {
+        self.bases[place.set as usize] + place.lane
+    }
+}
+
+/// The orders in which sets are placed. None is always best, so they are tried in turn.
+#[derive(Clone, Copy)]
+enum Order {
+    /// Runs first, so that single words fill the holes between them.
+    Widest,
+    /// Down the layout, which is the best order where there are no runs.
+    Earliest,
+    /// What lives longest first, so that what comes and goes has the rest in one piece.
+    Longest,
+}
+
+/// The assignment with the fewest registers, or the first that ends within `goal`.
+pub fn assign(sets: &Sets, available: RegisterSet, goal: u32) -> Option<Assignment> {
+    let mut best: Option<Assignment> = None;
+    for order in [Order::Widest, Order::Longest, Order::Earliest] {
+        best = best
+            .into_iter()
+            .chain(assign_in(order, sets, available))
+            .min_by_key(|assignment| assignment.end);
+        if best.as_ref().is_some_and(|best| best.end <= goal) {
+            break;
+        }
+    }
+    best
+}
+
+fn assign_in(order: Order, sets: &Sets, available: RegisterSet) -> Option<Assignment> {
+    let mut queue: Vec<usize> =
+        (0..sets.sets.len()).filter(|&set| !sets.sets[set].lanes.is_empty()).collect();
+    queue.sort_by_cached_key(|&index| {
+        let set = &sets.sets[index];
+        let ranges = || set.lanes.iter().flatten();
+        let start = ranges().map(|range| range.start).min().unwrap_or(0);
+        let width = set.lanes.len() as u32;
+        let rank = match order {
+            Order::Widest => 2 * width + u32::from(ranges().count() > set.lanes.len()),
+            Order::Earliest => width / 8,
+            Order::Longest => {
+                (width / 8) << 8
+                    | ranges().map(|range| range.end - range.start).sum::<u32>().max(1).ilog2() / 2
+            }
+        };
+        (set.fixed.is_none(), Reverse(rank), start)
+    });
+    let mut occupancy = Occupancy::new(sets.point_count);
+    let mut assignment = Assignment { bases: vec![0; sets.sets.len()], end: 0 };
+    for index in queue {
+        let set = &sets.sets[index];
+        let free = occupancy.free_bases(set, available);
+        let base = match set.fixed {
+            Some(fixed) => Some(u32::from(fixed)).filter(|&fixed| free.contains(fixed)),
+            None => (free & RegisterSet::multiples(sets.alignment(set.lanes.len()))).first(),
+        }?;
+        for (lane, register) in set.lanes.iter().zip(base..) {
+            lane.iter().for_each(|&range| occupancy.occupy(range, register));
+        }
+        assignment.bases[index] = base;
+        assignment.end = assignment.end.max(base + set.lanes.len() as u32);
+    }
+    Some(assignment)
+}
+
+/// The registers that are taken at each point.
+struct Occupancy {
+    points: Vec<RegisterSet>,
+    /// For each chunk of points, the registers that are taken throughout it, which its points
+    /// leave out, and those that are taken anywhere in it.
+    throughout: Vec<RegisterSet>,
+    anywhere: Vec<RegisterSet>,
+}
+
+impl Occupancy {
+    fn new(point_count: Point) -> Self {
+        let chunks = vec![RegisterSet::default(); (point_count as usize).div_ceil(CHUNK)];
+        Self {
+            points: vec![RegisterSet::default(); point_count as usize],
+            throughout: chunks.clone(),
+            anywhere: chunks,
+        }
+    }
+
+    /// The chunks that a range touches, each with the points of it that are covered.
+    fn pieces(range: Range) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+        let (start, end) = (range.start as usize, range.end as usize);
+        (start / CHUNK..end.div_ceil(CHUNK))
+            .map(move |chunk| (chunk, start.max(chunk * CHUNK)..end.min((chunk + 1) * CHUNK)))
+    }
+
+    fn taken(&self, range: Range) -> RegisterSet {
+        Self::pieces(range).fold(RegisterSet::default(), |taken, (chunk, points)| {
+            match points.len() {
+                CHUNK => taken | self.anywhere[chunk],
+                _ => self.points[points]
+                    .iter()
+                    .fold(taken | self.throughout[chunk], |taken, &point| taken | point),
+            }
+        })
+    }
+
+    fn occupy(&mut self, range: Range, register: u32) {
+        let register = RegisterSet::range(register..register + 1);
+        for (chunk, points) in Self::pieces(range) {
+            self.anywhere[chunk] |= register;
+            match points.len() {
+                CHUNK => self.throughout[chunk] |= register,
+                _ => self.points[points].iter_mut().for_each(|point| *point |= register),
+            }
+        }
+    }
+
+    /// The registers at which the set could start, alignment apart.
+    fn free_bases(&self, set: &Set, available: RegisterSet) -> RegisterSet {
+        set.lanes.iter().zip(0..).fold(available, |bases, (lane, number)| {
+            let taken =
+                lane.iter().fold(RegisterSet::default(), |taken, &range| taken | self.taken(range));
+            bases & (available & !taken).shifted_down(number)
+        })
+    }
+}
+
+/// Registers of one file, a bit each.
+#[derive(Clone, Copy, Default)]
+pub struct RegisterSet([u128; 2]);
+
+impl RegisterSet {
+    pub fn range(registers: std::ops::Range<u32>) -> Self {
+        let below = |end: u32| (!Self::default()).shifted_down(256 - end);
+        below(registers.end) & !below(registers.start)
+    }
+
+    fn multiples(step: u32) -> Self {
+        Self([u128::MAX / ((1 << step) - 1); 2])
+    }
+
+    pub fn remove(&mut self, register: u32) {
+        *self = *self & !Self::range(register..register + 1);
+    }
+
+    fn contains(self, register: u32) -> bool {
+        self.shifted_down(register).0[0] & 1 != 0
+    }
+
+    fn first(self) -> Option<u32> {
+        self.0
+            .into_iter()
+            .zip([0, 128])
+            .find(|half| half.0 != 0)
+            .map(|(bits, base)| base + bits.trailing_zeros())
+    }
+
+    fn shifted_down(self, distance: u32) -> Self {
+        let [low, high] = self.0;
+        match distance {
+            0 => self,
+            1..128 => Self([low >> distance | high << (128 - distance), high >> distance]),
+            _ => Self([high.checked_shr(distance - 128).unwrap_or(0), 0]),
+        }
+    }
+}
+
+impl BitAnd for RegisterSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self([self.0[0] & other.0[0], self.0[1] & other.0[1]])
+    }
+}
+
+impl BitOr for RegisterSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self([self.0[0] | other.0[0], self.0[1] | other.0[1]])
+    }
+}
+
+impl BitOrAssign for RegisterSet {
+    fn bitor_assign(&mut self, other: Self) {
+        *self = *self | other;
+    }
+}
+
+impl Not for RegisterSet {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(self.0.map(|half| !half))
+    }
+}

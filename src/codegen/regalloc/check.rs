@@ -1,0 +1,156 @@
+//! Proves an allocation by running it on the names of values.
+//!
+//! It knows nothing of live ranges or sets. Each register and slot holds the values that it is
+//! known to equal on every path, and each operand must be found where its instruction reads it.
+
+use std::collections::BTreeSet;
+
+use cranelift_entity::SecondaryMap;
+
+use super::{Allocation, Transfer, moves::Copy, sequence};
+use crate::{
+    ir::{Block, Function, Inst, Role, Type, Value},
+    sass::{Register, RegisterFile},
+};
+
+/// A register, or a slot if it has no file.
+type Location = (Option<RegisterFile>, u32);
+
+#[derive(Clone, Default, PartialEq)]
+struct State(std::collections::BTreeMap<Location, BTreeSet<Value>>);
+
+impl State {
+    fn holds(&self, location: Location, value: Value) -> bool {
+        self.0.get(&location).is_some_and(|values| values.contains(&value))
+    }
+
+    /// A value is being defined again, so what held it is out of date.
+    fn forget(&mut self, value: Value) {
+        self.0.retain(|_, values| !(values.remove(&value) && values.is_empty()));
+    }
+
+    fn run(&mut self, copies: Vec<Copy>) {
+        let location = |register: Register| (Some(register.file), register.index.into());
+        for transfer in sequence(copies) {
+            let (Transfer::Move { from, to } | Transfer::Swap(from, to)) = transfer;
+            let moved = self.0.get(&location(from)).cloned().unwrap_or_default();
+            let displaced = self.0.insert(location(to), moved).unwrap_or_default();
+            if matches!(transfer, Transfer::Swap(..)) {
+                self.0.insert(location(from), displaced);
+            }
+        }
+    }
+
+    fn meet(&self, other: &Self) -> Self {
+        let common = self
+            .0
+            .iter()
+            .filter_map(|(location, values)| Some((*location, values & other.0.get(location)?)));
+        Self(common.filter(|entry| !entry.1.is_empty()).collect())
+    }
+}
+
+/// Says which operand is not where it should be.
+pub fn check(function: &Function, allocation: &Allocation) -> Result<(), String> {
+    let checker = Checker { function, allocation };
+    let mut on_entry = SecondaryMap::<Block, Option<State>>::new();
+    on_entry[function.entry()] = Some(State::default());
+    let positions = function.positions();
+    let mut pending = BTreeSet::from([0]);
+    while let Some(position) = pending.pop_first() {
+        let block = function.order[position as usize];
+        let mut state = on_entry[block].clone().unwrap_or_default();
+        for &inst in &function[block].insts[function.phi_count(block)..] {
+            checker
+                .step(&mut state, inst)
+                .map_err(|fault| format!("{}: {fault}", function.display(inst)))?;
+        }
+        state.run(allocation.copies_after(function, block));
+        for &next in &function[block].successors {
+            let arriving = checker.cross(state.clone(), block, next)?;
+            let merged = on_entry[next].as_ref().unwrap_or(&arriving).meet(&arriving);
+            if on_entry[next].as_ref() != Some(&merged) {
+                on_entry[next] = Some(merged);
+                pending.insert(positions[next]);
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Checker<'a> {
+    function: &'a Function,
+    allocation: &'a Allocation,
+}
+
+impl Checker<'_> {
+    fn home(&self, value: Value) -> Option<Location> {
+        Some((self.function[value].file(), self.allocation.locations[value]?))
+    }
+
+    fn step(&self, state: &mut State, inst: Inst) -> Result<(), String> {
+        let (function, instruction) = (self.function, &self.function[inst]);
+        state.run(self.allocation.copies_before(function, inst));
+        let source = |position| self.allocation.source(function, inst, position);
+        for (position, operand) in instruction.operands.iter().enumerate() {
+            let expected = match operand.role {
+                Role::Continued => source(position - 1).map(|previous| previous + 1),
+                Role::Tied => {
+                    self.allocation.locations
+                        [instruction.results[position - instruction.sources().len()]]
+                }
+                _ => None,
+            };
+            let Some(value) = operand.value() else { continue };
+            if !source(position)
+                .is_some_and(|number| state.holds((function[value].file(), number), value))
+            {
+                return Err(format!("{value} is not where it is read from"));
+            }
+            if expected.is_some() && expected != source(position) {
+                return Err(format!("{value} is not in the register that its role demands"));
+            }
+        }
+        let mut previous = None;
+        for &result in
+            instruction.results.iter().filter(|&&result| function[result].ty != Type::Predicate)
+        {
+            let home = self.home(result).ok_or_else(|| format!("{result} has no register"))?;
+            let is_misplaced =
+                function[result].fixed.is_some_and(|fixed| u32::from(fixed) != home.1);
+            if is_misplaced
+                || previous.replace(home.1).is_some_and(|previous| previous + 1 != home.1)
+            {
+                return Err(format!("{result} is not in the register that it must be in"));
+            }
+            state.forget(result);
+            state.0.insert(home, BTreeSet::from([result]));
+        }
+        Ok(())
+    }
+
+    /// The state once the phis of `to` have taken their operands from `from`.
+    fn cross(&self, mut state: State, from: Block, to: Block) -> Result<State, String> {
+        let function = self.function;
+
+        let mut arrivals = Vec::new();
+        for &phi in function.phis(to) {
+            let (result, incoming) =
+                (function[phi].results[0], function[phi].operands[function.edge_index(from, to)]);
+            let home = self
+                .home(result)
+                .filter(|&home| incoming.value().is_none_or(|value| state.holds(home, value)));
+            arrivals.push((
+                result,
+                home.ok_or_else(|| {
+                    format!("{}: nothing arrives from {from}", function.display(phi))
+                })?,
+            ));
+        }
+        arrivals.iter().for_each(|arrival| state.forget(arrival.0));
+        arrivals
+            .into_iter()
+            .for_each(|(result, home)| _ = state.0.insert(home, BTreeSet::from([result])));
+        Ok(state)
+    }
+}

@@ -1,0 +1,308 @@
+//! Gathers values into sets that are placed as one.
+//!
+//! A set is a row of lanes, which become neighbouring registers. Values share a lane if their
+//! ranges do not overlap. The results of an instruction start out as one set. Each operand that is
+//! part of a run, or tied, starts out as a copy that lives for just that read, in the lane where
+//! the instruction needs it. Coalescing then tries to put the copied value in that lane too, and
+//! the operands of each phi in the lane of its result, the most frequent first.
+
+use std::cmp::Reverse;
+
+use cranelift_entity::SecondaryMap;
+use smallvec::{SmallVec, smallvec};
+
+use super::ranges::{Point, Range, RangeList, Ranges};
+use crate::{
+    ir::{Dominators, Function, Inst, Loops, Op, Role, Value},
+    sass::RegisterFile,
+};
+
+/// A lane of a set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub set: u32,
+    pub lane: u32,
+}
+
+pub struct Set {
+    /// Empty once it has been merged into another.
+    pub lanes: SmallVec<[RangeList; 1]>,
+    /// The register of its first lane, if it has no choice.
+    pub fixed: Option<u8>,
+    /// Where its first lane went, or itself.
+    merged_into: Place,
+}
+
+/// A wish that a value were in a place.
+struct Affinity {
+    value: Value,
+    place: Place,
+    /// Frequent copies first, and of those the long runs, and then the newest values.
+    priority: (u32, usize, Option<Value>),
+}
+
+/// An operand that has a lane of its own unless coalescing frees it.
+struct Demand {
+    inst: Inst,
+    run: std::ops::Range<usize>,
+    read: Point,
+    weight: u32,
+}
+
+pub struct Sets {
+    pub file: RegisterFile,
+    pub sets: Vec<Set>,
+    pub point_count: Point,
+    /// The set that each value started in.
+    indices: SecondaryMap<Value, Option<u32>>,
+    members: Vec<Value>,
+    copies: Vec<((Inst, usize), Place, Option<Value>)>,
+}
+
+impl Sets {
+    pub fn new(function: &Function, ranges: Ranges, file: RegisterFile) -> Self {
+        let Ranges { lists, indices, point_count } = ranges;
+        let members = lists.iter().map(|entry| entry.0).collect();
+        let singles = lists.into_iter().zip(0..).map(|((value, list), set)| Set {
+            lanes: smallvec![list],
+            fixed: function[value].fixed,
+            merged_into: Place { set, lane: 0 },
+        });
+        let mut sets = Self {
+            file,
+            sets: singles.collect(),
+            point_count,
+            indices,
+            members,
+            copies: Vec::new(),
+        };
+        let loops = Loops::new(function, &Dominators::new(function));
+        let (mut affinities, mut demands) = (Vec::new(), Vec::new());
+        for ((block, inst), number) in function.layout().zip(0..) {
+            let instruction = &function[inst];
+            if instruction.op == Op::Phi {
+                let Some(place) = sets.place(instruction.results[0]) else { continue };
+                for (operand, &from) in
+                    instruction.operands.iter().zip(&function[block].predecessors)
+                {
+                    let priority = (loops.weight(function, from), 2, operand.value());
+                    affinities.extend(operand.value().map(|value| Affinity {
+                        value,
+                        place,
+                        priority,
+                    }));
+                }
+            } else {
+                sets.add_instruction(
+                    function,
+                    inst,
+                    2 * number,
+                    loops.weight(function, block),
+                    &mut affinities,
+                    &mut demands,
+                );
+            }
+        }
+        affinities.sort_by_key(|affinity| Reverse(affinity.priority));
+        demands.sort_by_key(|demand| Reverse((demand.weight, demand.run.len())));
+        let mut demands = demands.into_iter().peekable();
+        for affinity in affinities {
+            while let Some(demand) = demands.next_if(|next| {
+                (next.weight, next.run.len()) > (affinity.priority.0, affinity.priority.1)
+            }) {
+                sets.satisfy(function, demand);
+            }
+            sets.try_to_move(affinity.value, affinity.place);
+        }
+        demands.for_each(|demand| sets.satisfy(function, demand));
+        sets
+    }
+
+    fn add_instruction(
+        &mut self,
+        function: &Function,
+        inst: Inst,
+        read: Point,
+        weight: u32,
+        affinities: &mut Vec<Affinity>,
+        demands: &mut Vec<Demand>,
+    ) {
+        let instruction = &function[inst];
+        let results: SmallVec<[Place; 4]> =
+            instruction.results.iter().filter_map(|&result| self.place(result)).collect();
+        if results.len() > 1 {
+            let run = self.add_set(results.len());
+            self.sets[run as usize].fixed = self.sets[results[0].set as usize].fixed;
+            results
+                .iter()
+                .zip(0..)
+                .for_each(|(result, lane)| self.absorb(result.set, Place { set: run, lane }));
+        }
+        let mut start = 0;
+        for run in instruction.runs() {
+            let positions = start..start + run.len();
+            start = positions.end;
+            let is_ours = || {
+                run.iter()
+                    .filter_map(|word| word.value())
+                    .any(|value| self.indices[value].is_some() && function[value].fixed.is_none())
+            };
+            let is_all_undefined = || {
+                self.file == RegisterFile::General
+                    && run.len() > 2
+                    && run.iter().all(|word| word.is_undefined())
+            };
+            if run.len() > 1 && (is_ours() || is_all_undefined()) {
+                demands.push(Demand { inst, run: positions, read, weight });
+            } else if let (Role::Tied, Some(value)) = (run[0].role, run[0].value()) {
+                let result = instruction.results[positions.start - instruction.sources().len()];
+                if let Some(place) = self.place(result) {
+                    self.reserve(place, (inst, positions.start), read, Some(value));
+                    affinities.push(Affinity {
+                        value,
+                        place,
+                        priority: (weight, usize::MAX, None),
+                    });
+                }
+            }
+        }
+    }
+
+    fn add_set(&mut self, width: usize) -> u32 {
+        let set = self.sets.len() as u32;
+        self.sets.push(Set {
+            lanes: smallvec![RangeList::new(); width],
+            fixed: None,
+            merged_into: Place { set, lane: 0 },
+        });
+        set
+    }
+
+    /// Holds a lane for an operand's copy.
+    fn reserve(&mut self, place: Place, operand: (Inst, usize), read: Point, value: Option<Value>) {
+        if let Some(value) = value {
+            insert(
+                &mut self.sets[place.set as usize].lanes[place.lane as usize],
+                Range { start: read, end: read + 1, value },
+            );
+        }
+        self.copies.push((operand, place, value));
+    }
+
+    fn satisfy(&mut self, function: &Function, Demand { inst, run, read, .. }: Demand) {
+        let words = &function[inst].operands[run.clone()];
+        let places: SmallVec<[Option<Place>; 4]> =
+            words.iter().map(|word| self.place(word.value()?)).collect();
+        let is_in_place = places[0].is_some_and(|first| {
+            first.lane % self.alignment(words.len()) == 0
+                && places
+                    .iter()
+                    .zip(first.lane..)
+                    .all(|(&place, lane)| place == Some(Place { lane, ..first }))
+        });
+        if !is_in_place {
+            let set = self.add_set(words.len());
+            let lanes =
+                || words.iter().map(|word| word.value()).zip((0..).map(|lane| Place { set, lane }));
+            lanes().zip(run).for_each(|((value, place), position)| {
+                self.reserve(place, (inst, position), read, value)
+            });
+            lanes().for_each(|(value, place)| {
+                value.into_iter().for_each(|value| self.try_to_move(value, place))
+            });
+        }
+    }
+
+    pub fn alignment(&self, width: usize) -> u32 {
+        self.file.alignment(width.min(u8::MAX.into()) as u8).into()
+    }
+
+    pub fn place(&self, value: Value) -> Option<Place> {
+        self.indices[value].map(|set| self.resolve(Place { set, lane: 0 }))
+    }
+
+    fn resolve(&self, mut place: Place) -> Place {
+        loop {
+            let next = self.sets[place.set as usize].merged_into;
+            if next.set == place.set {
+                return place;
+            }
+            place = Place { set: next.set, lane: next.lane + place.lane };
+        }
+    }
+
+    /// Merges the sets so that `value` is at `place`, if the narrower one then lies aligned within
+    /// the wider one and no lane holds two values at once.
+    fn try_to_move(&mut self, value: Value, place: Place) {
+        let Some(own) = self.place(value) else { return };
+        let mut pair = [own, self.resolve(place)];
+        let set = |place: Place| &self.sets[place.set as usize];
+        pair.sort_by_key(|&place| {
+            (set(place).lanes.len(), set(place).lanes[place.lane as usize].len())
+        });
+        let ([small, large], [inner, outer]) = (pair, pair.map(set));
+        let Some(offset) = large.lane.checked_sub(small.lane) else { return };
+        let fits = small.set != large.set
+            && inner.fixed.or(outer.fixed).is_none()
+            && offset % self.alignment(inner.lanes.len()) == 0
+            && offset as usize + inner.lanes.len() <= outer.lanes.len()
+            && inner
+                .lanes
+                .iter()
+                .zip(&outer.lanes[offset as usize..])
+                .all(|(inner, outer)| !interfere(inner, outer));
+        if fits {
+            self.absorb(small.set, Place { set: large.set, lane: offset });
+        }
+    }
+
+    fn absorb(&mut self, set: u32, into: Place) {
+        self.sets[set as usize].merged_into = into;
+        let lanes = std::mem::take(&mut self.sets[set as usize].lanes);
+        for (mut inner, outer) in
+            lanes.into_iter().zip(&mut self.sets[into.set as usize].lanes[into.lane as usize..])
+        {
+            if inner.len() > outer.len() {
+                std::mem::swap(&mut inner, outer);
+            }
+            inner.into_iter().for_each(|range| insert(outer, range));
+        }
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = (Value, Place)> {
+        self.members.iter().filter_map(|&value| Some((value, self.place(value)?)))
+    }
+
+    /// The operands that are not read from their values' own lanes.
+    pub fn operands(&self) -> impl Iterator<Item = ((Inst, usize), Place)> {
+        let resolved = self
+            .copies
+            .iter()
+            .map(|&(operand, place, value)| (operand, self.resolve(place), value));
+        resolved
+            .filter(|&(_, place, value)| value.and_then(|value| self.place(value)) != Some(place))
+            .map(|copy| (copy.0, copy.1))
+    }
+}
+
+/// The ranges of `list` that overlap `range`.
+fn overlapping(list: &RangeList, range: Range) -> std::ops::Range<usize> {
+    let first = list.partition_point(|other| other.end <= range.start);
+    first..first + list[first..].iter().take_while(|other| other.start < range.end).count()
+}
+
+fn interfere(left: &RangeList, right: &RangeList) -> bool {
+    let (short, long) = if left.len() <= right.len() { (left, right) } else { (right, left) };
+    short
+        .iter()
+        .any(|&range| long[overlapping(long, range)].iter().any(|other| other.value != range.value))
+}
+
+/// Adds a range, and joins it with those of the same value that it overlaps.
+fn insert(list: &mut RangeList, mut range: Range) {
+    let overlaps = overlapping(list, range);
+    for other in list.drain(overlaps.clone()) {
+        (range.start, range.end) = (range.start.min(other.start), range.end.max(other.end));
+    }
+    list.insert(overlaps.start, range);
+}

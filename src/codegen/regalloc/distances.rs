@@ -1,0 +1,86 @@
+//! How far away the next use of a value is.
+
+use cranelift_entity::SecondaryMap;
+
+use crate::ir::{Block, Dominators, Function, Loop, Loops, Op, Value};
+
+/// What leaving a loop adds to a distance. It is more than any position.
+pub const LOOP_EXIT: u64 = 1 << 32;
+
+/// Where values are used, by positions along the layout.
+pub struct Distances {
+    pub loops: Loops,
+    /// Sorted. A phi uses its operand at the end of the predecessor.
+    uses: Vec<(Value, u32)>,
+    first_uses: SecondaryMap<Value, u32>,
+    defined_at: SecondaryMap<Value, u32>,
+    /// The first position of each block and loop, and the one after its last.
+    pub extents: SecondaryMap<Block, (u32, u32)>,
+    loop_extents: SecondaryMap<Loop, (u32, u32)>,
+    /// The places of each loop's blocks in the layout.
+    pub blocks: SecondaryMap<Loop, std::ops::Range<usize>>,
+}
+
+impl Distances {
+    pub fn new(function: &Function) -> Self {
+        let loops = Loops::new(function, &Dominators::new(function));
+        let (mut extents, mut position) = (SecondaryMap::<Block, (u32, u32)>::new(), 0);
+        for &block in &function.order {
+            extents[block] = (position, position + function[block].insts.len() as u32);
+            position = extents[block].1;
+        }
+        let blocks = loops.spans(function);
+        let mut loop_extents = SecondaryMap::new();
+        for this in loops.inner_first() {
+            let [first, last] = [blocks[this].start, blocks[this].end - 1]
+                .map(|place| extents[function.order[place]]);
+            loop_extents[this] = (first.0, last.1);
+        }
+        let (mut uses, mut defined_at) = (Vec::new(), function.value_map(0));
+        for ((block, inst), position) in function.layout().zip(0..) {
+            let instruction = &function[inst];
+            instruction.results.iter().for_each(|&result| defined_at[result] = position);
+            for (index, operand) in instruction.operands.iter().enumerate() {
+                let position = if instruction.op == Op::Phi {
+                    extents[function[block].predecessors[index]].1 - 1
+                } else {
+                    position
+                };
+                uses.extend(operand.value().map(|value| (value, position)));
+            }
+        }
+        uses.sort_unstable();
+        let mut first_uses = function.value_map(u32::MAX);
+        uses.iter()
+            .zip(0..uses.len() as u32)
+            .rev()
+            .for_each(|(entry, index)| first_uses[entry.0] = index);
+        Self { loops, uses, first_uses, defined_at, extents, loop_extents, blocks }
+    }
+
+    /// The first use at `position` or after it in the layout.
+    pub fn first_use(&self, value: Value, position: u32) -> Option<u32> {
+        let rest = self.uses.get(self.first_uses[value] as usize..)?;
+        rest.get(rest.partition_point(|&entry| entry < (value, position)))
+            .filter(|entry| entry.0 == value)
+            .map(|entry| entry.1)
+    }
+
+    /// The position that the next use would have if loops were unrolled.
+    pub fn next_use(&self, value: Value, block: Block, position: u32) -> u64 {
+        let (ahead, mut exits) = (self.first_use(value, position), 0);
+        for (start, end) in self.loops.around(block).take(8).map(|this| self.loop_extents[this]) {
+            if ahead.is_some_and(|next| next < end) {
+                break;
+            }
+            if let Some(next) = self
+                .first_use(value, start)
+                .filter(|&next| next < end && self.defined_at[value] < start)
+            {
+                return exits + u64::from(end + next - start);
+            }
+            exits += LOOP_EXIT;
+        }
+        ahead.map_or(u64::MAX, |next| exits + u64::from(next))
+    }
+}

@@ -1,0 +1,210 @@
+//! Register allocation.
+//!
+//! Predicates go first, through regalloc2, and those that it spills become words. Then each file
+//! of words takes three steps: spilling brings the pressure under the limit, coalescing gathers
+//! the values that want to share or adjoin registers into sets, and assignment places the sets.
+
+mod assign;
+mod check;
+mod coalesce;
+mod distances;
+mod moves;
+mod predicates;
+mod ranges;
+mod slots;
+mod spill;
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
+
+pub use check::check;
+pub use moves::{Transfer, sequence};
+pub use predicates::allocate_predicates;
+
+use self::{
+    assign::{Assignment, RegisterSet},
+    coalesce::Sets,
+    ranges::Ranges,
+};
+use super::budget::RegisterPolicy;
+use crate::{
+    ir::{Block, Function, Inst, Value},
+    lower::STACK_POINTER,
+    opt,
+    sass::RegisterFile,
+};
+
+/// The uniform registers below this one are left alone, as ptxas leaves them.
+const FIRST_UNIFORM: u32 = 4;
+/// How often spilling is tried again with more room for alignment.
+const MAX_ATTEMPTS: u32 = 12;
+
+/// Where every word lives.
+#[derive(Default)]
+pub struct Allocation {
+    /// The number of each value's register or slot. A result that is not kept has none.
+    pub locations: SecondaryMap<Value, Option<u32>>,
+    /// The operands, by position, that are read from a register which the value is copied to just
+    /// before the instruction.
+    pub copies: FxHashMap<(Inst, usize), u32>,
+    /// One more than the highest general register.
+    pub register_count: u32,
+    pub slot_count: u32,
+}
+
+impl Allocation {
+    /// The register that operand number `position` of `inst` is read from.
+    pub fn source(&self, function: &Function, inst: Inst, position: usize) -> Option<u32> {
+        let copy = self.copies.get(&(inst, position)).copied();
+        copy.or_else(|| self.locations[function[inst].operands[position].value()?])
+    }
+
+    /// The copies that happen all at once before `inst`.
+    pub fn copies_before(&self, function: &Function, inst: Inst) -> Vec<moves::Copy> {
+        let operands =
+            function[inst].operands.iter().enumerate().filter(|_| !self.copies.is_empty());
+        let copy = |(position, operand): (usize, &crate::ir::Operand)| {
+            self.copy(function, operand.value()?, *self.copies.get(&(inst, position))?)
+        };
+        operands.filter_map(copy).collect()
+    }
+
+    /// The copies that happen all at once at the end of `from`, for the phis of its successor.
+    pub fn copies_after(&self, function: &Function, from: Block) -> Vec<moves::Copy> {
+        let [to] = function[from].successors[..] else { return Vec::new() };
+        let edge = if function.phi_count(to) == 0 { 0 } else { function.edge_index(from, to) };
+        let copy = |&phi: &Inst| {
+            self.copy(
+                function,
+                function[phi].operands[edge].value()?,
+                self.locations[function[phi].results[0]]?,
+            )
+        };
+        function.phis(to).iter().filter_map(copy).collect()
+    }
+
+    fn copy(&self, function: &Function, value: Value, to: u32) -> Option<moves::Copy> {
+        let (file, from) = (function[value].file()?, self.locations[value]?);
+        (from != to).then_some(moves::Copy { file, from: from as u8, to: to as u8 })
+    }
+
+    fn record(&mut self, sets: &Sets, assignment: &Assignment) {
+        sets.values()
+            .for_each(|(value, place)| self.locations[value] = Some(assignment.register(place)));
+        self.copies
+            .extend(sets.operands().map(|(operand, place)| (operand, assignment.register(place))));
+    }
+}
+
+/// The file that had too few registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutOfRegisters(pub RegisterFile);
+
+/// Allocates the words, within `budget` general registers if that takes no spill to memory.
+pub fn allocate(
+    function: &mut Function,
+    policy: &RegisterPolicy,
+    budget: u32,
+    has_frame: bool,
+) -> Result<Allocation, OutOfRegisters> {
+    let mut allocation = allocate_general(function, policy, budget, has_frame)
+        .ok_or(OutOfRegisters(RegisterFile::General))?;
+    allocate_uniform(function, &mut allocation).ok_or(OutOfRegisters(RegisterFile::Uniform))?;
+    Ok(allocation)
+}
+
+fn allocate_general(
+    function: &mut Function,
+    policy: &RegisterPolicy,
+    budget: u32,
+    has_frame: bool,
+) -> Option<Allocation> {
+    let end = |usable: u32| usable + u32::from(has_frame);
+    let ranges = general_ranges(function);
+    let pressure = ranges.max_pressure();
+    let unspilled = (pressure <= policy.usable())
+        .then(|| place(function, ranges, end(budget), end(policy.usable()), has_frame))
+        .flatten();
+    if unspilled.as_ref().is_some_and(|allocation| allocation.register_count <= end(budget)) {
+        return unspilled;
+    }
+    // Repeating cheap instructions is worth a step of occupancy, and is better than any spill.
+    let goal = if unspilled.is_some() { budget } else { policy.usable() };
+    for slack in [0, 2] {
+        let mut attempt = function.clone();
+        if spill::spill(
+            &mut attempt,
+            goal.min(pressure).saturating_sub(slack),
+            spill::Means::Repetition,
+        ) {
+            opt::remove_dead_code(&mut attempt);
+            if let Some(allocation) =
+                place(&attempt, general_ranges(&attempt), end(goal), end(goal), has_frame)
+            {
+                *function = attempt;
+                return Some(allocation);
+            }
+        }
+    }
+    unspilled.or_else(|| {
+        let end = end(policy.usable());
+        let slacks = (0..MAX_ATTEMPTS).map(|attempt| attempt + attempt * attempt * end / 160);
+        slacks.take_while(|&slack| slack + 4 < end).find_map(|slack| {
+            let mut attempt = function.clone();
+            spill::spill(&mut attempt, end - 1 - slack, spill::Means::Memory).then_some(())?;
+            opt::remove_dead_code(&mut attempt);
+            let (slots, slot_count) = slots::allocate_slots(&mut attempt);
+            let mut allocation = place(&attempt, general_ranges(&attempt), end, end, true)?;
+            slots.into_iter().for_each(|(value, slot)| allocation.locations[value] = Some(slot));
+            *function = attempt;
+            Some(Allocation { slot_count, ..allocation })
+        })
+    })
+}
+
+fn general_ranges(function: &Function) -> Ranges {
+    Ranges::new(function, |value| function[value].file() == Some(RegisterFile::General))
+}
+
+/// Coalesces and assigns, trying harder if the first outcome is above `goal`.
+fn place(
+    function: &Function,
+    ranges: Ranges,
+    goal: u32,
+    end: u32,
+    has_frame: bool,
+) -> Option<Allocation> {
+    let mut available = RegisterSet::range(0..end);
+    if has_frame {
+        available.remove(STACK_POINTER.into());
+    }
+    let sets = Sets::new(function, ranges, RegisterFile::General);
+    let assignment = assign::assign(&sets, available, goal)?;
+    let least = if has_frame { u32::from(STACK_POINTER) + 1 } else { 0 };
+    let mut allocation =
+        Allocation { register_count: assignment.end.max(least), ..Allocation::default() };
+    allocation.record(&sets, &assignment);
+    Some(allocation)
+}
+
+/// What part of a warp writes, another part may still need. So the values that are written where
+/// the warp is not converged get registers above all the others.
+fn allocate_uniform(function: &Function, allocation: &mut Allocation) -> Option<()> {
+    let homes = function.homes();
+    let (mut first, end) = (FIRST_UNIFORM, u32::from(RegisterFile::Uniform.null_index()));
+    for is_converged in [true, false] {
+        let is_wanted = |value: Value| {
+            function[value].file() == Some(RegisterFile::Uniform)
+                && homes[value]
+                    .expand()
+                    .is_some_and(|home| function[home].is_converged == is_converged)
+        };
+        if function.values.keys().any(is_wanted) {
+            let sets = Sets::new(function, Ranges::new(function, is_wanted), RegisterFile::Uniform);
+            let assignment = assign::assign(&sets, RegisterSet::range(first..end), end)?;
+            allocation.record(&sets, &assignment);
+            first = assignment.end.max(first);
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,89 @@
+//! Where each value is live, as ranges of points along the layout.
+//!
+//! Instruction number `n` reads at point `2n` and writes at point `2n + 1`, so a result may take
+//! the register of an operand that dies.
+
+use cranelift_entity::SecondaryMap;
+use smallvec::SmallVec;
+
+use crate::ir::{Function, Liveness, Op, Value};
+
+pub type Point = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Range {
+    pub start: Point,
+    /// The first point that it does not cover.
+    pub end: Point,
+    /// Whose bits the register holds.
+    pub value: Value,
+}
+
+/// Sorted, and without overlaps.
+pub type RangeList = SmallVec<[Range; 1]>;
+
+pub struct Ranges {
+    /// The values that need a register, in the order of their definitions.
+    pub lists: Vec<(Value, RangeList)>,
+    pub indices: SecondaryMap<Value, Option<u32>>,
+    pub point_count: Point,
+}
+
+impl Ranges {
+    pub fn new(function: &Function, wanted: impl Fn(Value) -> bool + Copy) -> Self {
+        let liveness = Liveness::new(function, wanted);
+        let mut ranges =
+            Self { lists: Vec::new(), indices: function.value_map(None), point_count: 0 };
+        for &block in &function.order {
+            let start = ranges.point_count;
+            liveness.live_in[block].iter().for_each(|&value| ranges.open(value, start));
+            for &inst in &function[block].insts {
+                let (instruction, read) = (&function[inst], ranges.point_count);
+                let is_phi = instruction.op == Op::Phi;
+                instruction
+                    .uses()
+                    .filter(|&value| !is_phi && wanted(value))
+                    .for_each(|value| ranges.extend(value, read + 1));
+                for &result in instruction.results.iter().filter(|&&result| wanted(result)) {
+                    ranges.open(result, if is_phi { start } else { read + 1 });
+                }
+                ranges.point_count += 2;
+            }
+            liveness.live_out[block]
+                .iter()
+                .for_each(|&value| ranges.extend(value, ranges.point_count));
+        }
+        ranges
+    }
+
+    fn open(&mut self, value: Value, start: Point) {
+        let index = *self.indices[value].get_or_insert_with(|| {
+            self.lists.push((value, RangeList::new()));
+            self.lists.len() as u32 - 1
+        });
+        let list = &mut self.lists[index as usize].1;
+        match list.last_mut() {
+            Some(last) if last.end == start => last.end += 1,
+            _ => list.push(Range { start, end: start + 1, value }),
+        }
+    }
+
+    fn extend(&mut self, value: Value, end: Point) {
+        let index = self.indices[value].expect("a value is live before it is read");
+        self.lists[index as usize].1.last_mut().into_iter().for_each(|last| last.end = end);
+    }
+
+    /// The most values that are live at once.
+    pub fn max_pressure(&self) -> u32 {
+        let mut changes = vec![0_i32; self.point_count as usize + 1];
+        for range in self.lists.iter().flat_map(|(_, list)| list) {
+            changes[range.start as usize] += 1;
+            changes[range.end as usize] -= 1;
+        }
+        let totals = changes.into_iter().scan(0, |total, change| {
+            *total += change;
+            Some(*total)
+        });
+        totals.max().unwrap_or(0) as u32
+    }
+}

@@ -1,0 +1,335 @@
+//! Brings the number of live general values under a limit, after Braun and Hack.
+//!
+//! A walk down the layout keeps the set of values that are in registers, and when it is too large
+//! gives up the one whose next use is furthest. A value is stored once, where it is defined, unless
+//! its definition is cheap enough to repeat. Next uses are read off the layout, where leaving a
+//! loop counts as a long way.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::distances::{Distances, LOOP_EXIT};
+use crate::{
+    ir::{
+        Block, Function, Inst, Instruction, Liveness, Loop, Op, Operand, Source, Type, Value, ssa,
+    },
+    sass::{RegisterFile, timing::Class},
+};
+
+/// How much further away a use seems if the value can be computed again.
+const REPEAT_BONUS: u64 = 8;
+
+/// What may be done with a value that loses its register.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Means {
+    Repetition,
+    Memory,
+}
+
+/// Says whether the limit was met. If it was not, the function is left half done.
+pub fn spill(function: &mut Function, limit: u32, means: Means) -> bool {
+    let mut spiller = Spiller::new(function, limit as usize, means);
+    let is_met =
+        spiller.function.order.clone().into_iter().all(|block| spiller.walk(block).is_some());
+    if is_met {
+        spiller.finish();
+    }
+    is_met
+}
+
+struct Spiller<'f> {
+    function: &'f mut Function,
+    limit: usize,
+    means: Means,
+    liveness: Liveness,
+    distances: Distances,
+    /// The definitions as they were before any was repeated.
+    definitions: SecondaryMap<Value, Option<Inst>>,
+    /// The values in registers, with the positions of their next uses.
+    resident: Vec<(Value, u64)>,
+    on_entry: SecondaryMap<Block, Vec<Value>>,
+    on_exit: SecondaryMap<Block, Option<Vec<Value>>>,
+    slots: FxHashMap<Value, Value>,
+    restored: Vec<Value>,
+}
+
+fn is_general(function: &Function, value: Value) -> bool {
+    function[value].file() == Some(RegisterFile::General)
+}
+
+impl<'f> Spiller<'f> {
+    fn new(function: &'f mut Function, limit: usize, means: Means) -> Self {
+        let mut definitions = function.value_map(None);
+        function
+            .values
+            .iter()
+            .for_each(|(value, data)| definitions[value] = data.definition.expand());
+        Self {
+            liveness: Liveness::new(function, |value| is_general(function, value)),
+            distances: Distances::new(function),
+            definitions,
+            function,
+            limit,
+            means,
+            resident: Vec::new(),
+            on_entry: SecondaryMap::new(),
+            on_exit: SecondaryMap::new(),
+            slots: FxHashMap::default(),
+            restored: Vec::new(),
+        }
+    }
+
+    /// The definition of a value, if it needs no register and gives the same anywhere.
+    fn repeatable(&self, value: Value) -> Option<&Instruction> {
+        let definition = &self.function[self.definitions[value]?];
+        let machine = definition.machine().filter(|_| definition.results.len() == 1)?;
+        let is_fixed = |operand: &Operand| match operand.source {
+            Source::Value(_) => false,
+            Source::Register(file, _) => file == RegisterFile::General,
+            _ => true,
+        };
+        let is_cheap = Class::of(machine.opcode, machine.modifiers) != Class::Transcendental;
+        (is_cheap && definition.facts().is_pure() && definition.operands.iter().all(is_fixed))
+            .then_some(definition)
+    }
+
+    /// How little it hurts to give the value up, at `position`.
+    fn dispensability(&self, value: Value, next_use: u64, position: u32) -> Option<u64> {
+        let distance = next_use.saturating_sub(position.into());
+        match (self.repeatable(value), self.means) {
+            _ if self.function[value].fixed.is_some() => None,
+            (Some(_), _) => Some(distance.saturating_mul(REPEAT_BONUS)),
+            (None, Means::Memory) => Some(distance),
+            (None, Means::Repetition) => None,
+        }
+    }
+
+    /// Gives up values other than `needed` until no more than `room` are left.
+    fn evict(&mut self, room: usize, position: u32, needed: &[Value]) -> Option<()> {
+        while self.resident.len() > room {
+            let candidates =
+                self.resident.iter().enumerate().filter(|(_, entry)| !needed.contains(&entry.0));
+            let scores = candidates.filter_map(|(index, &(value, next))| {
+                Some((self.dispensability(value, next, position)?, index))
+            });
+            let (_, index) = scores.max()?;
+            self.resident.swap_remove(index);
+        }
+        Some(())
+    }
+
+    fn walk(&mut self, block: Block) -> Option<()> {
+        self.enter(block)?;
+        let (start, end) = self.distances.extents[block];
+        let insts = std::mem::take(&mut self.function[block].insts);
+        let mut output = Vec::with_capacity(insts.len());
+        for (inst, position) in insts.into_iter().zip(start..) {
+            let (function, instruction) = (&*self.function, &self.function[inst]);
+            if instruction.op != Op::Phi {
+                let mut needed: SmallVec<[Value; 4]> =
+                    instruction.uses().filter(|&value| is_general(function, value)).collect();
+                needed.sort_unstable();
+                needed.dedup();
+                let results: SmallVec<[Value; 4]> = instruction
+                    .results
+                    .iter()
+                    .copied()
+                    .filter(|&value| is_general(function, value))
+                    .collect();
+                for &value in &needed {
+                    if self.resident.iter().all(|entry| entry.0 != value) {
+                        output.push(self.restore(value, inst));
+                        self.resident.push((value, 0));
+                    }
+                }
+                self.evict(self.limit, position, &needed)?;
+                self.resident.retain(|entry| !needed.contains(&entry.0));
+                self.admit(&needed, block, position + 1, end);
+                self.evict(self.limit.checked_sub(results.len())?, position, &[])?;
+                self.admit(&results, block, position + 1, end);
+            }
+            output.push(inst);
+        }
+        self.function[block].insts = output;
+        let mut on_exit: Vec<Value> = self.resident.iter().map(|entry| entry.0).collect();
+        on_exit.sort_unstable();
+        self.on_exit[block] = Some(on_exit);
+        Some(())
+    }
+
+    /// Makes resident those of `values` that are still live at `position`.
+    fn admit(&mut self, values: &[Value], block: Block, position: u32, end: u32) {
+        for &value in values {
+            if self.distances.first_use(value, position).is_some_and(|next| next < end)
+                || self.liveness.is_live_out(block, value)
+            {
+                self.resident.push((value, self.distances.next_use(value, block, position)));
+            }
+        }
+    }
+
+    /// Chooses the values that are in registers when the block starts.
+    fn enter(&mut self, block: Block) -> Option<()> {
+        let function = &*self.function;
+        let (start, sources) = (self.distances.extents[block].0, &function[block].predecessors);
+        let header_of = self.distances.loops.headed_by(block);
+        let is_resident_after = |from: Block, value| {
+            self.on_exit[from].as_ref().is_some_and(|exit| exit.binary_search(&value).is_ok())
+        };
+        let mut resident = Vec::new();
+        for &value in &self.liveness.live_in[block] {
+            let next_use = self.distances.next_use(value, block, start);
+            let is_used_in_loop = header_of.is_some() && next_use < LOOP_EXIT;
+            let is_everywhere = sources
+                .iter()
+                .all(|&from| self.on_exit[from].is_none() || is_resident_after(from, value));
+            let is_due = next_use < LOOP_EXIT
+                && sources
+                    .iter()
+                    .any(|&from| !function[from].is_cold && is_resident_after(from, value));
+            if is_used_in_loop || is_everywhere || is_due {
+                resident.push((value, next_use));
+            }
+        }
+        let phis = function
+            .phis(block)
+            .iter()
+            .map(|&phi| function[phi].results[0])
+            .filter(|&value| is_general(function, value));
+        resident.extend(phis.map(|value| (value, self.distances.next_use(value, block, start))));
+        // What only passes through a loop must leave room for what happens in it, or it would be
+        // reloaded for every trip.
+        let passing = resident.iter().filter(|entry| entry.1 >= LOOP_EXIT).count();
+        let all_passing = || {
+            self.liveness.live_in[block]
+                .iter()
+                .filter(|&&value| self.distances.next_use(value, block, start) >= LOOP_EXIT)
+                .count()
+        };
+        let excess = header_of.map_or(0, |this| {
+            (self.loop_pressure(this) + passing).saturating_sub(all_passing() + self.limit)
+        });
+        let room = self.limit.min(resident.len() - excess.min(passing));
+        resident.sort_by_cached_key(|&(value, next)| self.dispensability(value, next, start));
+        while resident.len() > room
+            && resident
+                .last()
+                .is_some_and(|last| self.dispensability(last.0, last.1, start).is_some())
+        {
+            resident.pop();
+        }
+        self.on_entry[block] = resident.iter().map(|entry| entry.0).collect();
+        self.on_entry[block].sort_unstable();
+        self.resident = resident;
+        (self.resident.len() <= self.limit).then_some(())
+    }
+
+    /// The most values that are live at once in a loop which has not been walked yet.
+    fn loop_pressure(&self, this: Loop) -> usize {
+        let function = &*self.function;
+        let blocks = &function.order[self.distances.blocks[this].clone()];
+        let peak = |&block: &Block| {
+            let mut live =
+                rustc_hash::FxHashSet::from_iter(self.liveness.live_out[block].iter().copied());
+            let counts = function.body(block).iter().rev().map(|&inst| {
+                let before = live.len();
+                function[inst].results.iter().for_each(|result| _ = live.remove(result));
+                live.extend(function[inst].uses().filter(|&value| is_general(function, value)));
+                before.max(live.len())
+            });
+            counts.max().unwrap_or(0)
+        };
+        blocks.iter().take(256).map(peak).max().unwrap_or(0)
+    }
+
+    fn slot(&mut self, value: Value) -> Operand {
+        let slot = *self.slots.entry(value).or_insert_with(|| self.function.add_value(Type::Slot));
+        self.function.operand(slot)
+    }
+
+    /// An instruction that defines `value` again, for the sake of `user`.
+    fn restore(&mut self, value: Value, user: Inst) -> Inst {
+        self.restored.push(value);
+        let instruction = self.repeatable(value).cloned().unwrap_or_else(|| {
+            let operands = [self.slot(value)][..].into();
+            Instruction {
+                op: Op::Reload,
+                results: [value][..].into(),
+                operands,
+                span: self.function[user].span,
+            }
+        });
+        self.function.insts.push(instruction)
+    }
+
+    fn finish(mut self) {
+        for block in self.function.order.clone() {
+            self.join_edges(block);
+        }
+        let (function, slots) = (self.function, self.slots);
+        for block in function.order.clone() {
+            let (mut output, mut stores) = (Vec::new(), Vec::new());
+            for inst in std::mem::take(&mut function[block].insts) {
+                if function[inst].op != Op::Phi {
+                    output.append(&mut stores);
+                }
+                output.push(inst);
+                for value in function[inst].results.clone() {
+                    if let Some(&slot) =
+                        slots.get(&value).filter(|_| self.definitions[value] == Some(inst))
+                    {
+                        let (results, operands) =
+                            ([slot][..].into(), [function.operand(value)][..].into());
+                        stores.push(function.add_instruction(Instruction {
+                            op: Op::Spill,
+                            results,
+                            operands,
+                            span: function[inst].span,
+                        }));
+                    }
+                }
+            }
+            function[block].insts = output;
+        }
+        ssa::repair(function, self.restored);
+    }
+
+    /// Makes each edge into the block deliver what the block expects to find in registers.
+    fn join_edges(&mut self, block: Block) {
+        let on_entry = std::mem::take(&mut self.on_entry[block]);
+        let mut register_phis = Vec::new();
+        for phi in self.function.phis(block).to_vec() {
+            let result = self.function[phi].results[0];
+            if on_entry.binary_search(&result).is_ok() {
+                register_phis.push(phi);
+            } else if is_general(self.function, result) {
+                let slot = self.slot(result).value().expect("a slot is a value");
+                self.function[slot].definition = phi.into();
+                self.function[phi].results[0] = slot;
+                for edge in 0..self.function[phi].operands.len() {
+                    let incoming = self.function[phi].operands[edge].value();
+                    self.function[phi].operands[edge] =
+                        incoming.map_or(Operand::undefined(Type::Slot), |value| self.slot(value));
+                }
+            }
+        }
+        for (edge, from) in self.function[block].predecessors.clone().into_iter().enumerate() {
+            let incoming =
+                register_phis.iter().filter_map(|&phi| self.function[phi].operands[edge].value());
+            let carried =
+                on_entry.iter().copied().filter(|&value| self.liveness.is_live_in(block, value));
+            let on_exit = self.on_exit[from].as_deref().unwrap_or_default();
+            let mut missing: Vec<Value> = carried
+                .chain(incoming)
+                .filter(|value| on_exit.binary_search(value).is_err())
+                .collect();
+            missing.sort_unstable();
+            missing.dedup();
+            let jump = self.function.terminator(from);
+            let restores: Vec<Inst> =
+                missing.into_iter().map(|value| self.restore(value, jump)).collect();
+            self.function.append(from, restores);
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What must come before what in one block.
+
+use crate::{
+    ir::{Facts, Instruction, Operand, Role, Source, Spaces},
+    sass::{Modifier, timing::Class},
+};
+
+/// How many accesses to one space are told apart by their addresses.
+const MAX_TRACKED: usize = 48;
+
+/// An instruction's place in the order that its block has before scheduling.
+pub type Node = usize;
+
+#[derive(Clone, Copy)]
+pub struct Edge {
+    pub from: u32,
+    /// The cycles after which the later instruction can start.
+    pub latency: u16,
+    /// Whether the later instruction reads a result of the earlier one.
+    pub is_data: bool,
+}
+
+/// All edges go from lower nodes to higher ones.
+#[derive(Default)]
+pub struct Graph {
+    pub classes: Vec<Class>,
+    edges: Vec<Edge>,
+    first_edges: Vec<u32>,
+    last_fence: Option<Node>,
+    spaces: [Accesses; Spaces::all().bits().count_ones() as usize],
+}
+
+/// The accesses to one space since the last write that all others were ordered against.
+#[derive(Default)]
+struct Accesses {
+    last_sweep: Option<Node>,
+    reads: Vec<(Node, Option<Extent>)>,
+    writes: Vec<(Node, Option<Extent>)>,
+}
+
+/// What orders an instruction against others, apart from its registers.
+#[derive(Clone, Copy, Default)]
+pub struct Ordering {
+    facts: Facts,
+    extent: Option<Extent>,
+}
+
+/// The bytes that one thread touches.
+#[derive(Clone, Copy)]
+struct Extent {
+    /// The words that the offset is added to.
+    base: [Source; 2],
+    offset: i32,
+    size: u8,
+}
+
+impl Ordering {
+    pub fn of(instruction: &Instruction) -> Self {
+        let facts = instruction.facts();
+        Self { facts, extent: if facts.is_pure() { None } else { Extent::of(instruction) } }
+    }
+
+    /// That of a spill or a reload, which no other kind of access can alias.
+    pub fn of_slot(offset: i32, writes: bool) -> Self {
+        let [reads, writes] =
+            [!writes, writes].map(|is_set| if is_set { Spaces::SLOTS } else { Spaces::empty() });
+        let extent = Extent { base: [Source::Undefined; 2], offset, size: 4 };
+        Self { facts: Facts { reads, writes, ..Facts::default() }, extent: Some(extent) }
+    }
+
+    pub fn fence() -> Self {
+        Self { facts: Facts { is_fence: true, ..Facts::default() }, extent: None }
+    }
+}
+
+impl Extent {
+    fn of(instruction: &Instruction) -> Option<Self> {
+        use crate::sass::Opcode::*;
+        let machine = instruction
+            .machine()
+            .filter(|one| matches!(one.opcode, LD | LDG | LDS | LDL | ST | STG | STS | STL))?;
+        let address = &instruction.operands
+            [instruction.position(Role::Base)?..=instruction.position(Role::Offset)?];
+        let (offset, base) = address.split_last()?;
+        let word =
+            |index: usize| base.get(index).map_or(Source::Undefined, |word: &Operand| word.source);
+        let sizes = [(Modifier::_128, 16), (Modifier::_64, 8)];
+        let size = sizes.into_iter().find(|size| machine.has(size.0)).map_or(4, |size| size.1);
+        (base.len() <= 2).then_some(Self {
+            base: [word(0), word(1)],
+            offset: offset.bits()? as i32,
+            size,
+        })
+    }
+}
+
+fn may_overlap(left: Option<Extent>, right: Option<Extent>) -> bool {
+    let (Some(left), Some(right)) = (left, right) else { return true };
+    left.base != right.base
+        || left.offset < right.offset + i32::from(right.size)
+            && right.offset < left.offset + i32::from(left.size)
+}
+
+impl Graph {
+    pub fn len(&self) -> usize {
+        self.classes.len()
+    }
+
+    pub fn edges_into(&self, node: Node) -> &[Edge] {
+        let end = self.first_edges.get(node + 1).map_or(self.edges.len(), |&end| end as usize);
+        &self.edges[self.first_edges[node] as usize..end]
+    }
+
+    /// Adds a node, after the fences and the accesses to memory that it must follow.
+    pub fn add_node(&mut self, class: Class, Ordering { facts, extent }: Ordering) -> Node {
+        let node = self.len();
+        self.classes.push(class);
+        self.first_edges.push(self.edges.len() as u32);
+        if facts.is_fence {
+            (self.last_fence.unwrap_or(0)..node).for_each(|earlier| self.follow(earlier));
+            self.last_fence = Some(node);
+            self.spaces = Default::default();
+            return node;
+        }
+        self.last_fence.into_iter().for_each(|fence| self.follow(fence));
+        for space in (facts.reads | facts.writes).iter() {
+            let accesses = &mut self.spaces[space.bits().trailing_zeros() as usize];
+            let writes = facts.writes.contains(space);
+            let is_told_apart = extent.is_some() && space != Spaces::ORDER;
+            let sweeps = writes
+                && (!is_told_apart || accesses.reads.len() + accesses.writes.len() > MAX_TRACKED);
+            let rivals = accesses.writes.iter().chain(accesses.reads.iter().filter(|_| writes));
+            let earlier =
+                rivals.filter(|rival| sweeps || may_overlap(rival.1, extent)).map(|rival| rival.0);
+            let edge = |from: Node| Edge { from: from as u32, latency: 1, is_data: false };
+            self.edges.extend(earlier.chain(accesses.last_sweep).map(edge));
+            match (sweeps, writes) {
+                (true, _) => *accesses = Accesses { last_sweep: Some(node), ..Accesses::default() },
+                (false, true) => accesses.writes.push((node, extent)),
+                (false, false) => accesses.reads.push((node, extent)),
+            }
+        }
+        node
+    }
+
+    /// Keeps the latest node after `earlier`.
+    pub fn follow(&mut self, earlier: Node) {
+        self.edges.push(Edge { from: earlier as u32, latency: 1, is_data: false });
+    }
+
+    /// Has the latest node read a result of `earlier`.
+    pub fn depend(&mut self, earlier: Node, latency: u16) {
+        self.edges.push(Edge { from: earlier as u32, latency, is_data: true });
+    }
+}

@@ -1,0 +1,132 @@
+//! List scheduling that starts from a good order and pulls instructions forward into its stalls.
+//!
+//! An instruction may jump only so far ahead of the first unscheduled one: a short way to fill a
+//! pipeline, and a long way if it is a load or leads to one. That keeps huge blocks linear, and
+//! keeps the registers that early results need for the latencies that matter.
+
+use std::collections::BTreeSet;
+
+use strum::EnumCount;
+
+use super::graph::{Graph, Node};
+use crate::sass::timing::{Class, Pipe};
+
+/// How far any instruction may jump.
+const NEAR: usize = 20;
+/// How many ready instructions of each kind are considered at each step.
+const NEAR_CANDIDATES: usize = 10;
+const FAR_CANDIDATES: usize = 4;
+
+/// What may forbid pulling an instruction forward.
+pub trait Constraint {
+    /// Whether `node` may go before the unscheduled nodes from `front` on.
+    fn allows(&self, front: Node, node: Node) -> bool;
+
+    fn commit(&mut self, front: Node, node: Node);
+}
+
+impl Constraint for () {
+    fn allows(&self, _: Node, _: Node) -> bool {
+        true
+    }
+
+    fn commit(&mut self, _: Node, _: Node) {}
+}
+
+/// How far an instruction of this class may jump.
+fn reach(class: Class) -> usize {
+    match class {
+        Class::Global | Class::Texture => 400,
+        Class::Shared => 72,
+        _ if class.is_scoreboarded() => 32,
+        _ => NEAR,
+    }
+}
+
+/// The nodes in their new order.
+pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Vec<Node> {
+    let count = graph.len();
+    let successors = Successors::new(graph);
+    let mut reaches = vec![NEAR; count];
+    for node in (0..count).rev() {
+        for edge in graph.edges_into(node) {
+            let from = edge.from as usize;
+            // A store has no result to wait for, so it gains nothing by going early.
+            let own = if edge.is_data { reach(graph.classes[from]) } else { 0 };
+            reaches[from] = reaches[from].max(own).max(reaches[node].saturating_sub(node - from));
+        }
+    }
+    let mut waiting_for: Vec<usize> = (0..count).map(|node| graph.edges_into(node).len()).collect();
+    let mut ready: [BTreeSet<u32>; 2] = Default::default();
+    let kind = |node: Node| usize::from(reaches[node] == NEAR);
+    (0..count)
+        .filter(|&node| waiting_for[node] == 0)
+        .for_each(|node| _ = ready[kind(node)].insert(node as u32));
+    let (mut starts, mut pipes, mut cycle) = (vec![0_u32; count], [0_u32; Pipe::COUNT], 0);
+    let mut order = Vec::with_capacity(count);
+    // The first unscheduled node is always ready.
+    while let Some(front) =
+        ready.iter().filter_map(BTreeSet::first).min().map(|&node| node as usize)
+    {
+        let start =
+            |node: Node| cycle.max(starts[node]).max(pipes[graph.classes[node].pipe() as usize]);
+        let candidates =
+            ready[0].iter().take(FAR_CANDIDATES).chain(ready[1].iter().take(NEAR_CANDIDATES));
+        let mut best = (start(front) + 1, front);
+        for node in
+            candidates.map(|&node| node as usize).filter(|&node| node - front <= reaches[node])
+        {
+            if start(node) < best.0 && (node == front || constraint.allows(front, node)) {
+                best = (start(node), node);
+                if best.0 == cycle {
+                    break;
+                }
+            }
+        }
+        let (issue, node) = (start(best.1), best.1);
+        constraint.commit(front, node);
+        ready[kind(node)].remove(&(node as u32));
+        order.push(node);
+        let class = graph.classes[node];
+        cycle = issue + 1;
+        pipes[class.pipe() as usize] = issue + u32::from(class.issue_interval());
+        for &(next, latency) in successors.of(node) {
+            let next = next as usize;
+            starts[next] = starts[next].max(issue + u32::from(latency));
+            waiting_for[next] -= 1;
+            if waiting_for[next] == 0 {
+                ready[kind(next)].insert(next as u32);
+            }
+        }
+    }
+    order
+}
+
+/// The edges of a graph by their sources.
+struct Successors {
+    starts: Vec<u32>,
+    targets: Vec<(u32, u16)>,
+}
+
+impl Successors {
+    fn new(graph: &Graph) -> Self {
+        let edges = || {
+            (0..graph.len())
+                .flat_map(|node| graph.edges_into(node).iter().map(move |edge| (node, edge)))
+        };
+        let mut starts = vec![0; graph.len() + 1];
+        edges().for_each(|(_, edge)| starts[edge.from as usize] += 1);
+        (1..starts.len()).for_each(|node| starts[node] += starts[node - 1]);
+        let mut targets = vec![(0, 0); starts[graph.len()] as usize];
+        for (node, edge) in edges() {
+            let next_free = &mut starts[edge.from as usize];
+            *next_free -= 1;
+            targets[*next_free as usize] = (node as u32, edge.latency);
+        }
+        Self { starts, targets }
+    }
+
+    fn of(&self, node: Node) -> &[(u32, u16)] {
+        &self.targets[self.starts[node] as usize..self.starts[node + 1] as usize]
+    }
+}

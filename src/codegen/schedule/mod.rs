@@ -1,0 +1,11 @@
+//! Orders the instructions of each block, before registers are allocated and after.
+
+mod after;
+mod before;
+mod graph;
+mod list;
+mod pressure;
+
+pub use after::schedule_code;
+pub use before::schedule;
+pub use graph::Ordering;

@@ -1,0 +1,244 @@
+//! How many registers a block needs at each instruction, and orders that need fewer.
+
+use std::collections::BTreeSet;
+
+use cranelift_entity::SecondaryMap;
+use smallvec::SmallVec;
+
+use super::{
+    graph::{Graph, Node},
+    list::Constraint,
+};
+use crate::{
+    ir::{Block, Function, Inst, Liveness, Value},
+    sass::{RegisterFile, timing::Class},
+};
+
+/// A number for each of the general, uniform and predicate files.
+pub type Counts = [i16; 3];
+pub const GENERAL: usize = 0;
+
+/// A value that the block reads or defines.
+#[derive(Clone, Copy)]
+struct Local {
+    file: u8,
+    /// The instructions that have yet to read it, and one more if it outlives the block.
+    readers: u32,
+    is_live_out: bool,
+}
+
+/// What the instructions of a block do to the number of live values.
+#[derive(Clone)]
+pub struct Usage {
+    locals: Vec<Local>,
+    /// For each node, the distinct values that it reads and those that it defines.
+    reads: Vec<SmallVec<[u32; 4]>>,
+    definitions: Vec<std::ops::Range<u32>>,
+    on_entry: Counts,
+}
+
+fn file_of(function: &Function, value: Value) -> u8 {
+    match function[value].file() {
+        Some(RegisterFile::General) => 0,
+        Some(RegisterFile::Uniform) => 1,
+        _ => 2,
+    }
+}
+
+impl Usage {
+    /// `numbers` is scratch space that holds no number between calls.
+    pub fn new(
+        function: &Function,
+        liveness: &Liveness,
+        block: Block,
+        body: &[Inst],
+        numbers: &mut SecondaryMap<Value, Option<u32>>,
+    ) -> Self {
+        let mut usage = Self {
+            locals: Vec::new(),
+            reads: Vec::with_capacity(body.len()),
+            definitions: Vec::with_capacity(body.len()),
+            on_entry: [0; 3],
+        };
+        let phis = function.phis(block).iter().map(|&phi| function[phi].results[0]);
+        for value in liveness.live_in[block].iter().copied().chain(phis) {
+            let count = &mut usage.on_entry[usize::from(file_of(function, value))];
+            *count = count.saturating_add(1);
+        }
+        let mut values = Vec::new();
+        let mut number = |locals: &mut Vec<Local>, value: Value| {
+            *numbers[value].get_or_insert_with(|| {
+                let is_live_out = liveness.is_live_out(block, value)
+                    || function[function.terminator(block)].uses().any(|used| used == value);
+                values.push(value);
+                locals.push(Local {
+                    file: file_of(function, value),
+                    readers: is_live_out.into(),
+                    is_live_out,
+                });
+                locals.len() as u32 - 1
+            })
+        };
+        for &inst in body {
+            let mut reads: SmallVec<[u32; 4]> =
+                function[inst].uses().map(|value| number(&mut usage.locals, value)).collect();
+            reads.sort_unstable();
+            reads.dedup();
+            reads.iter().for_each(|&local| usage.locals[local as usize].readers += 1);
+            usage.reads.push(reads);
+            let first = usage.locals.len() as u32;
+            function[inst].results.iter().for_each(|&result| _ = number(&mut usage.locals, result));
+            usage.definitions.push(first..usage.locals.len() as u32);
+        }
+        values.into_iter().for_each(|value| numbers[value] = None);
+        usage
+    }
+
+    /// How the counts change if `node` goes next.
+    fn change(&self, locals: &[Local], node: Node) -> Counts {
+        let mut change = [0; 3];
+        for local in self.definitions[node].clone().map(|local| locals[local as usize]) {
+            change[usize::from(local.file)] += i16::from(local.readers > 0);
+        }
+        for local in self.reads[node].iter().map(|&local| locals[local as usize]) {
+            change[usize::from(local.file)] -= i16::from(local.readers == 1);
+        }
+        change
+    }
+
+    fn retire(&self, locals: &mut [Local], node: Node) {
+        self.reads[node].iter().for_each(|&local| locals[local as usize].readers -= 1);
+    }
+
+    /// The counts on entry and then after each node of `order`.
+    fn profile(&self, order: impl Iterator<Item = Node>) -> impl Iterator<Item = Counts> {
+        let (mut locals, mut counts) = (self.locals.clone(), self.on_entry);
+        std::iter::once(counts).chain(order.map(move |node| {
+            let change = self.change(&locals, node);
+            self.retire(&mut locals, node);
+            counts = [0, 1, 2].map(|file| counts[file].saturating_add(change[file]));
+            counts
+        }))
+    }
+
+    /// The most general registers that are live at once.
+    pub fn peak(&self, order: impl Iterator<Item = Node>) -> i16 {
+        self.profile(order).map(|counts| counts[GENERAL]).max().unwrap_or(0)
+    }
+
+    /// An order built from the bottom up, in which an instruction that makes no more values live
+    /// than it defines sits right above its first use.
+    pub fn sunk_order(&self, graph: &Graph, sinks_loads: bool) -> Vec<Node> {
+        let mut followers = vec![0_u32; graph.len()];
+        (0..graph.len())
+            .flat_map(|node| graph.edges_into(node))
+            .for_each(|edge| followers[edge.from as usize] += 1);
+        let mut ready: BTreeSet<Node> =
+            (0..graph.len()).filter(|&node| followers[node] == 0).collect();
+        let mut is_live: Vec<bool> = self.locals.iter().map(|local| local.is_live_out).collect();
+        let (mut order, mut eager) = (Vec::with_capacity(graph.len()), Vec::new());
+        while let Some(node) = eager.pop().or_else(|| ready.pop_last()) {
+            order.push(node);
+            self.reads[node].iter().for_each(|&local| is_live[local as usize] = true);
+            for edge in graph.edges_into(node) {
+                let from = edge.from as usize;
+                followers[from] -= 1;
+                if followers[from] == 0 {
+                    let is_general =
+                        |local: &u32| usize::from(self.locals[*local as usize].file) == GENERAL;
+                    let revived = self.reads[from]
+                        .iter()
+                        .filter(|local| is_general(local) && !is_live[**local as usize]);
+                    let saves = revived.count() < self.definitions[from].len();
+                    match saves && (sinks_loads || graph.classes[from] != Class::Global) {
+                        true => eager.push(from),
+                        false => _ = ready.insert(from),
+                    }
+                }
+            }
+        }
+        order.reverse();
+        order
+    }
+
+    /// An order in which nothing is computed until an effect or a result of the block needs it.
+    pub fn demand_order(&self, graph: &Graph, sinks_loads: bool) -> Vec<Node> {
+        let mut is_root = vec![true; graph.len()];
+        for edge in
+            (0..graph.len()).flat_map(|node| graph.edges_into(node)).filter(|edge| edge.is_data)
+        {
+            is_root[edge.from as usize] =
+                !sinks_loads && graph.classes[edge.from as usize] == Class::Global;
+        }
+        let (mut order, mut is_placed) =
+            (Vec::with_capacity(graph.len()), vec![false; graph.len()]);
+        let mut depths = vec![0_u32; graph.len()];
+        for node in 0..graph.len() {
+            depths[node] = graph
+                .edges_into(node)
+                .iter()
+                .map(|edge| depths[edge.from as usize] + 1)
+                .max()
+                .unwrap_or(0);
+        }
+        let mut stack: Vec<(Node, bool)> = (0..graph.len())
+            .rev()
+            .filter(|&node| is_root[node])
+            .map(|node| (node, false))
+            .collect();
+        while let Some((node, has_its_sources)) = stack.pop() {
+            if has_its_sources {
+                order.push(node);
+            } else if !std::mem::replace(&mut is_placed[node], true) {
+                stack.push((node, true));
+                let first = stack.len();
+                stack.extend(graph.edges_into(node).iter().map(|edge| (edge.from as usize, false)));
+                // The deepest source goes first, so that the others do not wait for it in registers.
+                stack[first..]
+                    .sort_by_key(|&(source, _)| (depths[source], std::cmp::Reverse(source)));
+            }
+        }
+        order
+    }
+}
+
+/// Lets an instruction go early only if the rest of the block, in its old order, still fits.
+pub struct Budget {
+    usage: Usage,
+    locals: Vec<Local>,
+    /// For each file, the count before each node.
+    profiles: [Vec<i16>; 3],
+    limits: Counts,
+}
+
+impl Budget {
+    pub fn new(usage: Usage, limits: Counts) -> Self {
+        let counts: Vec<Counts> = usage.profile(0..usage.reads.len()).collect();
+        let profiles = [0, 1, 2].map(|file| counts.iter().map(|counts| counts[file]).collect());
+        Self { locals: usage.locals.clone(), usage, profiles, limits }
+    }
+}
+
+impl Constraint for Budget {
+    fn allows(&self, front: Node, node: Node) -> bool {
+        let change = self.usage.change(&self.locals, node);
+        let peak =
+            |file: usize| self.profiles[file][front..=node].iter().copied().fold(0, i16::max);
+        (0..3).all(|file| change[file] <= 0 || peak(file) <= self.limits[file] - change[file])
+    }
+
+    fn commit(&mut self, front: Node, node: Node) {
+        if node != front {
+            for (profile, change) in
+                self.profiles.iter_mut().zip(self.usage.change(&self.locals, node))
+            {
+                if change != 0 {
+                    profile[front..=node]
+                        .iter_mut()
+                        .for_each(|count| *count = count.saturating_add(change));
+                }
+            }
+        }
+        self.usage.retire(&mut self.locals, node);
+    }
+}

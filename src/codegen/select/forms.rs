@@ -1,0 +1,254 @@
+//! Which sources of an instruction can stay outside its own register file.
+//!
+//! An encoding has room for about one immediate, constant or uniform operand, in certain positions.
+//! The instruction table is asked about each order of the sources that keeps the meaning.
+
+use arrayvec::ArrayVec;
+use smallvec::SmallVec;
+
+use super::logic::{INPUTS, compose};
+use crate::{
+    ir::{Float, Function, Instruction, Machine, Operand, Role, Source, Type, Value},
+    sass::{self, Adjust, Modifier, Opcode, OperandKind},
+};
+
+/// The operands that make one source in the encoding.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub start: usize,
+    pub length: usize,
+    /// How it could be encoded without a move, or `None` if it needs one in any case.
+    pub kind: Option<OperandKind>,
+    /// Whether a move into a register is allowed.
+    is_movable: bool,
+}
+
+/// How to make an instruction encodable.
+pub struct Plan {
+    /// Two sources that change places.
+    pub exchange: Option<[usize; 2]>,
+    /// The sources, by their old places, that must be moved, and whether to uniform registers.
+    pub moves: SmallVec<[(Slot, bool); 2]>,
+}
+
+/// Whether the opcode runs on the uniform datapath, and so reads only uniform registers.
+pub fn is_uniform_opcode(opcode: Opcode) -> bool {
+    opcode.name().starts_with('U')
+}
+
+/// The plan with the fewest moves, or `None` if the table has no form for the instruction.
+pub fn plan(
+    function: &Function,
+    instruction: &Instruction,
+    is_uniform: impl Fn(Value) -> bool,
+) -> Option<Plan> {
+    let machine = instruction.machine()?;
+    let home =
+        if is_uniform_opcode(machine.opcode) { OperandKind::Uniform } else { OperandKind::General };
+    let slots = slots(function, instruction, machine, home, is_uniform);
+    let is_away = |slot: &Slot| slot.is_movable && slot.kind != Some(home);
+    let away: SmallVec<[usize; 4]> =
+        (0..slots.len()).filter(|&index| is_away(&slots[index])).collect();
+    let accepts = |kinds: &[OperandKind], exchange: Option<[usize; 2]>| {
+        let mut kinds = SmallVec::<[OperandKind; 8]>::from_slice(kinds);
+        exchange.into_iter().for_each(|[left, right]| kinds.swap(left, right));
+        sass::accepts(machine.opcode, machine.modifiers, &kinds)
+    };
+    if away.is_empty() && !needs_uniform_sources(machine.opcode) {
+        return Some(Plan { exchange: None, moves: SmallVec::new() });
+    }
+    // A constant is the dearest to move and an immediate the cheapest, so they stay in that order.
+    let mut favourites = away.clone();
+    favourites.sort_by_key(|&index| {
+        (slots[index].length == 1, slots[index].kind == Some(OperandKind::Immediate))
+    });
+    let singles = favourites.iter().map(std::slice::from_ref).filter(|_| away.len() > 1);
+    let mut kept_sets = std::iter::once(&away[..]).chain(singles).chain([&[][..]]);
+    let plain = kept_sets.find_map(|kept| {
+        let is_moved = |index: &usize| away.contains(index) && !kept.contains(index);
+        let kind = |index| if is_moved(&index) { Some(home) } else { slots[index].kind };
+        let kinds: SmallVec<[OperandKind; 8]> =
+            (0..slots.len()).map(kind).collect::<Option<_>>()?;
+        let mut exchanges =
+            std::iter::once(None).chain(exchanges(machine).iter().copied().map(Some));
+        let exchange = exchanges.find(|&exchange| accepts(&kinds, exchange))?;
+        let moves = (0..slots.len())
+            .filter(is_moved)
+            .map(|index| (slots[index], home == OperandKind::Uniform));
+        Some(Plan { exchange, moves: moves.collect() })
+    });
+    plain.or_else(|| {
+        // Some vector instructions take certain sources only from uniform registers.
+        let movable: ArrayVec<usize, 8> =
+            (0..slots.len()).filter(|&index| slots[index].is_movable).collect();
+        (1..1_u32 << movable.len()).find_map(|choice| {
+            let mut kinds: SmallVec<[Option<OperandKind>; 8]> =
+                slots.iter().map(|slot| slot.kind).collect();
+            let mut moves = SmallVec::new();
+            for (bit, &index) in movable.iter().enumerate() {
+                let to_uniform = choice >> bit & 1 != 0;
+                let wanted =
+                    Some(if to_uniform { OperandKind::Uniform } else { OperandKind::General });
+                moves.extend(
+                    (std::mem::replace(&mut kinds[index], wanted) != wanted)
+                        .then_some((slots[index], to_uniform)),
+                );
+            }
+            let kinds: SmallVec<[OperandKind; 8]> = kinds.into_iter().flatten().collect();
+            accepts(&kinds, None).then_some(Plan { exchange: None, moves })
+        })
+    })
+}
+
+fn needs_uniform_sources(opcode: Opcode) -> bool {
+    matches!(opcode, Opcode::HGMMA | Opcode::IGMMA | Opcode::QGMMA | Opcode::BGMMA | Opcode::SYNCS)
+}
+
+fn slots(
+    function: &Function,
+    instruction: &Instruction,
+    machine: Machine,
+    home: OperandKind,
+    is_uniform: impl Fn(Value) -> bool,
+) -> SmallVec<[Slot; 6]> {
+    let (mut slots, mut start) = (SmallVec::new(), 0);
+    for run in instruction.runs() {
+        let first = run[0];
+        let fixed =
+            |kind| Some(Slot { start, length: run.len(), kind: Some(kind), is_movable: false });
+        slots.extend(match (first.role, first.source) {
+            (Role::Offset, Source::Constant { .. }) => fixed(OperandKind::Constant),
+            (Role::Offset, _) => fixed(OperandKind::Address),
+            (Role::Literal, Source::Special(_)) => fixed(OperandKind::Special),
+            (Role::Literal, Source::Block(_)) => fixed(OperandKind::Target),
+            (Role::Literal, Source::Register(file, _)) => fixed(file.into()),
+            (Role::Literal, _) => fixed(OperandKind::Immediate),
+            (Role::Plain, _) if first.ty == Type::Predicate => {
+                let is_uniform = first
+                    .value()
+                    .map_or(home == OperandKind::Uniform, |value| function[value].is_uniform);
+                fixed(if is_uniform {
+                    OperandKind::UniformPredicate
+                } else {
+                    OperandKind::Predicate
+                })
+            }
+            (Role::Plain, _) => Some(Slot {
+                start,
+                length: run.len(),
+                kind: kind_of(machine, run, home, &is_uniform),
+                is_movable: true,
+            }),
+            _ => None,
+        });
+        start += run.len();
+    }
+    slots
+}
+
+/// How a run of words could be encoded as it is.
+pub fn kind_of(
+    machine: Machine,
+    run: &[Operand],
+    home: OperandKind,
+    is_uniform: impl Fn(Value) -> bool,
+) -> Option<OperandKind> {
+    let file = |word: &Operand| match word.source {
+        Source::Value(value) if is_uniform(value) => Some(OperandKind::Uniform),
+        Source::Value(_) => Some(OperandKind::General),
+        Source::Register(file, _) if run.len() == 1 => Some(file.into()),
+        _ => None,
+    };
+    let mut defined = run.iter().filter(|word| !word.is_undefined());
+    match run {
+        _ if run.len() <= 2 && defined.clone().all(|word| word.source == Source::Immediate(0)) => {
+            Some(home)
+        }
+        _ if immediate(machine, run).is_some() => Some(OperandKind::Immediate),
+        _ if constant(run).is_some() => Some(OperandKind::Constant),
+        _ => {
+            let first = defined.next().map_or(Some(home), file);
+            first.filter(|_| defined.all(|word| file(word) == first))
+        }
+    }
+}
+
+/// The place in a constant bank that a run of one or two words lies at.
+pub fn constant(run: &[Operand]) -> Option<Source> {
+    let Source::Constant { bank, offset } = run[0].source else { return None };
+    let is_whole = match run {
+        [_] => true,
+        [_, high] => {
+            offset % 8 == 0 && high.source == Source::Constant { bank, offset: offset + 4 }
+        }
+        _ => false,
+    };
+    is_whole.then_some(run[0].source)
+}
+
+/// The bits that encode a run as an immediate, with its adjustment applied.
+pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
+    let (format, adjust) = (machine.float_sources(), run[0].adjust);
+    let bits = match (run[0].source, run.get(1).map(|high| high.source), format) {
+        (Source::Immediate(bits), None, None | Some(Float::Single)) => bits as u32,
+        // Only the high word of a double can be written.
+        (Source::Immediate(0), Some(Source::Immediate(high)), Some(Float::Double)) => high as u32,
+        _ => return None,
+    };
+    let is_integer =
+        matches!(machine.opcode, Opcode::IADD3 | Opcode::UIADD3 | Opcode::IMAD | Opcode::LEA);
+    match (format, adjust) {
+        _ if adjust.is_empty() => Some(bits),
+        (None, Adjust::NEGATE) if is_integer => Some(bits.wrapping_neg()),
+        (None, Adjust::NOT) => Some(!bits),
+        (Some(_), _) if (adjust - Adjust::NEGATE - Adjust::ABSOLUTE).is_empty() => {
+            let sign = |flag| u32::from(adjust.contains(flag)) << 31;
+            Some(bits & !sign(Adjust::ABSOLUTE) ^ sign(Adjust::NEGATE))
+        }
+        _ => None,
+    }
+}
+
+/// The pairs of sources that [`exchange`] can swap.
+fn exchanges(machine: Machine) -> &'static [[usize; 2]] {
+    use Opcode::*;
+    match machine.opcode {
+        IADD3 | UIADD3 | LOP3 | ULOP3 => &[[0, 1], [1, 2]],
+        IMAD | UIMAD | VIMNMX | FADD | FMUL | FFMA | FMNMX | DADD | DMUL | DFMA | SEL | USEL
+        | FSEL => &[[0, 1]],
+        ISETP | UISETP | FSETP | FSET | DSETP
+            if !machine.has(Modifier::MIN) && !machine.has(Modifier::MAX) =>
+        {
+            &[[0, 1]]
+        }
+        _ => &[],
+    }
+}
+
+/// Swaps two neighbouring sources, and changes whatever else keeps the meaning.
+pub fn exchange(instruction: &mut Instruction, [left, right]: [usize; 2]) {
+    use Modifier::*;
+    let lengths: ArrayVec<usize, 3> = instruction.runs().take(right + 1).map(<[_]>::len).collect();
+    let start: usize = lengths[..left].iter().sum();
+    instruction.operands[start..start + lengths[left] + lengths[right]].rotate_left(lengths[left]);
+    let Some(machine) = instruction.machine() else { return };
+    match machine.opcode {
+        Opcode::SEL | Opcode::USEL | Opcode::FSEL => {
+            instruction.operands[2] = instruction.operands[2].inverted()
+        }
+        Opcode::LOP3 | Opcode::ULOP3 => {
+            let mut inputs = INPUTS;
+            inputs.swap(left, right);
+            let table = instruction.operands[3].bits().expect("a lookup table is a literal");
+            instruction.operands[3] = Operand::literal(compose(table as u8, inputs).into());
+        }
+        _ => {
+            let mirrors = [[LT, GT], [LE, GE], [LTU, GTU], [LEU, GEU]];
+            let mut changes =
+                mirrors.into_iter().flat_map(|[less, greater]| [(less, greater), (greater, less)]);
+            if let Some((old, new)) = changes.find(|change| machine.has(change.0)) {
+                instruction.op = machine.without(old).with(new).into();
+            }
+        }
+    }
+}

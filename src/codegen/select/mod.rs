@@ -1,0 +1,31 @@
+//! Instruction selection: from neutral operations to machine instructions with legal operands.
+
+mod forms;
+mod guards;
+mod logic;
+mod operands;
+mod pipes;
+mod trim;
+mod uniform;
+mod wide;
+mod word;
+
+pub use forms::is_uniform_opcode;
+pub use guards::fuse_guards;
+pub use operands::legalize_operands;
+pub use pipes::balance_pipes;
+pub use trim::trim_results;
+pub use uniform::use_uniform_datapath;
+pub use wide::split_wide_values;
+pub use word::select_instructions;
+
+use crate::{
+    ir::{Machine, Sign},
+    sass::{Modifier, Modifiers, Opcode},
+};
+
+/// An integer instruction, which is signed unless it says otherwise.
+fn with_sign(opcode: Opcode, modifiers: &[Modifier], sign: Sign) -> Machine {
+    let machine = Machine::new(opcode, Modifiers::new(modifiers));
+    if sign == Sign::Unsigned { machine.with(Modifier::U32) } else { machine }
+}

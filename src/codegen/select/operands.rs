@@ -1,0 +1,271 @@
+//! Moves into registers the operands that no encoding has room for.
+//!
+//! Afterwards a run, a tied operand and the operand of a phi hold only values of the right file.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{
+    forms::{self, constant, immediate, kind_of},
+    logic::INPUTS,
+};
+use crate::{
+    Diagnostic,
+    ir::{
+        Block, Builder, Dominators, Function, Inst, Loops, Op, Operand, Operands, Role, Source,
+        Type,
+    },
+    sass::{Adjust, Modifier, Opcode, OperandKind},
+};
+
+/// How many moves may be hoisted in front of one loop.
+const MAX_HOISTED: u32 = 16;
+
+type Words = SmallVec<[Operand; 2]>;
+
+pub fn legalize_operands(function: &mut Function) -> Result<(), Diagnostic> {
+    let dominators = Dominators::new(function);
+    let loops = Loops::new(function, &dominators);
+    let mut legalizer =
+        Legalizer { loops, moved: FxHashMap::default(), hoisted: SecondaryMap::new() };
+    let mut failure = None;
+    function.rewrite(|builder, inst| {
+        if builder.function[inst].op.is_terminator() {
+            legalizer.legalize_edges(builder);
+        }
+        if legalizer.legalize(builder, inst).is_none() {
+            let message =
+                format!("Internal error: no encoding for {}", builder.function.display(inst));
+            failure = Some(Diagnostic::error(builder.span, message));
+        }
+        builder.keep(inst);
+    });
+    failure.map_or(Ok(()), Err)
+}
+
+struct Legalizer {
+    loops: Loops,
+    /// What has been moved already, by the block that it was moved in and whether it is uniform.
+    moved: FxHashMap<(Block, bool, Words), Words>,
+    hoisted: SecondaryMap<Block, u32>,
+}
+
+impl Legalizer {
+    fn legalize(&mut self, builder: &mut Builder, inst: Inst) -> Option<()> {
+        let function = &*builder.function;
+        let Some(machine) = function[inst].machine() else {
+            if function[inst].op == Op::Switch {
+                self.put_in_file(builder, inst, 0..1, false);
+            }
+            return Some(());
+        };
+        let plan = forms::plan(function, &function[inst], |value| function[value].is_uniform)?;
+        for (slot, to_uniform) in plan.moves {
+            self.move_run(builder, inst, slot.start..slot.start + slot.length, to_uniform);
+        }
+        let mut start = 0;
+        while let Some(&first) = builder.function[inst].operands.get(start) {
+            let rest = builder.function[inst].operands[start + 1..].iter();
+            let run =
+                start..start + 1 + rest.take_while(|next| next.role == Role::Continued).count();
+            start = run.end;
+            match first.role {
+                Role::Base => {
+                    self.put_in_file(builder, inst, run, forms::is_uniform_opcode(machine.opcode))
+                }
+                Role::Descriptor | Role::UniformBase => self.put_in_file(builder, inst, run, true),
+                Role::Tied => {
+                    builder.function[inst].operands[run.start] = own_register(builder, first, false)
+                }
+                Role::Plain if first.ty == Type::Word => {
+                    // Zero stays as it is, since `-RZ` and `~RZ` have meanings of their own.
+                    let operands = &mut builder.function[inst].operands;
+                    let is_zero = operands[run.clone()]
+                        .iter()
+                        .all(|word| word.source == Source::Immediate(0));
+                    if let Some(bits) =
+                        immediate(machine, &operands[run.clone()]).filter(|_| !is_zero)
+                    {
+                        operands.drain(run.start + 1..run.end);
+                        operands[run.start] = Operand::literal(bits);
+                        start = run.start + 1;
+                    }
+                }
+                _ => {}
+            }
+        }
+        plan.exchange
+            .into_iter()
+            .for_each(|pair| forms::exchange(&mut builder.function[inst], pair));
+        Some(())
+    }
+
+    /// Makes the phis of the block's successors take plain values of their own files from it.
+    fn legalize_edges(&mut self, builder: &mut Builder) {
+        let block = builder.block;
+        for next in builder.function[block].successors.clone() {
+            let phis = builder.function.phis(next).to_vec();
+            let edge = if phis.is_empty() { 0 } else { builder.function.edge_index(block, next) };
+            for phi in phis {
+                let is_uniform = builder.function[builder.function[phi].results[0]].is_uniform;
+                let incoming = builder.function[phi].operands[edge];
+                builder.function[phi].operands[edge] = own_register(builder, incoming, is_uniform);
+            }
+        }
+    }
+
+    fn put_in_file(
+        &mut self,
+        builder: &mut Builder,
+        inst: Inst,
+        run: std::ops::Range<usize>,
+        is_uniform: bool,
+    ) {
+        let function = &*builder.function;
+        let wanted = if is_uniform { OperandKind::Uniform } else { OperandKind::General };
+        let any = crate::ir::Machine::new(Opcode::MOV, Default::default());
+        if kind_of(any, &function[inst].operands[run.clone()], wanted, |value| {
+            function[value].is_uniform
+        }) != Some(wanted)
+        {
+            self.move_run(builder, inst, run, is_uniform);
+        }
+    }
+
+    fn move_run(
+        &mut self,
+        builder: &mut Builder,
+        inst: Inst,
+        run: std::ops::Range<usize>,
+        to_uniform: bool,
+    ) {
+        let words: Words =
+            builder.function[inst].operands[run.clone()].iter().map(|word| word.bare()).collect();
+        let is_fixed = words.iter().all(|word| word.value().is_none());
+        let is_foreign = |word: &Operand| {
+            word.value().is_none_or(|value| builder.function[value].is_uniform != to_uniform)
+        };
+        let moved = if words.len() <= 2 && words.iter().all(is_foreign) {
+            // A uniform register is written only where the whole warp is, or right before its use.
+            let may_hoist =
+                |&block: &Block| is_fixed && (!to_uniform || builder.function[block].is_converged);
+            let place = self
+                .preheader(builder.function, builder.block, &words, to_uniform)
+                .filter(may_hoist);
+            self.shared_move(builder, place, words, to_uniform)
+        } else {
+            words.into_iter().map(|word| own_register(builder, word, to_uniform)).collect()
+        };
+        for (operand, word) in builder.function[inst].operands[run].iter_mut().zip(moved) {
+            operand.source = word.source;
+        }
+    }
+
+    /// The block before the outermost loop around `block`, if it has or can take the move.
+    fn preheader(
+        &self,
+        function: &Function,
+        block: Block,
+        words: &Words,
+        to_uniform: bool,
+    ) -> Option<Block> {
+        let outermost =
+            self.loops.around(block).take(4).last().filter(|_| !function[block].is_cold)?;
+        let has_room = |&before: &Block| {
+            self.hoisted[before] < MAX_HOISTED
+                || self.moved.contains_key(&(before, to_uniform, words.clone()))
+        };
+        self.loops.preheader(function, outermost).filter(has_room)
+    }
+
+    /// Registers that hold `words`, moved at the end of `place` or else here.
+    fn shared_move(
+        &mut self,
+        builder: &mut Builder,
+        place: Option<Block>,
+        words: Words,
+        to_uniform: bool,
+    ) -> Words {
+        let key = (place.unwrap_or(builder.block), to_uniform, words.clone());
+        let is_scratch = to_uniform && !builder.function[key.0].is_converged;
+        if let Some(moved) = self.moved.get(&key).filter(|_| !is_scratch) {
+            return moved.clone();
+        }
+        let insts: SmallVec<[Inst; 2]> = match constant(&words) {
+            Some(place) if to_uniform && words.len() == 2 => {
+                let source = Operands::from_slice(&[Operand::new(place, Type::Word)]);
+                let load = Op::machine(Opcode::ULDC, &[Modifier::_64]);
+                [create(builder, load, &[Type::Word; 2], source, true)].into_iter().collect()
+            }
+            _ => words.iter().map(|&word| create_move(builder, word, to_uniform)).collect(),
+        };
+        let function = &*builder.function;
+        let moved: Words = insts
+            .iter()
+            .flat_map(|&inst| &function[inst].results)
+            .map(|&one| function.operand(one))
+            .collect();
+        match place {
+            Some(block) => {
+                self.hoisted[block] += words.len() as u32;
+                builder.function.append(block, insts);
+            }
+            None => insts.into_iter().for_each(|inst| builder.keep(inst)),
+        }
+        self.moved.insert(key, moved.clone());
+        moved
+    }
+}
+
+/// The operand as a plain value of the given datapath, through a move that nothing shares.
+fn own_register(builder: &mut Builder, operand: Operand, is_uniform: bool) -> Operand {
+    let is_in_place =
+        operand.value().is_some_and(|value| builder.function[value].is_uniform == is_uniform);
+    if is_in_place && operand.adjust.is_empty()
+        || operand.is_undefined() && operand.ty == Type::Word
+    {
+        return operand;
+    }
+    let inst = create_move(builder, operand.plain(), is_uniform);
+    builder.keep(inst);
+    Operand { adjust: Adjust::empty(), ..operand }.reading(builder.function.result(inst))
+}
+
+fn create_move(builder: &mut Builder, source: Operand, to_uniform: bool) -> Inst {
+    if source.ty == Type::Predicate {
+        let operands = [source, Operand::TRUE, Operand::TRUE, Operand::literal(INPUTS[0].into())];
+        let opcode = if to_uniform { Opcode::UPLOP3 } else { Opcode::PLOP3 };
+        return create(
+            builder,
+            Op::machine(opcode, &[]),
+            &[Type::Predicate],
+            operands[..].into(),
+            to_uniform,
+        );
+    }
+    let opcode = match source.source {
+        _ if !to_uniform => Opcode::MOV,
+        Source::Constant { .. } => Opcode::ULDC,
+        Source::Value(value) if builder.function[value].is_uniform => Opcode::UMOV,
+        Source::Value(_) | Source::Register(..) => Opcode::R2UR,
+        _ => Opcode::UMOV,
+    };
+    create(builder, Op::machine(opcode, &[]), &[Type::Word], [source][..].into(), to_uniform)
+}
+
+fn create(
+    builder: &mut Builder,
+    op: Op,
+    types: &[Type],
+    operands: Operands,
+    is_uniform: bool,
+) -> Inst {
+    let function = &mut *builder.function;
+    let inst = function.create(op, types, operands, builder.span);
+    function.insts[inst]
+        .results
+        .iter()
+        .for_each(|&result| function.values[result].is_uniform = is_uniform);
+    inst
+}

@@ -1,0 +1,84 @@
+//! Shares integer work between the two pipes that can do it.
+//!
+//! Each takes a warp's instruction every other cycle, so a block that keeps only one of them busy
+//! runs at half speed. Moves, plain sums and left shifts can all be written as multiplications.
+
+use crate::{
+    ir::{Function, Instruction, Op, Operand, Operands, Role, Source},
+    sass::{
+        Modifier, Opcode,
+        timing::{Class, Pipe},
+    },
+};
+
+pub fn balance_pipes(function: &mut Function) {
+    for block in function.order.clone() {
+        let (mut alu, mut fma) = (0, 0);
+        for machine in function.body(block).iter().filter_map(|&inst| function[inst].machine()) {
+            let class = Class::of(machine.opcode, machine.modifiers);
+            match class.pipe() {
+                Pipe::Alu => alu += u32::from(class.issue_interval()),
+                Pipe::Fma => fma += u32::from(class.issue_interval()),
+                _ => {}
+            }
+        }
+        let insts = function.body(block).iter();
+        let movable: Vec<_> = insts
+            .filter_map(|&inst| Some((inst, as_product(function, &function[inst])?)))
+            .collect();
+        let (count, wanted) = (movable.len(), alu.saturating_sub(fma) as usize / 4);
+        // The ones that change pipes are spread evenly over the block.
+        for (index, (inst, (op, sources))) in movable.into_iter().enumerate() {
+            if (index + 1) * wanted / count > index * wanted / count {
+                let instruction = &mut function[inst];
+                let rest = instruction.operands[instruction.sources().len()..].iter();
+                instruction.operands =
+                    sources.into_iter().chain(rest.copied()).collect::<Operands>();
+                instruction.op = op;
+            }
+        }
+    }
+}
+
+/// The same operation as an `IMAD`.
+fn as_product(function: &Function, instruction: &Instruction) -> Option<(Op, Operands)> {
+    let machine = instruction.machine().filter(|_| instruction.results.len() == 1)?;
+    let is_register =
+        |operand: Operand| operand.value().is_some_and(|value| !function[value].is_uniform);
+    let is_factor = |operand: Operand| is_register(operand) && operand.adjust.is_empty();
+    let (zero, one) = (Operand::ZERO, Operand::literal(1));
+    let power = |distance: Operand| {
+        distance.bits().filter(|&bits| bits < 31).map(|bits| Operand::literal(1 << bits))
+    };
+    let product = |sources: [Operand; 3]| {
+        Some((Op::machine(Opcode::IMAD, &[Modifier::U32]), sources[..].into()))
+    };
+    match (machine.opcode, instruction.sources()) {
+        (Opcode::MOV, &[source]) if !matches!(source.source, Source::Register(..)) => {
+            product([zero, zero, source])
+        }
+        (Opcode::IADD3, &[first, second, third])
+            if machine.modifiers.is_empty() && third.is_zero() =>
+        {
+            match () {
+                () if is_factor(first) && is_register(second) => product([first, one, second]),
+                () if is_factor(second) && is_register(first) => product([second, one, first]),
+                () if is_factor(first) && second.role == Role::Literal => {
+                    Some((Op::machine(Opcode::VIADD, &[]), [first, second][..].into()))
+                }
+                () => None,
+            }
+        }
+        (Opcode::SHF, &[low, distance, _])
+            if machine.has(Modifier::L) && !machine.has(Modifier::HI) && is_factor(low) =>
+        {
+            product([low, power(distance)?, zero])
+        }
+        (Opcode::LEA, &[shifted, addend, distance])
+            if is_factor(shifted) && is_register(addend) =>
+        {
+            product([shifted, power(distance)?, addend])
+        }
+        _ => None,
+    }
+}

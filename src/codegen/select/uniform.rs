@@ -1,0 +1,191 @@
+//! Moves work that is the same for the whole warp to the uniform datapath.
+//!
+//! A warp has one copy of each uniform register, whichever of its lanes are running, so only
+//! blocks that all of them run together may write one. What is moved saves a register in every
+//! thread and a slot in the arithmetic pipes, unless its users have to copy it back.
+
+use cranelift_entity::EntitySet;
+
+use super::forms;
+use crate::{
+    ir::{Function, Inst, Instruction, Machine, Op, Operand, Role, Type, Uniformity, Value},
+    sass::{self, Opcode},
+};
+
+pub fn use_uniform_datapath(function: &mut Function) {
+    let mut users: Vec<(Value, Inst)> = function
+        .layout()
+        .flat_map(|(_, inst)| function[inst].uses().map(move |value| (value, inst)))
+        .collect();
+    users.sort_unstable();
+    let mut chooser = Chooser { function, users, able: EntitySet::new(), chosen: EntitySet::new() };
+    chooser.find_able();
+    chooser.choose();
+    let Chooser { chosen, .. } = chooser;
+    for inst in chosen.iter() {
+        if let Some(machine) = function[inst].machine().and_then(twin) {
+            function[inst].op = machine.into();
+        }
+        function.insts[inst]
+            .results
+            .iter()
+            .for_each(|&result| function.values[result].is_uniform = true);
+    }
+}
+
+/// The same operation on the uniform datapath.
+fn twin(machine: Machine) -> Option<Machine> {
+    use Opcode::*;
+    let opcode = match machine.opcode {
+        IADD3 => UIADD3,
+        IMAD if !machine.has(sass::Modifier::HI) => UIMAD,
+        LEA => ULEA,
+        LOP3 => ULOP3,
+        SHF => USHF,
+        SEL => USEL,
+        ISETP => UISETP,
+        PRMT if machine.modifiers.is_empty() => UPRMT,
+        S2R => S2UR,
+        _ => return None,
+    };
+    Some(Machine { opcode, ..machine })
+}
+
+struct Chooser<'f> {
+    function: &'f Function,
+    /// Sorted by value.
+    users: Vec<(Value, Inst)>,
+    /// The instructions that could move, if those that compute their operands do.
+    able: EntitySet<Inst>,
+    chosen: EntitySet<Inst>,
+}
+
+impl Chooser<'_> {
+    fn users_of(&self, value: Value) -> impl Iterator<Item = Inst> {
+        let first = self.users.partition_point(|user| user.0 < value);
+        self.users[first..].iter().take_while(move |user| user.0 == value).map(|user| user.1)
+    }
+
+    fn definition(&self, value: Value) -> Inst {
+        self.function[value].definition.unwrap()
+    }
+
+    fn find_able(&mut self) {
+        let (function, uniformity) = (self.function, Uniformity::new(self.function));
+        let mut pending = Vec::new();
+        for (block, inst) in function.layout() {
+            let instruction = &function[inst];
+            let has_twin = match instruction.op {
+                Op::Machine(machine) => twin(machine).is_some() && instruction.facts().is_pure(),
+                // Its operands are copied on the edges, so the warp must be together there too.
+                Op::Phi => {
+                    function[instruction.results[0]].ty == Type::Word
+                        && function[block]
+                            .predecessors
+                            .iter()
+                            .all(|&from| function[from].is_converged)
+                }
+                _ => false,
+            };
+            if has_twin
+                && function[block].is_converged
+                && instruction.guard().is_none()
+                && instruction.results.iter().all(|&result| {
+                    uniformity.is_uniform(result) && function[result].fixed.is_none()
+                })
+            {
+                self.able.insert(inst);
+                pending.push(inst);
+            }
+        }
+        pending.reverse();
+        while let Some(inst) = pending.pop() {
+            if self.able.contains(inst) && !self.has_able_neighbours(inst) {
+                self.able.remove(inst);
+                let instruction = &function[inst];
+                pending
+                    .extend(instruction.results.iter().flat_map(|&result| self.users_of(result)));
+                pending.extend(predicate_uses(instruction).map(|value| self.definition(value)));
+            }
+        }
+    }
+
+    /// Whether its operands can be uniform, and so can all that reads a predicate of its.
+    fn has_able_neighbours(&self, inst: Inst) -> bool {
+        let instruction = &self.function[inst];
+        let is_able = |value: Value| {
+            self.function[value].is_uniform || self.able.contains(self.definition(value))
+        };
+        let mut predicates = instruction
+            .results
+            .iter()
+            .filter(|&&result| self.function[result].ty == Type::Predicate);
+        instruction.uses().all(is_able)
+            && predicates
+                .all(|&predicate| self.users_of(predicate).all(|user| self.able.contains(user)))
+    }
+
+    /// Goes up from the users, and takes what they can all read without a copy.
+    fn choose(&mut self) {
+        let function = self.function;
+        for (_, inst) in function.layout().rev() {
+            if !self.able.contains(inst) || self.chosen.contains(inst) {
+                continue;
+            }
+            let words = || {
+                function[inst].results.iter().filter(|&&result| function[result].ty == Type::Word)
+            };
+            let mut users = words().flat_map(|&word| self.users_of(word)).peekable();
+            if users.peek().is_some() && users.all(|user| self.reads_freely(user, inst)) {
+                drop(users);
+                self.take_with_sources(inst);
+            }
+        }
+    }
+
+    fn reads_freely(&self, user: Inst, source: Inst) -> bool {
+        let (function, instruction) = (self.function, &self.function[user]);
+        if self.chosen.contains(user) || instruction.op == Op::Phi {
+            return self.able.contains(user);
+        }
+        let is_uniform = |value: Value| {
+            function[value].is_uniform || self.chosen.contains(self.definition(value))
+        };
+        let is_from_source = |operand: &Operand| {
+            operand.value().is_some_and(|value| self.definition(value) == source)
+        };
+        let is_source_or_uniform = |value| self.definition(value) == source || is_uniform(value);
+        let moves = |is_uniform: &dyn Fn(Value) -> bool| {
+            forms::plan(function, instruction, is_uniform).map(|plan| plan.moves.len())
+        };
+        let mut runs = instruction.runs().filter(|run| run.iter().any(is_from_source));
+        runs.all(|run| match run[0].role {
+            Role::Plain => moves(&is_source_or_uniform) <= moves(&is_uniform),
+            Role::Descriptor | Role::UniformBase => true,
+            _ => false,
+        })
+    }
+
+    fn take_with_sources(&mut self, inst: Inst) {
+        let mut pending = vec![inst];
+        while let Some(inst) = pending.pop() {
+            if self.able.contains(inst) && self.chosen.insert(inst) {
+                let instruction = &self.function[inst];
+                pending.extend(instruction.uses().map(|value| self.definition(value)));
+                let predicates = instruction
+                    .results
+                    .iter()
+                    .filter(|&&result| self.function[result].ty == Type::Predicate);
+                pending.extend(predicates.flat_map(|&predicate| self.users_of(predicate)));
+            }
+        }
+    }
+}
+
+fn predicate_uses(instruction: &Instruction) -> impl Iterator<Item = Value> {
+    instruction
+        .operands
+        .iter()
+        .filter(|operand| operand.ty == Type::Predicate)
+        .filter_map(|operand| operand.value())
+}
