@@ -188,7 +188,6 @@ fn warnings_can_be_hidden_or_made_errors() {
 }
 
 #[test]
-#[ignore = "needs code generation"]
 fn every_way_of_giving_the_module_makes_the_same_cubin() {
     let folder = Folder::new()
         .with("latin1.ptx", [b"// \xa9\n", MODULE.as_bytes()].concat())
@@ -205,7 +204,6 @@ fn every_way_of_giving_the_module_makes_the_same_cubin() {
 }
 
 #[test]
-#[ignore = "needs code generation"]
 fn a_failure_leaves_an_earlier_cubin_alone() {
     let folder = Folder::new().with("bad.ptx", MODULE.replace("ret;", "ret")).with("elf.o", "old");
     for line in ["bad.ptx", "missing.ptx", "k.ptx -e other", "k.ptx -maxrregcount=1 -Werror"] {
@@ -215,7 +213,6 @@ fn a_failure_leaves_an_earlier_cubin_alone() {
 }
 
 #[test]
-#[ignore = "needs code generation"]
 #[cfg(target_os = "linux")]
 fn a_failed_write_is_an_error() {
     let folder = Folder::new();
@@ -229,7 +226,6 @@ fn a_failed_write_is_an_error() {
 }
 
 #[test]
-#[ignore = "needs code generation"]
 fn verbose_names_each_kernel() {
     let run = Folder::new().run("k.ptx -v -e k");
     assert!(run.stderr.contains("warpsmith info    : Compiling entry function 'k' for 'sm_90'\n"));

@@ -23,7 +23,7 @@ mod verify;
 pub use build::{Build, Builder, Results, Substitution};
 pub use dominators::Dominators;
 pub use facts::{Facts, Spaces};
-pub use function::{Block, BlockData, Function, Inst, Value, ValueData};
+pub use function::{Block, Function, Inst, Value};
 pub use instruction::{Instruction, Operands};
 pub use liveness::Liveness;
 pub use loops::{Loop, Loops};

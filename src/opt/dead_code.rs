@@ -2,12 +2,11 @@
 
 use cranelift_entity::EntitySet;
 
-use crate::ir::{Function, Inst};
+use crate::ir::{Function, Inst, Type};
 
 pub fn remove_dead_code(function: &mut Function) {
     let insts = function.layout().map(|(_, inst)| inst);
-    let mut pending: Vec<Inst> =
-        insts.filter(|&inst| !function[inst].facts().is_removable()).collect();
+    let mut pending: Vec<Inst> = insts.filter(|&inst| is_root(function, inst)).collect();
     let mut live = EntitySet::with_capacity(function.insts.len());
     live.extend(pending.iter().copied());
     while let Some(inst) = pending.pop() {
@@ -18,4 +17,13 @@ pub fn remove_dead_code(function: &mut Function) {
     for &block in &function.order {
         function.blocks[block].insts.retain(|&inst| live.contains(inst));
     }
+}
+
+fn is_root(function: &Function, inst: Inst) -> bool {
+    // Once predicates are allocated, their readers name registers and not values.
+    let is_allocated = |&result: &_| {
+        let data = &function.values[result];
+        data.ty == Type::Predicate && data.fixed.is_some()
+    };
+    !function[inst].facts().is_removable() || function[inst].results.iter().any(is_allocated)
 }

@@ -60,7 +60,9 @@ impl Diamond {
             _ => return None,
         };
         let is_branch = function[function.terminator(head)].op == Op::Branch;
-        (is_branch && join != head).then_some(Self { head, arms, join })
+        // Lanes that only end leave by a guarded exit, which is cheaper still.
+        let is_early_exit = function.only_exits(join) && arms.contains(&None);
+        (is_branch && join != head && !is_early_exit).then_some(Self { head, arms, join })
     }
 
     fn cost(&self, function: &Function) -> usize {

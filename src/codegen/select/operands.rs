@@ -251,6 +251,11 @@ fn create_move(builder: &mut Builder, source: Operand, to_uniform: bool) -> Inst
         Source::Value(_) | Source::Register(..) => Opcode::R2UR,
         _ => Opcode::UMOV,
     };
+    let source = if source.bits().is_some_and(|bits| bits != 0) {
+        source.with_role(Role::Literal)
+    } else {
+        source
+    };
     create(builder, Op::machine(opcode, &[]), &[Type::Word], [source][..].into(), to_uniform)
 }
 
