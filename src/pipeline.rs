@@ -17,6 +17,7 @@ const BRANCHES: OptionalPass = ("branches", O1, opt::simplify_branches);
 const CONTRACT: OptionalPass = ("contract", O1, opt::contract);
 const IF_CONVERSION: OptionalPass = ("if-conversion", O2, opt::convert_ifs);
 const INVARIANTS: OptionalPass = ("invariants", O2, opt::hoist_invariants);
+const UNROLL: OptionalPass = ("unroll", O3, opt::unroll_loops);
 const TRIM: OptionalPass = ("trim", O1, select::trim_results);
 const GUARDS: OptionalPass = ("guards", O1, select::fuse_guards);
 const UNIFORM: OptionalPass = ("uniform", O2, select::use_uniform_datapath);
@@ -29,8 +30,7 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
         DEAD_CODE,
         BRANCHES,
         CONTRACT,
-        IF_CONVERSION,
-        INVARIANTS,
+        IF_CONVERSION, UNROLL, INVARIANTS,
         TRIM,
         GUARDS,
         UNIFORM,
@@ -52,7 +52,7 @@ impl Compilation<'_> {
             self.run_optional(&[CONTRACT])?;
         }
         if self.function.order.len() > 1 {
-            self.run_optional(&[IF_CONVERSION, SIMPLIFY, BRANCHES])?;
+            self.run_optional(&[IF_CONVERSION, BRANCHES, UNROLL, SIMPLIFY, BRANCHES])?;
         }
         self.run_optional(&[DEAD_CODE])
     }
@@ -93,6 +93,7 @@ impl Compilation<'_> {
             codegen::emit(&self.function, &allocation, &self.storage, self.target)
         });
         if self.is_enabled("reschedule", O1) {
+            self.times.time("reschedule", || codegen::pair_zeros(&mut code));
             self.times.time("reschedule", || codegen::schedule_code(&mut code));
         }
         let pace = if self.is_enabled("overlap", O1) { Pace::Overlapped } else { Pace::Serialized };

@@ -6,6 +6,7 @@ mod dead_code;
 mod if_conversion;
 mod invariants;
 mod simplify;
+mod unroll;
 
 pub use branches::simplify_branches;
 pub use contract::contract;
@@ -13,3 +14,4 @@ pub use dead_code::remove_dead_code;
 pub use if_conversion::convert_ifs;
 pub use invariants::hoist_invariants;
 pub use simplify::simplify;
+pub use unroll::unroll_loops;

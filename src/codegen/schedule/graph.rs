@@ -68,6 +68,10 @@ impl Ordering {
         Self { facts: Facts { reads, writes, ..Facts::default() }, extent: Some(extent) }
     }
 
+    pub fn is_fence(self) -> bool {
+        self.facts.is_fence
+    }
+
     pub fn fence() -> Self {
         Self { facts: Facts { is_fence: true, ..Facts::default() }, extent: None }
     }

@@ -46,9 +46,9 @@ impl Simplifier<'_> {
                     Some(self.binary(MultiplyWide(sign), left, right))
                 })
             }
-            Subtract => match self.matches(left, Op::Binary(Add))? {
-                [kept, cancelled] | [cancelled, kept] if cancelled == right => Some(kept),
-                _ => None,
+            Subtract => match self.matches(left, Op::Binary(Add)) {
+                Some([kept, cancelled] | [cancelled, kept]) if cancelled == right => Some(kept),
+                _ => self.fold_subtracted_product(left, right),
             },
             Add => [(left, right), (right, left)].into_iter().find_map(|(difference, other)| {
                 let [minuend, subtrahend] = self.matches(difference, Op::Binary(Subtract))?;
@@ -62,6 +62,20 @@ impl Simplifier<'_> {
             }),
             _ => None,
         }
+    }
+
+    /// A product can be added as it is made, but not subtracted. A factor that many products share
+    /// is negated once for them all.
+    fn fold_subtracted_product(&mut self, minuend: Operand, product: Operand) -> Option<Operand> {
+        let uses = |operand: &Operand| operand.value().map_or(u32::MAX, |value| self.use_counts[value]);
+        let mut factors = self.matches::<2>(product, Op::Binary(Binary::Multiply))?;
+        factors.sort_by_key(uses);
+        if uses(&product) != 1 || uses(&factors[1]) < 4 || product.ty != Type::Word || minuend.is_zero() {
+            return None;
+        }
+        let negated = self.negate(factors[1]);
+        let product = self.binary(Binary::Multiply, factors[0], negated);
+        Some(self.add(minuend, product))
     }
 
     fn fold_with_immediate(&mut self, binary: Binary, left: Operand, bits: u64) -> Option<Operand> {

@@ -1,0 +1,121 @@
+//! Unrolls short counted loops that wait for memory, so that several trips' loads are in flight.
+//!
+//! The copies of the body are not separated by branches. Each is guarded by the condition that the
+//! loop would have got to it, which depends only on the counter and so is known early. That needs
+//! neither a trip count nor a second loop for the remainder.
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    ir::{Binary, Block, Build, Builder, Function, Inst, Op, Operand, Spaces, Value},
+    sass::Opcode,
+};
+
+/// The most instructions, and the most words loaded, that an unrolled body may have.
+const MAX_LENGTH: usize = 160;
+const MAX_LOADED_WORDS: usize = 16;
+/// Each copy holds a predicate for as long as its loads are in flight.
+const MAX_COPIES: usize = 4;
+
+pub fn unroll_loops(function: &mut Function) {
+    let candidates = function.order.iter().filter_map(|&block| Some((block, copies_for(function, block)?)));
+    let candidates: Vec<(Block, usize)> = candidates.collect();
+    if candidates.is_empty() {
+        return;
+    }
+    let homes = function.homes();
+    let mut escaping = FxHashMap::<Block, Vec<(Inst, usize)>>::from_iter(candidates.iter().map(|one| (one.0, Vec::new())));
+    for (block, inst) in function.layout() {
+        for (index, operand) in function[inst].operands.iter().enumerate() {
+            let home = operand.value().and_then(|value| homes[value].expand()).filter(|&home| home != block);
+            home.and_then(|home| escaping.get_mut(&home)).into_iter().for_each(|uses| uses.push((inst, index)));
+        }
+    }
+    for (block, copies) in candidates {
+        unroll(function, block, copies, &escaping[&block]);
+    }
+    }
+
+/// How many copies of the block to make, if it is a loop that gains from having several.
+fn copies_for(function: &Function, block: Block) -> Option<usize> {
+    let (data, branch) = (&function[block], &function[function.terminator(block)]);
+    if branch.op != Op::Branch || !data.successors.contains(&block) || data.keeps_rolled {
+        return None;
+    }
+    let (mut written, mut loads) = (Spaces::empty(), Vec::new());
+    for instruction in function.body(block).iter().map(|&inst| &function[inst]) {
+        let facts = instruction.facts();
+        if facts.is_convergent || facts.is_fence || !instruction.tied().is_empty() {
+            return None;
+        }
+        written |= facts.writes;
+        loads.extend((instruction.opcode() == Some(Opcode::LDG)).then_some((facts.reads, instruction.results.len())));
+    }
+    let words: usize = loads.iter().map(|load| load.1).sum();
+    let can_overlap = loads.iter().any(|load| !load.0.intersects(written)) && !written.contains(Spaces::ORDER);
+    let copies = (MAX_LENGTH / data.insts.len()).min(MAX_LOADED_WORDS.checked_div(words)?).min(MAX_COPIES);
+    (can_overlap && copies > 1 && is_counted(function, block, branch.operands[0])).then_some(copies)
+}
+
+/// Whether the condition compares a counter that has a constant step with something invariant.
+fn is_counted(function: &Function, block: Block, condition: Operand) -> bool {
+    let is_inside = |operand: &Operand| operand.value().is_some_and(|value| function[block].insts.contains(&function[value].definition.unwrap()));
+    let Some(comparison) = function.definition(condition).filter(|test| matches!(test.op, Op::Compare(..))) else {
+        return false;
+    };
+    let edge = function.edge_index(block, block);
+    let is_counter = |&operand: &Operand| {
+        function.phis(block).iter().any(|&phi| {
+            let (current, next) = (function.result(phi), function[phi].operands[edge]);
+            let step = function.matches::<2>(next, Op::Binary(Binary::Add));
+            (operand == current || operand == next) && step.is_some_and(|[from, step]| from == current && step.bits().is_some())
+        })
+    };
+    comparison.operands.iter().filter(|operand| is_inside(operand)).all(is_counter)
+}
+
+fn unroll(function: &mut Function, block: Block, copies: usize, escaping: &[(Inst, usize)]) {
+    let (phis, body, branch) = (function.phis(block).to_vec(), function.body(block).to_vec(), function.terminator(block));
+    let (edge, leaves_if_true) = (function.edge_index(block, block), function[block].successors[1] == block);
+    let goes_on = function[branch].operands[0].inverted_if(leaves_if_true);
+    let escaped = |&(inst, index): &(Inst, usize)| function[inst].operands[index].value();
+    let mut finals: Vec<(Value, Operand)> = escaping.iter().filter_map(escaped).map(|value| (value, function.operand(value))).collect();
+    finals.sort_by_key(|entry| entry.0);
+    finals.dedup();
+    function[block].insts.pop();
+    let mut builder = Builder::new(function);
+    (builder.block, builder.span) = (block, builder.function[branch].span);
+    // What each value of the body is in the latest copy, and whether the loop gets to the next.
+    let (mut latest, mut is_reached) = (FxHashMap::<Value, Operand>::default(), goes_on);
+    let read = |latest: &FxHashMap<Value, Operand>, operand: Operand| {
+        operand.value().and_then(|value| latest.get(&value)).map_or(operand, |&copy| operand.reading(copy))
+    };
+    for _ in 1..copies {
+        let carried = phis.iter().map(|&phi| &builder.function[phi]).map(|phi| (phi.results[0], read(&latest, phi.operands[edge])));
+        latest = carried.collect();
+        for &inst in &body {
+            let copy = builder.function.duplicate(inst);
+            builder.function[copy].operands.iter_mut().for_each(|operand| *operand = read(&latest, *operand));
+            if !builder.function[copy].facts().is_pure() {
+                let guard = builder.function[copy].guard().map_or(is_reached, |own| builder.and(is_reached, own));
+                builder.function[copy].set_guard(guard);
+            }
+            builder.keep(copy);
+            let function = &*builder.function;
+            latest.extend(function[inst].results.iter().zip(&function[copy].results).map(|(&old, &new)| (old, function.operand(new))));
+        }
+        for (value, last) in &mut finals {
+            *last = builder.select(is_reached, latest[value], *last);
+        }
+        is_reached = builder.and(is_reached, read(&latest, goes_on));
+    }
+    builder.keep(branch);
+    function[branch].operands[0] = is_reached.inverted_if(leaves_if_true);
+    for phi in phis {
+        function[phi].operands[edge] = read(&latest, function[phi].operands[edge]);
+    }
+    let finals = FxHashMap::from_iter(finals);
+    for &(inst, index) in escaping {
+        function[inst].operands[index] = read(&finals, function[inst].operands[index]);
+    }
+}
