@@ -1,7 +1,9 @@
 //! Improvements that depend on which registers were allocated.
 
 use super::code::{Code, Step, UNITS, reads, units};
-use crate::sass::{Instruction, Modifiers, Opcode, Operand, Register, RegisterFile, SpecialRegister};
+use crate::sass::{
+    Instruction, Modifiers, Opcode, Operand, Register, RegisterFile, SpecialRegister,
+};
 
 /// Clears both registers of a pair with one instruction.
 pub fn pair_zeros(code: &mut Code) {
@@ -14,7 +16,9 @@ pub fn pair_zeros(code: &mut Code) {
         let mut merged = vec![false; block.steps.len()];
         for index in 0..block.steps.len() {
             let step = &block.steps[index];
-            reads(&step.instruction, |register, _| units(register).for_each(|unit| cleared_by[unit] = None));
+            reads(&step.instruction, |register, _| {
+                units(register).for_each(|unit| cleared_by[unit] = None)
+            });
             step.instruction.writes().flat_map(units).for_each(|unit| cleared_by[unit] = None);
             if step.ordering.is_fence() {
                 cleared_by = [None; UNITS];
@@ -22,9 +26,16 @@ pub fn pair_zeros(code: &mut Code) {
             let Some(register) = cleared_register(step) else { continue };
             match cleared_by[usize::from(register ^ 1)].take() {
                 Some(earlier) => {
-                    let pair = Register { count: 2, ..Register::new(RegisterFile::General, register & !1) };
+                    let pair = Register {
+                        count: 2,
+                        ..Register::new(RegisterFile::General, register & !1)
+                    };
                     let zero = Operand::Special(SpecialRegister::Z);
-                    block.steps[index] = Step::new(Instruction::new(Opcode::CS2R, Modifiers::NONE, [pair], [zero]), step.ordering, step.span);
+                    block.steps[index] = Step::new(
+                        Instruction::new(Opcode::CS2R, Modifiers::NONE, [pair], [zero]),
+                        step.ordering,
+                        step.span,
+                    );
                     merged[earlier] = true;
                 }
                 None => cleared_by[usize::from(register)] = Some(index),
@@ -32,7 +43,8 @@ pub fn pair_zeros(code: &mut Code) {
         }
         let mut merged = merged.into_iter();
         block.steps.retain(|_| merged.next() == Some(false));
-        block.is_disturbed |= block.steps.iter().any(|step| step.instruction.opcode == Opcode::CS2R);
+        block.is_disturbed |=
+            block.steps.iter().any(|step| step.instruction.opcode == Opcode::CS2R);
     }
 }
 

@@ -18,23 +18,31 @@ const MAX_LOADED_WORDS: usize = 16;
 const MAX_COPIES: usize = 4;
 
 pub fn unroll_loops(function: &mut Function) {
-    let candidates = function.order.iter().filter_map(|&block| Some((block, copies_for(function, block)?)));
+    let candidates =
+        function.order.iter().filter_map(|&block| Some((block, copies_for(function, block)?)));
     let candidates: Vec<(Block, usize)> = candidates.collect();
     if candidates.is_empty() {
         return;
     }
     let homes = function.homes();
-    let mut escaping = FxHashMap::<Block, Vec<(Inst, usize)>>::from_iter(candidates.iter().map(|one| (one.0, Vec::new())));
+    let mut escaping = FxHashMap::<Block, Vec<(Inst, usize)>>::from_iter(
+        candidates.iter().map(|one| (one.0, Vec::new())),
+    );
     for (block, inst) in function.layout() {
         for (index, operand) in function[inst].operands.iter().enumerate() {
-            let home = operand.value().and_then(|value| homes[value].expand()).filter(|&home| home != block);
-            home.and_then(|home| escaping.get_mut(&home)).into_iter().for_each(|uses| uses.push((inst, index)));
+            let home = operand
+                .value()
+                .and_then(|value| homes[value].expand())
+                .filter(|&home| home != block);
+            home.and_then(|home| escaping.get_mut(&home))
+                .into_iter()
+                .for_each(|uses| uses.push((inst, index)));
         }
     }
     for (block, copies) in candidates {
         unroll(function, block, copies, &escaping[&block]);
     }
-    }
+}
 
 /// How many copies of the block to make, if it is a loop that gains from having several.
 fn copies_for(function: &Function, block: Block) -> Option<usize> {
@@ -49,18 +57,29 @@ fn copies_for(function: &Function, block: Block) -> Option<usize> {
             return None;
         }
         written |= facts.writes;
-        loads.extend((instruction.opcode() == Some(Opcode::LDG)).then_some((facts.reads, instruction.results.len())));
+        loads.extend(
+            (instruction.opcode() == Some(Opcode::LDG))
+                .then_some((facts.reads, instruction.results.len())),
+        );
     }
     let words: usize = loads.iter().map(|load| load.1).sum();
-    let can_overlap = loads.iter().any(|load| !load.0.intersects(written)) && !written.contains(Spaces::ORDER);
-    let copies = (MAX_LENGTH / data.insts.len()).min(MAX_LOADED_WORDS.checked_div(words)?).min(MAX_COPIES);
+    let can_overlap =
+        loads.iter().any(|load| !load.0.intersects(written)) && !written.contains(Spaces::ORDER);
+    let copies =
+        (MAX_LENGTH / data.insts.len()).min(MAX_LOADED_WORDS.checked_div(words)?).min(MAX_COPIES);
     (can_overlap && copies > 1 && is_counted(function, block, branch.operands[0])).then_some(copies)
 }
 
 /// Whether the condition compares a counter that has a constant step with something invariant.
 fn is_counted(function: &Function, block: Block, condition: Operand) -> bool {
-    let is_inside = |operand: &Operand| operand.value().is_some_and(|value| function[block].insts.contains(&function[value].definition.unwrap()));
-    let Some(comparison) = function.definition(condition).filter(|test| matches!(test.op, Op::Compare(..))) else {
+    let is_inside = |operand: &Operand| {
+        operand.value().is_some_and(|value| {
+            function[block].insts.contains(&function[value].definition.unwrap())
+        })
+    };
+    let Some(comparison) =
+        function.definition(condition).filter(|test| matches!(test.op, Op::Compare(..)))
+    else {
         return false;
     };
     let edge = function.edge_index(block, block);
@@ -68,18 +87,22 @@ fn is_counted(function: &Function, block: Block, condition: Operand) -> bool {
         function.phis(block).iter().any(|&phi| {
             let (current, next) = (function.result(phi), function[phi].operands[edge]);
             let step = function.matches::<2>(next, Op::Binary(Binary::Add));
-            (operand == current || operand == next) && step.is_some_and(|[from, step]| from == current && step.bits().is_some())
+            (operand == current || operand == next)
+                && step.is_some_and(|[from, step]| from == current && step.bits().is_some())
         })
     };
     comparison.operands.iter().filter(|operand| is_inside(operand)).all(is_counter)
 }
 
 fn unroll(function: &mut Function, block: Block, copies: usize, escaping: &[(Inst, usize)]) {
-    let (phis, body, branch) = (function.phis(block).to_vec(), function.body(block).to_vec(), function.terminator(block));
-    let (edge, leaves_if_true) = (function.edge_index(block, block), function[block].successors[1] == block);
+    let (phis, body, branch) =
+        (function.phis(block).to_vec(), function.body(block).to_vec(), function.terminator(block));
+    let (edge, leaves_if_true) =
+        (function.edge_index(block, block), function[block].successors[1] == block);
     let goes_on = function[branch].operands[0].inverted_if(leaves_if_true);
     let escaped = |&(inst, index): &(Inst, usize)| function[inst].operands[index].value();
-    let mut finals: Vec<(Value, Operand)> = escaping.iter().filter_map(escaped).map(|value| (value, function.operand(value))).collect();
+    let mut finals: Vec<(Value, Operand)> =
+        escaping.iter().filter_map(escaped).map(|value| (value, function.operand(value))).collect();
     finals.sort_by_key(|entry| entry.0);
     finals.dedup();
     function[block].insts.pop();
@@ -88,21 +111,38 @@ fn unroll(function: &mut Function, block: Block, copies: usize, escaping: &[(Ins
     // What each value of the body is in the latest copy, and whether the loop gets to the next.
     let (mut latest, mut is_reached) = (FxHashMap::<Value, Operand>::default(), goes_on);
     let read = |latest: &FxHashMap<Value, Operand>, operand: Operand| {
-        operand.value().and_then(|value| latest.get(&value)).map_or(operand, |&copy| operand.reading(copy))
+        operand
+            .value()
+            .and_then(|value| latest.get(&value))
+            .map_or(operand, |&copy| operand.reading(copy))
     };
     for _ in 1..copies {
-        let carried = phis.iter().map(|&phi| &builder.function[phi]).map(|phi| (phi.results[0], read(&latest, phi.operands[edge])));
+        let carried = phis
+            .iter()
+            .map(|&phi| &builder.function[phi])
+            .map(|phi| (phi.results[0], read(&latest, phi.operands[edge])));
         latest = carried.collect();
         for &inst in &body {
             let copy = builder.function.duplicate(inst);
-            builder.function[copy].operands.iter_mut().for_each(|operand| *operand = read(&latest, *operand));
+            builder.function[copy]
+                .operands
+                .iter_mut()
+                .for_each(|operand| *operand = read(&latest, *operand));
             if !builder.function[copy].facts().is_pure() {
-                let guard = builder.function[copy].guard().map_or(is_reached, |own| builder.and(is_reached, own));
+                let guard = builder.function[copy]
+                    .guard()
+                    .map_or(is_reached, |own| builder.and(is_reached, own));
                 builder.function[copy].set_guard(guard);
             }
             builder.keep(copy);
             let function = &*builder.function;
-            latest.extend(function[inst].results.iter().zip(&function[copy].results).map(|(&old, &new)| (old, function.operand(new))));
+            latest.extend(
+                function[inst]
+                    .results
+                    .iter()
+                    .zip(&function[copy].results)
+                    .map(|(&old, &new)| (old, function.operand(new))),
+            );
         }
         for (value, last) in &mut finals {
             *last = builder.select(is_reached, latest[value], *last);

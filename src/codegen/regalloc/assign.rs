@@ -12,6 +12,8 @@ use super::{
 
 /// The points that one summary of [`Occupancy`] stands for.
 const CHUNK: usize = 32;
+/// For how many points after a late read its register is better left alone.
+const LINGERING: Point = 16;
 
 pub struct Assignment {
     /// The register of each set's first lane.
@@ -40,10 +42,17 @@ enum Order {
 /// The assignment with the fewest registers, or the first that ends within `goal`.
 pub fn assign(sets: &Sets, available: RegisterSet, goal: u32) -> Option<Assignment> {
     let mut best: Option<Assignment> = None;
-    for order in [Order::Widest, Order::Longest, Order::Earliest] {
+    let spare = available & RegisterSet::range(0..goal);
+    let attempts = [
+        (Order::Widest, Some(spare)),
+        (Order::Widest, None),
+        (Order::Longest, None),
+        (Order::Earliest, None),
+    ];
+    for (order, spare) in attempts {
         best = best
             .into_iter()
-            .chain(assign_in(order, sets, available))
+            .chain(assign_in(order, sets, available, spare))
             .min_by_key(|assignment| assignment.end);
         if best.as_ref().is_some_and(|best| best.end <= goal) {
             break;
@@ -52,7 +61,13 @@ pub fn assign(sets: &Sets, available: RegisterSet, goal: u32) -> Option<Assignme
     best
 }
 
-fn assign_in(order: Order, sets: &Sets, available: RegisterSet) -> Option<Assignment> {
+/// Registers that are `spare` may be spent on sparing an instruction the wait for a late read.
+fn assign_in(
+    order: Order,
+    sets: &Sets,
+    available: RegisterSet,
+    spare: Option<RegisterSet>,
+) -> Option<Assignment> {
     let mut queue: Vec<usize> =
         (0..sets.sets.len()).filter(|&set| !sets.sets[set].lanes.is_empty()).collect();
     queue.sort_by_cached_key(|&index| {
@@ -70,17 +85,25 @@ fn assign_in(order: Order, sets: &Sets, available: RegisterSet) -> Option<Assign
         };
         (set.fixed.is_none(), Reverse(rank), start)
     });
-    let mut occupancy = Occupancy::new(sets.point_count);
+    let mut exact = Occupancy::new(sets.point_count, 0);
+    let mut roomy = spare.map(|spare| (Occupancy::new(sets.point_count, LINGERING), spare));
     let mut assignment = Assignment { bases: vec![0; sets.sets.len()], end: 0 };
     for index in queue {
         let set = &sets.sets[index];
-        let free = occupancy.free_bases(set, available);
-        let base = match set.fixed {
-            Some(fixed) => Some(u32::from(fixed)).filter(|&fixed| free.contains(fixed)),
-            None => (free & RegisterSet::multiples(sets.alignment(set.lanes.len()))).first(),
-        }?;
-        for (lane, register) in set.lanes.iter().zip(base..) {
-            lane.iter().for_each(|&range| occupancy.occupy(range, register));
+        let wanted =
+            set.fixed.map_or(RegisterSet::multiples(sets.alignment(set.lanes.len())), |fixed| {
+                RegisterSet::single(fixed.into())
+            });
+        let first_free =
+            |occupancy: &Occupancy, among| (occupancy.free_bases(set, among) & wanted).first();
+        let base = roomy
+            .as_ref()
+            .and_then(|(roomy, spare)| first_free(roomy, *spare))
+            .or_else(|| first_free(&exact, available))?;
+        for occupancy in roomy.iter_mut().map(|roomy| &mut roomy.0).chain([&mut exact]) {
+            for (lane, register) in set.lanes.iter().zip(base..) {
+                lane.iter().for_each(|&range| occupancy.occupy(range, register));
+            }
         }
         assignment.bases[index] = base;
         assignment.end = assignment.end.max(base + set.lanes.len() as u32);
@@ -95,27 +118,35 @@ struct Occupancy {
     /// leave out, and those that are taken anywhere in it.
     throughout: Vec<RegisterSet>,
     anywhere: Vec<RegisterSet>,
+    /// How many points a range that lingers is taken to last longer.
+    lingering: Point,
 }
 
 impl Occupancy {
-    fn new(point_count: Point) -> Self {
+    fn new(point_count: Point, lingering: Point) -> Self {
+        let point_count = point_count + lingering;
         let chunks = vec![RegisterSet::default(); (point_count as usize).div_ceil(CHUNK)];
         Self {
             points: vec![RegisterSet::default(); point_count as usize],
             throughout: chunks.clone(),
             anywhere: chunks,
+            lingering,
         }
     }
 
     /// The chunks that a range touches, each with the points of it that are covered.
-    fn pieces(range: Range) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
-        let (start, end) = (range.start as usize, range.end as usize);
+    fn pieces(
+        &self,
+        range: Range,
+    ) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> + use<> {
+        let end = range.end + if range.lingers { self.lingering } else { 0 };
+        let (start, end) = (range.start as usize, end as usize);
         (start / CHUNK..end.div_ceil(CHUNK))
             .map(move |chunk| (chunk, start.max(chunk * CHUNK)..end.min((chunk + 1) * CHUNK)))
     }
 
     fn taken(&self, range: Range) -> RegisterSet {
-        Self::pieces(range).fold(RegisterSet::default(), |taken, (chunk, points)| {
+        self.pieces(range).fold(RegisterSet::default(), |taken, (chunk, points)| {
             match points.len() {
                 CHUNK => taken | self.anywhere[chunk],
                 _ => self.points[points]
@@ -126,8 +157,8 @@ impl Occupancy {
     }
 
     fn occupy(&mut self, range: Range, register: u32) {
-        let register = RegisterSet::range(register..register + 1);
-        for (chunk, points) in Self::pieces(range) {
+        let register = RegisterSet::single(register);
+        for (chunk, points) in self.pieces(range) {
             self.anywhere[chunk] |= register;
             match points.len() {
                 CHUNK => self.throughout[chunk] |= register,
@@ -161,11 +192,11 @@ impl RegisterSet {
     }
 
     pub fn remove(&mut self, register: u32) {
-        *self = *self & !Self::range(register..register + 1);
+        *self = *self & !Self::single(register);
     }
 
-    fn contains(self, register: u32) -> bool {
-        self.shifted_down(register).0[0] & 1 != 0
+    fn single(register: u32) -> Self {
+        Self([0, 1].map(|half| u128::from(register / 128 == half) << (register % 128)))
     }
 
     fn first(self) -> Option<u32> {

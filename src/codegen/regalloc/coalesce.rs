@@ -183,7 +183,7 @@ impl Sets {
         if let Some(value) = value {
             insert(
                 &mut self.sets[place.set as usize].lanes[place.lane as usize],
-                Range { start: read, end: read + 1, value },
+                Range { start: read, end: read + 1, value, lingers: true },
             );
         }
         self.copies.push((operand, place, value));
@@ -302,7 +302,8 @@ fn interfere(left: &RangeList, right: &RangeList) -> bool {
 fn insert(list: &mut RangeList, mut range: Range) {
     let overlaps = overlapping(list, range);
     for other in list.drain(overlaps.clone()) {
-        (range.start, range.end) = (range.start.min(other.start), range.end.max(other.end));
+        let last = if other.end >= range.end { other } else { range };
+        range = Range { start: range.start.min(other.start), ..last };
     }
     list.insert(overlaps.start, range);
 }

@@ -6,7 +6,10 @@
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
-use crate::ir::{Function, Liveness, Op, Value};
+use crate::{
+    ir::{Function, Liveness, Op, Value},
+    sass::{RegisterFile, timing::Class},
+};
 
 pub type Point = u32;
 
@@ -17,6 +20,9 @@ pub struct Range {
     pub end: Point,
     /// Whose bits the register holds.
     pub value: Value,
+    /// Whether it ends at an instruction that reads it after issuing. Whatever takes the register
+    /// next has to wait for that.
+    pub lingers: bool,
 }
 
 /// Sorted, and without overlaps.
@@ -40,10 +46,13 @@ impl Ranges {
             for &inst in &function[block].insts {
                 let (instruction, read) = (&function[inst], ranges.point_count);
                 let is_phi = instruction.op == Op::Phi;
+                let lingers = instruction.machine().is_some_and(|machine| {
+                    Class::of(machine.opcode, machine.modifiers).reads_late(RegisterFile::General)
+                });
                 instruction
                     .uses()
                     .filter(|&value| !is_phi && wanted(value))
-                    .for_each(|value| ranges.extend(value, read + 1));
+                    .for_each(|value| ranges.extend(value, read + 1, lingers));
                 for &result in instruction.results.iter().filter(|&&result| wanted(result)) {
                     ranges.open(result, if is_phi { start } else { read + 1 });
                 }
@@ -51,7 +60,7 @@ impl Ranges {
             }
             liveness.live_out[block]
                 .iter()
-                .for_each(|&value| ranges.extend(value, ranges.point_count));
+                .for_each(|&value| ranges.extend(value, ranges.point_count, false));
         }
         ranges
     }
@@ -64,13 +73,17 @@ impl Ranges {
         let list = &mut self.lists[index as usize].1;
         match list.last_mut() {
             Some(last) if last.end == start => last.end += 1,
-            _ => list.push(Range { start, end: start + 1, value }),
+            _ => list.push(Range { start, end: start + 1, value, lingers: false }),
         }
     }
 
-    fn extend(&mut self, value: Value, end: Point) {
+    fn extend(&mut self, value: Value, end: Point, lingers: bool) {
         let index = self.indices[value].expect("a value is live before it is read");
-        self.lists[index as usize].1.last_mut().into_iter().for_each(|last| last.end = end);
+        self.lists[index as usize]
+            .1
+            .last_mut()
+            .into_iter()
+            .for_each(|last| (last.end, last.lingers) = (end, lingers));
     }
 
     /// The most values that are live at once.

@@ -67,10 +67,15 @@ impl Simplifier<'_> {
     /// A product can be added as it is made, but not subtracted. A factor that many products share
     /// is negated once for them all.
     fn fold_subtracted_product(&mut self, minuend: Operand, product: Operand) -> Option<Operand> {
-        let uses = |operand: &Operand| operand.value().map_or(u32::MAX, |value| self.use_counts[value]);
+        let uses =
+            |operand: &Operand| operand.value().map_or(u32::MAX, |value| self.use_counts[value]);
         let mut factors = self.matches::<2>(product, Op::Binary(Binary::Multiply))?;
         factors.sort_by_key(uses);
-        if uses(&product) != 1 || uses(&factors[1]) < 4 || product.ty != Type::Word || minuend.is_zero() {
+        if uses(&product) != 1
+            || uses(&factors[1]) < 4
+            || product.ty != Type::Word
+            || minuend.is_zero()
+        {
             return None;
         }
         let negated = self.negate(factors[1]);
