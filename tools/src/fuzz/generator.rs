@@ -20,6 +20,8 @@ pub struct Recipe {
     pub families: Vec<Family>,
     /// The most steps in a program; each is a few instructions.
     pub steps: usize,
+    /// Steps whose text contains one of these are left out.
+    pub avoided: Vec<String>,
 }
 
 /// Where in a program the next step goes.
@@ -50,6 +52,7 @@ pub struct Generator {
     pub scalars: [u64; 2],
     pub results: usize,
     families: Vec<Family>,
+    avoided: Vec<String>,
     steps_left: usize,
     registers: usize,
     pool: Vec<Pooled>,
@@ -74,6 +77,7 @@ pub fn generate(seed: u64, recipe: &Recipe) -> Program {
         is_uniform_step: false,
         results: 0,
         families,
+        avoided: recipe.avoided.clone(),
         registers: 0,
         pool: Vec::new(),
         latest: None,
@@ -163,12 +167,21 @@ impl Generator {
             && !self.context.is_divergent
             && self.uses(Family::Uniform)
             && self.one_in(3);
+        let (nodes, pool) = (self.nodes.len(), self.pool.len());
         family.generate(self);
+        if self.nodes[nodes..].iter().any(|node| self.avoids(node)) {
+            self.nodes.truncate(nodes);
+            self.pool.truncate(pool);
+        }
         self.is_uniform_step = false;
         // Without this, most values would be overwritten before anything depended on them.
         if let Some(register) = self.latest.filter(|_| self.random.u8(..4) == 0) {
             families::observe(self, register);
         }
+    }
+
+    fn avoids(&self, node: &Node) -> bool {
+        matches!(node, Node::Action(action) if self.avoided.iter().any(|it| action.text.contains(it)))
     }
 
     /// Some steps for the inside of a branch or a loop, after those that `start` makes.

@@ -52,6 +52,9 @@ pub struct Arguments {
     /// Leave out these families
     #[arg(long, value_delimiter = ',', value_name = "FAMILIES", hide_possible_values = true)]
     without: Vec<Family>,
+    /// Leave out the steps that contain one of these, such as `.sat` or `redux`
+    #[arg(long, value_delimiter = ',', value_name = "TEXTS")]
+    avoid: Vec<String>,
     /// Assemble at this level, and not at one that the seed picks
     #[arg(long, value_parser = clap::value_parser!(u8).range(..=3))]
     level: Option<u8>,
@@ -123,7 +126,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut families = if only.is_empty() { Family::value_variants() } else { only }.to_vec();
     families.retain(|family| !without.contains(family));
     let campaign = Campaign {
-        recipe: Recipe { families, steps: *steps },
+        recipe: Recipe { families, steps: *steps, avoided: arguments.avoid.clone() },
         level: *level,
         max_registers: *max_registers,
     };
@@ -172,7 +175,8 @@ fn report(
     }
     for ((kind, _), group) in groups {
         let (seed, example) = &group[0];
-        println!("{kind:?}: {} programs, such as seed {seed}: {}", group.len(), example.message);
+        let headline = example.message.lines().next().unwrap_or_default();
+        println!("{kind:?}: {} programs, such as seed {seed}: {headline}", group.len());
         let count = if kind == Kind::Unmodelled { 0 } else { arguments.shrink };
         group.into_par_iter().take(count).try_for_each(|(seed, finding)| {
             let (case, finding) = campaign.shrink(judge, seed, finding);
