@@ -50,6 +50,7 @@ impl Compilation<'_> {
 
     fn optimize(&mut self) -> Result<(), Failure> {
         self.run_optional(&[SIMPLIFY, DEAD_CODE, BRANCHES])?;
+        self.run("divisions", select::expand_divisions)?;
         if self.options.fuse_multiply_add {
             self.run_optional(&[CONTRACT])?;
         }

@@ -92,6 +92,49 @@ pub trait Build {
         )
     }
 
+    fn is_negative(&mut self, operand: Operand) -> Operand {
+        self.compare(Condition::Less, Sign::Signed, operand, Operand::immediate(operand.ty, 0))
+    }
+
+    fn magnitude(&mut self, value: Operand) -> Operand {
+        if value.ty == Type::Word {
+            return self.word(Opcode::IABS, &[], &[value]);
+        }
+        let (is_negative, negated) = (self.is_negative(value), self.negate(value));
+        self.select(is_negative, negated, value)
+    }
+
+    /// The upper half of the product of two words or of two wide values.
+    fn high_product(&mut self, sign: Sign, left: Operand, right: Operand) -> Operand {
+        if left.ty == Type::Word {
+            let product = self.binary(Binary::MultiplyWide(sign), left, right);
+            return self.high(product);
+        }
+        let [lefts, rights] = [left, right].map(|factor| [self.low(factor), self.high(factor)]);
+        let step = |this: &mut Self, left: usize, right: usize, carry: Operand| {
+            let product =
+                this.binary(Binary::MultiplyWide(Sign::Unsigned), lefts[left], rights[right]);
+            let carry = this.extend(Sign::Unsigned, carry);
+            let sum = this.add(product, carry);
+            (sum, this.low(sum), this.high(sum))
+        };
+        let (_, _, carry) = step(self, 0, 0, Operand::ZERO);
+        let (_, middle, first_carry) = step(self, 0, 1, carry);
+        let (_, _, second_carry) = step(self, 1, 0, middle);
+        let (top, ..) = step(self, 1, 1, first_carry);
+        let second_carry = self.extend(Sign::Unsigned, second_carry);
+        let mut high = self.add(top, second_carry);
+        if sign == Sign::Signed {
+            // Read as unsigned, a negative factor is 2^64 too large.
+            for (factor, other) in [(left, right), (right, left)] {
+                let if_negative = self.binary_with(Binary::ShiftRight(Sign::Signed), factor, 63);
+                let excess = self.and(if_negative, other);
+                high = self.subtract(high, excess);
+            }
+        }
+        high
+    }
+
     fn select(&mut self, predicate: Operand, if_true: Operand, if_false: Operand) -> Operand {
         self.value(Op::Select, if_true.ty, &[predicate, if_true, if_false])
     }

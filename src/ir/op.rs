@@ -159,11 +159,15 @@ pub enum Binary {
     ShiftRight(Sign),
     Minimum(Sign),
     Maximum(Sign),
+    /// It rounds towards zero. With a divisor of zero, this and the remainder are all ones.
+    Divide(Sign),
+    Remainder(Sign),
 }
 
 impl Binary {
     pub fn is_commutative(self) -> bool {
-        !matches!(self, Self::Subtract | Self::ShiftLeft | Self::ShiftRight(_))
+        use Binary::*;
+        !matches!(self, Subtract | ShiftLeft | ShiftRight(_) | Divide(_) | Remainder(_))
     }
 
     pub fn result_type(self, left: Type) -> Type {
@@ -185,6 +189,9 @@ impl Binary {
             Self::ShiftRight(sign) => (numbers(sign).0 >> right.min(64)) as u64,
             Self::Minimum(sign) => numbers(sign).0.min(numbers(sign).1) as u64,
             Self::Maximum(sign) => numbers(sign).0.max(numbers(sign).1) as u64,
+            Self::Divide(_) | Self::Remainder(_) if right == 0 => u64::MAX,
+            Self::Divide(sign) => (numbers(sign).0 / numbers(sign).1) as u64,
+            Self::Remainder(sign) => (numbers(sign).0 % numbers(sign).1) as u64,
         };
         result & self.result_type(ty).mask()
     }

@@ -1,8 +1,11 @@
 //! Logic, shifts and bit counts.
 
-use super::{Lowering, Outcome, Refusal, operands::sign_of};
+use super::{
+    Lowering, Outcome, Refusal,
+    operands::{sides, sign_of},
+};
 use crate::{
-    ir::{Binary, Build, Operand, Type},
+    ir::{Binary, Build, Op, Operand, Type},
     ptx::{self, Modifier, Opcode},
     sass::{self, Modifier as M},
 };
@@ -28,6 +31,18 @@ impl Lowering<'_> {
                 let [first, second, third, table] = self.sources(instruction, ty)?;
                 let table =
                     Operand::literal(table.bits().ok_or(Refusal::Unsupported)? as u32 & 0xff);
+                if let Some(combination) = self.take_any(&[Modifier::And, Modifier::Or]) {
+                    let other = self.read(&instruction.operands[5], ptx::Type::Pred)?;
+                    let both = (combination == Modifier::And).then_some(M::PAND);
+                    let results = self.emit(
+                        Op::machine(sass::Opcode::LOP3, both.as_slice()),
+                        &[Type::Word, Type::Predicate],
+                        &[first, second, third, table, other],
+                    );
+                    let mut writes = sides(&instruction.operands[0]).into_iter().zip(results);
+                    return writes
+                        .try_for_each(|(destination, value)| self.write(destination, value));
+                }
                 self.word(sass::Opcode::LOP3, &[], &[first, second, third, table])
             }
             opcode => {

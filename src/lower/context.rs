@@ -3,7 +3,7 @@
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
-use super::{Lowered, ModuleLayout, storage::Placement};
+use super::{Lowered, ModuleLayout, carry::Carries, storage::Placement};
 use crate::{
     Diagnostic, Span,
     ir::{
@@ -67,6 +67,7 @@ pub struct Lowering<'m> {
     pub function: ir::Function,
     pub variables: Variables,
     pub placement: Placement,
+    pub carries: Carries,
     pub warnings: Vec<Diagnostic>,
     pub frame: Frame<'m>,
     pub callers: Vec<Frame<'m>>,
@@ -104,6 +105,7 @@ impl<'m> Lowering<'m> {
             function,
             variables: Variables::default(),
             placement: Placement::new(module, kernel, target),
+            carries: Carries::default(),
             warnings: Vec::new(),
             frame: Frame::new(id, body),
             callers: Vec::new(),

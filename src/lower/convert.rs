@@ -1,10 +1,6 @@
 //! Conversions between numeric types.
 
-use super::{
-    Lowering, Outcome, Refusal,
-    float::ROUNDINGS,
-    operands::{held_in, sign_of},
-};
+use super::{Lowering, Outcome, Refusal, float::ROUNDINGS, operands::sign_of};
 use crate::{
     ir::{Build, Machine, Type},
     ptx::{self, Modifier},
@@ -24,16 +20,6 @@ impl Lowering<'_> {
         let [to, from] = instruction.types[..] else { return Err(Refusal::Unsupported) };
         let source = &instruction.operands[1];
         let result = match (to, from) {
-            _ if !to.is_float() && !from.is_float() && to.bits() > from.bits() => {
-                let value = self.read_extended(source, from)?;
-                let value = self.resize(value, held_in(to), sign_of(from));
-                self.extend_narrow(sign_of(to), to.bits(), value)
-            }
-            _ if !to.is_float() && !from.is_float() => {
-                let value = self.read(source, from)?;
-                let value = self.resize(value, held_in(to), sign_of(from));
-                self.extend_narrow(sign_of(to), to.bits(), value)
-            }
             (F32, S32 | U32) => {
                 let value = self.read(source, from)?;
                 let rounding = self.choose(&ROUNDINGS).flatten();

@@ -1,40 +1,48 @@
 //! Integer arithmetic.
 
-use super::{Lowering, Outcome, Refusal, operands::sign_of};
+use super::{Lowering, Outcome, operands::sign_of};
 use crate::{
     ir::{Binary, Build, Condition, Operand, Sign, Type},
     ptx::{self, Modifier, Opcode},
-    sass,
+    sass::{self, Modifier as M},
 };
+
+/// The modifier that has an instruction read its words as unsigned.
+pub fn unsigned_if(sign: Sign) -> &'static [M] {
+    if sign == Sign::Unsigned { &[M::U32] } else { &[] }
+}
 
 impl Lowering<'_> {
     pub fn integer_arithmetic(&mut self, instruction: &ptx::Instruction) -> Outcome {
-        let (ty, operands) = (instruction.types[0], &instruction.operands);
-        if matches!(ty, ptx::Type::U16x2 | ptx::Type::S16x2) {
-            return Err(Refusal::Unsupported);
-        }
-        let result = match instruction.opcode {
+        let (opcode, ty, operands) =
+            (instruction.opcode, instruction.types[0], &instruction.operands);
+        let result = match opcode {
+            Opcode::Add if matches!(ty, ptx::Type::U16x2 | ptx::Type::S16x2) => {
+                let pairs = self.sources::<2>(instruction, ty)?;
+                self.word(sass::Opcode::VIADD, &[M::_16x2], &pairs)
+            }
             Opcode::Add | Opcode::Sub => {
                 let [left, right] = self.sources(instruction, ty)?;
-                let is_sum = instruction.opcode == Opcode::Add;
-                self.binary(if is_sum { Binary::Add } else { Binary::Subtract }, left, right)
+                let binary = if opcode == Opcode::Add { Binary::Add } else { Binary::Subtract };
+                self.sum(binary, left, right)
             }
-            Opcode::Mul => self.product(instruction)?,
-            Opcode::Mad => {
+            Opcode::Mul | Opcode::Mul24 => self.product(instruction)?,
+            Opcode::Mad | Opcode::Mad24 => {
                 let product = self.product(instruction)?;
                 let ty = if product.ty == Type::Wide { ptx::Type::B64 } else { ptx::Type::B32 };
                 let addend = self.read(&operands[3], ty)?;
-                self.add(product, addend)
+                self.sum(Binary::Add, product, addend)
             }
-            Opcode::Min | Opcode::Max => {
-                let left = self.read_extended(&operands[1], ty)?;
-                let right = self.read_extended(&operands[2], ty)?;
-                let binary = if instruction.opcode == Opcode::Min {
-                    Binary::Minimum
-                } else {
-                    Binary::Maximum
-                };
-                self.binary(binary(sign_of(ty)), left, right)
+            Opcode::Div | Opcode::Rem => {
+                let [dividend, divisor] = self.extended_pair(instruction)?;
+                let binary = if opcode == Opcode::Div { Binary::Divide } else { Binary::Remainder };
+                return self.divide(instruction, binary, dividend, divisor);
+            }
+            Opcode::Min | Opcode::Max => self.extreme(instruction)?,
+            Opcode::Sad => {
+                let [left, right] = self.extended_pair(instruction)?;
+                let addend = self.read(&operands[3], ty)?;
+                self.add_distance(sign_of(ty), left, right, addend)
             }
             Opcode::Neg => {
                 let [value] = self.sources(instruction, ty)?;
@@ -48,69 +56,135 @@ impl Lowering<'_> {
         self.finish_with(instruction, result)
     }
 
-    pub fn magnitude(&mut self, value: Operand) -> Operand {
-        if value.ty == Type::Word {
-            return self.word(sass::Opcode::IABS, &[], &[value]);
+    /// The first two sources, extended to at least a word.
+    fn extended_pair(&mut self, instruction: &ptx::Instruction) -> Outcome<[Operand; 2]> {
+        let (ty, operands) = (instruction.types[0], &instruction.operands);
+        Ok([self.read_extended(&operands[1], ty)?, self.read_extended(&operands[2], ty)?])
+    }
+
+    /// A sum or difference, which `.sat` keeps within the signed words.
+    fn sum(&mut self, binary: Binary, left: Operand, right: Operand) -> Operand {
+        let wrapped = self.binary(binary, left, right);
+        if !self.take(Modifier::Sat) {
+            return wrapped;
         }
-        let is_negative = self.compare(Condition::Less, Sign::Signed, value, Operand::wide(0));
-        let negated = self.negate(value);
-        self.select(is_negative, negated, value)
+        // It overflows where the terms pull the same way and the result's sign is the other.
+        let signs = self.binary(Binary::Xor, left, right);
+        let agree = if binary == Binary::Add { self.not(signs) } else { signs };
+        let changed = self.binary(Binary::Xor, left, wrapped);
+        let both = self.and(agree, changed);
+        let overflows = self.is_negative(both);
+        let is_below = self.binary_with(Binary::ShiftRight(Sign::Unsigned), left, 31);
+        let limit = self.binary_with(Binary::Add, is_below, i32::MAX as u64);
+        self.select(overflows, limit, wrapped)
     }
 
     /// The `.lo`, `.hi` or `.wide` product of the first two sources.
     fn product(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
-        let ty = instruction.types[0];
+        let (ty, sign) = (instruction.types[0], sign_of(instruction.types[0]));
         let part = self.take_any(&[Modifier::Lo, Modifier::Hi, Modifier::Wide]);
-        if matches!(part, None | Some(Modifier::Lo)) {
-            let [left, right] = self.sources(instruction, ty)?;
-            return Ok(self.binary(Binary::Multiply, left, right));
-        }
-        let left = self.read_extended(&instruction.operands[1], ty)?;
-        let right = self.read_extended(&instruction.operands[2], ty)?;
-        Ok(match (part, ty.bits()) {
-            (Some(Modifier::Wide), 16) => self.binary(Binary::Multiply, left, right),
-            (Some(Modifier::Wide), _) => {
-                self.binary(Binary::MultiplyWide(sign_of(ty)), left, right)
+        let (bits, [left, right]) = match (instruction.opcode, part) {
+            (Opcode::Mul24 | Opcode::Mad24, _) => {
+                let factors = self.sources(instruction, ty)?;
+                (24, factors.map(|factor| self.low_bits(sign, factor, Operand::word(24))))
             }
-            (_, 16) => {
-                let product = self.binary(Binary::Multiply, left, right);
-                self.binary_with(Binary::ShiftRight(Sign::Unsigned), product, 16)
+            (_, Some(Modifier::Lo)) => (ty.bits(), self.sources(instruction, ty)?),
+            _ => (ty.bits(), self.extended_pair(instruction)?),
+        };
+        Ok(match (part, bits) {
+            (Some(Modifier::Hi), 16 | 24) => {
+                let binary = if bits == 16 { Binary::Multiply } else { Binary::MultiplyWide(sign) };
+                let product = self.binary(binary, left, right);
+                let high = self.binary_with(Binary::ShiftRight(Sign::Unsigned), product, 16);
+                self.resize(high, Type::Word, sign)
             }
-            _ => self.high_product(sign_of(ty), left, right),
+            (Some(Modifier::Hi), _) => self.high_product(sign, left, right),
+            (Some(Modifier::Wide), 32) => self.binary(Binary::MultiplyWide(sign), left, right),
+            _ => self.binary(Binary::Multiply, left, right),
         })
     }
 
-    /// The upper half of the product of two words or of two wide values.
-    pub fn high_product(&mut self, sign: Sign, left: Operand, right: Operand) -> Operand {
-        if left.ty == Type::Word {
-            let product = self.binary(Binary::MultiplyWide(sign), left, right);
-            return self.high(product);
+    /// Wide operands usually hold small numbers, and dividing those takes a fifth of the work.
+    fn divide(
+        &mut self,
+        instruction: &ptx::Instruction,
+        binary: fn(Sign) -> Binary,
+        dividend: Operand,
+        divisor: Operand,
+    ) -> Outcome {
+        let whole = binary(sign_of(instruction.types[0]));
+        if divisor.ty == Type::Word || divisor.bits().is_some() {
+            let result = self.binary(whole, dividend, divisor);
+            return self.finish_with(instruction, result);
         }
-        let [left_words, right_words] = [left, right].map(|factor| self.words_of(factor));
-        let step = |this: &mut Self, left: usize, right: usize, carry: Operand| {
-            let product = this.binary(
-                Binary::MultiplyWide(Sign::Unsigned),
-                left_words[left],
-                right_words[right],
-            );
-            let carry = this.extend(Sign::Unsigned, carry);
-            let sum = this.add(product, carry);
-            (sum, this.low(sum), this.high(sum))
-        };
-        let (_, _, carry) = step(self, 0, 0, Operand::ZERO);
-        let (_, middle, first_carry) = step(self, 0, 1, carry);
-        let (_, _, second_carry) = step(self, 1, 0, middle);
-        let (top, ..) = step(self, 1, 1, first_carry);
-        let second_carry = self.extend(Sign::Unsigned, second_carry);
-        let mut high = self.add(top, second_carry);
-        if sign == Sign::Signed {
-            // Read as unsigned, a negative factor is 2^64 too large.
-            for (factor, other) in [(left, right), (right, left)] {
-                let if_negative = self.binary_with(Binary::ShiftRight(Sign::Signed), factor, 63);
-                let excess = self.and(if_negative, other);
-                high = self.subtract(high, excess);
+        self.unguard();
+        let either = self.or(dividend, divisor);
+        let high = self.high(either);
+        let (is_large, is_zero) = (self.is_nonzero(high), self.is_nonzero(divisor).inverted());
+        let needs_whole = self.or(is_large, is_zero);
+        let [small, large, after] = [(); 3].map(|()| self.new_block());
+        self.fork(needs_whole, large, small);
+
+        self.start(small);
+        let words = [dividend, divisor].map(|wide| self.low(wide));
+        let result = self.binary(binary(Sign::Unsigned), words[0], words[1]);
+        self.finish_with(instruction, result)?;
+        self.jump(after);
+
+        self.start(large);
+        let result = self.binary(whole, dividend, divisor);
+        self.finish_with(instruction, result)?;
+        self.jump(after);
+        self.start(after);
+        Ok(())
+    }
+
+    fn extreme(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
+        let (ty, is_minimum) = (instruction.types[0], instruction.opcode == Opcode::Min);
+        let [left, right] = self.extended_pair(instruction)?;
+        let modifiers: &[M] = match (ty, self.take(Modifier::Relu)) {
+            (ptx::Type::U16x2, _) => &[M::U16x2],
+            (ptx::Type::S16x2, false) => &[M::S16x2],
+            (ptx::Type::S16x2, true) => &[M::S16x2, M::RELU],
+            (_, true) => &[M::RELU],
+            (_, false) => {
+                let binary = if is_minimum { Binary::Minimum } else { Binary::Maximum };
+                return Ok(self.binary(binary(sign_of(ty)), left, right));
             }
+        };
+        let wants_minimum = Operand::TRUE.inverted_if(!is_minimum);
+        Ok(self.word(sass::Opcode::VIMNMX, modifiers, &[left, right, wants_minimum]))
+    }
+
+    /// `|left - right| + addend`
+    pub fn add_distance(
+        &mut self,
+        sign: Sign,
+        left: Operand,
+        right: Operand,
+        addend: Operand,
+    ) -> Operand {
+        if left.ty == Type::Word {
+            return self.word(sass::Opcode::VABSDIFF, unsigned_if(sign), &[left, right, addend]);
         }
-        high
+        let is_less = self.compare(Condition::Less, sign, left, right);
+        let (up, down) = (self.subtract(right, left), self.subtract(left, right));
+        let distance = self.select(is_less, up, down);
+        self.add(distance, addend)
+    }
+
+    /// `dp4a` and `dp2a`
+    pub fn dot_product(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let sources = self.sources::<3>(instruction, ptx::Type::B32)?;
+        let pick = |index: usize, signed, unsigned| {
+            if instruction.types[index].is_signed() { signed } else { unsigned }
+        };
+        let bytes = pick(1, M::FROM_S8, M::FROM_U8);
+        let modifiers = match self.choose(&[(Modifier::Lo, M::LO), (Modifier::Hi, M::HI)]) {
+            Some(half) => &[M::_2A, half, pick(0, M::S16, M::U16), bytes][..],
+            None => &[M::_4A, pick(0, M::S8, M::U8), bytes],
+        };
+        let result = self.word(sass::Opcode::IDP, modifiers, &sources);
+        self.finish_with(instruction, result)
     }
 }

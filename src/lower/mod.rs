@@ -4,17 +4,21 @@ mod atomic;
 mod barrier;
 mod bits;
 mod call;
+mod carry;
 mod compare;
 mod context;
 mod control;
 mod convert;
+mod fields;
 mod float;
 mod integer;
 mod memory;
 mod operands;
+mod resize;
 mod special;
 mod storage;
 mod variables;
+mod video;
 mod warp;
 
 use context::{Lowering, Outcome, Refusal};
@@ -52,7 +56,35 @@ impl<'m> Lowering<'m> {
             Add | Sub | Mul | Mad | Fma | Min | Max | Neg | Abs if is_float => {
                 self.float_arithmetic(instruction)
             }
-            Add | Sub | Mul | Mad | Min | Max | Neg | Abs => self.integer_arithmetic(instruction),
+            Add | Sub | Mad if instruction.has(ptx::Modifier::Cc) => {
+                self.carry_arithmetic(instruction)
+            }
+            Addc | Subc | Madc => self.carry_arithmetic(instruction),
+            Add | Sub | Mul | Mad | Mul24 | Mad24 | Div | Rem | Min | Max | Sad | Neg | Abs
+                if !is_float =>
+            {
+                self.integer_arithmetic(instruction)
+            }
+            Dp4a | Dp2a => self.dot_product(instruction),
+            Vadd | Vsub | Vabsdiff | Vmin | Vmax | Vshl | Vshr | Vset => {
+                self.scalar_video(instruction)
+            }
+            Vmad => self.video_multiply_add(instruction),
+            Vadd2 | Vsub2 | Vavrg2 | Vabsdiff2 | Vmin2 | Vmax2 | Vset2 => {
+                self.packed_video(instruction, 2)
+            }
+            Vadd4 | Vsub4 | Vavrg4 | Vabsdiff4 | Vmin4 | Vmax4 | Vset4 => {
+                self.packed_video(instruction, 4)
+            }
+            Bfe => self.extract_field(instruction),
+            Bfi => self.insert_field(instruction),
+            Szext | Bmsk => self.extend_or_mask(instruction),
+            Prmt => self.permute_bytes(instruction),
+            Bfind => self.find_leading_bit(instruction),
+            Fns => self.find_nth_bit(instruction),
+            Cvt if !instruction.types.iter().any(|ty| ty.is_float()) => {
+                self.convert_integer(instruction)
+            }
             And | Or | Xor | Not | Cnot | Lop3 => self.logic(instruction),
             Shl | Shr => self.shift(instruction),
             Shf => self.funnel_shift(instruction),

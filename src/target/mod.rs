@@ -84,6 +84,14 @@ pub struct Bank0 {
     pub constant_window: u32,
     /// `%nsmid`
     pub multiprocessor_count: u32,
+    /// `%reserved_smem_offset_end`, then `%reserved_smem_offset_1`.
+    pub reserved_shared_offsets: u32,
+    /// The bytes of a block's shared memory that are not the kernel's own.
+    pub reserved_shared_size: u32,
+    /// The most that `%aggr_smem_size` can be.
+    pub aggregate_shared_size: u32,
+    /// `%current_graph_exec`, eight bytes.
+    pub graph: u32,
     /// `%is_explicit_cluster`
     pub is_explicit_cluster: u32,
     /// `%cluster_nctaid`, a triple.

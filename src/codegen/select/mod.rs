@@ -1,5 +1,6 @@
 //! Instruction selection: from neutral operations to machine instructions with legal operands.
 
+mod division;
 mod forms;
 mod guards;
 mod logic;
@@ -10,6 +11,7 @@ mod uniform;
 mod wide;
 mod word;
 
+pub use division::expand_divisions;
 pub use forms::is_uniform_opcode;
 pub use guards::fuse_guards;
 pub use operands::legalize_operands;

@@ -139,6 +139,9 @@ impl Splitter<'_, '_> {
                 [0, 1].map(|half| self.builder.binary(binary, left[half], right[half]))
             }
             Binary::ShiftLeft | Binary::ShiftRight(_) => self.shift(binary, self.pair(left), right),
+            Binary::Divide(_) | Binary::Remainder(_) => {
+                unreachable!("divisions are expanded first")
+            }
             Binary::Minimum(sign) | Binary::Maximum(sign) => {
                 let (left, right) = (self.pair(left), self.pair(right));
                 let is_less = self.compare(Condition::Less, sign, left, right);

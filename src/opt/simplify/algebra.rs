@@ -22,7 +22,7 @@ impl Simplifier<'_> {
             (Some(_), None) if binary.is_commutative() => {
                 return Some(self.binary(binary, right, left));
             }
-            (Some(0), None) if binary != Subtract => return Some(left),
+            (Some(0), None) if matches!(binary, ShiftLeft | ShiftRight(_)) => return Some(left),
             (None, Some(bits)) => {
                 if let Some(folded) = self.fold_with_immediate(binary, left, bits) {
                     return Some(folded);
@@ -40,6 +40,8 @@ impl Simplifier<'_> {
             ShiftRight(Sign::Signed) if self.is_non_negative(left) => {
                 Some(self.binary(ShiftRight(Sign::Unsigned), left, right))
             }
+            Divide(sign) => self.fold_quotient(sign, left, right),
+            Remainder(sign) => self.fold_remainder(sign, left, right),
             Multiply if ty == Type::Wide => {
                 [Sign::Unsigned, Sign::Signed].into_iter().find_map(|sign| {
                     let (left, right) = (self.narrowed(left, sign)?, self.narrowed(right, sign)?);

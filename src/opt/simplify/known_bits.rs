@@ -60,6 +60,7 @@ impl Simplifier<'_> {
                 aligned(first.trailing_zeros() + second.trailing_zeros())
             }
             Binary::Multiply | Binary::MultiplyWide(_) => product(),
+            Binary::Divide(_) | Binary::Remainder(_) => u64::MAX,
             Binary::ShiftLeft | Binary::ShiftRight(_) => match right.bits() {
                 Some(distance) => binary.evaluate(ty, first, distance),
                 None if binary == Binary::ShiftLeft => aligned(first.trailing_zeros()),

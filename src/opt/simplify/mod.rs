@@ -7,6 +7,7 @@ mod address;
 mod algebra;
 mod bytes;
 mod comparison;
+mod division;
 mod known_bits;
 mod signs;
 

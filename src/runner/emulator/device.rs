@@ -10,8 +10,6 @@ use crate::target::Target;
 pub const GLOBAL_DESCRIPTOR: u64 = 0x10f0_0000_0000_0000;
 /// The driver's stack for a kernel that asks for less, which is what recursion lives on.
 const DEFAULT_STACK_SIZE: u32 = 1024;
-/// Where bank 0 says how much of a block's shared memory is the system's.
-const RESERVED_SHARED_SIZE_OFFSET: u32 = 0x114;
 /// The most bytes of module variables that the emulator will allocate.
 const MAX_VARIABLE_BYTES: u64 = 4 << 30;
 
@@ -179,7 +177,7 @@ impl<'a> Device<'a> {
         // The reciprocals of the cluster's dimensions follow them.
         let one = 1_f32.to_bits();
         let fields: [(u32, &[u32]); _] = [
-            (RESERVED_SHARED_SIZE_OFFSET, &[self.target.reserved_shared_bytes]),
+            (layout.reserved_shared_size, &[self.target.reserved_shared_bytes]),
             (layout.block_shape, &launch.block),
             (layout.grid_shape, &launch.grid),
             (layout.local_window, &words(LOCAL_WINDOW)),

@@ -1,0 +1,87 @@
+//! Expands the divisions that folding has left, since the machine has no instruction for them.
+//!
+//! A floating-point reciprocal that errs low is refined by Newton's method in fixed point. The
+//! quotient that it gives is at most two too small. What depends only on the divisor is shared and
+//! hoisted like any other code.
+
+use crate::{
+    ir::{Binary, Build, Builder, Condition, Function, Op, Operand, Sign, Type},
+    sass::{Modifier::*, Opcode::*},
+};
+
+pub fn expand_divisions(function: &mut Function) {
+    let is_division = |op| matches!(op, Op::Binary(Binary::Divide(_) | Binary::Remainder(_)));
+    if !function.layout().any(|(_, inst)| is_division(function[inst].op)) {
+        return;
+    }
+    function.rewrite(|builder, inst| {
+        let instruction = &builder.function[inst];
+        let result = match (instruction.op, &instruction.operands[..]) {
+            (Op::Binary(Binary::Divide(sign)), &[left, right]) => {
+                expand(builder, sign, true, left, right)
+            }
+            (Op::Binary(Binary::Remainder(sign)), &[left, right]) => {
+                expand(builder, sign, false, left, right)
+            }
+            _ => return builder.keep(inst),
+        };
+        builder.replace(inst, &[result]);
+    });
+}
+
+fn expand(
+    builder: &mut Builder,
+    sign: Sign,
+    wants_quotient: bool,
+    dividend: Operand,
+    divisor: Operand,
+) -> Operand {
+    let [left, right] = [dividend, divisor]
+        .map(|number| if sign == Sign::Signed { builder.magnitude(number) } else { number });
+    let [quotient, remainder] = divide_unsigned(builder, left, right);
+    let mut result = if wants_quotient { quotient } else { remainder };
+    if sign == Sign::Signed {
+        let signs = match wants_quotient {
+            true => builder.binary(Binary::Xor, dividend, divisor),
+            false => dividend,
+        };
+        let (is_negative, negated) = (builder.is_negative(signs), builder.negate(result));
+        result = builder.select(is_negative, negated, result);
+    }
+    let is_defined = builder.is_nonzero(divisor);
+    builder.select(is_defined, result, Operand::immediate(result.ty, u64::MAX))
+}
+
+/// The quotient and the remainder.
+fn divide_unsigned(builder: &mut Builder, dividend: Operand, divisor: Operand) -> [Operand; 2] {
+    let minus_divisor = builder.negate(divisor);
+    let mut reciprocal = estimate_reciprocal(builder, divisor);
+    // The estimate has 21 good bits, and each step doubles them.
+    for _ in 0..divisor.ty.bits() / 32 {
+        let error = builder.binary(Binary::Multiply, minus_divisor, reciprocal);
+        let correction = builder.high_product(Sign::Unsigned, reciprocal, error);
+        reciprocal = builder.add(reciprocal, correction);
+    }
+    let mut quotient = builder.high_product(Sign::Unsigned, dividend, reciprocal);
+    let removed = builder.binary(Binary::Multiply, quotient, minus_divisor);
+    let mut remainder = builder.add(dividend, removed);
+    for _ in 0..2 {
+        let is_short = builder.compare(Condition::Less, Sign::Unsigned, remainder, divisor);
+        let more = builder.binary_with(Binary::Add, quotient, 1);
+        let less = builder.add(remainder, minus_divisor);
+        quotient = builder.select(is_short, quotient, more);
+        remainder = builder.select(is_short, remainder, less);
+    }
+    [quotient, remainder]
+}
+
+/// A little less than `2^bits / divisor`.
+fn estimate_reciprocal(builder: &mut Builder, divisor: Operand) -> Operand {
+    const EXPONENT_UNIT: u32 = 1 << 23;
+    let (from, to) = if divisor.ty == Type::Wide { (FROM_U64, U64) } else { (FROM_U32, U32) };
+    let rounded_up = builder.word(I2F, &[from, RP], &[divisor]);
+    let inverse = builder.word(MUFU, &[RCP], &[rounded_up]);
+    // One sum scales it, and takes off more than the approximation can have added.
+    let scaled = builder.add(inverse, Operand::word(divisor.ty.bits() * EXPONENT_UNIT - 2));
+    builder.value(Op::machine(F2I, &[to, TRUNC]), divisor.ty, &[scaled])
+}
