@@ -6,7 +6,10 @@ use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl, packed_option::Pac
 use smallvec::SmallVec;
 
 use super::{Instruction, Op, Operand, Operands, Source, Type};
-use crate::{Span, sass::RegisterFile};
+use crate::{
+    Span,
+    sass::{Modifier, Opcode, RegisterFile},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Block(u32);
@@ -173,9 +176,14 @@ impl Function {
         self[block].insts.splice(start..start, insts);
     }
 
-    /// Whether lanes that enter the block do nothing but end.
+    /// Whether lanes that enter the block do nothing but end, or end the whole kernel.
     pub fn only_exits(&self, block: Block) -> bool {
-        matches!(self[block].insts[..], [only] if self[only].op == Op::Exit)
+        let trap = Op::machine(Opcode::BPT, &[Modifier::TRAP]);
+        match self[block].insts[..] {
+            [only] => self[only].op == Op::Exit,
+            [first, last] => self[first].op == trap && self[last].op == Op::Exit,
+            _ => false,
+        }
     }
 
     /// Which operand of the phis of `to` belongs to the edge that comes from `from`.

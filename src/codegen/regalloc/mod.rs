@@ -8,6 +8,7 @@ mod assign;
 mod check;
 mod coalesce;
 mod distances;
+mod isolate;
 mod moves;
 mod predicates;
 mod ranges;
@@ -149,8 +150,15 @@ fn allocate_general(
     unspilled.or_else(|| {
         let end = end(policy.usable());
         let slacks = (0..MAX_ATTEMPTS).map(|attempt| attempt + attempt * attempt * end / 160);
-        slacks.take_while(|&slack| slack + 4 < end).find_map(|slack| {
+        let slacks = slacks.take_while(|&slack| slack + 4 < end);
+        let mut attempts = [false, true]
+            .into_iter()
+            .flat_map(|isolates| slacks.clone().map(move |slack| (isolates, slack)));
+        attempts.find_map(|(isolates, slack)| {
             let mut attempt = function.clone();
+            if isolates {
+                isolate::isolate_runs(&mut attempt);
+            }
             spill::spill(&mut attempt, end - 1 - slack, spill::Means::Memory).then_some(())?;
             opt::remove_dead_code(&mut attempt);
             let (slots, slot_count) = slots::allocate_slots(&mut attempt);

@@ -103,6 +103,7 @@ impl Scheduler<'_> {
         let mut readers = rustc_hash::FxHashMap::<Value, Vec<Node>>::from_iter(
             replaced.values().map(|&phi| (phi, Vec::new())),
         );
+        let mut holders = rustc_hash::FxHashMap::<_, Vec<Node>>::default();
         for &inst in function.body(block) {
             let instruction = &function[inst];
             let class = class_of(function, inst);
@@ -110,6 +111,19 @@ impl Scheduler<'_> {
             // A value that replaces another in its register waits for the other's readers.
             for phi in instruction.results.iter().filter_map(|result| replaced.get(result)) {
                 readers[phi].iter().for_each(|&reader| graph.follow(reader));
+            }
+            // So does one that is fixed to the register of another.
+            let fixed =
+                |value: Value| function[value].fixed.map(|index| (function[value].file(), index));
+            for register in instruction.results.iter().copied().filter_map(fixed) {
+                holders
+                    .insert(register, vec![node])
+                    .into_iter()
+                    .flatten()
+                    .for_each(|holder| graph.follow(holder));
+            }
+            for register in instruction.uses().filter_map(fixed) {
+                holders.entry(register).or_default().push(node);
             }
             for operand in &instruction.operands {
                 let Some(value) = operand.value() else { continue };

@@ -56,7 +56,9 @@ struct Extent {
 
 impl Ordering {
     pub fn of(instruction: &Instruction) -> Self {
-        let facts = instruction.facts();
+        let mut facts = instruction.facts();
+        // What lanes do together stays behind the `WARPSYNC` that gathers them, and before the next.
+        facts.reads.set(Spaces::ORDER, facts.is_convergent);
         Self { facts, extent: if facts.is_pure() { None } else { Extent::of(instruction) } }
     }
 

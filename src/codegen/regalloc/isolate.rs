@@ -1,0 +1,47 @@
+//! The allocator's last resort: copies around every short run, so that no long-lived value has to
+//! be aligned or to have a neighbour.
+
+use crate::{
+    ir::{Build, Function, Operand, Role},
+    sass::{Opcode, RegisterFile},
+};
+
+/// Longer runs are accumulators, which there is no room to copy.
+const LONGEST: usize = 4;
+
+pub fn isolate_runs(function: &mut Function) {
+    function.rewrite(|builder, inst| {
+        let (function, instruction) = (&*builder.function, &builder.function[inst]);
+        let is_free = |word: &Operand| {
+            word.value().is_some_and(|value| {
+                function[value].file() == Some(RegisterFile::General)
+                    && function[value].fixed.is_none()
+            })
+        };
+        let results = instruction.results.iter().map(|&result| function.operand(result));
+        let words = results.filter(is_free).count();
+        let copied_results = if (2..=LONGEST).contains(&words) { words } else { 0 };
+        let is_short = |run: &[Operand]| {
+            (2..=LONGEST).contains(&run.len()) || run[0].role == Role::Tied && copied_results > 0
+        };
+        let is_copied: Vec<bool> = instruction
+            .runs()
+            .flat_map(|run| run.iter().map(move |word| (word, is_short(run))))
+            .map(|(word, is_short)| is_short && is_free(word))
+            .collect();
+        for position in (0..is_copied.len()).filter(|&position| is_copied[position]) {
+            let word = builder.function[inst].operands[position];
+            builder.function[inst].operands[position].source =
+                builder.word(Opcode::MOV, &[], &[word.bare()]).source;
+        }
+        builder.keep(inst);
+        for index in 0..copied_results {
+            let result = builder.function[inst].results[index];
+            let inner = builder.function.add_value_like(result);
+            builder.function[inner].definition = inst.into();
+            builder.function[inst].results[index] = inner;
+            let copy = builder.word(Opcode::MOV, &[], &[builder.function.operand(inner)]);
+            builder.substitution.insert(result, copy);
+        }
+    });
+}
