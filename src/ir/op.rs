@@ -1,7 +1,7 @@
 //! What an instruction does.
 
 use super::Type;
-use crate::sass::{Modifier, Modifiers, Opcode};
+use crate::sass::{Adjust, Modifier, Modifiers, Opcode};
 
 /// An operation. The neutral ones take their width from their operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,7 +82,10 @@ impl Machine {
         use {Modifier::*, Opcode::*};
         let has_any = |modifiers: &[Modifier]| modifiers.iter().any(|&one| self.has(one));
         match self.opcode {
-            FADD | FMUL | FFMA | FMNMX | FSETP | FSET => Some(Float::Single),
+            FADD | FMUL | FFMA | FMNMX | FSETP | FSET | FCHK => Some(Float::Single),
+            HADD2 | HMUL2 | HFMA2 | HMNMX2 | HSET2 | HSETP2 => {
+                Some(if self.has(BF16_V2) { Float::Bfloats } else { Float::Halves })
+            }
             DADD | DMUL | DFMA | DSETP => Some(Float::Double),
             MUFU if !has_any(&[F16, BF16, RCP64H, RSQ64H]) => Some(Float::Single),
             F2I | F2F | FRND if has_any(&[FROM_F16, FROM_BF16]) => None,
@@ -94,6 +97,17 @@ impl Machine {
             _ => None,
         }
     }
+
+    /// Whether it reads just one 16-bit float from a source.
+    pub fn reads_one_half(self) -> bool {
+        use {Modifier::*, Opcode::*};
+        match self.opcode {
+            MUFU | FRND => self.has(F16) || self.has(BF16),
+            F2I | F2F => self.has(FROM_F16) || self.has(FROM_BF16),
+            HADD2 => self.has(F32),
+            _ => false,
+        }
+    }
 }
 
 /// A floating-point format that takes whole registers.
@@ -101,6 +115,32 @@ impl Machine {
 pub enum Float {
     Single,
     Double,
+    /// Two `f16` in a word.
+    Halves,
+    /// Two `bf16` in a word.
+    Bfloats,
+}
+
+impl Float {
+    pub fn is_pair(self) -> bool {
+        matches!(self, Self::Halves | Self::Bfloats)
+    }
+
+    /// What an operand with these `bits` stands for once its adjustment is made.
+    pub fn adjusted(self, bits: u64, adjust: Adjust) -> u64 {
+        let signs = match self {
+            Self::Single => 1 << 31,
+            Self::Double => 1 << 63,
+            Self::Halves | Self::Bfloats => 0x8000_8000,
+        };
+        let bits = match () {
+            () if adjust.contains(Adjust::H0_H0) => (bits & 0xffff) * 0x1_0001,
+            () if adjust.contains(Adjust::H1_H1) => (bits >> 16) * 0x1_0001,
+            () => bits,
+        };
+        let signs_if = |flag| if adjust.contains(flag) { signs } else { 0 };
+        bits & !signs_if(Adjust::ABSOLUTE) ^ signs_if(Adjust::NEGATE)
+    }
 }
 
 impl From<Machine> for Op {

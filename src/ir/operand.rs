@@ -156,6 +156,9 @@ impl Operand {
         if adjust.contains(Adjust::ABSOLUTE) {
             self.adjust -= Adjust::NEGATE;
         }
+        // Once both halves are the same, choosing one of them changes nothing.
+        let adjust =
+            if self.adjust.intersects(Adjust::HALVES) { adjust - Adjust::HALVES } else { adjust };
         let toggled = Adjust::NEGATE | Adjust::NOT;
         self.adjust = (self.adjust ^ (adjust & toggled)) | (adjust - toggled);
         match self.source {

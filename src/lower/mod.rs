@@ -8,7 +8,6 @@ mod carry;
 mod compare;
 mod context;
 mod control;
-mod convert;
 mod fields;
 mod float;
 mod integer;
@@ -53,6 +52,16 @@ impl<'m> Lowering<'m> {
         use Opcode::*;
         let is_float = instruction.types.first().is_some_and(|ty| ty.is_float());
         match instruction.opcode {
+            Rsqrt | Sin | Cos | Lg2 | Ex2 | Tanh => self.approximate(instruction),
+            Div | Rcp | Sqrt if instruction.find(&float::APPROXIMATIONS).is_some() => {
+                self.approximate(instruction)
+            }
+            Sqrt => self.square_root(instruction),
+            Copysign => self.copy_sign(instruction),
+            Testp => self.test_class(instruction),
+            Cvt if instruction.types.iter().any(|ty| ty.is_float()) => {
+                self.convert_float(instruction)
+            }
             Add | Sub | Mul | Mad | Fma | Min | Max | Neg | Abs if is_float => {
                 self.float_arithmetic(instruction)
             }
@@ -82,17 +91,16 @@ impl<'m> Lowering<'m> {
             Prmt => self.permute_bytes(instruction),
             Bfind => self.find_leading_bit(instruction),
             Fns => self.find_nth_bit(instruction),
-            Cvt if !instruction.types.iter().any(|ty| ty.is_float()) => {
-                self.convert_integer(instruction)
-            }
+            Cvt => self.convert_integer(instruction),
             And | Or | Xor | Not | Cnot | Lop3 => self.logic(instruction),
             Shl | Shr => self.shift(instruction),
             Shf => self.funnel_shift(instruction),
             Popc | Clz | Brev => self.count_bits(instruction),
             Setp => self.set_predicate(instruction),
+            Set => self.set_value(instruction),
+            Slct => self.select_by_sign(instruction),
             Selp => self.select_by_predicate(instruction),
             Mov => self.move_value(instruction),
-            Cvt => self.convert(instruction),
             Cvta => self.convert_address(instruction),
             Ld | Ldu => self.load(instruction),
             St => self.store(instruction),

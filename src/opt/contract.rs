@@ -53,6 +53,7 @@ fn is_sum(instruction: &Instruction) -> bool {
 /// The factors of a term of `sum`, if that is a product which it could take.
 fn factors(function: &Function, sum: &Instruction, term: Operand) -> Option<[Operand; 2]> {
     let definition = function.definition(term)?;
+    let is_doubled = sum.operands[0].source == sum.operands[1].source;
     let (sum, product) = (sum.machine()?, contractible(definition)?);
     let is_pair = matches!(
         (product.opcode, sum.opcode),
@@ -62,6 +63,6 @@ fn factors(function: &Function, sum: &Instruction, term: Operand) -> Option<[Ope
     );
     let agree = product.modifiers == sum.modifiers.without(Modifier::SAT);
     let [first, second] = definition.operands[..] else { return None };
-    (is_pair && agree && (term.adjust - Adjust::NEGATE).is_empty())
-        .then(|| [first.adjusted(term.adjust), second])
+    (is_pair && agree && !is_doubled && !term.adjust.contains(Adjust::ABSOLUTE))
+        .then(|| [first.adjusted(term.adjust), second.adjusted(term.adjust & Adjust::HALVES)])
 }

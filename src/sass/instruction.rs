@@ -142,6 +142,11 @@ bitflags::bitflags! {
     }
 }
 
+impl Adjust {
+    /// The choices of one half for both lanes of a pair.
+    pub const HALVES: Self = Self::H0_H0.union(Self::H1_H1);
+}
+
 /// Something that an instruction reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {

@@ -190,7 +190,8 @@ pub fn constant(run: &[Operand]) -> Option<Source> {
 pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
     let (format, adjust) = (machine.float_sources(), run[0].adjust);
     let bits = match (run[0].source, run.get(1).map(|high| high.source), format) {
-        (Source::Immediate(bits), None, None | Some(Float::Single)) => bits as u32,
+        _ if machine.reads_one_half() => return None,
+        (Source::Immediate(bits), None, _) => bits as u32,
         // Only the high word of a double can be written.
         (Source::Immediate(0), Some(Source::Immediate(high)), Some(Float::Double)) => high as u32,
         _ => return None,
@@ -201,10 +202,8 @@ pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
         _ if adjust.is_empty() => Some(bits),
         (None, Adjust::NEGATE) if is_integer => Some(bits.wrapping_neg()),
         (None, Adjust::NOT) => Some(!bits),
-        (Some(_), _) if (adjust - Adjust::NEGATE - Adjust::ABSOLUTE).is_empty() => {
-            let sign = |flag| u32::from(adjust.contains(flag)) << 31;
-            Some(bits & !sign(Adjust::ABSOLUTE) ^ sign(Adjust::NEGATE))
-        }
+        (Some(Float::Double), _) => Some(Float::Single.adjusted(bits.into(), adjust) as u32),
+        (Some(format), _) => Some(format.adjusted(bits.into(), adjust) as u32),
         _ => None,
     }
 }
@@ -215,7 +214,8 @@ fn exchanges(machine: Machine) -> &'static [[usize; 2]] {
     match machine.opcode {
         IADD3 | UIADD3 | LOP3 | ULOP3 => &[[0, 1], [1, 2]],
         IMAD | UIMAD | VIMNMX | FADD | FMUL | FFMA | FMNMX | DADD | DMUL | DFMA | SEL | USEL
-        | FSEL => &[[0, 1]],
+        | FSEL | HMUL2 | HFMA2 | HMNMX2 | HSET2 | HSETP2 => &[[0, 1]],
+        HADD2 if !machine.reads_one_half() => &[[0, 1]],
         ISETP | UISETP | FSETP | FSET | DSETP
             if !machine.has(Modifier::MIN) && !machine.has(Modifier::MAX) =>
         {

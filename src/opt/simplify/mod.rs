@@ -8,6 +8,8 @@ mod algebra;
 mod bytes;
 mod comparison;
 mod division;
+mod floats;
+mod halves;
 mod known_bits;
 mod signs;
 
@@ -19,8 +21,8 @@ use smallvec::smallvec;
 
 use crate::{
     ir::{
-        Block, Build, Builder, Dominators, Function, Inst, Op, Operand, Operands, Results, Source,
-        Type, Value,
+        Binary, Block, Build, Builder, Dominators, Function, Inst, Op, Operand, Operands, Results,
+        Source, Type, Value,
     },
     sass::Opcode,
 };
@@ -102,6 +104,11 @@ impl Simplifier<'_> {
         let folded = match (instruction.op, &instruction.operands[..]) {
             (Op::Phi, _) => self.fold_phi(inst),
             (Op::Copy, &[source]) => Some(source),
+            (Op::Binary(Binary::ShiftLeft), &[half, distance])
+                if distance.bits() == Some(16) && self.is_permuted_half(half) =>
+            {
+                Some(self.raise_half(half))
+            }
             (Op::Binary(binary), &[left, right]) => self.fold_binary(binary, left, right),
             (Op::Compare(condition, sign), &[left, right]) => {
                 self.fold_comparison(condition, sign, left, right)
@@ -138,13 +145,17 @@ impl Simplifier<'_> {
             }
             _ => {}
         }
-        self.fold_signs(inst);
+        if let Some(folded) = self.fold_float(inst) {
+            return Some(smallvec![folded]);
+        }
         self.fold_address(inst);
         let instruction = &self.builder.function[inst];
         let machine = instruction.machine()?;
         let folded = match (machine.opcode, &instruction.operands[..]) {
             (Opcode::PRMT, &[low, selector, high]) if machine.modifiers.is_empty() => {
-                self.fold_permutation(low, high, selector.bits()? as u32)
+                let selector = selector.bits()? as u32;
+                self.fold_packing(low, high, selector)
+                    .or_else(|| self.fold_permutation(low, high, selector))
             }
             (Opcode::LDC, &[base, place]) => return self.fold_constant_load(inst, base, place),
             _ => None,
