@@ -67,7 +67,11 @@ impl Compilation<'_> {
         self.run("select", |function| select::select_instructions(function, fuses))?;
         self.run_optional(&[DEAD_CODE, TRIM, GUARDS])?;
         self.run("reconverge", codegen::reconverge)?;
-        self.run("collectives", codegen::synchronize_collectives)?;
+        self.storage.barrier_count =
+            self.storage.barrier_count.max(codegen::barriers_named(&self.function));
+        if self.run("collectives", codegen::synchronize_collectives)? {
+            self.run_optional(&[DEAD_CODE])?;
+        }
         self.run_optional(&[UNIFORM])?;
         self.run("legalize", select::legalize_operands)??;
         self.run_optional(&[PIPES])

@@ -14,7 +14,7 @@ pub mod select;
 
 pub use binary::encode;
 pub use budget::RegisterPolicy;
-pub use collectives::synchronize_collectives;
+pub use collectives::{barriers_named, synchronize_collectives};
 pub use control::{Pace, add_control_words};
 pub use emit::{emit, frame_size, realignment};
 pub use peephole::pair_zeros;

@@ -163,6 +163,7 @@ fn add_yields(function: &mut Function, loops: &Loops) -> EntitySet<Block> {
             use Opcode::*;
             let instruction = &function[inst];
             matches!(instruction.opcode(), Some(LD | LDG | LDS | ATOM | ATOMG | ATOMS))
+                && instruction.machine().is_some_and(|one| !one.traits.contains(Traits::LOCK_FREE))
                 && instruction.facts().writes.contains(Spaces::ORDER)
                 && instruction.results.iter().any(|&result| use_counts[result] > 0)
         };

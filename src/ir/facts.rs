@@ -1,6 +1,6 @@
 //! What an instruction does besides computing its results.
 
-use super::{Instruction, Machine, Op, Source};
+use super::{Instruction, Machine, Op, Source, Traits};
 use crate::sass::{Modifier, Opcode, SpecialRegister};
 
 bitflags::bitflags! {
@@ -30,6 +30,8 @@ pub struct Facts {
     pub varies: bool,
     /// No other instruction may be scheduled across it.
     pub is_fence: bool,
+    /// It waits for all that is in flight, whatever the registers.
+    pub drains: bool,
 }
 
 impl Facts {
@@ -51,6 +53,10 @@ impl Facts {
         Self { writes, varies: true, ..Self::default() }
     }
 
+    fn fence() -> Self {
+        Self { is_fence: true, ..Self::writing(Spaces::all()) }.convergent()
+    }
+
     fn convergent(self) -> Self {
         Self { is_convergent: true, ..self }
     }
@@ -59,7 +65,10 @@ impl Facts {
 impl Instruction {
     pub fn facts(&self) -> Facts {
         match self.op {
-            Op::Machine(machine) => self.machine_facts(machine),
+            Op::Machine(machine) => Facts {
+                drains: machine.traits.contains(Traits::DRAINS),
+                ..self.machine_facts(machine)
+            },
             op if op.is_terminator() => Facts::writing(Spaces::all()),
             _ => Facts::default(),
         }
@@ -68,7 +77,7 @@ impl Instruction {
     fn machine_facts(&self, machine: Machine) -> Facts {
         use Opcode::*;
         let shared_by_threads = Spaces::GLOBAL | Spaces::SHARED | Spaces::ORDER;
-        let is_strong = || machine.has(Modifier::STRONG) || machine.has(Modifier::MMIO);
+        let is_strong = || machine.traits.contains(Traits::VOLATILE);
         let load = |spaces| match is_strong() {
             true => Facts { reads: spaces, ..Facts::writing(Spaces::ORDER) },
             false => Facts::reading(spaces),
@@ -76,6 +85,7 @@ impl Instruction {
         let store =
             |spaces| Facts::writing(if is_strong() { spaces | Spaces::ORDER } else { spaces });
         match machine.opcode {
+            _ if machine.traits.contains(Traits::COLLECTIVE) => Facts::fence(),
             BMSK | BREV | FLO | IABS | IADD3 | IDP | IMAD | IMNMX | ISETP | LEA | LOP3 | POPC
             | SGXT | SHF | VABSDIFF | VABSDIFF4 | VIADD | VIADDMNMX | VIMNMX | VIMNMX3 | MOV
             | PLOP3 | PRMT | SEL | DADD | DFMA | DMUL | DSETP | FADD | FCHK | FFMA | FMNMX
@@ -90,7 +100,7 @@ impl Instruction {
             LDC if self.uses().next().is_none() => Facts::default(),
             LDC | TEX | TLD | TLD4 | TXD | TXQ | TMML => Facts::reading(Spaces::INVARIANT),
             LDG if machine.has(Modifier::CONSTANT) => Facts::reading(Spaces::INVARIANT),
-            LDG | SULD => load(Spaces::GLOBAL),
+            LDG | LDGMC | SULD => load(Spaces::GLOBAL),
             LDS => load(Spaces::SHARED),
             LDL => load(Spaces::LOCAL),
             LD => load(Spaces::GENERIC),
@@ -100,9 +110,17 @@ impl Instruction {
             ST => store(Spaces::GENERIC),
             ATOMG | REDG | SUATOM | SURED => Facts::writing(Spaces::GLOBAL | Spaces::ORDER),
             ATOMS => Facts::writing(Spaces::SHARED | Spaces::ORDER),
-            ATOM | MEMBAR | ERRBAR | CGAERRBAR | CCTL | FENCE | NANOSLEEP => {
+            // Prefetches and other hints change no value.
+            CCTL if !machine.has(Modifier::IVALL) && !machine.has(Modifier::RML2) => {
+                Facts::writing(Spaces::ORDER)
+            }
+            CCTLL | PMTRIG => Facts::writing(Spaces::ORDER),
+            ATOM => Facts::writing(Spaces::GENERIC | Spaces::ORDER),
+            MEMBAR | ERRBAR | CGAERRBAR | CCTL | FENCE | NANOSLEEP | NOP => {
                 Facts::writing(shared_by_threads)
             }
+            // Other lanes run here, and they share the uniform registers.
+            WARPSYNC if self.position(super::Role::Members).is_none() => Facts::fence(),
             BAR | B2R | WARPSYNC => Facts::writing(shared_by_threads).convergent(),
             LDSM => Facts { varies: true, ..Facts::reading(Spaces::SHARED) }.convergent(),
             STSM => Facts::writing(Spaces::SHARED).convergent(),
@@ -116,7 +134,7 @@ impl Instruction {
                 Facts { varies: true, ..Facts::default() }.convergent()
             }
             R2UR => Facts::default().convergent(),
-            _ => Facts { is_fence: true, ..Facts::writing(Spaces::all()) }.convergent(),
+            _ => Facts::fence(),
         }
     }
 }

@@ -9,6 +9,8 @@ pub enum Op {
     /// One operand for each predecessor of the block, in their order.
     Phi,
     Copy,
+    /// A copy that says that a generic address lies in global memory.
+    FromGlobal,
     Binary(Binary),
     Compare(Condition, Sign),
     /// `predicate, if true, if false`
@@ -152,13 +154,19 @@ impl From<Machine> for Op {
 bitflags::bitflags! {
     /// What PTX says about an instruction that its encoding does not.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-    pub struct Traits: u8 {
+    pub struct Traits: u16 {
         /// A product or sum with no explicit rounding, which may become part of a fused one.
         const CONTRACTIBLE = 1;
         /// Every lane of the warp executes it, and they must do so together.
         const ALIGNED = 1 << 1;
         /// It meets lanes that wait at another instruction of its kind.
         const COLLECTIVE = 1 << 2;
+        /// An access that other threads may be watching, or that watches them.
+        const VOLATILE = 1 << 8;
+        /// It starts only when every earlier load has finished.
+        const DRAINS = 1 << 9;
+        /// An atomic that fails only if another succeeds, so that retrying it waits for nobody.
+        const LOCK_FREE = 1 << 10;
     }
 }
 

@@ -155,6 +155,7 @@ fn is_warp_wide(instruction: &Instruction) -> bool {
     let is_whole_warp = || {
         let members = instruction.position(Role::Members).map(|index| instruction.operands[index]);
         members.is_some_and(|members| members.bits() == Some(u32::MAX.into()))
+            || instruction.machine().is_some_and(|one| one.traits.contains(super::Traits::ALIGNED))
     };
     match instruction.opcode() {
         Some(Opcode::VOTE | Opcode::REDUX) => is_whole_warp(),

@@ -1,13 +1,17 @@
-//! Barriers of a warp and of a block.
+//! Barriers of a warp and of a block, and the instructions that only pause or signal.
 
-use super::{Lowering, Outcome, Refusal};
+use super::{Lowering, Outcome, Refusal, operands::held_in};
 use crate::{
-    ir::{Build, Machine, Operand, Traits},
+    ir::{Build, Machine, Operand, Operands, Role, Traits},
     ptx::{self, Modifier},
     sass::{Modifier as M, Modifiers, Opcode},
 };
 
+const REDUCTIONS: [(Modifier, M); 3] =
+    [(Modifier::Popc, M::POPC), (Modifier::And, M::AND), (Modifier::Or, M::OR)];
+
 impl Lowering<'_> {
+    /// `BAR` gets a number, a thread count that is zero for all, and any predicate to reduce.
     pub fn barrier(&mut self, instruction: &ptx::Instruction) -> Outcome {
         if self.take(Modifier::Warp) {
             let members = self.members(instruction)?;
@@ -15,21 +19,46 @@ impl Lowering<'_> {
             return Ok(());
         }
         self.take(Modifier::Cta);
-        let is_aligned = self.take(Modifier::Aligned) || instruction.opcode == ptx::Opcode::Bar;
-        let [ptx::Operand::Immediate(number)] = instruction.operands[..] else {
-            return Err(Refusal::Unsupported);
+        let kind = self.take_any(&[Modifier::Sync, Modifier::Arrive, Modifier::Red]);
+        let (modifiers, numbers, reduced): (&[M], _, _) = match (kind, &instruction.operands[..]) {
+            (Some(Modifier::Sync), numbers) => (&[M::SYNC, M::DEFER_BLOCKING], numbers, None),
+            (Some(Modifier::Arrive), numbers @ [_, _]) => (&[M::ARV], numbers, None),
+            (Some(Modifier::Red), [_, numbers @ .., predicate]) => {
+                let reduction = self.choose(&REDUCTIONS).ok_or(Refusal::Unsupported)?;
+                (&[M::RED, reduction, M::DEFER_BLOCKING], numbers, Some(predicate))
+            }
+            _ => return Err(Refusal::Unsupported),
         };
-        if !is_aligned || !self.take(Modifier::Sync) {
-            return Err(Refusal::Unsupported);
+        let mut barrier = Machine::new(Opcode::BAR, Modifiers::new(modifiers));
+        let mut operands = Operands::from_slice(&[Operand::ZERO; 2]);
+        for (operand, number) in operands.iter_mut().zip(numbers) {
+            *operand = self.read(number, ptx::Type::U32)?;
         }
-        let storage = &mut self.placement.storage;
-        storage.barrier_count = storage.barrier_count.max(number as u8 + 1);
-        let barrier = Machine::new(Opcode::BAR, Modifiers::new(&[M::SYNC, M::DEFER_BLOCKING]));
-        self.emit(
-            barrier.with_traits(Traits::ALIGNED).into(),
-            &[],
-            &[Operand::literal(number as u32)],
-        );
+        operands
+            .extend(reduced.map(|predicate| self.read(predicate, ptx::Type::Pred)).transpose()?);
+        if self.take(Modifier::Aligned) || instruction.opcode == ptx::Opcode::Bar {
+            barrier = barrier.with_traits(Traits::ALIGNED);
+        } else {
+            operands.push(Operand::word(u32::MAX).with_role(Role::Members));
+        }
+        let ty = reduced.map(|_| held_in(instruction.types[0]));
+        let results = self.emit(barrier.into(), ty.as_slice(), &operands);
+        results.into_iter().try_for_each(|result| self.finish_with(instruction, result))
+    }
+
+    /// `nanosleep`, `pmevent` and `brkpt`
+    pub fn signal(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        match (instruction.opcode, &instruction.operands[..]) {
+            (ptx::Opcode::Nanosleep, [time]) => {
+                let time = self.read(time, ptx::Type::U32)?;
+                self.effect(Opcode::NANOSLEEP, &[], &[time]);
+            }
+            (ptx::Opcode::Pmevent, &[ptx::Operand::Immediate(events)]) => {
+                let mask = if self.take(Modifier::Mask) { events } else { 1 << events };
+                self.effect(Opcode::PMTRIG, &[], &[Operand::literal(mask as u32)]);
+            }
+            _ => self.effect(Opcode::BPT, &[M::TRAP], &[Operand::literal(1)]),
+        }
         Ok(())
     }
 }

@@ -1,21 +1,21 @@
-//! Loads, stores and addresses.
-
-use smallvec::{SmallVec, smallvec};
+//! Loads, stores and the places that they name.
 
 use super::{
     Lowering, Outcome, Refusal,
     operands::{Words, elements, sign_of},
+    order::{Order, Scope},
 };
 use crate::{
-    ir::{Binary, Build, Machine, Operand, Operands, Role, Sign, Type},
+    ir::{Binary, Build, Machine, Operand, Operands, Role, Sign, Traits, Type},
     ptx::{self, Base, Modifier, Space},
-    sass::{Modifier as M, Modifiers, Opcode, SpecialRegister},
+    sass::{Modifier as M, Opcode},
 };
 
-const SPACES: [(Modifier, Space); 8] = [
+pub const SPACES: [(Modifier, Space); 9] = [
     (Modifier::Global, Space::Global),
     (Modifier::Shared, Space::Shared),
     (Modifier::SharedCta, Space::Shared),
+    (Modifier::SharedCluster, Space::Shared),
     (Modifier::Local, Space::Local),
     (Modifier::Const, Space::Const),
     (Modifier::Param, Space::Param),
@@ -35,6 +35,54 @@ impl Place {
     /// Whether accesses go through the caches, and so name a descriptor.
     pub fn is_far(self) -> bool {
         matches!(self.space, None | Some(Space::Global))
+    }
+
+    /// The operands of an address that has no descriptor. Folding fills in the offset.
+    pub fn bare_operands(self) -> Operands {
+        let offset = match self.space {
+            Some(space @ (Space::Const | Space::Param)) => {
+                Operand::constant(Type::Word, Lowering::bank_of(space), 0)
+            }
+            _ => Operand::ZERO,
+        };
+        Operands::from_slice(&[self.address.with_role(Role::Base), offset.with_role(Role::Offset)])
+    }
+
+    pub fn load(self, bytes: u32, is_signed: bool) -> Machine {
+        let opcode = match self.space {
+            None => Opcode::LD,
+            Some(Space::Global) => Opcode::LDG,
+            Some(Space::Shared) => Opcode::LDS,
+            Some(Space::Local) => Opcode::LDL,
+            Some(Space::Const | Space::Param) => Opcode::LDC,
+        };
+        self.access(opcode, size_modifier(bytes, is_signed))
+    }
+
+    /// Constants cannot be stored to.
+    pub fn store(self, bytes: u32) -> Machine {
+        let opcode = match self.space {
+            None => Opcode::ST,
+            Some(Space::Global) => Opcode::STG,
+            Some(Space::Local) => Opcode::STL,
+            _ => Opcode::STS,
+        };
+        self.access(opcode, size_modifier(bytes, false))
+    }
+
+    fn access(self, opcode: Opcode, size: Option<M>) -> Machine {
+        Machine::new(opcode, size.into_iter().chain(self.is_far().then_some(M::E)).collect())
+    }
+}
+
+/// What says that an access moves `bytes`. A word needs nothing.
+pub fn size_modifier(bytes: u32, is_signed: bool) -> Option<M> {
+    match bytes {
+        1 => Some(if is_signed { M::S8 } else { M::U8 }),
+        2 => Some(if is_signed { M::S16 } else { M::U16 }),
+        4 => None,
+        8 => Some(M::_64),
+        _ => Some(M::_128),
     }
 }
 
@@ -60,75 +108,92 @@ impl Lowering<'_> {
         Ok(Place { space, address })
     }
 
-    /// The operands that make up the address of an access. Folding fills in the offset.
-    pub fn address_operands(&mut self, place: Place) -> Operands {
-        let offset = match place.space {
-            Some(space @ (Space::Const | Space::Param)) => {
-                Operand::constant(Type::Word, Self::bank_of(space), 0)
-            }
-            _ => Operand::ZERO,
-        };
-        let descriptor =
-            place.is_far().then(|| self.default_descriptor().with_role(Role::Descriptor));
-        descriptor
-            .into_iter()
-            .chain([place.address.with_role(Role::Base), offset.with_role(Role::Offset)])
-            .collect()
+    /// The place that a load, a store or an atomic names. Other blocks' shared memory can only be
+    /// reached by a generic address.
+    pub fn data_place(
+        &mut self,
+        instruction: &ptx::Instruction,
+        operand: &ptx::Operand,
+    ) -> Outcome<Place> {
+        let place = self.place(operand)?;
+        Ok(if instruction.has(Modifier::SharedCluster) { self.as_generic(place) } else { place })
     }
 
-    /// The bytes that a load or store moves, and the modifiers that say so and where from.
-    fn access(&mut self, place: Place, data: &ptx::Operand, ty: ptx::Type) -> (u32, Modifiers) {
-        let count = elements(data).len() as u32;
-        let is_signed = count == 1 && ty.is_signed();
-        let size = match count * ty.bytes() {
-            1 => Some(if is_signed { M::S8 } else { M::U8 }),
-            2 => Some(if is_signed { M::S16 } else { M::U16 }),
-            4 => None,
-            8 => Some(M::_64),
-            _ => Some(M::_128),
+    /// The operands that make up the address of an access.
+    pub fn address_operands(&mut self, place: Place) -> Operands {
+        let mut operands = place.bare_operands();
+        if place.is_far() {
+            operands.insert(0, self.default_descriptor().with_role(Role::Descriptor));
+        }
+        operands
+    }
+
+    /// A plain load or store with the instruction's order and hints added, and its address.
+    pub fn qualify(
+        &mut self,
+        instruction: &ptx::Instruction,
+        place: Place,
+        order: Order,
+        mut access: Machine,
+    ) -> Outcome<(Machine, Operands)> {
+        let (hints, level) = (self.take_cache_hints(), self.take_cache_level());
+        if order.scope.is_some() || level == Some(Scope::System) {
+            access = access.with_traits(Traits::VOLATILE);
+        }
+        let is_device_register = self.take(Modifier::Mmio);
+        let coherence: &[M] = match order.scope.or(level) {
+            _ if is_device_register => &[M::MMIO, M::SYS],
+            _ if self.take(Modifier::Nc) => &[M::CONSTANT],
+            Some(scope) => &scope.strong(),
+            None => &[],
         };
-        (count * ty.bytes(), size.into_iter().chain(place.is_far().then_some(M::E)).collect())
+        if place.is_far() {
+            access = hints.iter().chain(coherence.iter().copied()).fold(access, Machine::with);
+        }
+        match is_device_register {
+            true => Ok((access, place.bare_operands())),
+            false => Ok((access, self.hinted_address(instruction, place)?)),
+        }
     }
 
     pub fn load(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let (ty, data) = (instruction.types[0], &instruction.operands[0]);
         self.take_any(&[Modifier::V2, Modifier::V4]);
-        self.take(Modifier::Weak);
+        let order = self.take_order(None);
         if let Some((id, offset)) = self.named_parameter(&instruction.operands[1]) {
             return self.load_parameter(id, offset, data, ty);
         }
-        let place = self.place(&instruction.operands[1])?;
-        let (bytes, mut modifiers) = self.access(place, data, ty);
-        if self.take(Modifier::Nc) {
-            modifiers = modifiers.with(M::CONSTANT);
-        }
-        let opcode = match place.space {
-            None => Opcode::LD,
-            Some(Space::Global) => Opcode::LDG,
-            Some(Space::Shared) => Opcode::LDS,
-            Some(Space::Local) => Opcode::LDL,
-            Some(Space::Const | Space::Param) if bytes <= 8 => Opcode::LDC,
-            _ => return Err(Refusal::Unsupported),
-        };
-        let types: SmallVec<[Type; 4]> = smallvec![Type::Word; bytes.div_ceil(4) as usize];
-        let address = self.address_operands(place);
+        let place = self.data_place(instruction, &instruction.operands[1])?;
+        let (count, bytes) = (elements(data).len(), elements(data).len() as u32 * ty.bytes());
+        let is_in_bank = matches!(place.space, Some(Space::Const | Space::Param));
+        let piece = bytes.min(if is_in_bank { 8 } else { 16 });
+        let load = place.load(piece, count == 1 && ty.is_signed());
+        let (load, address) = self.qualify(instruction, place, order, load)?;
+        let types = &[Type::Word; 4][..piece.div_ceil(4) as usize];
+        let mut words = Words::from_slice(&self.emit(load.into(), types, &address));
         match bytes {
-            0..4 if elements(data).len() == 1 => {
-                let value = self.value(Machine::new(opcode, modifiers), Type::Word, &address);
-                self.write_extended(&elements(data)[0], value, sign_of(ty))
+            17.. => return Err(Refusal::Unsupported),
+            _ if piece == bytes => {}
+            _ => {
+                let address = self.binary_with(Binary::Add, place.address, piece.into());
+                words.extend(self.emit(
+                    load.into(),
+                    types,
+                    &Place { address, ..place }.bare_operands(),
+                ));
             }
-            0..=16 => {
-                let words = self.emit(Machine::new(opcode, modifiers).into(), &types, &address);
-                self.write_packed(data, ty, &words)
-            }
-            _ => Err(Refusal::Unsupported),
+        }
+        self.end_access(order, &words);
+        match bytes < 4 && count == 1 {
+            true => self.write_extended(&elements(data)[0], words[0], sign_of(ty)),
+            false => self.write_packed(data, ty, &words),
         }
     }
 
     pub fn store(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let (ty, data) = (instruction.types[0], &instruction.operands[1]);
         self.take_any(&[Modifier::V2, Modifier::V4]);
-        self.take(Modifier::Weak);
+        let order = self.take_order(None);
         let words = self.read_packed(data, ty)?;
         if let Some((id, offset)) = self.named_parameter(&instruction.operands[0]) {
             let bytes = elements(data).len() as u32 * ty.bytes();
@@ -143,19 +208,15 @@ impl Lowering<'_> {
             }
             return Ok(());
         }
-        let place = self.place(&instruction.operands[0])?;
-        let (bytes, modifiers) = self.access(place, data, ty);
-        let opcode = match place.space {
-            _ if bytes > 16 => return Err(Refusal::Unsupported),
-            None => Opcode::ST,
-            Some(Space::Global) => Opcode::STG,
-            Some(Space::Shared) => Opcode::STS,
-            Some(Space::Local) => Opcode::STL,
-            Some(Space::Const | Space::Param) => return Err(Refusal::Unsupported),
-        };
-        let mut operands = self.address_operands(place);
+        let place = self.data_place(instruction, &instruction.operands[0])?;
+        let bytes = elements(data).len() as u32 * ty.bytes();
+        if bytes > 16 || matches!(place.space, Some(Space::Const | Space::Param)) {
+            return Err(Refusal::Unsupported);
+        }
+        let (store, mut operands) = self.qualify(instruction, place, order, place.store(bytes))?;
         operands.extend(Operand::run(words));
-        self.emit(Machine::new(opcode, modifiers).into(), &[], &operands);
+        self.begin_access(order);
+        self.emit(store.into(), &[], &operands);
         Ok(())
     }
 
@@ -172,6 +233,9 @@ impl Lowering<'_> {
             return None;
         }
         self.choose(&SPACES);
+        // A parameter is in no cache.
+        self.take_cache_hints();
+        self.take_cache_level();
         Some((id, offset as u64))
     }
 
@@ -196,25 +260,5 @@ impl Lowering<'_> {
                 self.binary_with(Binary::ShiftRight(Sign::Unsigned), words[0], 8 * (first % 4));
         }
         self.write_packed(data, ty, &words)
-    }
-
-    /// `cvta`: between an address in a state space and a generic one.
-    pub fn convert_address(&mut self, instruction: &ptx::Instruction) -> Outcome {
-        let address = self.read(&instruction.operands[1], ptx::Type::U64)?;
-        let bank0 = &self.target.bank0;
-        let window = match self.choose(&SPACES).ok_or(Refusal::Unsupported)? {
-            Space::Global => Operand::wide(0),
-            Space::Local => Operand::constant(Type::Wide, 0, bank0.local_window),
-            Space::Const => Operand::constant(Type::Wide, 0, bank0.constant_window),
-            Space::Param => return Err(Refusal::Unsupported),
-            Space::Shared => {
-                let high =
-                    self.word(Opcode::S2R, &[], &[Operand::special(SpecialRegister::SWINHI)]);
-                self.pack(Operand::ZERO, high)
-            }
-        };
-        let binary = if self.take(Modifier::To) { Binary::Subtract } else { Binary::Add };
-        let result = if window.is_zero() { address } else { self.binary(binary, address, window) };
-        self.finish_with(instruction, result)
     }
 }

@@ -3,6 +3,7 @@
 mod atomic;
 mod barrier;
 mod bits;
+mod cache;
 mod call;
 mod carry;
 mod compare;
@@ -10,9 +11,13 @@ mod context;
 mod control;
 mod fields;
 mod float;
+mod fragments;
+mod generic;
 mod integer;
 mod memory;
+mod multimem;
 mod operands;
+mod order;
 mod resize;
 mod special;
 mod storage;
@@ -105,6 +110,20 @@ impl<'m> Lowering<'m> {
             Ld | Ldu => self.load(instruction),
             St => self.store(instruction),
             Atom | Red => self.atomic(instruction),
+            Multimem => self.multimem(instruction),
+            Fence | Membar => self.fence(instruction),
+            Isspacep => self.test_space(instruction),
+            Mapa => self.map_address(instruction),
+            Getctarank => self.rank_of_address(instruction),
+            Createpolicy => self.create_policy(instruction),
+            Prefetch | Prefetchu | Applypriority | Discard => self.control_cache(instruction),
+            Ldmatrix => self.load_matrices(instruction),
+            Stmatrix => self.store_matrices(instruction),
+            Movmatrix => self.transpose_matrix(instruction),
+            Match => self.match_lanes(instruction),
+            Redux => self.reduce_lanes(instruction),
+            Elect => self.elect(instruction),
+            Nanosleep | Pmevent | Brkpt => self.signal(instruction),
             Shfl => self.shuffle(instruction),
             Vote => self.vote(instruction),
             Activemask => self.active_mask(instruction),

@@ -97,6 +97,15 @@ impl ModuleLayout {
         Ok(layout)
     }
 
+    /// The bytes of the bank that constant variables take.
+    pub fn constant_bytes(&self) -> u64 {
+        let end = |variable: &container::Variable| match variable.storage {
+            container::Storage::Constant { offset } => u64::from(offset) + variable.size,
+            _ => 0,
+        };
+        self.variables.iter().map(end).max().unwrap_or(0)
+    }
+
     /// The bytes of all global variables.
     pub fn global_bytes(&self) -> u64 {
         let is_global = |one: &&container::Variable| {

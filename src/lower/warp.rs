@@ -1,13 +1,14 @@
 //! What the lanes of a warp do together.
 
-use super::{Lowering, Outcome, Refusal, operands::sides};
+use super::{
+    Lowering, Outcome, Refusal,
+    operands::{sides, sign_of},
+};
 use crate::{
-    ir::{Build, Condition, Op, Operand, Role, Sign, Type},
+    ir::{Build, Condition, Machine, Op, Operand, Role, Sign, Type},
     ptx::{self, Modifier},
     sass::{Modifier as M, Opcode},
 };
-
-const WHOLE_WARP: Operand = Operand::word(u32::MAX);
 
 impl Lowering<'_> {
     /// The member mask, which is a `.sync` instruction's last operand.
@@ -32,15 +33,63 @@ impl Lowering<'_> {
             &[Type::Word, Type::Predicate],
             &operands,
         );
+        self.finish_with_pair(instruction, &results)
+    }
+
+    /// Writes `d|p`, or `d` alone.
+    fn finish_with_pair(&mut self, instruction: &ptx::Instruction, results: &[Operand]) -> Outcome {
         let mut pairs = sides(&instruction.operands[0]).into_iter().zip(results);
-        pairs.try_for_each(|(destination, result)| self.write(destination, result))
+        pairs.try_for_each(|(destination, &result)| self.write(destination, result))
+    }
+
+    /// `match`
+    pub fn match_lanes(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let mode = self.choose(&[(Modifier::Any, M::ANY), (Modifier::All, M::ALL)]);
+        let members = self.members(instruction)?;
+        let [value] = self.sources(instruction, instruction.types[0])?;
+        let modifiers = mode.into_iter().chain((value.ty == Type::Wide).then_some(M::U64));
+        let op = Op::from(Machine::new(Opcode::MATCH, modifiers.collect()));
+        if mode == Some(M::ALL) {
+            let results = self.emit(op, &[Type::Word, Type::Predicate], &[value, members]);
+            return self.finish_with_pair(instruction, &results);
+        }
+        let equals = self.value(op, Type::Word, &[value, members]);
+        let equals = self.and(equals, members.plain());
+        self.finish_with(instruction, equals)
+    }
+
+    /// `redux`
+    pub fn reduce_lanes(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let operations = [
+            (Modifier::And, None),
+            (Modifier::Or, Some(M::OR)),
+            (Modifier::Xor, Some(M::XOR)),
+            (Modifier::Add, Some(M::SUM)),
+            (Modifier::Min, Some(M::MIN)),
+            (Modifier::Max, Some(M::MAX)),
+        ];
+        let ty = instruction.types[0];
+        let operation = self.choose(&operations).filter(|_| !ty.is_float());
+        let sign = (sign_of(ty) == Sign::Signed).then_some(M::S32);
+        let modifiers = operation.ok_or(Refusal::Unsupported)?.into_iter().chain(sign).collect();
+        let (members, [value]) = (self.members(instruction)?, self.sources(instruction, ty)?);
+        let total =
+            self.value(Machine::new(Opcode::REDUX, modifiers), Type::Word, &[value, members]);
+        self.finish_with(instruction, total)
+    }
+
+    pub fn elect(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let members = self.members(instruction)?;
+        let results =
+            self.emit(Op::machine(Opcode::ELECT, &[]), &[Type::Word, Type::Predicate], &[members]);
+        self.finish_with_pair(instruction, &results)
     }
 
     pub fn vote(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let mode = self.take_any(&[Modifier::All, Modifier::Any, Modifier::Uni, Modifier::Ballot]);
         let members = self.members(instruction)?;
         let [predicate] = self.sources(instruction, ptx::Type::Pred)?;
-        let is_whole = members.plain() == WHOLE_WARP;
+        let is_one_group = members.bits().is_some();
         let mut vote = |mode, predicate| {
             self.emit(
                 Op::machine(Opcode::VOTE, &[mode]),
@@ -49,9 +98,9 @@ impl Lowering<'_> {
             )
         };
         let result = match mode {
-            Some(Modifier::All) if is_whole => vote(M::ALL, predicate)[1],
-            Some(Modifier::Any) if is_whole => vote(M::ANY, predicate)[1],
-            Some(Modifier::Uni) if is_whole => vote(M::EQ, predicate)[1],
+            Some(Modifier::All) if is_one_group => vote(M::ALL, predicate)[1],
+            Some(Modifier::Any) if is_one_group => vote(M::ANY, predicate)[1],
+            Some(Modifier::Uni) if is_one_group => vote(M::EQ, predicate)[1],
             // Lanes of other groups may be voting at the same time, so their bits are masked off.
             _ => {
                 let [ayes, noes] = [predicate, predicate.inverted()];

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::Pace;
 use crate::{
     codegen::code::{Code, Step, UNITS, reads, units},
-    sass::{Register, Scoreboard, timing::Read},
+    sass::{Modifier, Opcode, Register, Scoreboard, timing::Read},
 };
 
 /// About how long an instruction takes to read its late sources.
@@ -21,8 +21,10 @@ pub fn assign(code: &mut Code, pace: Pace) {
     match pace {
         Pace::Serialized => {
             for step in code.blocks.iter_mut().flat_map(|block| &mut block.steps) {
-                let (writes, reads) =
-                    (awaited_results(step).next().is_some(), has_late_sources(step));
+                let (writes, reads) = (
+                    awaited_results(step).next().is_some(),
+                    has_late_sources(step) || is_late_fence(step),
+                );
                 let control = &mut step.instruction.control;
                 control.write_scoreboard = writes.then_some(Scoreboard(0));
                 control.read_scoreboard = reads.then_some(Scoreboard(1));
@@ -57,6 +59,12 @@ fn has_late_sources(step: &Step) -> bool {
     let mut has_any = false;
     late_sources(step, |_| has_any = true);
     has_any
+}
+
+/// Whether it is a fence that lets later accesses overtake it unless they wait on its read
+/// scoreboard. Those of wider scopes hold up the warp themselves.
+fn is_late_fence(step: &Step) -> bool {
+    step.instruction.opcode == Opcode::MEMBAR && step.instruction.modifiers.contains(Modifier::CTA)
 }
 
 /// The estimated times at which a scoreboard's work is done and at which it is first awaited.
@@ -94,7 +102,8 @@ impl Chooser {
             let source = source.filter(|&source| {
                 result.is_none_or(|result| source < result || result == u32::MAX)
             });
-            needs.push((result, source.filter(|&source| source != u32::MAX || !is_last)));
+            let source = source.filter(|&source| source != u32::MAX || !is_last);
+            needs.push((result, source.or(is_late_fence(step).then_some(time + 1))));
             step.instruction
                 .writes()
                 .flat_map(units)
@@ -153,15 +162,22 @@ struct Pending {
     /// For a pending read, the write scoreboard that would do as well as its own. It has no bit,
     /// or several, where there is no such one for every read.
     implied_by: [u8; UNITS],
+    /// The scoreboards of fences, which whatever is not arithmetic waits for.
+    fences: u8,
 }
 
 impl Pending {
-    const NOTHING: Self = Self { writes: [0; UNITS], reads: [0; UNITS], implied_by: [0; UNITS] };
+    const NOTHING: Self =
+        Self { writes: [0; UNITS], reads: [0; UNITS], implied_by: [0; UNITS], fences: 0 };
     /// In `implied_by`, for a read that has no write scoreboard.
     const NEVER: u8 = 0x80;
 
     fn step(&mut self, step: &mut Step) {
-        let mut waits = 0;
+        let mut waits =
+            if step.class.has_fixed_latency() { 0 } else { std::mem::take(&mut self.fences) };
+        if step.ordering.drains() {
+            waits = self.writes.iter().chain(&self.reads).fold(waits, |all, one| all | one);
+        }
         reads(&step.instruction, |register, _| {
             units(register).for_each(|unit| waits |= self.writes[unit])
         });
@@ -180,6 +196,7 @@ impl Pending {
         let control = step.instruction.control;
         let [write, read] = [control.write_scoreboard, control.read_scoreboard]
             .map(|one| one.map(|Scoreboard(index)| 1 << index));
+        self.fences |= read.filter(|_| is_late_fence(step)).unwrap_or(0);
         awaited_results(step)
             .flat_map(units)
             .for_each(|unit| self.writes[unit] |= write.unwrap_or(0));
@@ -194,6 +211,7 @@ impl Pending {
     /// Adds what is pending on another path, and says whether that was news.
     fn include(&mut self, other: &Self) -> bool {
         let before = self.clone();
+        self.fences |= other.fences;
         for (own, other) in [
             (&mut self.writes, &other.writes),
             (&mut self.reads, &other.reads),

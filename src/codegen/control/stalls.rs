@@ -132,7 +132,9 @@ fn own_stall(step: &Step, next: Option<&Step>) -> u8 {
         .fold(0, |mask, one| mask | 1 << one.0);
     let is_awaited = sets & next.map_or(u8::MAX, |next| next.instruction.control.wait_mask) != 0;
     let is_followed_closely = next.is_none_or(|next| next.instruction.opcode == Opcode::DEPBAR);
-    let stall = step.class.min_stall();
+    // What follows a collective form depends on where the lanes came from.
+    let ends_collective = next.is_some_and(|next| next.instruction.opcode == Opcode::ENDCOLLECTIVE);
+    let stall = if ends_collective { MAX_STALL } else { step.class.min_stall() };
     if is_awaited || sets != 0 && is_followed_closely {
         stall.max(SCOREBOARD_SET_TO_WAIT)
     } else {

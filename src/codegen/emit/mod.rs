@@ -1,6 +1,7 @@
 //! From the allocated IR to machine instructions: the final layout, its branches, and the copies
 //! and spills that allocation asked for.
 
+mod collectives;
 mod operands;
 
 use cranelift_entity::SecondaryMap;
@@ -275,17 +276,9 @@ impl Emitter<'_> {
                 .extend(translated.sources.drain(..).flat_map(|barrier| barrier.registers()));
             self.push_with_label(translated, Label::Resumption(join));
         } else if machine.traits.contains(Traits::COLLECTIVE) {
-            let mask = translated.sources.pop().expect("a collective ends in its mask");
-            let after = Operand::Target(self.blocks.len() as u32);
-            self.push(
-                instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE], &[], &[mask, after]),
-                Ordering::fence(),
-            );
-            self.push(translated, Ordering::fence());
-            self.push(instruction(Opcode::ENDCOLLECTIVE, &[], &[], &[]), Ordering::fence());
-            self.cut(true);
+            self.collective(translated);
         } else {
-            self.push(translated, Ordering::of(source));
+            self.push_warp_wide(translated, Ordering::of(source));
         }
         if machine.opcode == Opcode::BSYNC {
             self.resumptions[block] = self.cut(true);

@@ -37,6 +37,9 @@ use crate::{
 
 /// The uniform registers below this one are left alone, as ptxas leaves them.
 const FIRST_UNIFORM: u32 = 4;
+/// The last uniform register is kept for results that are copied out of it at once.
+pub const UNIFORM_TEMPORARY: crate::sass::Register =
+    crate::sass::Register::new(RegisterFile::Uniform, 62);
 /// How often spilling is tried again with more room for alignment.
 const MAX_ATTEMPTS: u32 = 12;
 
@@ -199,7 +202,7 @@ fn place(
 /// the warp is not converged get registers above all the others.
 fn allocate_uniform(function: &Function, allocation: &mut Allocation) -> Option<()> {
     let homes = function.homes();
-    let (mut first, end) = (FIRST_UNIFORM, u32::from(RegisterFile::Uniform.null_index()));
+    let (mut first, end) = (FIRST_UNIFORM, u32::from(UNIFORM_TEMPORARY.index));
     for is_converged in [true, false] {
         let is_wanted = |value: Value| {
             function[value].file() == Some(RegisterFile::Uniform)

@@ -74,6 +74,15 @@ impl Ordering {
         self.facts.is_fence
     }
 
+    /// A fence that also waits for all that is in flight.
+    pub fn drain() -> Self {
+        Self { facts: Facts { drains: true, ..Self::fence().facts }, extent: None }
+    }
+
+    pub fn drains(self) -> bool {
+        self.facts.drains
+    }
+
     pub fn fence() -> Self {
         Self { facts: Facts { is_fence: true, ..Facts::default() }, extent: None }
     }

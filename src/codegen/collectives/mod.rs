@@ -1,0 +1,199 @@
+//! Makes the lanes that an instruction names arrive before it runs.
+//!
+//! Where the warp is converged they have. Elsewhere `WARPSYNC` gathers the lanes that come to the
+//! same instruction. Lanes may also meet at different instructions of one kind, and that takes the
+//! collective form. It is slow, so it comes after a test of whether they happen to be together.
+
+mod fields;
+mod meeting;
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::FxHashMap;
+
+pub use self::fields::barriers_named;
+use crate::{
+    ir::{Block, Build, Builder, Function, Inst, Op, Operand, Role, Traits, Uniformity, cfg, ssa},
+    sass::{Modifier, Opcode},
+};
+
+const WHOLE_WARP: Operand = Operand::word(u32::MAX);
+
+/// What a block knows of the lanes that its instructions name.
+#[derive(Clone, Copy, Default)]
+enum Members {
+    /// They will come to the same instruction.
+    #[default]
+    Coming,
+    /// They are among these lanes, which run the block together.
+    Among(Operand),
+    /// They may come to another instruction.
+    Anywhere,
+}
+
+/// Returns whether it dropped an instruction whose results nothing reads.
+pub fn synchronize_collectives(function: &mut Function) -> bool {
+    realign(function);
+    let is_concerned =
+        |inst| mask_of(function, inst).is_some() || function[inst].opcode() == Some(Opcode::BAR);
+    if !function.layout().any(|(_, inst)| is_concerned(inst)) {
+        return false;
+    }
+    let exclusive = exclusive_instructions(function);
+    let knowledge = add_tests(function, &exclusive);
+    let (use_counts, mut has_dropped) = (function.use_counts(), false);
+    function.rewrite(|builder, inst| {
+        let Some(position) = builder.function[inst].position(Role::Members) else {
+            return fields::keep_encodable(builder, inst);
+        };
+        let is_converged = builder.function[builder.block].is_converged;
+        let members =
+            if is_converged { Members::Among(WHOLE_WARP) } else { knowledge[builder.block] };
+        let instruction = &mut builder.function[inst];
+        let mask = instruction.operands.remove(position).plain();
+        let (is_warp_barrier, is_block_barrier) = (
+            instruction.opcode() == Some(Opcode::WARPSYNC),
+            instruction.opcode() == Some(Opcode::BAR),
+        );
+        if is_warp_barrier {
+            // It still orders memory.
+            instruction.op = Op::machine(Opcode::NOP, &[]);
+        }
+        let is_dead = instruction.results.iter().all(|&result| use_counts[result] == 0);
+        match members {
+            Members::Anywhere => meeting::make_collective(builder, inst, mask),
+            Members::Coming if is_warp_barrier => gather(builder, mask),
+            Members::Coming => {
+                gather(builder, mask);
+                fields::keep_encodable(builder, inst);
+            }
+            Members::Among(_) if is_dead && !is_warp_barrier && !is_block_barrier => {
+                has_dropped = true
+            }
+            Members::Among(present) if exclusive.contains(inst) => {
+                builder.effect(Opcode::WARPSYNC, &[Modifier::EXCLUSIVE], &[mask]);
+                builder.keep(inst);
+                gather(builder, present);
+            }
+            Members::Among(_) => {
+                if is_converged && mask == WHOLE_WARP {
+                    promise_whole_warp(builder.function, inst);
+                }
+                fields::keep_encodable(builder, inst);
+            }
+        }
+    });
+    has_dropped
+}
+
+fn mask_of(function: &Function, inst: Inst) -> Option<Operand> {
+    function[inst].position(Role::Members).map(|position| function[inst].operands[position].plain())
+}
+
+fn gather(builder: &mut Builder, mask: Operand) {
+    match mask {
+        WHOLE_WARP => builder.effect(Opcode::WARPSYNC, &[Modifier::ALL], &[]),
+        _ => builder.effect(Opcode::WARPSYNC, &[], &[mask]),
+    }
+}
+
+/// Records that all lanes take part, so that what they get alike may stay in a uniform register.
+fn promise_whole_warp(function: &mut Function, inst: Inst) {
+    let Some(machine) = function[inst].machine() else { return };
+    function[inst].op = machine.with_traits(Traits::ALIGNED).into();
+    if matches!(machine.opcode, Opcode::REDUX | Opcode::ELECT) {
+        let word = function[inst].results[0];
+        function[word].is_uniform = true;
+    }
+}
+
+/// The instructions that combine all the lanes that run them, and whose masks may name several
+/// groups. These must take turns. Of the others, each lane can pick its own group's part.
+fn exclusive_instructions(function: &Function) -> EntitySet<Inst> {
+    let (mut exclusive, mut uniformity) = (EntitySet::new(), None);
+    for (_, inst) in function.layout() {
+        let combines = function[inst].machine().is_some_and(|machine| match machine.opcode {
+            Opcode::REDUX | Opcode::ELECT => true,
+            opcode => opcode == Opcode::MATCH && machine.has(Modifier::ALL),
+        });
+        if combines
+            && let Some(mask) = mask_of(function, inst).and_then(Operand::value)
+            && !uniformity.get_or_insert_with(|| Uniformity::new(function)).is_uniform(mask)
+        {
+            exclusive.insert(inst);
+        }
+    }
+    exclusive
+}
+
+/// Gathers the warp before the first instruction of a block that all of it must reach. The rest of
+/// the block is then converged.
+fn realign(function: &mut Function) {
+    for block in function.order.clone() {
+        let is_aligned = |&inst: &Inst| {
+            function[inst].machine().is_some_and(|machine| machine.traits.contains(Traits::ALIGNED))
+        };
+        if let (false, Some(index)) =
+            (function[block].is_converged, function[block].insts.iter().position(is_aligned))
+        {
+            let span = function[function[block].insts[index]].span;
+            let rest = cfg::split_block(function, block, index);
+            function[rest].is_converged = true;
+            let wait = function.create(
+                Op::machine(Opcode::WARPSYNC, &[Modifier::ALL]),
+                &[],
+                Default::default(),
+                span,
+            );
+            function.append(block, [wait]);
+        }
+    }
+    cfg::reorder(function);
+}
+
+/// Puts a test in front of each stretch of instructions that share a mask, if `WARPSYNC` will not
+/// do for them.
+fn add_tests(function: &mut Function, exclusive: &EntitySet<Inst>) -> SecondaryMap<Block, Members> {
+    let mut counts = FxHashMap::<Op, u32>::default();
+    for (block, inst) in function.layout() {
+        if !function[block].is_converged && mask_of(function, inst).is_some() {
+            *counts.entry(function[inst].op).or_default() += 1;
+        }
+    }
+    let (mut knowledge, mut copied) = (SecondaryMap::new(), Vec::new());
+    for block in function.order.clone().into_iter().filter(|_| !counts.is_empty()) {
+        if function[block].is_converged {
+            continue;
+        }
+        let needs_test = |inst: Inst| counts[&function[inst].op] > 1 || exclusive.contains(inst);
+        for (stretch, mask) in stretches(function, block, needs_test).into_iter().rev() {
+            let paths = meeting::add_test(function, block, stretch, mask, &mut copied);
+            knowledge[paths.together] = Members::Among(paths.present);
+            knowledge[paths.apart] = Members::Anywhere;
+        }
+    }
+    cfg::reorder(function);
+    if !copied.is_empty() {
+        ssa::repair(function, copied);
+    }
+    knowledge
+}
+
+fn stretches(
+    function: &Function,
+    block: Block,
+    needs_test: impl Fn(Inst) -> bool,
+) -> Vec<(std::ops::Range<usize>, Operand)> {
+    let (mut stretches, mut open) = (Vec::<(std::ops::Range<usize>, _)>::new(), None);
+    for (index, &inst) in function[block].insts.iter().enumerate() {
+        match (mask_of(function, inst), stretches.last_mut()) {
+            (Some(mask), Some(last)) if open == Some(mask) => last.0.end = index + 1,
+            (Some(mask), _) if needs_test(inst) => {
+                stretches.push((index..index + 1, mask));
+                open = Some(mask);
+            }
+            (None, _) if !function[inst].facts().is_fence => {}
+            _ => open = None,
+        }
+    }
+    stretches
+}

@@ -1,0 +1,145 @@
+//! Generic addresses, and the windows in them through which the other state spaces are seen.
+//!
+//! The shared window is the 4 GiB that have one high word, and the top byte of a shared address is
+//! its block's rank in the cluster. The other windows start where constant bank 0 says.
+
+use super::{
+    Lowering, Outcome, Refusal,
+    memory::{Place, SPACES},
+};
+use crate::{
+    ir::{Binary, Build, Condition, Op, Operand, Sign, Type},
+    ptx::{self, Modifier, Space},
+    sass::{Modifier as M, Opcode, SpecialRegister},
+};
+
+const RANK_SHIFT: u64 = 24;
+
+impl Lowering<'_> {
+    /// The generic address of address zero in local, constant or parameter space.
+    fn window(&mut self, space: Space) -> Operand {
+        let bank0 = &self.target.bank0;
+        let at = |offset| Operand::constant(Type::Wide, 0, offset);
+        match space {
+            Space::Local => at(bank0.local_window),
+            Space::Const => at(bank0.constant_window),
+            // A parameter's address is its offset in the bank, but the window starts at the first.
+            _ => self.binary_with(
+                Binary::Subtract,
+                at(bank0.parameter_window),
+                bank0.parameters.into(),
+            ),
+        }
+    }
+
+    pub fn as_generic(&mut self, Place { space, address }: Place) -> Place {
+        let address = match space {
+            None => address,
+            Some(Space::Global) => self.value(Op::FromGlobal, Type::Wide, &[address]),
+            Some(Space::Shared) => {
+                let low = self.resize(address, Type::Word, Sign::Unsigned);
+                let high =
+                    self.word(Opcode::S2R, &[], &[Operand::special(SpecialRegister::SWINHI)]);
+                self.pack(low, high)
+            }
+            Some(space) => {
+                let (offset, window) =
+                    (self.resize(address, Type::Wide, Sign::Unsigned), self.window(space));
+                self.add(offset, window)
+            }
+        };
+        Place { space: None, address }
+    }
+
+    /// `cvta`: between an address in a state space and a generic one.
+    pub fn convert_address(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let [address] = self.sources(instruction, ptx::Type::U64)?;
+        let space = self.choose(&SPACES).ok_or(Refusal::Unsupported)?;
+        let result = match space {
+            _ if !self.take(Modifier::To) => {
+                self.as_generic(Place { space: Some(space), address }).address
+            }
+            Space::Global => address,
+            Space::Shared => self.low(address),
+            _ => {
+                let window = self.window(space);
+                self.subtract(address, window)
+            }
+        };
+        self.finish_with(instruction, result)
+    }
+
+    /// Whether a generic address lies in the window that a modifier of `QSPC` names.
+    pub fn is_in_window(&mut self, window: M, address: Operand) -> Operand {
+        let place = Place { space: None, address };
+        self.test(Opcode::QSPC, &[M::E, window], &place.bare_operands())
+    }
+
+    /// `isspacep`
+    pub fn test_space(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let [address] = self.sources(instruction, ptx::Type::U64)?;
+        let is_inside = match self.choose(&SPACES).ok_or(Refusal::Unsupported)? {
+            Space::Shared if instruction.has(Modifier::SharedCluster) => {
+                self.is_in_window(M::D, address)
+            }
+            Space::Shared => self.is_in_window(M::S, address),
+            Space::Local => self.is_in_window(M::L, address),
+            Space::Const => self.is_constant_address(address),
+            // To the hardware, constants lie in global memory.
+            Space::Global => {
+                let (is_far, is_constant) =
+                    (self.is_in_window(M::G, address), self.is_constant_address(address));
+                self.and(is_far, is_constant.inverted())
+            }
+            Space::Param => {
+                let window = self.target.bank0.parameter_window;
+                let [first, last] =
+                    [window, window + 8].map(|at| Operand::constant(Type::Wide, 0, at));
+                let is_past_first =
+                    self.compare(Condition::GreaterOrEqual, Sign::Unsigned, address, first);
+                let is_before_last =
+                    self.compare(Condition::LessOrEqual, Sign::Unsigned, address, last);
+                self.and(is_past_first, is_before_last)
+            }
+        };
+        self.finish_with(instruction, is_inside)
+    }
+
+    fn is_constant_address(&mut self, address: Operand) -> Operand {
+        let window = self.window(Space::Const);
+        let offset = self.subtract(address, window);
+        self.compare(
+            Condition::Less,
+            Sign::Unsigned,
+            offset,
+            Operand::wide(self.layout.constant_bytes()),
+        )
+    }
+
+    /// The second operand, as an address in the cluster's shared memory or a generic one.
+    fn cluster_address(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
+        let [address] = self.sources(instruction, instruction.types[0])?;
+        let is_variable = matches!(instruction.operands[1], ptx::Operand::Variable(..));
+        Ok(match !self.take(Modifier::SharedCluster) && is_variable && address.ty == Type::Wide {
+            true => self.as_generic(Place { space: Some(Space::Shared), address }).address,
+            false => address,
+        })
+    }
+
+    /// `mapa`: the same place in another block of the cluster.
+    pub fn map_address(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let address = self.cluster_address(instruction)?;
+        let rank = self.read(&instruction.operands[2], ptx::Type::U32)?;
+        let mut words = self.words_of(address);
+        words[0] = self.insert_bytes(words[0], rank, 3, 1);
+        self.write_packed(&instruction.operands[0], instruction.types[0], &words)
+    }
+
+    /// `getctarank`
+    pub fn rank_of_address(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let address = self.cluster_address(instruction)?;
+        let low = self.resize(address, Type::Word, Sign::Unsigned);
+        let rank = self.binary_with(Binary::ShiftRight(Sign::Unsigned), low, RANK_SHIFT);
+        self.finish_with(instruction, rank)
+    }
+}

@@ -1,0 +1,58 @@
+//! Accesses to an address that stands for memory on several devices.
+
+use super::{
+    Lowering, Outcome, Refusal,
+    atomic::{OPERATIONS, data_modifiers},
+    operands::elements,
+    order::Scope,
+};
+use crate::{
+    ir::{Build, Machine, Operand, Role, Traits, Type},
+    ptx::{self, Modifier},
+    sass::{Modifier as M, Opcode},
+};
+
+impl Lowering<'_> {
+    pub fn multimem(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let ty = instruction.types[0];
+        let kind = self.take_any(&[Modifier::LdReduce, Modifier::St, Modifier::Red]);
+        let is_load = kind == Some(Modifier::LdReduce);
+        let [data, address] =
+            [!is_load, is_load].map(|index| &instruction.operands[usize::from(index)]);
+        let bytes = elements(data).len() as u32 * ty.bytes();
+        self.take_any(&[Modifier::V2, Modifier::V4, Modifier::V8]);
+        let order = self.take_order((kind == Some(Modifier::Red)).then_some(Scope::System));
+        let place = self.place(address)?;
+        if !(4..=16).contains(&bytes) || !place.is_far() || ty.bits() < 16 {
+            return Err(Refusal::Unsupported);
+        }
+        let operation = self.choose(&OPERATIONS);
+        let coherent = |opcode, operation, scope: Scope| {
+            let modifiers = data_modifiers(operation, ty, bytes).iter().chain(scope.strong());
+            Machine::new(opcode, modifiers.chain([M::E, operation]).collect())
+        };
+        let (machine, mut operands) = match operation {
+            Some(operation) if is_load => {
+                let mut load = coherent(Opcode::LDGMC, operation, Scope::System).without(M::FTZ);
+                if self.take(Modifier::AccF32) {
+                    load = load.without(M::ADD).with(M::F32ADD);
+                }
+                let mut address = place.bare_operands();
+                address.insert(1, Operand::wide(0).with_role(Role::UniformBase));
+                let types = &[Type::Word; 4][..bytes as usize / 4];
+                let words = self.emit(load.with_traits(Traits::VOLATILE).into(), types, &address);
+                self.end_access(order, &words);
+                return self.write_packed(data, ty, &words);
+            }
+            Some(operation) => {
+                let scope = order.scope.unwrap_or(Scope::System);
+                (coherent(Opcode::REDG, operation, scope), self.address_operands(place))
+            }
+            None => self.qualify(instruction, place, order, place.store(bytes))?,
+        };
+        operands.extend(Operand::run(self.read_packed(data, ty)?));
+        self.begin_access(order);
+        self.emit(machine.into(), &[], &operands);
+        Ok(())
+    }
+}
