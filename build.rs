@@ -21,6 +21,11 @@ fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=lalrpop");
     lalrpop::Configuration::new().set_in_dir("lalrpop").set_out_dir(&output).process()?;
 
+    // Relocating the tables at each start costs more than assembling a small kernel.
+    if env::var("TARGET")?.ends_with("linux-gnu") {
+        println!("cargo::rustc-link-arg-bins=-no-pie");
+    }
+
     let mut table = Table::default();
     for family in FAMILIES {
         let path = format!("src/ptx/signatures/{family}.sig");

@@ -10,28 +10,39 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     ir::{
-        Block, Dominators, Function, Inst, Loops, Op, Operand, Role, Source, Spaces, Traits, Type,
-        Uniformity, cfg,
+        Block, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Role, Source, Spaces,
+        Traits, Type, Uniformity, cfg,
     },
     sass::{Opcode, RegisterFile},
 };
 
 pub fn reconverge(function: &mut Function) {
     cfg::normalize_loops(function);
-    let uniformity = Uniformity::new(function);
-    if !function.order.iter().any(|&block| uniformity.diverges(block)) {
-        function.order.iter().for_each(|&block| function.blocks[block].is_converged = true);
-        return;
-    }
+    let forks =
+        function.order.iter().any(|&block| function.living_successors(block).nth(1).is_some());
+    let uniformity = forks.then(|| Uniformity::new(function));
+    let Some(uniformity) =
+        uniformity.filter(|facts| function.order.iter().any(|&block| facts.diverges(block)))
+    else {
+        return function.order.iter().for_each(|&block| function.blocks[block].is_converged = true);
+    };
     let dominators = Dominators::new(function);
     let loops = Loops::new(function, &dominators);
     let yielding = add_yields(function, &loops);
+    let mut gathering = EntitySet::new();
+    gathering.extend(
+        function
+            .layout()
+            .filter(|&(_, inst)| gathers_warp(&function[inst]))
+            .map(|(block, _)| block),
+    );
     let mut finder = Finder {
         function,
         uniformity: &uniformity,
         dominators,
         loops,
         yielding,
+        gathering,
         in_use: SecondaryMap::new(),
     };
     // Outer regions close later, and have the first claim on the barriers.
@@ -42,6 +53,14 @@ pub fn reconverge(function: &mut Function) {
         region.insert(function);
     }
     cfg::reorder(function);
+}
+
+fn gathers_warp(instruction: &Instruction) -> bool {
+    let members = instruction
+        .position(Role::Members)
+        .and_then(|position| instruction.operands[position].bits());
+    members == Some(u32::MAX.into())
+        || instruction.machine().is_some_and(|machine| machine.traits.contains(Traits::ALIGNED))
 }
 
 struct Region {
@@ -61,6 +80,8 @@ struct Finder<'f> {
     loops: Loops,
     /// The blocks in which lanes may step aside, so that a barrier stops waiting for them.
     yielding: EntitySet<Block>,
+    /// The blocks in which lanes wait for all the others of the warp.
+    gathering: EntitySet<Block>,
     /// A bit for each barrier that is set at the end of the block.
     in_use: SecondaryMap<Block, u16>,
 }
@@ -87,6 +108,10 @@ impl Finder<'_> {
                 return None;
             }
             if seen.insert(block) {
+                // Lanes that wait there for the whole warp would also be waiting for those at the join.
+                if self.gathering.contains(block) {
+                    return None;
+                }
                 members.push(block);
                 taken |= self.in_use[block];
                 pending.extend(&function[block].predecessors);

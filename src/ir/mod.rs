@@ -18,6 +18,7 @@ mod operand;
 mod print;
 pub mod ssa;
 mod uniformity;
+mod users;
 mod verify;
 
 pub use build::{Build, Builder, Results, Substitution};
@@ -30,4 +31,5 @@ pub use loops::{Loop, Loops};
 pub use op::{Binary, Condition, Float, Machine, Op, Sign, Traits};
 pub use operand::{Operand, Role, Source, Type};
 pub use uniformity::Uniformity;
+pub use users::Users;
 pub use verify::verify;

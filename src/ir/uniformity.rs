@@ -7,7 +7,9 @@
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use smallvec::SmallVec;
 
-use super::{Block, Dominators, Function, Inst, Instruction, Op, Operand, Role, Source, Value};
+use super::{
+    Block, Dominators, Function, Inst, Instruction, Op, Operand, Role, Source, Users, Value,
+};
 use crate::sass::Opcode;
 
 pub struct Uniformity {
@@ -83,24 +85,25 @@ struct Analysis<'f> {
 impl Analysis<'_> {
     fn run(&mut self) {
         let function = self.function;
-        let mut readers: Vec<(Value, Block, Inst)> = Vec::new();
-        for (block, inst) in function.layout() {
+        let readers = Users::new(function, |block, inst, _, _| (block, inst));
+        for (_, inst) in function.layout() {
             let instruction = &function[inst];
             if is_warp_wide(instruction) {
                 continue;
             }
-            readers.extend(instruction.uses().map(|value| (value, block, inst)));
+
             let reads_register = |operand: &Operand| matches!(operand.source, Source::Register(..));
             if instruction.facts().varies || instruction.operands.iter().any(reads_register) {
                 self.mark(inst);
             }
         }
-        readers.sort_unstable_by_key(|reader| reader.0);
+
         let mut branches = Vec::new();
         while !self.pending.is_empty() {
             while let Some(value) = self.pending.pop() {
-                let first = readers.partition_point(|reader| reader.0 < value);
-                for &(_, block, inst) in readers[first..].iter().take_while(|one| one.0 == value) {
+                for &(block, inst) in
+                    readers.of(value).iter().filter(|reader| !is_warp_wide(&function[reader.1]))
+                {
                     self.mark(inst);
                     if function[inst].op.is_terminator()
                         && function.living_successors(block).nth(1).is_some()

@@ -12,7 +12,7 @@ const DIVERGENT_LIMIT: usize = 24;
 const UNIFORM_LIMIT: usize = 12;
 
 pub fn convert_ifs(function: &mut Function) {
-    if function.order.len() < 3 {
+    if function.order.iter().all(|&head| Diamond::find(function, head).is_none()) {
         return;
     }
     let uniformity = Uniformity::new(function);

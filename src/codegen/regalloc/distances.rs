@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 
-use crate::ir::{Block, Dominators, Function, Loop, Loops, Op, Value};
+use crate::ir::{Block, Dominators, Function, Loop, Loops, Op, Users, Value};
 
 /// What leaving a loop adds to a distance. It is more than any position.
 pub const LOOP_EXIT: u64 = 1 << 32;
@@ -11,8 +11,7 @@ pub const LOOP_EXIT: u64 = 1 << 32;
 pub struct Distances {
     pub loops: Loops,
     /// Sorted. A phi uses its operand at the end of the predecessor.
-    uses: Vec<(Value, u32)>,
-    first_uses: SecondaryMap<Value, u32>,
+    uses: Users<u32>,
     defined_at: SecondaryMap<Value, u32>,
     /// The first position of each block and loop, and the one after its last.
     pub extents: SecondaryMap<Block, (u32, u32)>,
@@ -36,34 +35,23 @@ impl Distances {
                 .map(|place| extents[function.order[place]]);
             loop_extents[this] = (first.0, last.1);
         }
-        let (mut uses, mut defined_at) = (Vec::new(), function.value_map(0));
-        for ((block, inst), position) in function.layout().zip(0..) {
-            let instruction = &function[inst];
-            instruction.results.iter().for_each(|&result| defined_at[result] = position);
-            for (index, operand) in instruction.operands.iter().enumerate() {
-                let position = if instruction.op == Op::Phi {
-                    extents[function[block].predecessors[index]].1 - 1
-                } else {
-                    position
-                };
-                uses.extend(operand.value().map(|value| (value, position)));
-            }
+        let mut defined_at = function.value_map(0);
+        for ((_, inst), position) in function.layout().zip(0..) {
+            function[inst].results.iter().for_each(|&result| defined_at[result] = position);
         }
-        uses.sort_unstable();
-        let mut first_uses = function.value_map(u32::MAX);
-        uses.iter()
-            .zip(0..uses.len() as u32)
-            .rev()
-            .for_each(|(entry, index)| first_uses[entry.0] = index);
-        Self { loops, uses, first_uses, defined_at, extents, loop_extents, blocks }
+        let mut uses =
+            Users::new(function, |block, inst, position, index| match function[inst].op {
+                Op::Phi => extents[function[block].predecessors[index]].1 - 1,
+                _ => position,
+            });
+        uses.sort();
+        Self { loops, uses, defined_at, extents, loop_extents, blocks }
     }
 
     /// The first use at `position` or after it in the layout.
     pub fn first_use(&self, value: Value, position: u32) -> Option<u32> {
-        let rest = self.uses.get(self.first_uses[value] as usize..)?;
-        rest.get(rest.partition_point(|&entry| entry < (value, position)))
-            .filter(|entry| entry.0 == value)
-            .map(|entry| entry.1)
+        let uses = self.uses.of(value);
+        uses.get(uses.partition_point(|&earlier| earlier < position)).copied()
     }
 
     /// The position that the next use would have if loops were unrolled.

@@ -125,7 +125,10 @@ fn allocate_general(
 ) -> Option<Allocation> {
     let end = |usable: u32| usable + u32::from(has_frame);
     let ranges = general_ranges(function);
-    let pressure = ranges.max_pressure();
+    let pressure = ranges.max_pressure(|_| true);
+    let firm_pressure = ranges.max_pressure(|value| {
+        !spill::is_repeatable(&function[function[value].definition.unwrap()])
+    });
     let unspilled = (pressure <= policy.usable())
         .then(|| place(function, ranges, end(budget), end(policy.usable()), has_frame))
         .flatten();
@@ -134,13 +137,10 @@ fn allocate_general(
     }
     // Repeating cheap instructions is worth a step of occupancy, and is better than any spill.
     let goal = if unspilled.is_some() { budget } else { policy.usable() };
-    for slack in [0, 2] {
+    let limits = [0, 2].map(|slack| goal.min(pressure).saturating_sub(slack));
+    for limit in limits.into_iter().filter(|limit| (firm_pressure..pressure).contains(limit)) {
         let mut attempt = function.clone();
-        if spill::spill(
-            &mut attempt,
-            goal.min(pressure).saturating_sub(slack),
-            spill::Means::Repetition,
-        ) {
+        if spill::spill(&mut attempt, limit, spill::Means::Repetition) {
             opt::remove_dead_code(&mut attempt);
             if let Some(allocation) =
                 place(&attempt, general_ranges(&attempt), end(goal), end(goal), has_frame)
@@ -152,7 +152,7 @@ fn allocate_general(
     }
     unspilled.or_else(|| {
         let end = end(policy.usable());
-        let slacks = (0..MAX_ATTEMPTS).map(|attempt| attempt + attempt * attempt * end / 160);
+        let slacks = (0..MAX_ATTEMPTS).map(|attempt| 1 + attempt + attempt * attempt * end / 160);
         let slacks = slacks.take_while(|&slack| slack + 4 < end);
         let mut attempts = [false, true]
             .into_iter()

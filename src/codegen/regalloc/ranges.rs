@@ -86,10 +86,10 @@ impl Ranges {
             .for_each(|last| (last.end, last.lingers) = (end, lingers));
     }
 
-    /// The most values that are live at once.
-    pub fn max_pressure(&self) -> u32 {
+    /// The most values that are live at once, of those that `counts` picks.
+    pub fn max_pressure(&self, counts: impl Fn(Value) -> bool) -> u32 {
         let mut changes = vec![0_i32; self.point_count as usize + 1];
-        for range in self.lists.iter().flat_map(|(_, list)| list) {
+        for range in self.lists.iter().filter(|entry| counts(entry.0)).flat_map(|(_, list)| list) {
             changes[range.start as usize] += 1;
             changes[range.end as usize] -= 1;
         }

@@ -5,14 +5,15 @@
 //! its definition is cheap enough to repeat. Next uses are read off the layout, where leaving a
 //! loop counts as a long way.
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::distances::{Distances, LOOP_EXIT};
 use crate::{
     ir::{
-        Block, Function, Inst, Instruction, Liveness, Loop, Op, Operand, Source, Type, Value, ssa,
+        Block, Function, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Source, Type,
+        Value, ssa,
     },
     sass::{RegisterFile, timing::Class},
 };
@@ -46,6 +47,7 @@ struct Spiller<'f> {
     distances: Distances,
     /// The definitions as they were before any was repeated.
     definitions: SecondaryMap<Value, Option<Inst>>,
+    repeatable: EntitySet<Value>,
     /// The values in registers, with the positions of their next uses.
     resident: Vec<(Value, u64)>,
     on_entry: SecondaryMap<Block, Vec<Value>>,
@@ -58,6 +60,21 @@ fn is_general(function: &Function, value: Value) -> bool {
     function[value].file() == Some(RegisterFile::General)
 }
 
+/// Whether the instruction needs no register, and gives the same one word anywhere.
+pub fn is_repeatable(instruction: &Instruction) -> bool {
+    let is_fixed = |operand: &Operand| match operand.source {
+        Source::Value(_) => false,
+        Source::Register(file, _) => file == RegisterFile::General,
+        _ => true,
+    };
+    let is_cheap =
+        |machine: Machine| Class::of(machine.opcode, machine.modifiers) != Class::Transcendental;
+    instruction.results.len() == 1
+        && instruction.operands.iter().all(is_fixed)
+        && instruction.machine().is_some_and(is_cheap)
+        && instruction.facts().is_pure()
+}
+
 impl<'f> Spiller<'f> {
     fn new(function: &'f mut Function, limit: usize, means: Means) -> Self {
         let mut definitions = function.value_map(None);
@@ -65,7 +82,11 @@ impl<'f> Spiller<'f> {
             .values
             .iter()
             .for_each(|(value, data)| definitions[value] = data.definition.expand());
+        let mut repeatable = EntitySet::new();
+        let instructions = function.layout().map(|(_, inst)| &function[inst]);
+        repeatable.extend(instructions.filter(|one| is_repeatable(one)).map(|one| one.results[0]));
         Self {
+            repeatable,
             liveness: Liveness::new(function, |value| is_general(function, value)),
             distances: Distances::new(function),
             definitions,
@@ -80,28 +101,20 @@ impl<'f> Spiller<'f> {
         }
     }
 
-    /// The definition of a value, if it needs no register and gives the same anywhere.
     fn repeatable(&self, value: Value) -> Option<&Instruction> {
-        let definition = &self.function[self.definitions[value]?];
-        let machine = definition.machine().filter(|_| definition.results.len() == 1)?;
-        let is_fixed = |operand: &Operand| match operand.source {
-            Source::Value(_) => false,
-            Source::Register(file, _) => file == RegisterFile::General,
-            _ => true,
-        };
-        let is_cheap = Class::of(machine.opcode, machine.modifiers) != Class::Transcendental;
-        (is_cheap && definition.facts().is_pure() && definition.operands.iter().all(is_fixed))
-            .then_some(definition)
+        self.definitions[value]
+            .filter(|_| self.repeatable.contains(value))
+            .map(|inst| &self.function[inst])
     }
 
     /// How little it hurts to give the value up, at `position`.
     fn dispensability(&self, value: Value, next_use: u64, position: u32) -> Option<u64> {
         let distance = next_use.saturating_sub(position.into());
-        match (self.repeatable(value), self.means) {
+        match (self.repeatable.contains(value), self.means) {
             _ if self.function[value].fixed.is_some() => None,
-            (Some(_), _) => Some(distance.saturating_mul(REPEAT_BONUS)),
-            (None, Means::Memory) => Some(distance),
-            (None, Means::Repetition) => None,
+            (true, _) => Some(distance.saturating_mul(REPEAT_BONUS)),
+            (false, Means::Memory) => Some(distance),
+            (false, Means::Repetition) => None,
         }
     }
 

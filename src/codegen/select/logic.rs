@@ -18,8 +18,15 @@ const KEPT: usize = 4;
 
 /// What `table` gives when its inputs have the truth tables `inputs`.
 pub fn compose(table: u8, inputs: [u8; 3]) -> u8 {
-    let row = |bit: u8| inputs.iter().fold(0, |row, input| row << 1 | input >> bit & 1);
-    (0..8).map(|bit| (table >> row(bit) & 1) << bit).sum()
+    let choose = |input: u8, if_clear: u8, if_set: u8| input & if_set | !input & if_clear;
+    let rows = |first: u8| {
+        choose(
+            inputs[2],
+            0_u8.wrapping_sub(table >> first & 1),
+            0_u8.wrapping_sub(table >> (first + 1) & 1),
+        )
+    };
+    choose(inputs[0], choose(inputs[1], rows(0), rows(2)), choose(inputs[1], rows(4), rows(6)))
 }
 
 /// A value as a function of up to three others.

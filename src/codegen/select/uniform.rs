@@ -8,16 +8,12 @@ use cranelift_entity::EntitySet;
 
 use super::forms;
 use crate::{
-    ir::{Function, Inst, Instruction, Machine, Op, Operand, Role, Type, Uniformity, Value},
+    ir::{Function, Inst, Instruction, Machine, Op, Operand, Role, Type, Uniformity, Users, Value},
     sass::{self, Opcode},
 };
 
 pub fn use_uniform_datapath(function: &mut Function) {
-    let mut users: Vec<(Value, Inst)> = function
-        .layout()
-        .flat_map(|(_, inst)| function[inst].uses().map(move |value| (value, inst)))
-        .collect();
-    users.sort_unstable();
+    let users = Users::new(function, |_, inst, _, _| inst);
     let mut chooser = Chooser { function, users, able: EntitySet::new(), chosen: EntitySet::new() };
     chooser.find_able();
     chooser.choose();
@@ -53,8 +49,7 @@ fn twin(machine: Machine) -> Option<Machine> {
 
 struct Chooser<'f> {
     function: &'f Function,
-    /// Sorted by value.
-    users: Vec<(Value, Inst)>,
+    users: Users<Inst>,
     /// The instructions that could move, if those that compute their operands do.
     able: EntitySet<Inst>,
     chosen: EntitySet<Inst>,
@@ -62,8 +57,7 @@ struct Chooser<'f> {
 
 impl Chooser<'_> {
     fn users_of(&self, value: Value) -> impl Iterator<Item = Inst> {
-        let first = self.users.partition_point(|user| user.0 < value);
-        self.users[first..].iter().take_while(move |user| user.0 == value).map(|user| user.1)
+        self.users.of(value).iter().copied()
     }
 
     fn definition(&self, value: Value) -> Inst {
