@@ -141,6 +141,7 @@ impl Job<'_> {
             storage,
             times,
             listings: String::new(),
+            warnings,
         };
         let compiled = match compilation.run("lower", |_| ()).and_then(|()| compilation.compile()) {
             Ok(mut compiled) => {
@@ -164,6 +165,7 @@ impl Job<'_> {
                 Err(vec![Diagnostic::new(Severity::Fatal, None, message)])
             }
         };
-        Outcome { compiled, warnings, times: compilation.times, listings: compilation.listings }
+        let Compilation { warnings, times, listings, .. } = compilation;
+        Outcome { compiled, warnings, times, listings }
     }
 }

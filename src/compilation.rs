@@ -24,6 +24,7 @@ pub struct Compilation<'a> {
     pub storage: Storage,
     pub times: PassTimes,
     pub listings: String,
+    pub warnings: Vec<Diagnostic>,
 }
 
 pub struct CompiledKernel {

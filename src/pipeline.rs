@@ -2,7 +2,7 @@
 
 use crate::{
     OptimizationLevel::*,
-    codegen::{self, Pace, RegisterPolicy, regalloc, select},
+    codegen::{self, Pace, RegisterPolicy, regalloc, select, warpgroup},
     compilation::{Compilation, CompiledKernel, Failure},
     ir::{Function, cfg},
     opt,
@@ -66,6 +66,9 @@ impl Compilation<'_> {
         let fuses = self.is_enabled("fusion", O1);
         self.run("select", |function| select::select_instructions(function, fuses))?;
         self.run_optional(&[DEAD_CODE, TRIM, GUARDS])?;
+        if warpgroup::has_products(&self.function) {
+            self.run("pin", warpgroup::pin_registers)?;
+        }
         self.run("reconverge", codegen::reconverge)?;
         self.storage.barrier_count =
             self.storage.barrier_count.max(codegen::barriers_named(&self.function));
@@ -103,6 +106,11 @@ impl Compilation<'_> {
             self.times.time("reschedule", || codegen::pair_zeros(&mut code));
             self.times.time("reschedule", || codegen::schedule_code(&mut code));
         }
+        if warpgroup::has_products(&self.function) {
+            let repairs = self.times.time("protect", || warpgroup::protect_registers(&mut code));
+            self.warnings.extend(warpgroup::describe_repairs(repairs, self.module));
+        }
+        codegen::pad_copies(&mut code);
         let pace = if self.is_enabled("overlap", O1) { Pace::Overlapped } else { Pace::Serialized };
         self.times.time("control", || codegen::add_control_words(&mut code, pace));
         let mut compiled = self.describe(&allocation, &policy);

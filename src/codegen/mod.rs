@@ -11,12 +11,13 @@ mod reconverge;
 pub mod regalloc;
 mod schedule;
 pub mod select;
+pub mod warpgroup;
 
 pub use binary::encode;
 pub use budget::RegisterPolicy;
 pub use collectives::{barriers_named, synchronize_collectives};
 pub use control::{Pace, add_control_words};
 pub use emit::{emit, frame_size, realignment};
-pub use peephole::pair_zeros;
+pub use peephole::{pad_copies, pair_zeros};
 pub use reconverge::reconverge;
 pub use schedule::{schedule, schedule_code};

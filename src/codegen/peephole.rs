@@ -2,7 +2,8 @@
 
 use super::code::{Code, Step, UNITS, reads, units};
 use crate::sass::{
-    Instruction, Modifiers, Opcode, Operand, Register, RegisterFile, SpecialRegister,
+    Address, Adjust, Instruction, Modifiers, Opcode, Operand, Register, RegisterFile,
+    SpecialRegister, timing::Class,
 };
 
 /// Clears both registers of a pair with one instruction.
@@ -45,6 +46,36 @@ pub fn pair_zeros(code: &mut Code) {
         block.steps.retain(|_| merged.next() == Some(false));
         block.is_disturbed |=
             block.steps.iter().any(|step| step.instruction.opcode == Opcode::CS2R);
+    }
+}
+
+/// Puts three loads that never run between any use of shared memory and an asynchronous copy to
+/// it, as ptxas does.
+pub fn pad_copies(code: &mut Code) {
+    let is_copy = |step: &Step| step.instruction.opcode == Opcode::LDGSTS;
+    for block in code.blocks.iter_mut().filter(|block| block.steps.iter().any(is_copy)) {
+        let mut is_clear = false;
+        for step in std::mem::take(&mut block.steps) {
+            if is_copy(&step) && !std::mem::replace(&mut is_clear, true) {
+                let nowhere =
+                    Address { descriptor: None, base: Register::RZ, uniform: None, offset: 0 };
+                let mut load = Instruction::new(
+                    Opcode::LDS,
+                    Modifiers::NONE,
+                    [Register::RZ],
+                    [Operand::Address(nowhere)],
+                );
+                load.guard.adjust = Adjust::NOT;
+                block
+                    .steps
+                    .extend([(); 3].map(|()| Step::new(load.clone(), step.ordering, step.span)));
+            }
+            let is_generic =
+                matches!(step.instruction.opcode, Opcode::LD | Opcode::ST | Opcode::ATOM);
+            is_clear &= !is_generic
+                && !matches!(step.class, Class::Shared | Class::BlockBarrier | Class::Transaction);
+            block.steps.push(step);
+        }
     }
 }
 

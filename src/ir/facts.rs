@@ -133,6 +133,12 @@ impl Instruction {
             SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT | MOVM | HMMA | IMMA | DMMA | BMMA => {
                 Facts { varies: true, ..Facts::default() }.convergent()
             }
+            LDGSTS => Facts { reads: Spaces::GLOBAL, ..Facts::writing(Spaces::SHARED) },
+            // A warp has one count of its groups, so these take no guard.
+            LDGDEPBAR | DEPBAR => Facts::writing(shared_by_threads).convergent(),
+            HGMMA | IGMMA | QGMMA | BGMMA | WARPGROUP => {
+                Facts { reads: Spaces::SHARED, ..Facts::writing(Spaces::ORDER) }.convergent()
+            }
             R2UR => Facts::default().convergent(),
             _ => Facts::fence(),
         }

@@ -45,6 +45,8 @@ pub struct ValueData {
     pub ty: Type,
     /// Whether it lives in the uniform datapath, once for the whole warp.
     pub is_uniform: bool,
+    /// Whether a warpgroup product may be using its register, so that moving it costs a wait.
+    pub is_pinned: bool,
     /// The one register of its file that it may live in. Keep such values short-lived.
     pub fixed: Option<u8>,
     pub definition: PackedOption<Inst>,
@@ -90,7 +92,13 @@ impl Function {
 
     /// A value that nothing defines yet.
     pub fn add_value(&mut self, ty: Type) -> Value {
-        self.values.push(ValueData { ty, is_uniform: false, fixed: None, definition: None.into() })
+        self.values.push(ValueData {
+            ty,
+            is_uniform: false,
+            is_pinned: false,
+            fixed: None,
+            definition: None.into(),
+        })
     }
 
     /// A value of the same type and file as `model` that nothing defines yet.

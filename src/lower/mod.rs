@@ -14,6 +14,7 @@ mod float;
 mod fragments;
 mod generic;
 mod integer;
+mod matrix;
 mod memory;
 mod multimem;
 mod operands;
@@ -128,6 +129,12 @@ impl<'m> Lowering<'m> {
             Vote => self.vote(instruction),
             Activemask => self.active_mask(instruction),
             Bar | Barrier => self.barrier(instruction),
+            Cp if instruction.find(&[ptx::Modifier::Bulk, ptx::Modifier::Mbarrier]).is_none() => {
+                self.copy_asynchronously(instruction)
+            }
+            Mma => self.multiply_matrices(instruction),
+            Wmma => self.tiled_matrix(instruction),
+            Wgmma => self.multiply_in_warpgroup(instruction),
             Bra => self.branch(instruction),
             Call => self.call(instruction),
             Ret => self.leave_function(),

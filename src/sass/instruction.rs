@@ -241,6 +241,8 @@ pub struct Scoreboard(pub u8);
 
 impl Scoreboard {
     pub const COUNT: usize = 6;
+    /// The one that counts the groups of asynchronous copies, in a kernel that has them.
+    pub const COPIES: Self = Self(0);
 }
 
 /// The scheduling information of an instruction.

@@ -131,6 +131,12 @@ impl Modifier {
         let index = (self as usize).checked_sub(Self::_64x8x8 as usize)?;
         Some((8 * (index as u32 % 32 + 1), *[8, 16, 32, 64, 256].get(index / 32)?))
     }
+
+    /// The reverse of [`Self::warpgroup_shape`].
+    pub fn of_warpgroup_shape(columns: u32, depth: u32) -> Option<Self> {
+        let mut shapes = <Self as VariantArray>::VARIANTS[Self::_64x8x8 as usize..].iter().copied();
+        shapes.find(|shape| shape.warpgroup_shape() == Some((columns, depth)))
+    }
 }
 
 /// What `S2R`, `S2UR` and `CS2R` read. `SR_TID.X` is `TID_X`.

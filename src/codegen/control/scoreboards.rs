@@ -8,8 +8,11 @@ use std::collections::BTreeSet;
 
 use super::Pace;
 use crate::{
-    codegen::code::{Code, Step, UNITS, reads, units},
-    sass::{Modifier, Opcode, Register, Scoreboard, timing::Read},
+    codegen::{
+        code::{Code, Step, UNITS, reads, units},
+        warpgroup::Part,
+    },
+    sass::{Modifier, Opcode, Register, RegisterFile, Scoreboard, timing::Read},
 };
 
 /// About how long an instruction takes to read its late sources.
@@ -18,6 +21,10 @@ const READ_LATENCY: u32 = 16;
 const BEYOND_BLOCK: u32 = 8;
 
 pub fn assign(code: &mut Code, pace: Pace) {
+    let steps = || code.blocks.iter().flat_map(|block| &block.steps);
+    let counts_groups =
+        |step: &Step| matches!(step.instruction.opcode, Opcode::LDGDEPBAR | Opcode::DEPBAR);
+    let first = if steps().any(counts_groups) { Scoreboard::COPIES.0 + 1 } else { 0 };
     match pace {
         Pace::Serialized => {
             for step in code.blocks.iter_mut().flat_map(|block| &mut block.steps) {
@@ -26,17 +33,22 @@ pub fn assign(code: &mut Code, pace: Pace) {
                     has_late_sources(step) || is_late_fence(step),
                 );
                 let control = &mut step.instruction.control;
-                control.write_scoreboard = writes.then_some(Scoreboard(0));
-                control.read_scoreboard = reads.then_some(Scoreboard(1));
-                control.wait_mask = 0b11;
+                control.write_scoreboard = writes.then_some(Scoreboard(first));
+                control.read_scoreboard = reads.then_some(Scoreboard(first + 1));
+                control.wait_mask = 0b11 << first;
             }
         }
         Pace::Overlapped => {
-            let mut chooser = Chooser::default();
+            let mut chooser = Chooser { first: first.into(), ..Chooser::default() };
             code.blocks
                 .iter_mut()
                 .for_each(|block| chooser.choose(&mut block.steps, block.successors.is_empty()));
             add_waits(code);
+        }
+    }
+    for step in code.blocks.iter_mut().flat_map(|block| &mut block.steps) {
+        if step.instruction.opcode == Opcode::LDGDEPBAR {
+            step.instruction.control.write_scoreboard = Some(Scoreboard::COPIES);
         }
     }
 }
@@ -77,6 +89,8 @@ struct Booking {
 #[derive(Default)]
 struct Chooser {
     bookings: [Booking; Scoreboard::COUNT],
+    /// The scoreboards below this one are reserved.
+    first: usize,
     /// The time at the start of the current block.
     clock: u32,
 }
@@ -142,8 +156,9 @@ impl Chooser {
                     + u32::from(old.awaited.abs_diff(new.awaited) > READ_LATENCY) * 2
             }
         };
-        let index =
-            (0..Scoreboard::COUNT).min_by_key(|&index| cost(self.bookings[index])).unwrap_or(0);
+        let index = (self.first..Scoreboard::COUNT)
+            .min_by_key(|&index| cost(self.bookings[index]))
+            .unwrap_or(0);
         let old = &mut self.bookings[index];
         *old = if old.awaited <= now {
             new
@@ -172,11 +187,31 @@ impl Pending {
     /// In `implied_by`, for a read that has no write scoreboard.
     const NEVER: u8 = 0x80;
 
-    fn step(&mut self, step: &mut Step) {
+    /// What a warpgroup's fence must wait for, on behalf of the products that follow it.
+    fn before_products(&self, later: &[Step]) -> u8 {
+        let parts = later
+            .iter()
+            .filter_map(|step| Some((Part::of_code(&step.instruction)?, &step.instruction)));
+        let mut waits = 0;
+        for (_, product) in parts.take_while(|(part, _)| *part == Part::Product) {
+            let fragments = product.reads().filter(|run| run.file == RegisterFile::General);
+            fragments.flat_map(units).for_each(|unit| waits |= self.writes[unit]);
+            product
+                .writes()
+                .flat_map(units)
+                .for_each(|unit| waits |= self.writes[unit] | self.reads[unit]);
+        }
+        waits
+    }
+
+    fn step(&mut self, step: &mut Step, later: &[Step]) {
         let mut waits =
             if step.class.has_fixed_latency() { 0 } else { std::mem::take(&mut self.fences) };
         if step.ordering.drains() {
             waits = self.writes.iter().chain(&self.reads).fold(waits, |all, one| all | one);
+        }
+        if Part::of_code(&step.instruction) == Some(Part::Fence) {
+            waits |= self.before_products(later);
         }
         reads(&step.instruction, |register, _| {
             units(register).for_each(|unit| waits |= self.writes[unit])
@@ -232,7 +267,11 @@ fn add_waits(code: &mut Code) {
         stale.remove(&index);
         last = index;
         let (block, mut pending) = (&mut code.blocks[index], on_entry[index].clone());
-        block.steps.iter_mut().for_each(|step| pending.step(step));
+        let mut steps = &mut block.steps[..];
+        while let [step, later @ ..] = steps {
+            pending.step(step, later);
+            steps = later;
+        }
         stale.extend(block.successors.iter().filter(|&&next| on_entry[next].include(&pending)));
     }
 }

@@ -8,9 +8,10 @@ use crate::{
     codegen::{
         code::{Code, Step, UNITS, reads, units},
         schedule::Ordering,
+        warpgroup::Part,
     },
     sass::{
-        Instruction, Modifiers, Opcode,
+        Instruction, Modifiers, Opcode, Register, RegisterFile,
         timing::{
             self, Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, SCOREBOARD_SET_TO_WAIT,
         },
@@ -36,6 +37,8 @@ struct History {
     writes: [[Option<Access>; 2]; UNITS],
     /// The last read by a plain arithmetic instruction, and the last by any other.
     reads: [[Option<Access>; 2]; UNITS],
+    /// The last fence or product of a warpgroup.
+    warpgroup: Option<Access>,
 }
 
 impl History {
@@ -77,11 +80,36 @@ impl History {
                 }
             }
         }
+        if Part::of_code(&step.instruction) == Some(Part::Fence) {
+            // It declares that every result has landed.
+            let general = Register {
+                count: RegisterFile::General.null_index(),
+                ..Register::new(RegisterFile::General, 0)
+            };
+            for write in units(general).flat_map(|unit| self.writes[unit]).flatten() {
+                after(
+                    write,
+                    timing::read_after_write(
+                        write.class,
+                        general.file,
+                        write.word,
+                        Class::Alu,
+                        timing::Read::Data,
+                    ),
+                );
+            }
+        }
+        if let Some(last) = self.warpgroup {
+            after(last, last.class.min_gap_to(step.class));
+        }
         earliest
     }
 
     fn record(&mut self, step: &Step, cycle: Cycle) {
         let access = |word| Some(Access { cycle, class: step.class, word });
+        if matches!(step.class, Class::WarpgroupFence | Class::MatrixAsync) {
+            self.warpgroup = access(0);
+        }
         let kind = usize::from(!matches!(step.class, Class::Alu | Class::Float | Class::Multiply));
         reads(&step.instruction, |register, _| {
             units(register).for_each(|unit| self.reads[unit][kind] = access(0))
@@ -97,7 +125,11 @@ impl History {
 
 pub fn assign(code: &mut Code, pace: Pace) {
     let least = if pace == Pace::Serialized { MAX_STALL } else { 1 };
-    let mut history = Box::new(History { writes: [[None; 2]; UNITS], reads: [[None; 2]; UNITS] });
+    let mut history = Box::new(History {
+        writes: [[None; 2]; UNITS],
+        reads: [[None; 2]; UNITS],
+        warpgroup: None,
+    });
     let mut clock = 0;
     // In reverse, most successors have their stalls by the time that they are looked into.
     for index in (0..code.blocks.len()).rev() {

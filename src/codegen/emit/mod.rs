@@ -11,6 +11,7 @@ use super::{
     code::{Code, CodeBlock, Step},
     regalloc::{Allocation, Transfer, sequence},
     schedule::Ordering,
+    warpgroup::Part,
 };
 use crate::{
     Span,
@@ -277,6 +278,9 @@ impl Emitter<'_> {
             self.push_with_label(translated, Label::Resumption(join));
         } else if machine.traits.contains(Traits::COLLECTIVE) {
             self.collective(translated);
+        } else if Part::of(source).is_some() {
+            // The code no longer says which registers a fence or a wait is about.
+            self.push(translated, Ordering::fence());
         } else {
             self.push_warp_wide(translated, Ordering::of(source));
         }

@@ -1,7 +1,7 @@
 //! The registers, constants and addresses that an allocated instruction names.
 
 use crate::{
-    codegen::{regalloc::Allocation, select::is_uniform_opcode},
+    codegen::{regalloc::Allocation, select::is_uniform_opcode, warpgroup::Part},
     ir::{Block, Function, Inst, Machine, Role, Source, Type},
     sass::{
         Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
@@ -69,6 +69,11 @@ impl Translator<'_> {
                 _ => translated.sources.push(register().into()),
             }
         }
+        match Part::of(&self.function[self.inst]) {
+            Some(Part::Fence | Part::Wait) => translated.results.clear(),
+            Some(Part::Product) => name_addend(&mut translated),
+            _ => {}
+        }
         translated
     }
 
@@ -118,5 +123,14 @@ impl Translator<'_> {
                 _ => (Register::null(file), first.adjust),
             };
         Register { count: count as u8, adjust, ..register }
+    }
+}
+
+/// Puts a warpgroup product's accumulator in place of the stand-in, unless it never counts.
+fn name_addend(product: &mut Instruction) {
+    let never = Operand::Register(Register { adjust: Adjust::NOT, ..Register::UPT });
+    if !product.sources.contains(&never) {
+        let stand_in = product.sources.iter_mut().find(|source| **source == Register::RZ.into());
+        stand_in.into_iter().for_each(|addend| *addend = product.results[0].into());
     }
 }

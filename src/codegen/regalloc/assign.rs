@@ -90,10 +90,10 @@ fn assign_in(
     let mut assignment = Assignment { bases: vec![0; sets.sets.len()], end: 0 };
     for index in queue {
         let set = &sets.sets[index];
-        let wanted =
-            set.fixed.map_or(RegisterSet::multiples(sets.alignment(set.lanes.len())), |fixed| {
-                RegisterSet::single(fixed.into())
-            });
+        let aligned = RegisterSet::multiples(sets.alignment(set.lanes.len()).max(set.alignment));
+        let wanted = set.fixed.map_or(aligned & !RegisterSet::range(0..set.least), |fixed| {
+            RegisterSet::single(fixed.into())
+        });
         let first_free =
             |occupancy: &Occupancy, among| (occupancy.free_bases(set, among) & wanted).first();
         let base = roomy

@@ -9,6 +9,7 @@ use cranelift_entity::SecondaryMap;
 
 use super::{Allocation, Transfer, moves::Copy, sequence};
 use crate::{
+    codegen::warpgroup::Part,
     ir::{Block, Function, Inst, Role, Type, Value},
     sass::{Register, RegisterFile},
 };
@@ -118,9 +119,8 @@ impl Checker<'_> {
             let home = self.home(result).ok_or_else(|| format!("{result} has no register"))?;
             let is_misplaced =
                 function[result].fixed.is_some_and(|fixed| u32::from(fixed) != home.1);
-            if is_misplaced
-                || previous.replace(home.1).is_some_and(|previous| previous + 1 != home.1)
-            {
+            let is_apart = previous.replace(home.1).is_some_and(|previous| previous + 1 != home.1);
+            if is_misplaced || is_apart && !Part::only_renames(instruction) {
                 return Err(format!("{result} is not in the register that it must be in"));
             }
             state.forget(result);

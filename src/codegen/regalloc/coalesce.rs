@@ -13,6 +13,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::ranges::{Point, Range, RangeList, Ranges};
 use crate::{
+    codegen::warpgroup::{self, Part},
     ir::{Dominators, Function, Inst, Loops, Op, Role, Value},
     sass::RegisterFile,
 };
@@ -29,6 +30,9 @@ pub struct Set {
     pub lanes: SmallVec<[RangeList; 1]>,
     /// The register of its first lane, if it has no choice.
     pub fixed: Option<u8>,
+    /// The lowest register that it may start at, and what that must at least be a multiple of.
+    pub least: u32,
+    pub alignment: u32,
     /// Where its first lane went, or itself.
     merged_into: Place,
 }
@@ -40,6 +44,9 @@ struct Affinity {
     /// Frequent copies first, and of those the long runs, and then the newest values.
     priority: (u32, usize, Option<Value>),
 }
+
+/// The priority of a value that cannot be copied without a wait.
+const PINNED: (u32, usize, Option<Value>) = (u32::MAX, usize::MAX, None);
 
 /// An operand that has a lane of its own unless coalescing frees it.
 struct Demand {
@@ -66,6 +73,8 @@ impl Sets {
         let singles = lists.into_iter().zip(0..).map(|((value, list), set)| Set {
             lanes: smallvec![list],
             fixed: function[value].fixed,
+            least: 0,
+            alignment: 1,
             merged_into: Place { set, lane: 0 },
         });
         let mut sets = Self {
@@ -85,7 +94,10 @@ impl Sets {
                 for (operand, &from) in
                     instruction.operands.iter().zip(&function[block].predecessors)
                 {
-                    let priority = (loops.weight(function, from), 2, operand.value());
+                    let priority = match operand.value() {
+                        Some(value) if function[value].is_pinned => PINNED,
+                        value => (loops.weight(function, from), 2, value),
+                    };
                     affinities.extend(operand.value().map(|value| Affinity {
                         value,
                         place,
@@ -115,7 +127,29 @@ impl Sets {
             sets.try_to_move(affinity.value, affinity.place);
         }
         demands.for_each(|demand| sets.satisfy(function, demand));
+        if file == RegisterFile::General {
+            sets.restrict_products(function);
+        }
         sets
+    }
+
+    /// Keeps the operands of warpgroup products in the registers that those can reach.
+    fn restrict_products(&mut self, function: &Function) {
+        let is_product = |inst: &Inst| Part::of(&function[*inst]) == Some(Part::Product);
+        let copies = self.copies.iter().filter(|copy| is_product(&copy.0.0));
+        let mut places: Vec<Place> = copies.map(|copy| self.resolve(copy.1)).collect();
+        for inst in function.layout().map(|(_, inst)| inst).filter(is_product) {
+            places.extend(
+                function[inst].sources().iter().filter_map(|word| self.place(word.value()?)),
+            );
+            if let Some(sum) = self.place(function[inst].results[0]) {
+                self.sets[sum.set as usize].alignment = warpgroup::ACCUMULATOR_ALIGNMENT;
+                places.push(sum);
+            }
+        }
+        places
+            .iter()
+            .for_each(|place| self.sets[place.set as usize].least = warpgroup::FIRST_REGISTER);
     }
 
     fn add_instruction(
@@ -130,7 +164,7 @@ impl Sets {
         let instruction = &function[inst];
         let results: SmallVec<[Place; 4]> =
             instruction.results.iter().filter_map(|&result| self.place(result)).collect();
-        if results.len() > 1 {
+        if results.len() > 1 && !Part::only_renames(instruction) {
             let run = self.add_set(results.len());
             self.sets[run as usize].fixed = self.sets[results[0].set as usize].fixed;
             results
@@ -158,11 +192,13 @@ impl Sets {
                 let result = instruction.results[positions.start - instruction.sources().len()];
                 if let Some(place) = self.place(result) {
                     self.reserve(place, (inst, positions.start), read, Some(value));
-                    affinities.push(Affinity {
-                        value,
-                        place,
-                        priority: (weight, usize::MAX, None),
-                    });
+                    let priority = match Part::of(instruction) {
+                        _ if function[value].is_pinned => PINNED,
+                        // The runs that the results are for come first.
+                        Some(Part::Fence) => (weight, 3, None),
+                        _ => (weight, usize::MAX, None),
+                    };
+                    affinities.push(Affinity { value, place, priority });
                 }
             }
         }
@@ -173,6 +209,8 @@ impl Sets {
         self.sets.push(Set {
             lanes: smallvec![RangeList::new(); width],
             fixed: None,
+            least: 0,
+            alignment: 1,
             merged_into: Place { set, lane: 0 },
         });
         set

@@ -21,11 +21,11 @@ use rustc_hash::FxHashMap;
 pub use check::check;
 pub use moves::{Transfer, sequence};
 pub use predicates::allocate_predicates;
+pub use ranges::Ranges;
 
 use self::{
     assign::{Assignment, RegisterSet},
     coalesce::Sets,
-    ranges::Ranges,
 };
 use super::budget::RegisterPolicy;
 use crate::{

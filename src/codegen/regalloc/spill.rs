@@ -112,6 +112,8 @@ impl<'f> Spiller<'f> {
         let distance = next_use.saturating_sub(position.into());
         match (self.repeatable.contains(value), self.means) {
             _ if self.function[value].fixed.is_some() => None,
+            // Giving it up means waiting for the product that is using it.
+            (_, means) if self.function[value].is_pinned => (means == Means::Memory).then_some(0),
             (true, _) => Some(distance.saturating_mul(REPEAT_BONUS)),
             (false, Means::Memory) => Some(distance),
             (false, Means::Repetition) => None,

@@ -104,6 +104,10 @@ fn needs_uniform_sources(opcode: Opcode) -> bool {
     matches!(opcode, Opcode::HGMMA | Opcode::IGMMA | Opcode::QGMMA | Opcode::BGMMA | Opcode::SYNCS)
 }
 
+fn is_warp_product(machine: Machine) -> bool {
+    matches!(machine.opcode, Opcode::HMMA | Opcode::IMMA | Opcode::BMMA | Opcode::DMMA)
+}
+
 fn slots(
     function: &Function,
     instruction: &Instruction,
@@ -132,6 +136,14 @@ fn slots(
                 } else {
                     OperandKind::Predicate
                 })
+            }
+            // A product's addend may be the null register, however long it is.
+            (Role::Plain, _)
+                if slots.len() == 2
+                    && is_warp_product(machine)
+                    && run.iter().all(|word| word.is_zero()) =>
+            {
+                fixed(OperandKind::General)
             }
             (Role::Plain, _) => Some(Slot {
                 start,

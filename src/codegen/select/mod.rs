@@ -1,10 +1,12 @@
 //! Instruction selection: from neutral operations to machine instructions with legal operands.
 
+mod descriptors;
 mod division;
 mod forms;
 mod guards;
 mod logic;
 mod operands;
+mod overflow;
 mod pipes;
 mod trim;
 mod uniform;

@@ -6,8 +6,9 @@
 
 use cranelift_entity::EntitySet;
 
-use super::forms;
+use super::{descriptors, forms, overflow};
 use crate::{
+    codegen::warpgroup::{self, Part},
     ir::{Function, Inst, Instruction, Machine, Op, Operand, Role, Type, Uniformity, Users, Value},
     sass::{self, Opcode},
 };
@@ -27,10 +28,14 @@ pub fn use_uniform_datapath(function: &mut Function) {
             .iter()
             .for_each(|&result| function.values[result].is_uniform = true);
     }
+    if warpgroup::has_products(function) {
+        descriptors::compute_descriptors(function);
+    }
+    overflow::move_overflow(function);
 }
 
 /// The same operation on the uniform datapath.
-fn twin(machine: Machine) -> Option<Machine> {
+pub fn twin(machine: Machine) -> Option<Machine> {
     use Opcode::*;
     let opcode = match machine.opcode {
         IADD3 => UIADD3,
@@ -38,6 +43,7 @@ fn twin(machine: Machine) -> Option<Machine> {
         LEA => ULEA,
         LOP3 => ULOP3,
         SHF => USHF,
+        SGXT => USGXT,
         SEL => USEL,
         ISETP => UISETP,
         PRMT if machine.modifiers.is_empty() => UPRMT,
@@ -148,6 +154,11 @@ impl Chooser<'_> {
         let is_from_source = |operand: &Operand| {
             operand.value().is_some_and(|value| self.definition(value) == source)
         };
+        if Part::of(instruction) == Some(Part::Product) {
+            return instruction.operands[Part::descriptor_positions(instruction)]
+                .iter()
+                .any(is_from_source);
+        }
         let is_source_or_uniform = |value| self.definition(value) == source || is_uniform(value);
         let moves = |is_uniform: &dyn Fn(Value) -> bool| {
             forms::plan(function, instruction, is_uniform).map(|plan| plan.moves.len())

@@ -4,12 +4,17 @@
 //! a sum that neighbouring accesses share.
 
 use super::Simplifier;
-use crate::ir::{Binary, Build, Inst, Op, Operand, Role, Sign, Source, Type};
+use crate::{
+    ir::{Binary, Build, Inst, Op, Operand, Role, Sign, Source, Type},
+    sass::Opcode,
+};
 
 /// How far below an address its constants are looked for.
 const MAX_DEPTH: u32 = 4;
-/// The offsets that every instruction has room for.
+/// The offsets that most instructions have room for.
 const OFFSETS: std::ops::Range<i64> = -(1 << 23)..1 << 23;
+const COPY_SOURCE_OFFSETS: std::ops::Range<i64> = -(1 << 11)..1 << 11;
+const COPY_DESTINATION_OFFSETS: std::ops::Range<i64> = -(1 << 19)..1 << 19;
 const BANK_OFFSETS: std::ops::Range<i64> = 0..1 << 15;
 
 /// An expression without its constant part, built only once it is known to be wanted.
@@ -29,8 +34,13 @@ impl Simplifier<'_> {
             }
             let Some((rest, constant)) = self.split(base.plain(), MAX_DEPTH) else { continue };
             let add = |old: i64| old.saturating_add(base.ty.signed(constant));
+            let offsets = match (self.builder.function[inst].opcode(), base.ty) {
+                (Some(Opcode::LDGSTS), Type::Wide) => COPY_SOURCE_OFFSETS,
+                (Some(Opcode::LDGSTS), _) => COPY_DESTINATION_OFFSETS,
+                _ => OFFSETS,
+            };
             let source = match offset.source {
-                Source::Immediate(old) if OFFSETS.contains(&add(Type::Word.signed(old))) => {
+                Source::Immediate(old) if offsets.contains(&add(Type::Word.signed(old))) => {
                     Source::Immediate(add(Type::Word.signed(old)) as u32 as u64)
                 }
                 Source::Constant { bank, offset } if BANK_OFFSETS.contains(&add(offset.into())) => {

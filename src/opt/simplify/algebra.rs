@@ -98,6 +98,15 @@ impl Simplifier<'_> {
             Multiply if bits.is_power_of_two() => {
                 return Some(self.binary_with(ShiftLeft, left, bits.ilog2().into()));
             }
+            // With no carry between them, the words are added apart.
+            Add if ty == Type::Wide
+                && bits >> 32 != 0
+                && possible.saturating_add(bits & Type::Word.mask()) >> 32 == 0 =>
+            {
+                let low = self.low(left);
+                let low = self.binary_with(Add, low, bits);
+                return Some(self.pack(low, Operand::word((bits >> 32) as u32)));
+            }
             MultiplyWide(sign) if bits == 1 => return Some(self.extend(sign, left)),
             And if possible & bits == 0 => return Some(zero),
             And if possible & !bits == 0 => return Some(left),

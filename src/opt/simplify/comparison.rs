@@ -52,6 +52,14 @@ impl Simplifier<'_> {
                 truth(holds(if_false, bits)),
             ));
         }
+        if let Some([predicate, if_true, if_false]) = self.matches(left, Op::Select)
+            && condition == Equal
+            && [if_true, if_false].iter().any(|side| side.bits().is_some())
+            && [if_true, if_false].iter().any(|&side| self.matches::<3>(side, Op::Select).is_some())
+        {
+            let sides = [if_true, if_false].map(|side| self.compare(Equal, sign, side, right));
+            return Some(self.select(predicate, sides[0], sides[1]));
+        }
         match (condition, sign) {
             (Equal, _) if bits & !possible != 0 => Some(Operand::FALSE),
             (Equal, _) if bits == possible && bits.is_power_of_two() => Some(self.is_nonzero(left)),

@@ -157,10 +157,22 @@ impl Simplifier<'_> {
                 self.fold_packing(low, high, selector)
                     .or_else(|| self.fold_permutation(low, high, selector))
             }
+            (Opcode::LDGSTS, _) => return self.fold_zero_fill(inst),
             (Opcode::LDC, &[base, place]) => return self.fold_constant_load(inst, base, place),
             _ => None,
         };
         folded.map(|operand| smallvec![operand])
+    }
+
+    /// A copy that ends in no zeros is a plain one. Its implicit operand counts them.
+    fn fold_zero_fill(&mut self, inst: Inst) -> Option<Results> {
+        let copy = &mut self.builder.function[inst];
+        let position = copy.position(crate::ir::Role::Implicit)?;
+        if copy.operands[position].is_zero() {
+            copy.operands.remove(position);
+            copy.op = copy.machine()?.without(crate::sass::Modifier::ZFILL).into();
+        }
+        None
     }
 
     /// A load from a fixed place in a constant bank needs no instruction.

@@ -251,7 +251,9 @@ impl State {
         });
         self.recent.retain_mut(|(index, age)| {
             *age += cycles;
-            *age < steps[*index as usize].class.min_stall().max(timing::SCOREBOARD_SET_TO_WAIT)
+            let class = steps[*index as usize].class;
+            let longest = class.min_stall().max(class.min_gap_to(Class::MatrixAsync));
+            *age < longest.max(timing::SCOREBOARD_SET_TO_WAIT)
         });
     }
 

@@ -87,6 +87,8 @@ pub enum Class {
     CacheControl,
     /// `DEPBAR`
     ScoreboardWait,
+    /// `WARPGROUP.ARRIVE`
+    WarpgroupFence,
     /// `WARPGROUP.DEPBAR`
     WarpgroupWait,
     /// Instructions that only signal something, which may release a scoreboard.
@@ -163,9 +165,10 @@ impl Class {
             CCTL | CCTLL | CCTLT => CacheControl,
             DEPBAR => ScoreboardWait,
             WARPGROUP if has(Modifier::DEPBAR) => WarpgroupWait,
+            WARPGROUP => WarpgroupFence,
             FENCE | LDGDEPBAR | USETMAXREG => Signal,
             ACQBULK | BPT | BSSY | ENDCOLLECTIVE | NOP | PMTRIG | PREEXIT | UCGABAR_ARV
-            | UCGABAR_WAIT | WARPGROUP => Marker,
+            | UCGABAR_WAIT => Marker,
         }
     }
 
@@ -216,7 +219,9 @@ impl Class {
             Transaction | UniformTransaction | Bulk | CacheControl => (Pipe::Memory, 4, 30),
             Fence => (Pipe::Control, 1, 270),
             BarrierMove | BlockBarrier | Signal => (Pipe::Control, 1, 20),
-            Branch | ScoreboardWait | WarpgroupWait | Marker => (Pipe::Control, 1, 1),
+            Branch | ScoreboardWait | WarpgroupFence | WarpgroupWait | Marker => {
+                (Pipe::Control, 1, 1)
+            }
         }
     }
 
@@ -245,9 +250,13 @@ impl Class {
         }
     }
 
-    /// The least gap to any later instruction of class `next`. It is at most [`Self::min_stall`].
+    /// The least gap to any later instruction of class `next`. Only those between a warpgroup's
+    /// instructions are above [`Self::min_stall`].
     pub const fn min_gap_to(self, next: Self) -> u8 {
         match (self, next) {
+            (WarpgroupFence, MatrixAsync) => 6,
+            (MatrixAsync, MatrixAsync) => 4,
+            (MatrixAsync, WarpgroupWait) => 3,
             (BlockBarrier, Transcendental | Special | Constant | Marker) => 1,
             (BlockBarrier, _) if next.has_fixed_latency() => 1,
             (CacheControl, _) if !matches!(next.pipe(), Pipe::Memory | Pipe::Texture) => 1,
@@ -262,7 +271,8 @@ impl Class {
 
     /// Whether a use of its results, in any file but the barriers, must wait on a write scoreboard.
     pub const fn is_scoreboarded(self) -> bool {
-        !self.has_fixed_latency() && !matches!(self, MatrixAsync | Branch | Marker)
+        !self.has_fixed_latency()
+            && !matches!(self, MatrixAsync | WarpgroupFence | WarpgroupWait | Branch | Marker)
     }
 
     /// Whether it reads its sources in `file` some time after it issues. Overwriting one must then

@@ -126,11 +126,12 @@ fn uniform_result(writer: Class, reader: Class, read: Read) -> u8 {
 
 fn uniform_predicate_result(writer: Class, reader: Class, read: Read) -> u8 {
     match (writer, reader, read) {
-        (UniformVote, UniformAlu | Special, _) | (UniformVote, Alu, Read::Data) => 5,
+        (UniformVote, UniformAlu | Special | MatrixAsync, _) | (UniformVote, Alu, Read::Data) => 5,
         (UniformVote, _, _) => 6,
         (UniformAlu, UniformAlu, Read::Data) => 4,
         (UniformAlu, Alu, Read::Data) => 6,
         (UniformAlu, UniformAlu | UniformMove, Read::Guard) => 11,
+        (_, MatrixAsync, _) => 13,
         _ => 12,
     }
 }

@@ -1,0 +1,187 @@
+//! Computes the descriptors of warpgroup products on the uniform datapath.
+//!
+//! Every lane of the warp is promised to give the same descriptor, so it can be computed from what
+//! the first lane holds, whether or not anything proves that uniform. The last steps are repeated
+//! beside the product: they cost no more than copies into its run of registers would.
+
+use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
+use rustc_hash::FxHashMap;
+
+use super::uniform::twin;
+use crate::{
+    codegen::warpgroup::Part,
+    ir::{
+        Block, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Source, Traits, Type,
+        Value,
+    },
+    opt,
+    sass::{Modifier, Opcode},
+};
+
+/// How many instructions above a product are followed.
+const MAX_DEPTH: u32 = 12;
+
+pub fn compute_descriptors(function: &mut Function) {
+    let mut mirror = Mirror {
+        loops: Loops::new(function, &Dominators::new(function)),
+        homes: function.homes(),
+        block: function.entry(),
+        output: Vec::new(),
+        local: FxHashMap::default(),
+        crossed: FxHashMap::default(),
+        crossings: FxHashMap::default(),
+        function,
+    };
+    for block in mirror.function.order.clone() {
+        (mirror.block, mirror.local) = (block, FxHashMap::default());
+        for inst in std::mem::take(&mut mirror.function[block].insts) {
+            if Part::of(&mirror.function[inst]) == Some(Part::Product) {
+                mirror.serve(inst);
+            }
+            mirror.output.push(inst);
+        }
+        mirror.function[block].insts = std::mem::take(&mut mirror.output);
+    }
+    let crossings = mirror.crossings;
+    function.rewrite(|builder, inst| {
+        builder.keep(inst);
+        crossings.get(&inst).into_iter().flatten().for_each(|&crossing| builder.keep(crossing));
+    });
+    for block in function.order.clone() {
+        let insts = &function.insts;
+        function.blocks[block].insts.sort_by_key(|&inst| insts[inst].op != Op::Phi);
+    }
+    opt::remove_dead_code(function);
+}
+
+struct Mirror<'f> {
+    function: &'f mut Function,
+    loops: Loops,
+    homes: SecondaryMap<Value, PackedOption<Block>>,
+    /// The block of the current product, and its instructions so far.
+    block: Block,
+    output: Vec<Inst>,
+    /// The uniform copies of values that were made in that block, and those made for all blocks.
+    local: FxHashMap<Value, Value>,
+    crossed: FxHashMap<Value, Value>,
+    /// The instructions that are to follow each definition.
+    crossings: FxHashMap<Inst, Vec<Inst>>,
+}
+
+impl Mirror<'_> {
+    fn serve(&mut self, product: Inst) {
+        for position in Part::descriptor_positions(&self.function[product]) {
+            let Some(value) = self.function[product].operands[position].value() else { continue };
+            let definition = self.definition(value);
+            let is_cheap = self.function[definition].uses().count() == 1
+                && self.function[definition].results.len() == 1;
+            let copy = match is_cheap && self.can_repeat(definition) {
+                true => self.repeat(value, MAX_DEPTH),
+                false => self.uniform(value, MAX_DEPTH),
+            };
+            self.function[product].operands[position].source = Source::Value(copy);
+        }
+    }
+
+    fn definition(&self, value: Value) -> Inst {
+        self.function[value].definition.unwrap()
+    }
+
+    /// Whether the uniform datapath can do the same, and get the predicates that it needs.
+    fn can_repeat(&self, inst: Inst) -> bool {
+        let has_twin = |instruction: &Instruction| {
+            let is_bare = |one: &Operand| !matches!(one.source, Source::Register(..));
+            let has_uniform_form = instruction.machine().is_some_and(|machine| {
+                twin(machine).is_some() || super::is_uniform_opcode(machine.opcode)
+            });
+            has_uniform_form
+                && instruction.opcode() != Some(Opcode::S2R)
+                && instruction.facts().is_pure()
+                && instruction.sources().len() == instruction.operands.len()
+                && instruction.operands.iter().all(is_bare)
+        };
+        let predicates = |inst: Inst| {
+            let values = self.function[inst].uses().map(|value| (value, self.function[value]));
+            let varying = values.filter(|(_, data)| data.ty == Type::Predicate && !data.is_uniform);
+            varying.map(|(value, _)| self.definition(value))
+        };
+        has_twin(&self.function[inst])
+            && predicates(inst)
+                .all(|source| has_twin(&self.function[source]) && predicates(source).count() == 0)
+    }
+
+    /// A uniform value that equals `value` in the first lane.
+    fn uniform(&mut self, value: Value, depth: u32) -> Value {
+        let known = self.local.get(&value).or(self.crossed.get(&value));
+        if let Some(&copy) = known.or(self.function[value].is_uniform.then_some(&value)) {
+            return copy;
+        }
+        let (home, definition) = (self.homes[value].unwrap(), self.definition(value));
+        let is_invariant = self.loops.depth(home) < self.loops.depth(self.block);
+        let is_worth_repeating = depth > 0 && !(is_invariant && self.function[home].is_converged);
+        if self.function[value].ty == Type::Predicate
+            || is_worth_repeating && self.can_repeat(definition)
+        {
+            return self.repeat(value, depth.saturating_sub(1));
+        }
+        let hoisted = self.hoist_broadcast(definition, home);
+        let source = self.function.result(hoisted.unwrap_or(definition));
+        let source = if hoisted.is_some() { source } else { self.function.operand(value) };
+        let (op, span) = (Op::machine(Opcode::R2UR, &[]), self.function[definition].span);
+        let crossing = self.function.create(op, &[Type::Word], [source][..].into(), span);
+        let copy = self.function[crossing].results[0];
+        self.function[copy].is_uniform = true;
+        if self.function[home].is_converged && (is_invariant || hoisted.is_some()) {
+            self.crossings.entry(hoisted.unwrap_or(definition)).or_default().push(crossing);
+            self.crossed.insert(value, copy);
+        } else {
+            self.output.push(crossing);
+            self.local.insert(value, copy);
+        }
+        copy
+    }
+
+    /// Repeats the definition of `value` here, on the uniform datapath.
+    fn repeat(&mut self, value: Value, depth: u32) -> Value {
+        let original = self.definition(value);
+        let copy = self.function.duplicate(original);
+        for position in 0..self.function[copy].operands.len() {
+            if let Some(source) = self.function[copy].operands[position].value() {
+                let source = self.uniform(source, depth);
+                self.function[copy].operands[position].source = Source::Value(source);
+            }
+        }
+        if let Some(machine) = self.function[copy].machine().and_then(twin) {
+            self.function[copy].op = machine.into();
+        }
+        for index in 0..self.function[copy].results.len() {
+            let [old, new] = [original, copy].map(|inst| self.function[inst].results[index]);
+            self.function[new].is_uniform = true;
+            self.local.insert(old, new);
+        }
+        self.output.push(copy);
+        self.local[&value]
+    }
+
+    /// Repeats a shuffle before the loops in which it always gives the same, if the warp is whole.
+    fn hoist_broadcast(&mut self, inst: Inst, home: Block) -> Option<Inst> {
+        let (function, instruction) = (&*self.function, &self.function[inst]);
+        instruction.machine().filter(|machine| {
+            machine.opcode == Opcode::SHFL
+                && machine.has(Modifier::IDX)
+                && !machine.traits.contains(Traits::COLLECTIVE)
+                && function[home].is_converged
+        })?;
+        let is_outside = |this, value: Value| {
+            self.homes[value].expand().is_some_and(|block| !self.loops.contains(this, block))
+        };
+        let around = self.loops.around(home);
+        let left =
+            around.take_while(|&this| instruction.uses().all(|value| is_outside(this, value)));
+        let preheaders = left.filter_map(|this| self.loops.preheader(function, this));
+        let place = preheaders.filter(|&block| function[block].is_converged).last()?;
+        let copy = self.function.duplicate(inst);
+        self.function.append(place, [copy]);
+        Some(copy)
+    }
+}

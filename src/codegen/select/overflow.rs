@@ -1,0 +1,87 @@
+//! Keeps in general registers the uniform values that their own file has no room for.
+
+use cranelift_entity::SecondaryMap;
+
+use super::is_uniform_opcode;
+use crate::{
+    codegen::regalloc::Ranges,
+    ir::{Build, Dominators, Function, Loops, Op, Operand, Role, Value},
+    sass::{Opcode, RegisterFile},
+};
+
+/// The rest of the file is for constants, for the copies that runs need, and for alignment.
+const MAX_LIVE: usize = 40;
+
+pub fn move_overflow(function: &mut Function) {
+    let victims = choose_victims(function);
+    if victims.is_empty() {
+        return;
+    }
+    let mut copies = SecondaryMap::<Value, Option<(Operand, crate::ir::Inst)>>::new();
+    for value in victims {
+        let span = function[function[value].definition.unwrap()].span;
+        let source = function.operand(value);
+        let copy =
+            function.create(Op::machine(Opcode::MOV, &[]), &[source.ty], [source][..].into(), span);
+        copies[value] = Some((function.result(copy), copy));
+    }
+    let mut waiting = Vec::new();
+    function.rewrite(|builder, inst| {
+        if builder.function[inst].op != Op::Phi {
+            waiting.drain(..).for_each(|copy| builder.keep(copy));
+        }
+        let reads_uniform = builder.function[inst].opcode().is_some_and(is_uniform_opcode);
+        for position in 0..builder.function[inst].operands.len() {
+            let value = builder.function[inst].operands[position].value();
+            let Some((mut copy, _)) = value.and_then(|value| copies[value]) else { continue };
+            if reads_uniform {
+                copy = builder.word(Opcode::R2UR, &[], &[copy]);
+                copy.value().into_iter().for_each(|back| builder.function[back].is_uniform = true);
+            }
+            builder.function[inst].operands[position].source = copy.source;
+        }
+        builder.keep(inst);
+        let results = builder.function[inst].results.iter();
+        waiting.extend(results.filter_map(|&result| copies[result]).map(|copy| copy.1));
+    });
+}
+
+/// Wherever too many are live, the value whose uses are rarest for the length of its life.
+fn choose_victims(function: &Function) -> Vec<Value> {
+    let is_uniform = |value: Value| function[value].file() == Some(RegisterFile::Uniform);
+    if function.values.keys().filter(|&value| is_uniform(value)).count() <= MAX_LIVE {
+        return Vec::new();
+    }
+    let loops = Loops::new(function, &Dominators::new(function));
+    let mut costs = function.value_map(0.0);
+    for (block, inst) in function.layout() {
+        let (instruction, weight) = (&function[inst], f64::from(loops.weight(function, block)));
+        let needs_uniform =
+            instruction.op == Op::Phi || instruction.opcode().is_some_and(is_uniform_opcode);
+        instruction.results.iter().for_each(|&result| costs[result] += weight);
+        for run in instruction.runs() {
+            let cost = match run[0].role {
+                Role::Descriptor | Role::UniformBase => f64::INFINITY,
+                _ if needs_uniform || run.len() > 2 => 4.0 * weight,
+                _ => 0.0,
+            };
+            run.iter().filter_map(|word| word.value()).for_each(|value| costs[value] += cost);
+        }
+    }
+    let mut ranges = Vec::new();
+    for (value, list) in Ranges::new(function, is_uniform).lists {
+        costs[value] /= f64::from(list.iter().map(|range| range.end - range.start).sum::<u32>());
+        ranges.extend(list);
+    }
+    ranges.sort_by_key(|range| range.start);
+    let (mut live, mut victims) = (Vec::new(), std::collections::BTreeSet::new());
+    for range in ranges {
+        live.push(range);
+        live.retain(|other| other.end > range.start && !victims.contains(&other.value));
+        let values = live.iter().map(|range| range.value).filter(|&value| costs[value].is_finite());
+        if live.len() > MAX_LIVE {
+            victims.extend(values.min_by(|&left, &right| costs[left].total_cmp(&costs[right])));
+        }
+    }
+    victims.into_iter().collect()
+}

@@ -1,0 +1,251 @@
+//! Adds the fences and waits that the machine code lacks, whether the PTX or the allocator is to
+//! blame. Nothing before this pass has to be right about what is in flight.
+//!
+//! Products come in batches that a fence opens and the end of a group closes, within one block.
+//! Closing more groups than the PTX does only makes its waits stricter.
+
+use std::collections::BTreeSet;
+
+use super::{Age, OLDEST, Part};
+use crate::{
+    Span,
+    codegen::{
+        code::{Code, Step},
+        schedule::Ordering,
+    },
+    sass::{Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile},
+};
+
+const REGISTERS: usize = RegisterFile::General.null_index() as usize;
+
+/// A fence or a wait that was added.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Repair {
+    pub is_wait: bool,
+    /// The instruction that it comes before.
+    pub span: Span,
+    /// The register that made it necessary.
+    pub cause: Word,
+}
+
+/// One register of a product.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Word {
+    pub product: Span,
+    /// Whether it is part of the accumulator, and not of `A` or its metadata.
+    pub is_written: bool,
+    pub index: u8,
+    /// The length of its run.
+    pub count: u8,
+}
+
+#[derive(Clone, PartialEq)]
+struct State {
+    /// For each register, its least age and its use, by a product that writes it and one that reads.
+    flights: [[Option<(Age, Word)>; 2]; REGISTERS],
+    /// Whether other instructions have read it, and written it, since the last fence.
+    touched: [[bool; 2]; REGISTERS],
+}
+
+pub fn protect_registers(code: &mut Code) -> Vec<Repair> {
+    let idle = State { flights: [[None; 2]; REGISTERS], touched: [[false; 2]; REGISTERS] };
+    let mut on_entry = vec![idle; code.blocks.len()];
+    let mut stale: BTreeSet<usize> = (0..code.blocks.len()).collect();
+    while let Some(index) = stale.pop_first() {
+        let block = &code.blocks[index];
+        let state = Walk::new(on_entry[index].clone(), &block.steps).state;
+        stale.extend(block.successors.iter().filter(|&&next| on_entry[next].include(&state)));
+    }
+    let mut repairs = Vec::new();
+    for (block, state) in code.blocks.iter_mut().zip(on_entry) {
+        let walk = Walk::new(state, &block.steps);
+        repairs.extend(walk.repairs);
+        for (position, edit) in walk.edits.into_iter().rev() {
+            edit.apply(&mut block.steps, position);
+        }
+    }
+    repairs
+}
+
+impl State {
+    /// Adds another path, and says whether that was news.
+    fn include(&mut self, other: &Self) -> bool {
+        let before = self.clone();
+        for (own, other) in self.flights.iter_mut().flatten().zip(other.flights.iter().flatten()) {
+            *own = own.iter().chain(other).min().copied();
+        }
+        let touches = self.touched.iter_mut().flatten().zip(other.touched.iter().flatten());
+        touches.for_each(|(own, other)| *own |= other);
+        *self != before
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Edit {
+    InsertFence,
+    InsertWait(Age),
+    CloseGroup,
+    Remove,
+}
+
+impl Edit {
+    fn apply(self, steps: &mut Vec<Step>, position: usize) {
+        use Modifier::*;
+        let (modifiers, pending): (&[Modifier], _) = match self {
+            Self::InsertFence => (&[ARRIVE], None),
+            Self::InsertWait(age) => (&[DEPBAR, LE, gsb0], Some(Operand::Immediate(age.into()))),
+            Self::Remove => return drop(steps.remove(position)),
+            Self::CloseGroup => {
+                let product = &mut steps[position].instruction;
+                return product.modifiers = product.modifiers.with(gsb0);
+            }
+        };
+        let added = Instruction::new(Opcode::WARPGROUP, Modifiers::new(modifiers), [], pending);
+        steps.insert(position, Step::new(added, Ordering::fence(), steps[position].span));
+    }
+}
+
+/// One pass down a block.
+struct Walk {
+    state: State,
+    /// Whether a fence has opened a batch, and the position of the last product in it.
+    is_open: bool,
+    last_product: Option<usize>,
+    /// By position. Those at one position apply last first.
+    edits: Vec<(usize, Edit)>,
+    repairs: Vec<Repair>,
+}
+
+/// The general registers that an instruction reads and writes, as if it were a product.
+fn words(step: &Step) -> impl Iterator<Item = (usize, Word)> {
+    let instruction = &step.instruction;
+    let runs = instruction
+        .reads()
+        .filter(|run| !instruction.results.contains(run))
+        .map(|run| (run, false));
+    let runs = instruction.writes().map(|run| (run, true)).chain(runs);
+    runs.filter(|(run, _)| run.file == RegisterFile::General).flat_map(
+        move |(run @ Register { count, .. }, is_written)| {
+            let word = move |index| Word { product: step.span, is_written, index, count };
+            run.indices().zip((0..).map(word))
+        },
+    )
+}
+
+impl Walk {
+    fn new(state: State, steps: &[Step]) -> Self {
+        let (edits, repairs) = Default::default();
+        let mut walk = Self { state, is_open: false, last_product: None, edits, repairs };
+        for (position, step) in steps.iter().enumerate() {
+            match Part::of_code(&step.instruction) {
+                Some(Part::Fence) => walk.open_batch(),
+                Some(Part::Product) => walk.start_product(step, position),
+                Some(Part::Commit) => walk.commit(position),
+                Some(Part::Wait) => {
+                    let [Operand::Immediate(pending)] = step.instruction.sources[..] else {
+                        continue;
+                    };
+                    walk.retire(pending as Age);
+                }
+                None => walk.touch(step, position),
+            }
+        }
+        walk.close_batch();
+        walk.edits.sort_by_key(|edit| edit.0);
+        walk
+    }
+
+    fn open_batch(&mut self) {
+        (self.is_open, self.state.touched) = (true, [[false; 2]; REGISTERS]);
+    }
+
+    fn close_batch(&mut self) {
+        if let Some(position) = self.last_product.take() {
+            self.edits.push((position, Edit::CloseGroup));
+            self.count_group();
+        }
+    }
+
+    fn count_group(&mut self) {
+        let flights = self.state.flights.iter_mut().flatten().flatten();
+        flights.for_each(|(age, _)| *age = OLDEST.min(*age + 1));
+        self.is_open = false;
+    }
+
+    fn commit(&mut self, position: usize) {
+        if self.last_product.is_some() {
+            self.close_batch();
+            self.edits.push((position, Edit::Remove));
+        } else {
+            self.edits.extend((!self.is_open).then_some((position, Edit::InsertFence)));
+            self.count_group();
+        }
+    }
+
+    fn retire(&mut self, pending: Age) {
+        self.close_batch();
+        self.is_open = false;
+        let flights = self.state.flights.iter_mut().flatten();
+        flights.for_each(|flight| *flight = flight.filter(|&(age, _)| age <= pending));
+    }
+
+    /// Waits for the products that are using the step's registers in a way that `clashes` with it.
+    fn wait_for_rivals(
+        &mut self,
+        step: &Step,
+        position: usize,
+        clashes: impl Fn(Word, Word) -> bool,
+    ) {
+        let rivals = words(step).flat_map(|(register, own)| {
+            self.state.flights[register].into_iter().flatten().map(move |rival| (rival, own))
+        });
+        let clashing = rivals.filter(|&((_, rival), own)| clashes(rival, own));
+        let Some(((age, cause), _)) = clashing.min() else { return };
+        let pending = age.saturating_sub(1);
+        self.retire(pending);
+        self.edits.push((position, Edit::InsertWait(pending)));
+        self.repairs.push(Repair { is_wait: true, span: step.span, cause });
+    }
+
+    fn touch(&mut self, step: &Step, position: usize) {
+        self.wait_for_rivals(step, position, |rival, own| rival.is_written || own.is_written);
+        // Other code may use any register, and a warp that ends gives its registers away.
+        let leaves = match step.instruction.opcode {
+            Opcode::EXIT => step.instruction.guard.is_null(),
+            opcode => matches!(opcode, Opcode::CALL | Opcode::RET | Opcode::USETMAXREG),
+        };
+        if leaves && self.state.flights.iter().flatten().any(Option::is_some) {
+            self.retire(0);
+            self.edits.push((position, Edit::InsertWait(0)));
+        }
+        self.is_open &= !leaves;
+        for (register, word) in words(step) {
+            self.state.touched[register][usize::from(word.is_written)] = true;
+        }
+    }
+
+    fn start_product(&mut self, step: &Step, position: usize) {
+        // Products of one shape update an accumulator in their order.
+        self.wait_for_rivals(step, position, |rival, own| {
+            let is_same_word = Word { product: own.product, ..rival } == own;
+            (rival.is_written || own.is_written) && !is_same_word
+        });
+        let stale = words(step).find(|&(register, word)| {
+            let [was_read, was_written] = self.state.touched[register];
+            was_written || was_read && word.is_written
+        });
+        if stale.is_some() || !self.is_open {
+            self.open_batch();
+            self.edits.push((position, Edit::InsertFence));
+            self.repairs.extend(stale.map(|(_, cause)| Repair {
+                is_wait: false,
+                span: step.span,
+                cause,
+            }));
+        }
+        for (register, word) in words(step) {
+            self.state.flights[register][usize::from(word.is_written)] = Some((0, word));
+        }
+        self.last_product = Some(position);
+    }
+}

@@ -1,0 +1,133 @@
+//! `mma`: products that one warp computes, dense and sparse.
+
+use super::{Fragment, aligned, factor_modifiers, sum_modifier};
+use crate::{
+    ir::{Build, Operand, Type},
+    lower::{Lowering, Outcome, Refusal},
+    ptx::{self, Modifier},
+    sass::{Modifier as M, Opcode},
+};
+
+/// A product with eight columns.
+#[derive(Clone, Copy)]
+pub struct Product {
+    pub rows: u16,
+    pub depth: u16,
+    pub factors: [ptx::Type; 2],
+    pub sum: ptx::Type,
+    /// Saturation, rounding, or `XOR` for bits that are not combined by `AND`.
+    pub manner: Option<M>,
+    pub sparsity: Option<Sparsity>,
+}
+
+/// Which elements a sparse `A` holds, and which lanes of each four say so.
+#[derive(Clone, Copy)]
+pub struct Sparsity {
+    pub metadata: Operand,
+    pub selector: u32,
+}
+
+impl Product {
+    fn shape(self) -> Option<M> {
+        Some(match (self.sum == ptx::Type::F64, self.rows, self.depth) {
+            (true, 8, 4) => M::_8x8x4,
+            (true, 16, 4) => M::_16x8x4,
+            (true, 16, 8) => M::_16x8x8,
+            (true, 16, 16) => M::_16x8x16,
+            (false, 8, 16) => M::_8816,
+            (false, 8, 128) => M::_88128,
+            (false, 16, 4) => M::_1684,
+            (false, 16, 8) => M::_1688,
+            (false, 16, 16) => M::_16816,
+            (false, 16, 32) => M::_16832,
+            (false, 16, 64) => M::_16864,
+            (false, 16, 128) => M::_168128,
+            (false, 16, 256) => M::_168256,
+            _ => return None,
+        })
+    }
+}
+
+impl Lowering<'_> {
+    pub fn multiply_matrices(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let (Some(shape), &[sum, left, right, addend], [d, a, b, c, rest @ ..]) =
+            (instruction.shape, &instruction.types[..], &instruction.operands[..])
+        else {
+            return Err(Refusal::Unsupported);
+        };
+        self.begin_aligned();
+        let by_rows = self.take_layouts();
+        self.take_any(&[Modifier::Sp, Modifier::SpOrderedMetadata]);
+        let sparsity = match *rest {
+            [ref metadata, ptx::Operand::Immediate(selector)] => Some(Sparsity {
+                metadata: self.read(metadata, ptx::Type::B32)?,
+                selector: selector as u32,
+            }),
+            _ => None,
+        };
+        let manner = self.take_manner();
+        let product = Product {
+            rows: shape.m,
+            depth: shape.k,
+            factors: [left, right],
+            sum,
+            manner,
+            sparsity,
+        };
+        let a = self.read_fragment(a, left)?;
+        let b = self.read_fragment(b, right)?;
+        let c = self.read_fragment(c, addend)?;
+        let words = match (left, shape.m) {
+            (ptx::Type::F16, 8) => {
+                self.multiply_in_quad_pairs(by_rows, [sum, addend], [&a, &b, &c])
+            }
+            _ => self.multiply(product, [&a, &b, &c])?,
+        };
+        self.write_fragment(d, sum, &words)
+    }
+
+    /// Whether `A` and `B` are laid out by rows.
+    pub(super) fn take_layouts(&mut self) -> [bool; 2] {
+        [(); 2].map(|()| self.take_any(&[Modifier::Row, Modifier::Col]) == Some(Modifier::Row))
+    }
+
+    pub(super) fn take_manner(&mut self) -> Option<M> {
+        use Modifier::*;
+        self.take(Popc);
+        self.take_any(&[And, Rn]);
+        self.choose(&[(Satfinite, M::SAT), (Xor, M::XOR), (Rz, M::RZ), (Rm, M::RM), (Rp, M::RP)])
+    }
+
+    /// `a * b + c`
+    pub(super) fn multiply(
+        &mut self,
+        product: Product,
+        fragments: [&[Operand]; 3],
+    ) -> Outcome<Fragment> {
+        use ptx::Type::*;
+        let opcode = match product.factors[0] {
+            E4m3 | E5m2 => return self.multiply_small_floats(product, fragments),
+            S4 | U4 => return self.multiply_nibbles(product, fragments),
+            B1 if product.manner.is_some() => return self.count_differences(product, fragments),
+            B1 => Opcode::BMMA,
+            S8 | U8 => Opcode::IMMA,
+            F64 => Opcode::DMMA,
+            F16 | Bf16 | Tf32 => Opcode::HMMA,
+            _ => return Err(Refusal::Unsupported),
+        };
+        let modifiers = [
+            Some(product.shape().ok_or(Refusal::Unsupported)?),
+            sum_modifier(product.sum),
+            product.manner,
+            product.sparsity.map(|_| M::SP),
+        ];
+        let modifiers = modifiers.into_iter().flatten().chain(factor_modifiers(product.factors));
+        let mut operands: Vec<Operand> =
+            fragments.iter().flat_map(|words| Operand::run(words.iter().copied())).collect();
+        if let Some(Sparsity { metadata, selector }) = product.sparsity {
+            operands.extend([metadata, Operand::literal(selector)]);
+        }
+        let types = vec![Type::Word; fragments[2].len()];
+        Ok(self.emit(aligned(opcode, modifiers).into(), &types, &operands).into_vec())
+    }
+}

@@ -1,0 +1,230 @@
+//! The warp-level products that Hopper has no instruction for, made of those that it has.
+//!
+//! A sum does not depend on the order of its terms, so the elements of `A` and `B` may be dealt
+//! out to two products in any way that treats both alike.
+
+use super::{Fragment, warp::Product};
+use crate::{
+    ir::{Binary, Build, Operand, Role, Sign, Type},
+    lower::{Lowering, Outcome, Refusal},
+    ptx::{
+        self,
+        Type::{E4m3, F16, F32, S8, U8},
+    },
+    sass::{Adjust, Modifier as M, Opcode},
+};
+
+impl Lowering<'_> {
+    /// Two products of half the depth, from zero. `part` gives one half of a word of one factor.
+    fn multiply_halves(
+        &mut self,
+        product: Product,
+        [a, b, c]: [&[Operand]; 3],
+        part: impl Fn(&mut Self, Operand, usize, bool) -> Operand,
+    ) -> Outcome<Fragment> {
+        let half = Product { depth: product.depth / 2, manner: None, ..product };
+        [false, true].into_iter().try_fold(vec![Operand::ZERO; c.len()], |sum, is_high| {
+            let [a, b] = [(a, 0), (b, 1)].map(|(words, factor)| {
+                Fragment::from_iter(words.iter().map(|&word| part(self, word, factor, is_high)))
+            });
+            self.multiply(half, [&a, &b, &sum])
+        })
+    }
+
+    /// Eight-bit floats become halves, which hold them exactly.
+    pub(super) fn multiply_small_floats(
+        &mut self,
+        product: Product,
+        [a, b, c]: [&[Operand]; 3],
+    ) -> Outcome<Fragment> {
+        if let Some(sparsity) = product.sparsity {
+            let a = self.spread_sparse_bytes(a, sparsity.metadata);
+            let dense = Product { depth: product.depth / 2, sparsity: None, ..product };
+            let sum = self.multiply(dense, [&a[..4], &b[..2], c])?;
+            return self.multiply(dense, [&a[4..], &b[2..], &sum]);
+        }
+        let widened = Product { factors: [F16; 2], ..product };
+        let terms = self.multiply_halves(widened, [a, b, c], |this, word, factor, is_high| {
+            let format = if product.factors[factor] == E4m3 { M::FROM_E4M3 } else { M::FROM_E5M2 };
+            let pair = if is_high { word.adjusted(Adjust::H1) } else { word };
+            this.word(Opcode::F2FP, &[M::F16, format, M::UNPACK_B], &[pair])
+        })?;
+        let add = if product.sum == F16 { Opcode::HADD2 } else { Opcode::FADD };
+        Ok(terms.into_iter().zip(c).map(|(term, &old)| self.word(add, &[], &[term, old])).collect())
+    }
+
+    /// A sparse `A` of 16 by 64 bytes as two dense ones.
+    fn spread_sparse_bytes(&mut self, a: &[Operand], metadata: Operand) -> Fragment {
+        let lane = self.lane_number();
+        let (quad, member) = (self.masked(lane, 0, 0x1c), self.masked(lane, 0, 3));
+        let spread = |index: usize| {
+            // A dense word is one group of four columns, and a stored word holds two groups.
+            let stored = index % 2 + index / 4 * 2;
+            let group = self.binary_with(Binary::Or, member, (index as u64 & 2) * 2);
+            let holder = self.masked(group, 1, 3);
+            let holder = self.or(quad, holder);
+            let describer = self.binary_with(Binary::Or, quad, stored as u64);
+            let (pairs, places) = (self.fetch(a[stored], holder), self.fetch(metadata, describer));
+            let [pair_start, places_start] =
+                [(1, 4), (7, 2)].map(|(mask, scale)| self.scaled_bits(group, mask, scale));
+            let [pair, places] = [(pairs, pair_start), (places, places_start)]
+                .map(|(word, start)| self.binary(Binary::ShiftRight(Sign::Unsigned), word, start));
+            let [first, second] = [0, 1].map(|which| {
+                let (byte, place) =
+                    (self.masked(pair, 8 * which, 0xff), self.masked(places, 2 * which, 3));
+                let distance = self.binary_with(Binary::ShiftLeft, place, 3);
+                self.binary(Binary::ShiftLeft, byte, distance)
+            });
+            self.or(first, second)
+        };
+        (0..2 * a.len()).map(spread).collect()
+    }
+
+    /// Nibbles become the high halves of bytes, which keeps their signs and scales them by 16.
+    pub(super) fn multiply_nibbles(
+        &mut self,
+        product: Product,
+        fragments: [&[Operand]; 3],
+    ) -> Outcome<Fragment> {
+        let factors = product.factors.map(|ty| if ty.is_signed() { S8 } else { U8 });
+        let widened = Product { factors, ..product };
+        let terms = self.multiply_halves(widened, fragments, |this, word, _, is_high| {
+            let word = if is_high { word } else { this.binary_with(Binary::ShiftLeft, word, 4) };
+            this.binary_with(Binary::And, word, 0xf0f0_f0f0)
+        })?;
+        let add = |(scaled, &old): (Operand, &Operand)| {
+            let term = self.binary_with(Binary::ShiftRight(Sign::Signed), scaled, 8);
+            let old = if product.manner == Some(M::SAT) { self.make_room(old, term) } else { old };
+            self.add(old, term)
+        };
+        Ok(terms.into_iter().zip(fragments[2]).map(add).collect())
+    }
+
+    /// The number nearest to `sum` that `term` can be added to without overflow.
+    fn make_room(&mut self, sum: Operand, term: Operand) -> Operand {
+        let (least, most) = (Binary::Minimum(Sign::Signed), Binary::Maximum(Sign::Signed));
+        [(i32::MAX, most, least), (i32::MIN, least, most)].into_iter().fold(
+            sum,
+            |sum, (end, toward, within)| {
+                let reach = self.binary(toward, term, Operand::ZERO);
+                let bound = self.subtract(Operand::word(end as u32), reach);
+                self.binary(within, sum, bound)
+            },
+        )
+    }
+
+    /// Two bits differ where one is set and the other is clear.
+    pub(super) fn count_differences(
+        &mut self,
+        product: Product,
+        [a, b, c]: [&[Operand]; 3],
+    ) -> Outcome<Fragment> {
+        if product.manner != Some(M::XOR) {
+            return Err(Refusal::Unsupported);
+        }
+        let [not_a, not_b] =
+            [a, b].map(|words| Fragment::from_iter(words.iter().map(|&word| self.not(word))));
+        let common = Product { manner: None, ..product };
+        let sum = self.multiply(common, [a, &not_b, c])?;
+        self.multiply(common, [&not_a, b, &sum])
+    }
+
+    /// `m8n8k4` on halves: four products side by side, each in lanes `4n..4n + 4` and those 16 on.
+    pub(super) fn multiply_in_quad_pairs(
+        &mut self,
+        [a_by_rows, b_by_rows]: [bool; 2],
+        [sum, addend]: [ptx::Type; 2],
+        [a, b, c]: [&[Operand]; 3],
+    ) -> Fragment {
+        let lane = self.lane_number();
+        let mut singles = Fragment::new();
+        for index in 0..8 {
+            // The row and the column of this element of the result.
+            let upper = self.masked(lane, 2, 4);
+            let (row_bits, row, column_bits, column) =
+                if sum == F16 { (3, 0, 0, index) } else { (1, index & 2, 2, index & 5) };
+            let [row, column] = [(row_bits, row), (column_bits, column)].map(|(mask, rest)| {
+                let bits = self.binary_with(Binary::And, lane, mask);
+                self.binary_with(Binary::Or, bits, rest)
+            });
+            let row = self.or(row, upper);
+            let dot = (0..4).fold(Operand::ZERO, |dot, step| {
+                let left = self.fetch_factor(a, a_by_rows, row, step);
+                let right = self.fetch_factor(b, !b_by_rows, column, step);
+                self.word(Opcode::FFMA, &[], &[left, right, dot])
+            });
+            let old = match addend {
+                F32 => c[index as usize],
+                _ => {
+                    let (holder, half) = (self.masked(row, 0, 3), self.masked(column, 0, 3));
+                    self.fetch_half(&c[index as usize / 4 * 2..][..2], row, holder, half)
+                }
+            };
+            singles.push(self.word(Opcode::FADD, &[], &[old, dot]));
+        }
+        if sum == F16 { self.narrow_singles(&singles) } else { singles }
+    }
+
+    pub(super) fn narrow_singles(&mut self, singles: &[Operand]) -> Fragment {
+        let pack = |pair: &[Operand]| {
+            self.word(Opcode::F2FP, &[M::F16, M::FROM_F32, M::PACK_AB], &[pair[1], pair[0]])
+        };
+        singles.chunks(2).map(pack).collect()
+    }
+
+    pub(super) fn widen_half(&mut self, half: Operand) -> Operand {
+        self.word(Opcode::HADD2, &[M::F32], &[Operand::ZERO.negated(), half])
+    }
+
+    /// Element `step` of a row of `A` or a column of `B`. One lane holds the whole line, or else
+    /// each of four holds one element of it.
+    fn fetch_factor(
+        &mut self,
+        words: &[Operand],
+        is_whole: bool,
+        line: Operand,
+        step: u32,
+    ) -> Operand {
+        let (within, step) = (self.masked(line, 0, 3), Operand::word(step));
+        let (holder, half) = if is_whole { (within, step) } else { (step, within) };
+        self.fetch_half(words, line, holder, half)
+    }
+
+    /// One of the four halves in two `words`, as a single, from a lane of the quad that has `line`.
+    fn fetch_half(
+        &mut self,
+        words: &[Operand],
+        line: Operand,
+        holder: Operand,
+        half: Operand,
+    ) -> Operand {
+        let lane = self.lane_number();
+        let (pair, quad) = (self.masked(lane, 0, 0xc), self.scaled_bits(line, 4, 2));
+        let first = self.or(pair, quad);
+        let source = self.or(first, holder);
+        let [low, high] = [words[0], words[1]].map(|word| self.fetch(word, source));
+        let bytes = self.binary_with(Binary::Multiply, half, 0x22);
+        let selector = self.binary_with(Binary::Add, bytes, 0x10);
+        let picked = self.word(Opcode::PRMT, &[], &[low, selector, high]);
+        self.widen_half(picked.adjusted(Adjust::H0_H0))
+    }
+
+    /// What `word` is in another lane.
+    fn fetch(&mut self, word: Operand, lane: Operand) -> Operand {
+        let whole_warp = Operand::word(u32::MAX).with_role(Role::Members);
+        let operands = [word, lane, Operand::word(0x1f), whole_warp];
+        self.value(super::aligned(Opcode::SHFL, [M::IDX]), Type::Word, &operands)
+    }
+
+    /// `word >> start & mask`
+    pub(super) fn masked(&mut self, word: Operand, start: u64, mask: u64) -> Operand {
+        let shifted = self.binary_with(Binary::ShiftRight(Sign::Unsigned), word, start);
+        self.binary_with(Binary::And, shifted, mask)
+    }
+
+    /// `(word & mask) << scale`
+    fn scaled_bits(&mut self, word: Operand, mask: u64, scale: u64) -> Operand {
+        let bits = self.binary_with(Binary::And, word, mask);
+        self.binary_with(Binary::ShiftLeft, bits, scale)
+    }
+}
