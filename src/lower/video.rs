@@ -9,6 +9,9 @@ use crate::{
     sass::{self, Modifier as M},
 };
 
+/// The width of a scalar instruction's signed result before it is clamped or combined.
+const INTERMEDIATE_BITS: u32 = 34;
+
 const CONDITIONS: [(Modifier, Condition); 6] = [
     (Modifier::Eq, Condition::Equal),
     (Modifier::Ne, Condition::NotEqual),
@@ -117,13 +120,17 @@ impl Lowering<'_> {
             };
         }
         let mut value = self.apply(primary, left, right);
-        if self.take(Modifier::Sat) {
-            // An unsigned word that is shifted left can reach the top bit.
-            let is_shifted = primary == Primary::Binary(Binary::ShiftLeft);
-            let limits = range(sign, place.map_or(32, |place| place.bits.into()));
-            value = self.clamp(if is_shifted { left_sign } else { Sign::Signed }, value, limits);
+        let saturates = self.take(Modifier::Sat);
+        let secondary = self.choose(&SECONDARY);
+        let needs_top = saturates || secondary.is_some_and(|binary| binary != Binary::Add);
+        if needs_top && primary == Primary::Binary(Binary::ShiftLeft) {
+            value = self.low_bits(Sign::Signed, value, Operand::word(INTERMEDIATE_BITS));
         }
-        if let Some(secondary) = self.choose(&SECONDARY) {
+        if saturates {
+            let limits = range(sign, place.map_or(32, |place| place.bits.into()));
+            value = self.clamp(Sign::Signed, value, limits);
+        }
+        if let Some(secondary) = secondary {
             let other = self.part(&operands[3], sign)?;
             value = self.binary(secondary, value, other);
         }

@@ -1,5 +1,6 @@
 //! Tools for developing warpsmith.
 
+mod conformance;
 mod fuzz;
 mod goldens;
 mod hazards;
@@ -10,6 +11,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(about)]
 enum Tool {
+    Conformance(conformance::Arguments),
     Fuzz(fuzz::Arguments),
     /// Print the least gaps that ptxas leaves between classes of instruction
     MineLatencies(hazards::mine::Arguments),
@@ -21,6 +23,7 @@ enum Tool {
 
 fn main() -> anyhow::Result<()> {
     match Tool::parse() {
+        Tool::Conformance(arguments) => conformance::run(arguments),
         Tool::Fuzz(arguments) => fuzz::run(arguments),
         Tool::MineLatencies(arguments) => arguments.run(),
         Tool::Mutate(arguments) => arguments.run(),

@@ -1,0 +1,211 @@
+//! Runs probes from both assemblers, and looks for the reason of each difference.
+
+use std::{
+    cell::OnceCell,
+    panic::{self, AssertUnwindSafe},
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use warpsmith::{
+    OptimizationLevel, Options,
+    runner::{Backend, Emulator, Failure, Gpu},
+};
+
+use super::{
+    batch::{Batch, OUTPUTS, element},
+    forms::TARGET,
+    manual,
+    probe::{Probe, Source},
+    ptxas,
+    values::THREADS,
+};
+
+/// Copies take longer than these kernels, so a few processes share the GPU.
+const GPU_WORKERS: usize = 4;
+const GPU_TIME_LIMIT: Duration = Duration::from_secs(4);
+const LEVELS: [OptimizationLevel; 2] = [OptimizationLevel::O3, OptimizationLevel::O0];
+
+/// From the best to the worst. A probe gets the worst of any of its results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Same,
+    OtherNan,
+    WithinBounds,
+    AsUnoptimized,
+    AsManual,
+    Unmodelled,
+    ReferenceFailed,
+    NotRun,
+    Failed,
+    Different,
+}
+
+impl Verdict {
+    pub fn passes(self) -> bool {
+        self <= Self::Unmodelled
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Same => "give the same bits as ptxas",
+            Self::OtherNan => "differ only in which NaN they give",
+            Self::WithinBounds => "are approximate, and within the manual's bounds",
+            Self::AsUnoptimized => "differ from ptxas, but not from ptxas -O0",
+            Self::AsManual => "follow the manual where ptxas does not",
+            Self::Unmodelled => "were not compared, since the emulator lacks something",
+            Self::ReferenceFailed => "failed with ptxas",
+            Self::NotRun => "were not run for lack of time",
+            Self::Failed => "failed with warpsmith",
+            Self::Different => "differ",
+        }
+    }
+}
+
+pub struct Finding<'p> {
+    pub probe: &'p Probe,
+    pub verdict: Verdict,
+    pub detail: String,
+}
+
+/// What a batch wrote, or why it could not be run.
+type Outcome = Result<Vec<u8>, (Verdict, String)>;
+
+pub struct Judge {
+    /// None for the emulator.
+    gpus: Vec<Mutex<Gpu>>,
+    deadline: Option<Instant>,
+}
+
+impl Judge {
+    pub fn new(uses_gpu: bool, deadline: Option<Instant>) -> Self {
+        let gpu = |_| Mutex::new(Gpu::new(&["conformance", "--gpu-worker"], GPU_TIME_LIMIT));
+        Self { gpus: (0..if uses_gpu { GPU_WORKERS } else { 0 }).map(gpu).collect(), deadline }
+    }
+
+    /// A batch that does not run is halved until the probes that are to blame stand alone.
+    pub fn examine<'p>(&self, probes: &'p [Probe]) -> Result<Vec<Finding<'p>>> {
+        let all = |verdict, detail: &str| {
+            let detail = detail.lines().next().unwrap_or_default();
+            probes.iter().map(|probe| Finding { probe, verdict, detail: detail.into() }).collect()
+        };
+        if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            return Ok(all(Verdict::NotRun, ""));
+        }
+        match self.compare(probes)? {
+            Ok(findings) => Ok(findings),
+            Err((verdict, detail)) if probes.len() == 1 => Ok(all(verdict, &detail)),
+            Err(_) => {
+                let (left, right) = probes.split_at(probes.len() / 2);
+                let (left, right) = rayon::join(|| self.examine(left), || self.examine(right));
+                Ok(left?.into_iter().chain(right?).collect())
+            }
+        }
+    }
+
+    fn compare<'p>(
+        &self,
+        probes: &'p [Probe],
+    ) -> Result<Result<Vec<Finding<'p>>, (Verdict, String)>> {
+        let (batch, mut ours) = (Batch::new(probes), Vec::new());
+        for level in LEVELS {
+            match self.run(&batch, assemble(&batch.source, level), Verdict::Failed)? {
+                Ok(outputs) => ours.push((level, outputs)),
+                Err((verdict, detail)) => {
+                    return Ok(Err((verdict, format!("{level:?}: {detail}"))));
+                }
+            }
+        }
+        let reference = |level| {
+            let cubin = ptxas::assemble(&batch.source, &[&format!("-arch={TARGET}"), level])?;
+            self.run(&batch, cubin, Verdict::ReferenceFailed)
+        };
+        let theirs = match reference("-O3")? {
+            Ok(outputs) => outputs,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let unoptimized = OnceCell::new();
+        let unoptimized = || unoptimized.get_or_init(|| reference("-O0").ok()?.ok()).as_deref();
+        let mut findings = Vec::new();
+        for (number, probe) in probes.iter().enumerate() {
+            let mut worst = Finding { probe, verdict: Verdict::Same, detail: String::new() };
+            for (index, &(register, ty)) in probe.outputs.iter().enumerate() {
+                let part = |outputs| batch.output(outputs, (number, index), register);
+                for (level, outputs) in ours.iter().filter(|run| part(&run.1) != part(&theirs)) {
+                    for thread in 0..THREADS {
+                        let value = |outputs| element(part(outputs), thread);
+                        let (got, wanted) = (value(outputs), value(&theirs));
+                        if got == wanted {
+                            continue;
+                        }
+                        let inputs = batch.inputs(probe, thread);
+                        let verdict = manual::excuse(probe, ty, &inputs, got, wanted)
+                            .or_else(|| {
+                                let settles = unoptimized().map(value) == Some(got);
+                                settles.then_some(Verdict::AsUnoptimized)
+                            })
+                            .unwrap_or(Verdict::Different);
+                        if verdict > worst.verdict {
+                            let inputs = describe(probe, &inputs);
+                            let detail = format!(
+                                "{inputs}gives {register}={got:x} at {level:?}, ptxas {wanted:x}"
+                            );
+                            worst = Finding { probe, verdict, detail };
+                        }
+                    }
+                }
+            }
+            findings.push(worst);
+        }
+        Ok(Ok(findings))
+    }
+
+    /// A failure counts as `blame`, unless it is the machine's.
+    fn run(
+        &self,
+        batch: &Batch,
+        cubin: Result<Vec<u8>, String>,
+        blame: Verdict,
+    ) -> Result<Outcome> {
+        let cubin = match cubin {
+            Ok(cubin) => cubin,
+            Err(message) => return Ok(Err((blame, message))),
+        };
+        let execution =
+            match self.gpus.get(rayon::current_thread_index().unwrap_or(0) % GPU_WORKERS) {
+                Some(gpu) => gpu.lock().expect("no launch panics").execute(&batch.launch, &cubin),
+                None => Emulator::default().execute(&batch.launch, &cubin),
+            };
+        Ok(match execution {
+            Ok(mut execution) => {
+                Ok(execution.outputs.remove(OUTPUTS).unwrap_or_default().into_vec())
+            }
+            Err(Failure::Unavailable(reason)) => bail!(reason),
+            Err(Failure::Unsupported(what)) => Err((Verdict::Unmodelled, what)),
+            Err(failure) => Err((blame, failure.to_string())),
+        })
+    }
+}
+
+/// warpsmith's cubin, or its first error.
+pub fn assemble(source: &str, level: OptimizationLevel) -> Result<Vec<u8>, String> {
+    let mut options = Options::new(TARGET);
+    options.level = level;
+    let assembled = panic::catch_unwind(AssertUnwindSafe(|| warpsmith::assemble(source, &options)));
+    let assembled = assembled.map_err(|_| "the assembler panicked")?;
+    assembled.map(|assembled| assembled.cubin).map_err(|errors| errors.to_string())
+}
+
+/// The inputs in hexadecimal, with `#` before an immediate and `$` before a parameter.
+fn describe(probe: &Probe, values: &[u128]) -> String {
+    let inputs = probe.inputs.iter().zip(values).take(8).map(|((register, source), value)| {
+        let mark = match source {
+            Source::Lane(_) => "",
+            Source::Immediate(_) => "#",
+            Source::Parameter(_) => "$",
+        };
+        format!("{register}={mark}{value:x} ")
+    });
+    inputs.collect()
+}
