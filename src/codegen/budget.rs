@@ -12,7 +12,7 @@ use crate::{
 /// The registers that a schedule leaves unused, since aligned runs never pack perfectly.
 const ALIGNMENT_SLACK: u32 = 2;
 /// The least room above a kernel's needs in which to hide latency.
-const HEADROOM: u32 = 3;
+const HEADROOM: u32 = 1;
 
 pub struct RegisterPolicy<'t> {
     target: &'t Target,

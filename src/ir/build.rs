@@ -252,6 +252,12 @@ impl<'f> Builder<'f> {
         }
     }
 
+    /// Puts the result of a uniform instruction in the uniform registers.
+    pub fn make_uniform(&mut self, result: Operand) -> Operand {
+        result.value().into_iter().for_each(|value| self.function[value].is_uniform = true);
+        result
+    }
+
     pub fn finish(mut self) {
         self.substitution.apply(self.function);
     }

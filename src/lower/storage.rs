@@ -166,9 +166,11 @@ impl Lowering<'_> {
     pub fn shared_window(&mut self) -> Operand {
         let window = self.placement.shared_window.unwrap_or_else(|| {
             self.at_entry(|entry| {
-                let rank =
-                    entry.word(Opcode::S2R, &[], &[Operand::special(SpecialRegister::CgaCtaId)]);
-                entry.binary_with(Binary::ShiftLeft, rank, 24)
+                let rank = Operand::special(SpecialRegister::CgaCtaId);
+                let rank = entry.word(Opcode::S2UR, &[], &[rank]);
+                let shift = [entry.make_uniform(rank), Operand::word(24), Operand::ZERO];
+                let window = entry.word(Opcode::USHF, &[Modifier::L, Modifier::U32], &shift);
+                entry.make_uniform(window)
             })
         });
         *self.placement.shared_window.insert(window)
@@ -181,11 +183,7 @@ impl Lowering<'_> {
             self.at_entry(|entry| {
                 let load = Op::machine(Opcode::ULDC, &[Modifier::_64]);
                 let descriptor = entry.value(load, Type::Wide, &[place]);
-                descriptor
-                    .value()
-                    .into_iter()
-                    .for_each(|value| entry.function[value].is_uniform = true);
-                descriptor
+                entry.make_uniform(descriptor)
             })
         });
         *self.placement.descriptor.insert(descriptor)

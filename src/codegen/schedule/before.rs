@@ -6,7 +6,7 @@ use cranelift_entity::SecondaryMap;
 use super::{
     graph::{Graph, Node, Ordering},
     list,
-    pressure::{Budget, Usage},
+    pressure::{Budget, Counts, GENERAL, PREDICATE, Usage},
 };
 use crate::{
     codegen::budget::RegisterPolicy,
@@ -31,7 +31,7 @@ pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> u32 {
     let limit = policy.usable() as i16;
     let blocks = scheduler.function.order.clone();
     let prepared: Vec<_> = blocks.iter().map(|&block| scheduler.relieve(block, limit)).collect();
-    let peak = prepared.iter().map(|block| block.peak).max().unwrap_or(0);
+    let peak = prepared.iter().map(|block| block.peak[GENERAL]).max().unwrap_or(0);
     let budget = policy.budget(peak as u32);
     let limits = [policy.schedulable(budget) as i16, UNIFORM_LIMIT, PREDICATE_LIMIT];
     for (block, Prepared { graph, usage, .. }) in blocks.into_iter().zip(prepared) {
@@ -43,10 +43,15 @@ pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> u32 {
     budget
 }
 
+/// A predicate that does not fit takes a general register, and instructions to get there and back.
+fn cost(peak: Counts) -> i16 {
+    peak[GENERAL].saturating_add((peak[PREDICATE] - PREDICATE_LIMIT - 1).max(0).saturating_mul(2))
+}
+
 struct Prepared {
     graph: Graph,
     usage: Usage,
-    peak: i16,
+    peak: Counts,
 }
 
 struct Scheduler<'f> {
@@ -61,15 +66,24 @@ impl Scheduler<'_> {
     /// Gives the block the order that needs the fewest registers, if that is worth having.
     fn relieve(&mut self, block: Block, limit: i16) -> Prepared {
         let mut best = self.prepare(block);
+        if best.peak[PREDICATE] > PREDICATE_LIMIT {
+            let order = best.usage.sunk_order(&best.graph, PREDICATE, false);
+            if best.usage.peak(order.iter().copied())[PREDICATE] < best.peak[PREDICATE] {
+                self.reorder(block, &order);
+                best = self.prepare(block);
+            }
+        }
         // Loads from global memory keep their lead unless the alternative is to spill.
         for (sinks_loads, affordable) in [(false, ALWAYS_AFFORDABLE), (true, limit)] {
-            if best.peak > affordable {
+            if best.peak[GENERAL] > affordable {
                 let (graph, usage) = (&best.graph, &best.usage);
-                let orders =
-                    [usage.sunk_order(graph, sinks_loads), usage.demand_order(graph, sinks_loads)];
-                let peaks = orders.each_ref().map(|order| usage.peak(order.iter().copied()));
+                let orders = [
+                    usage.sunk_order(graph, GENERAL, sinks_loads),
+                    usage.demand_order(graph, sinks_loads),
+                ];
+                let peaks = orders.each_ref().map(|order| cost(usage.peak(order.iter().copied())));
                 let choice = usize::from(peaks[1] < peaks[0]);
-                if peaks[choice] < best.peak {
+                if peaks[choice] < cost(best.peak) {
                     self.reorder(block, &orders[choice]);
                     best = self.prepare(block);
                 }

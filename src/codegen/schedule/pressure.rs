@@ -17,6 +17,7 @@ use crate::{
 /// A number for each of the general, uniform and predicate files.
 pub type Counts = [i16; 3];
 pub const GENERAL: usize = 0;
+pub const PREDICATE: usize = 2;
 
 /// A value that the block reads or defines.
 #[derive(Clone, Copy)]
@@ -121,14 +122,15 @@ impl Usage {
         }))
     }
 
-    /// The most general registers that are live at once.
-    pub fn peak(&self, order: impl Iterator<Item = Node>) -> i16 {
-        self.profile(order).map(|counts| counts[GENERAL]).max().unwrap_or(0)
+    /// The most registers of each file that are live at once.
+    pub fn peak(&self, order: impl Iterator<Item = Node>) -> Counts {
+        self.profile(order)
+            .fold([0; 3], |peak, counts| [0, 1, 2].map(|file| peak[file].max(counts[file])))
     }
 
     /// An order built from the bottom up, in which an instruction that makes no more values live
     /// than it defines sits right above its first use.
-    pub fn sunk_order(&self, graph: &Graph, sinks_loads: bool) -> Vec<Node> {
+    pub fn sunk_order(&self, graph: &Graph, file: usize, sinks_loads: bool) -> Vec<Node> {
         let mut followers = vec![0_u32; graph.len()];
         (0..graph.len())
             .flat_map(|node| graph.edges_into(node))
@@ -144,12 +146,19 @@ impl Usage {
                 let from = edge.from as usize;
                 followers[from] -= 1;
                 if followers[from] == 0 {
-                    let is_general =
-                        |local: &u32| usize::from(self.locals[*local as usize].file) == GENERAL;
+                    let is_counted =
+                        |local: &u32| usize::from(self.locals[*local as usize].file) == file;
                     let revived = self.reads[from]
                         .iter()
-                        .filter(|local| is_general(local) && !is_live[**local as usize]);
-                    let saves = revived.count() < self.definitions[from].len();
+                        .filter(|local| is_counted(local) && !is_live[**local as usize])
+                        .count();
+                    let defined = self.definitions[from].clone().filter(is_counted).count();
+                    // A predicate that waits for its use is worse than one more that is needed early.
+                    let is_predicate = self.definitions[from]
+                        .clone()
+                        .any(|local| usize::from(self.locals[local as usize].file) == PREDICATE);
+                    let saves =
+                        revived < defined || is_predicate && (file == PREDICATE || revived == 0);
                     match saves && (sinks_loads || graph.classes[from] != Class::Global) {
                         true => eager.push(from),
                         false => _ = ready.insert(from),

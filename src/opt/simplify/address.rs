@@ -6,7 +6,7 @@
 use super::Simplifier;
 use crate::{
     ir::{Binary, Build, Inst, Op, Operand, Role, Sign, Source, Type},
-    sass::Opcode,
+    sass::{Modifier, Opcode},
 };
 
 /// How far below an address its constants are looked for.
@@ -28,7 +28,8 @@ impl Simplifier<'_> {
     pub fn fold_address(&mut self, inst: Inst) {
         for index in 1..self.builder.function[inst].operands.len() {
             let operands = &self.builder.function[inst].operands;
-            let (base, offset) = (operands[index - 1], operands[index]);
+            let last = index + usize::from(operands[index].role == Role::UniformBase);
+            let (base, offset) = (operands[index - 1], operands[last]);
             if (base.role, offset.role) != (Role::Base, Role::Offset) {
                 continue;
             }
@@ -51,8 +52,44 @@ impl Simplifier<'_> {
             let rest = self.build(rest);
             let operands = &mut self.builder.function[inst].operands;
             operands[index - 1] = rest.with_role(Role::Base);
-            operands[index].source = source;
+            operands[last].source = source;
         }
+        self.fold_uniform_base(inst);
+    }
+
+    /// A shared address has room for a uniform term too, such as the start of the block's memory.
+    fn fold_uniform_base(&mut self, inst: Inst) -> Option<()> {
+        use Opcode::*;
+        let instruction = &self.builder.function[inst];
+        let machine = instruction.machine()?;
+        let has_room = matches!(machine.opcode, LDS | STS | LDSM | STSM)
+            || machine.opcode == ATOMS
+                && !machine.has(Modifier::CAS)
+                && !machine.has(Modifier::CAST);
+        if !has_room || instruction.operands[1].role != Role::Offset {
+            return None;
+        }
+        let (rest, uniform) = self.split_uniform(instruction.operands[0].plain(), MAX_DEPTH)?;
+        let rest = self.build(rest).with_role(Role::Base);
+        let operands = &mut self.builder.function[inst].operands;
+        operands[0] = rest;
+        operands.insert(1, uniform.with_role(Role::UniformBase));
+        Some(())
+    }
+
+    /// A word as something plus a value that lives in a uniform register.
+    fn split_uniform(&self, word: Operand, depth: u32) -> Option<(Rest, Operand)> {
+        let data = self.builder.function[word.value()?];
+        if data.is_uniform {
+            // Other uniform values may be scratch ones, which must not outlive their blocks.
+            let is_window = self.builder.function.definition(word)?.opcode() == Some(Opcode::USHF);
+            return is_window.then_some((Rest::Same(Operand::ZERO), word));
+        }
+        let [left, right] = self.matches(word, Op::Binary(Binary::Add))?;
+        [(left, right), (right, left)].into_iter().find_map(|(term, other)| {
+            let (rest, uniform) = self.split_uniform(term, depth.checked_sub(1)?)?;
+            Some((Rest::Binary(Binary::Add, Box::new([rest, Rest::Same(other)])), uniform))
+        })
     }
 
     /// The operand as something plus a constant, if that is not zero.

@@ -1,7 +1,10 @@
 //! The rules for neutral arithmetic. Immediates go on the right.
 
 use super::Simplifier;
-use crate::ir::{Binary, Build, Op, Operand, Sign, Source, Type};
+use crate::{
+    ir::{Binary, Build, Op, Operand, Sign, Source, Type},
+    sass::{Modifier, Opcode},
+};
 
 impl Simplifier<'_> {
     pub fn fold_binary(
@@ -29,6 +32,12 @@ impl Simplifier<'_> {
                 }
             }
             _ => {}
+        }
+        if matches!(binary, Add | Or | Xor)
+            && let Some(joined) =
+                self.fold_funnel(left, right).or_else(|| self.fold_funnel(right, left))
+        {
+            return Some(joined);
         }
         match binary {
             And | Or | Minimum(_) | Maximum(_) if left == right => Some(left),
@@ -64,6 +73,32 @@ impl Simplifier<'_> {
             }),
             _ => None,
         }
+    }
+
+    /// Two shifts that fill each other's gaps exactly, as in a rotation, are one funnel shift.
+    fn fold_funnel(&mut self, upper: Operand, lower: Operand) -> Option<Operand> {
+        let [high, distance] = self.matches(upper, Op::Binary(Binary::ShiftLeft))?;
+        let [low, complement] =
+            self.matches(lower, Op::Binary(Binary::ShiftRight(Sign::Unsigned)))?;
+        let (distance, width) = (distance.bits()?, u64::from(high.ty.bits()));
+        if distance + complement.bits()? != width || distance % width == 0 {
+            return None;
+        }
+        let funnel = |this: &mut Self, low, high| match distance as u32 % 32 {
+            0 => high,
+            bits => this.word(
+                Opcode::SHF,
+                &[Modifier::L, Modifier::U32, Modifier::HI],
+                &[low, Operand::word(bits), high],
+            ),
+        };
+        if high.ty == Type::Word {
+            return Some(funnel(self, low, high));
+        }
+        let words = [self.low(low), self.high(low), self.low(high), self.high(high)];
+        let first = usize::from(distance < 32);
+        let halves = [first, first + 1].map(|index| funnel(self, words[index], words[index + 1]));
+        Some(self.pack(halves[0], halves[1]))
     }
 
     /// A product can be added as it is made, but not subtracted. A factor that many products share

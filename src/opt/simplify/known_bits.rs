@@ -75,6 +75,13 @@ impl Simplifier<'_> {
             (LD | LDG | LDS | LDL | LDC, _) if machine.has(Modifier::U8) => 0xff,
             (LD | LDG | LDS | LDL | LDC, _) if machine.has(Modifier::U16) => 0xffff,
             (POPC, _) => 0x3f,
+            (USHF, &[low, distance, _])
+                if machine.has(Modifier::L)
+                    && !machine.has(Modifier::HI)
+                    && !machine.has(Modifier::W) =>
+            {
+                self.possible_after(Binary::ShiftLeft, low, distance)
+            }
             (S2R, [register]) => match register.source {
                 Source::Special(TID_X | TID_Y) => 0x3ff,
                 Source::Special(TID_Z) => 0x3f,
