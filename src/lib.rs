@@ -9,7 +9,6 @@ mod lower;
 mod opt;
 mod options;
 mod pipeline;
-mod report;
 
 // The stages are public for the `warpsmith` binary and the developers' tools. They are not part
 // of the stable interface and change without notice.
@@ -21,6 +20,8 @@ pub mod container;
 pub mod diff;
 #[doc(hidden)]
 pub mod ptx;
+#[doc(hidden)]
+pub mod report;
 #[doc(hidden)]
 pub mod runner;
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! The command line: ptxas's own, unless the first argument names a companion command.
 
 mod check;
+mod cycles;
 mod diff;
 mod dis;
 mod ptxas;
@@ -30,6 +31,7 @@ enum Command {
         arguments: Vec<OsString>,
     },
     Check(check::Arguments),
+    Cycles(cycles::Arguments),
     /// Launch kernels on the GPU or the emulator, and check their results
     Run(run::Arguments),
     /// Print a cubin's code in nvdisasm's syntax
@@ -43,6 +45,7 @@ impl Command {
         match self {
             Self::Assemble { arguments } => Ok(ptxas::main(program, arguments)),
             Self::Check(arguments) => arguments.run(),
+            Self::Cycles(arguments) => arguments.run(),
             Self::Run(arguments) => arguments.run(),
             Self::Dis(arguments) => arguments.run(),
             Self::Diff(arguments) => arguments.run(),

@@ -1,5 +1,6 @@
 //! What the assembler gives back: the cubin, and figures about it.
 
+pub mod cycles;
 mod listing;
 mod times;
 mod verbose;

@@ -13,6 +13,7 @@ mod solve;
 use std::fmt;
 
 pub use access::{Access, Role, are_exclusive};
+pub use flow::Graph;
 
 use super::timing::Class;
 use super::{DecodeError, INSTRUCTION_SIZE, Instruction, Register, Scoreboard, decode};

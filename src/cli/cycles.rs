@@ -1,0 +1,88 @@
+//! `warpsmith cycles`: the static cycle model's view of any cubin.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::value_parser;
+
+use super::Outcome;
+use crate::container::Cubin;
+use crate::report::cycles::{self, Conditions, Table, USUAL_MEMORY_LATENCY};
+use crate::sass::hazard;
+use crate::target::Target;
+
+/// Estimate the cycles of each loop in cubins, and name the unit that limits it
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(required = true, value_name = "FILE.cubin")]
+    files: Vec<PathBuf>,
+    /// Look only at this kernel
+    #[arg(long, value_name = "NAME")]
+    kernel: Option<String>,
+    /// The threads of a block [default: what the kernel declares, or 256]
+    #[arg(long, value_name = "THREADS", value_parser = value_parser!(u32).range(1..=1024))]
+    block_size: Option<u32>,
+    /// The dynamic shared memory of a block
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    dynamic_shared: u32,
+    /// The warps of each scheduler [default: as many as fit]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=16))]
+    warps: Option<u32>,
+    /// The latency of a load from global memory
+    #[arg(long, value_name = "CYCLES", default_value_t = USUAL_MEMORY_LATENCY)]
+    #[arg(value_parser = value_parser!(u32).range(..=100_000))]
+    memory_latency: u32,
+    /// List each region's instructions, with their waits and their reads of one register bank
+    #[arg(long)]
+    list: bool,
+}
+
+impl Arguments {
+    pub fn run(self) -> Outcome {
+        let mut out = BufWriter::new(io::stdout().lock());
+        for path in &self.files {
+            let text =
+                self.describe(path).map_err(|error| format!("{}: {error}", path.display()))?;
+            out.write_all(text.as_bytes())?;
+        }
+        out.flush()?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn describe(&self, path: &Path) -> Result<String, Box<dyn std::error::Error>> {
+        let cubin = Cubin::read(&std::fs::read(path)?)?;
+        let target = Target::of(cubin.architecture)
+            .ok_or_else(|| format!("the timing of {} is not known", cubin.architecture))?;
+        let mut text = String::new();
+        for kernel in &cubin.kernels {
+            if self.kernel.as_ref().is_some_and(|name| *name != kernel.name) {
+                continue;
+            }
+            let code = hazard::instructions(kernel)?;
+            let block = cycles::block_needs(kernel, self.block_size, self.dynamic_shared);
+            let full = Conditions::of_full_launch(target, block);
+            let warps = self.warps.unwrap_or(full.warps);
+            let conditions = Conditions { warps, memory_latency: self.memory_latency, ..full };
+            let estimates = cycles::estimate(kernel, &code, conditions);
+            text += &format!(
+                "{}: {}: {} registers, blocks of {} threads, {warps} warps a scheduler\n{}",
+                path.display(),
+                kernel.name.escape_debug(),
+                block.registers,
+                block.threads,
+                Table(&estimates)
+            );
+            let has_loops = estimates.len() > 1;
+            for estimate in estimates.iter().skip(has_loops.into()).filter(|_| self.list) {
+                text += &estimate.listing(&code).to_string();
+            }
+        }
+        match &self.kernel {
+            Some(name) if text.is_empty() => {
+                Err(format!("there is no kernel named '{name}'").into())
+            }
+            _ => Ok(text),
+        }
+    }
+}
