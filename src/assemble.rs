@@ -1,13 +1,17 @@
 //! A whole module: checking it, compiling its kernels side by side, and writing the cubin.
 
-use std::time::Instant;
+use std::{
+    panic::{self, AssertUnwindSafe},
+    time::Instant,
+};
 
 use rayon::prelude::*;
 
 use crate::{
-    Assembled, Diagnostic, Diagnostics, Options, PassTimes, Severity,
-    compilation::{Compilation, CompiledKernel, Failure},
+    Assembled, Diagnostic, Diagnostics, OptimizationLevel, Options, PassTimes, Severity,
+    compilation::{Failure, internal_error},
     container::Cubin,
+    link::{CompiledKernel, Linker},
     lower::{self, ModuleLayout},
     pipeline,
     ptx::{self, FunctionId},
@@ -118,32 +122,23 @@ impl Job<'_> {
 
     fn compile(&self, id: FunctionId, options: &Options) -> Outcome {
         let Self { module, layout, target, .. } = *self;
-        let (start, mut times, kernel) =
-            (Instant::now(), PassTimes::default(), &module.functions[id]);
-        let lowered = match times.time("lower", || lower::lower(module, layout, target, id)) {
-            Ok(lowered) => lowered,
-            Err(errors) => {
-                return Outcome {
-                    compiled: Err(errors),
-                    warnings: Vec::new(),
-                    times,
-                    listings: String::new(),
-                };
-            }
-        };
-        let lower::Lowered { function, storage, warnings } = lowered;
-        let mut compilation = Compilation {
-            module,
-            kernel,
-            options,
-            target,
-            function,
-            storage,
-            times,
-            listings: String::new(),
-            warnings,
-        };
-        let compiled = match compilation.run("lower", |_| ()).and_then(|()| compilation.compile()) {
+        let (start, kernel) = (Instant::now(), &module.functions[id]);
+        let (mut times, mut listings, mut warnings) =
+            (PassTimes::default(), String::new(), Vec::new());
+        let inlines = options.level >= OptimizationLevel::O1 && !options.disables("inline");
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            let lowered = times.time("lower", || lower::lower(module, layout, target, id, inlines));
+            let mut lowered = lowered.map_err(Failure::Errors)?;
+            warnings = std::mem::take(&mut lowered.warnings);
+            let (times, listings, warnings) = (&mut times, &mut listings, &mut warnings);
+            Linker { module, kernel, options, target, times, listings, warnings }.link(lowered)
+        }));
+        let outcome = outcome.unwrap_or_else(|payload| {
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            let cause = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("it panicked");
+            Err(internal_error(kernel, times.latest().unwrap_or_default(), cause).into())
+        });
+        let compiled = match outcome {
             Ok(mut compiled) => {
                 compiled.report.compile_time = start.elapsed();
                 Ok(compiled)
@@ -165,7 +160,6 @@ impl Job<'_> {
                 Err(vec![Diagnostic::new(Severity::Fatal, None, message)])
             }
         };
-        let Compilation { warnings, times, listings, .. } = compilation;
         Outcome { compiled, warnings, times, listings }
     }
 }

@@ -1,13 +1,11 @@
-//! One kernel on its way through the pipeline: timing, printing and verifying each pass.
+//! One function on its way through the pipeline: timing, printing and verifying each pass.
 
 use std::fmt::{Display, Write};
 
 use crate::{
-    Diagnostic, Frame, FunctionReport, KernelReport, OptimizationLevel, Options, PassTimes,
-    Severity,
-    codegen::{self, RegisterPolicy, regalloc::Allocation},
-    container,
-    ir::{self, Function, Op},
+    Diagnostic, Frame, OptimizationLevel, Options, PassTimes, Severity,
+    codegen::{self, Code, regalloc::Allocation},
+    ir::{self, Convention, Footprint, Function, Op},
     lower::Storage,
     pipeline::OptionalPass,
     ptx,
@@ -18,18 +16,29 @@ use crate::{
 pub struct Compilation<'a> {
     pub module: &'a ptx::Module<'a>,
     pub kernel: &'a ptx::Function<'a>,
+    /// That of the kernel, or of the callee that is being compiled for it.
+    pub name: &'a str,
     pub options: &'a Options,
     pub target: &'a Target,
     pub function: Function,
     pub storage: Storage,
-    pub times: PassTimes,
-    pub listings: String,
-    pub warnings: Vec<Diagnostic>,
+    /// The registers that the kernel needs for its callees.
+    pub least_registers: u32,
+    pub times: &'a mut PassTimes,
+    pub listings: &'a mut String,
+    pub warnings: &'a mut Vec<Diagnostic>,
 }
 
-pub struct CompiledKernel {
-    pub kernel: container::Kernel,
-    pub report: KernelReport,
+pub struct CompiledUnit {
+    pub name: String,
+    pub is_routine: bool,
+    pub code: Code,
+    pub footprint: Footprint,
+    /// One more than its highest general register.
+    pub registers: u32,
+    pub frame: Frame,
+    /// The most bytes that it takes from the stack, without its callees.
+    pub stack_bytes: u32,
 }
 
 pub enum Failure {
@@ -56,7 +65,7 @@ impl Compilation<'_> {
     ) -> Result<T, Failure> {
         let outcome = self.times.time(name, || pass(&mut self.function));
         if self.options.prints_after(name) {
-            _ = writeln!(self.listings, "// {} after {name}\n{}", self.kernel.name, self.function);
+            _ = writeln!(self.listings, "// {} after {name}\n{}", self.name, self.function);
         }
         if self.options.verify {
             ir::verify(&self.function).map_err(|fault| self.internal(name, fault))?;
@@ -73,67 +82,45 @@ impl Compilation<'_> {
         Ok(())
     }
 
-    /// A fault of the assembler's own.
     pub fn internal(&self, pass: &str, fault: impl Display) -> Failure {
-        let message =
-            format!("Internal error in pass '{pass}' of kernel '{}': {fault}", self.kernel.name);
-        Diagnostic::new(Severity::Fatal, None, message + &self.listings).into()
+        internal_error(self.kernel, pass, format_args!("{fault}{}", self.listings)).into()
     }
 
-    /// Everything about the kernel but its code.
-    pub fn describe(&self, allocation: &Allocation, policy: &RegisterPolicy) -> CompiledKernel {
-        let (storage, directives, name) =
-            (&self.storage, &self.kernel.directives, self.kernel.name);
-        let register_count =
-            allocation.register_count.max(2) + self.target.limits.reserved_registers;
-        let frame_size = codegen::frame_size(storage, allocation);
-        let stack_size = frame_size + codegen::realignment(storage);
+    pub fn describe(
+        &self,
+        code: Code,
+        allocation: &Allocation,
+        frame: &codegen::Frame,
+        mut footprint: Footprint,
+    ) -> CompiledUnit {
+        let function = &self.function;
         let bytes = |op| {
-            4 * self.function.layout().filter(|&(_, inst)| self.function[inst].op == op).count()
-                as u32
+            let count = function.layout().filter(|&(_, inst)| function[inst].op == op).count();
+            4 * count as u32 + frame.saved_bytes()
         };
-        let callee = |&id| FunctionReport {
-            name: self.module.functions[id].name.into(),
-            frame: Frame::default(),
-        };
-        let report = KernelReport {
-            name: name.into(),
-            registers: register_count,
-            barriers: storage.barrier_count.into(),
+        // The standard convention takes a certain number of registers for granted.
+        let limits = &self.target.limits;
+        let is_standard = function.footprints().any(|one| one.convention == Convention::Standard);
+        let least = if is_standard { limits.min_registers - limits.reserved_registers } else { 0 };
+        footprint.uses_stack |= frame.size() > 0 || self.storage.allocates;
+        CompiledUnit {
+            name: self.name.into(),
+            is_routine: false,
+            code,
+            footprint,
+            registers: allocation.register_count.max(least),
             frame: Frame {
-                bytes: frame_size,
+                bytes: frame.size(),
                 spill_store_bytes: bytes(Op::Spill),
                 spill_load_bytes: bytes(Op::Reload),
             },
-            cumulative_stack_bytes: stack_size,
-            shared_bytes: storage.shared_size.unwrap_or(0),
-            compile_time: Default::default(),
-            functions: storage.callees.iter().map(callee).collect(),
-        };
-        let kernel = container::Kernel {
-            name: name.into(),
-            linkage: match self.kernel.linkage {
-                ptx::Linkage::Weak => container::Linkage::Weak,
-                ptx::Linkage::Internal => container::Linkage::Local,
-                _ => container::Linkage::Visible,
-            },
-            register_count,
-            register_limit: Some(policy.limit)
-                .filter(|&limit| limit < self.target.limits.max_registers),
-            frame_size: stack_size,
-            stack_size,
-            shared_size: storage.shared_size,
-            shared_alignment: storage.shared_alignment,
-            barrier_count: storage.barrier_count,
-            parameters: storage.parameters.clone(),
-            max_threads: directives.max_threads,
-            required_threads: directives.required_threads,
-            cluster_shape: directives.required_cluster,
-            is_explicit_cluster: directives.explicit_cluster
-                || directives.required_cluster.is_some(),
-            max_cluster_rank: directives.max_cluster_rank,
-            ..container::Kernel::default()
-        };
-        CompiledKernel { kernel, report }
+            stack_bytes: frame.extent(),
+        }
     }
+}
+
+/// A fault of the assembler's own.
+pub fn internal_error(kernel: &ptx::Function, pass: &str, fault: impl Display) -> Diagnostic {
+    let message = format!("Internal error in pass '{pass}' of kernel '{}': {fault}", kernel.name);
+    Diagnostic::new(Severity::Fatal, None, message)
 }

@@ -3,8 +3,8 @@
 use crate::{
     OptimizationLevel::*,
     codegen::{self, Pace, RegisterPolicy, regalloc, select, warpgroup},
-    compilation::{Compilation, CompiledKernel, Failure},
-    ir::{Function, cfg},
+    compilation::{Compilation, CompiledUnit, Failure},
+    ir::{Footprint, Function, cfg},
     opt,
 };
 
@@ -38,11 +38,17 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
         UNIFORM,
         PIPES,
     ];
-    passes.into_iter().map(|pass| pass.0).chain(["fusion", "schedule", "reschedule", "overlap"])
+    passes.into_iter().map(|pass| pass.0).chain([
+        "inline",
+        "fusion",
+        "schedule",
+        "reschedule",
+        "overlap",
+    ])
 }
 
 impl Compilation<'_> {
-    pub fn compile(&mut self) -> Result<CompiledKernel, Failure> {
+    pub fn compile(&mut self) -> Result<CompiledUnit, Failure> {
         self.optimize()?;
         self.select()?;
         self.generate()
@@ -80,17 +86,19 @@ impl Compilation<'_> {
         self.run_optional(&[PIPES])
     }
 
-    fn generate(&mut self) -> Result<CompiledKernel, Failure> {
-        let policy =
+    fn generate(&mut self) -> Result<CompiledUnit, Failure> {
+        let mut policy =
             RegisterPolicy::new(self.target, self.options, &self.kernel.directives, &self.storage);
+        policy.least = self.least_registers;
         let budget = match self.is_enabled("schedule", O1) {
             true => self.run("schedule", |function| codegen::schedule(function, &policy))?,
             false => policy.usable(),
         };
+        self.run("conventions", codegen::apply_conventions)?;
         self.run("split-edges", cfg::split_critical_edges)?;
         self.run("predicates", regalloc::allocate_predicates)?
             .map_err(|error| self.internal("predicates", error))?;
-        let has_frame = self.storage.local_size > 0;
+        let has_frame = self.storage.has_frame();
         let allocation = self
             .run("allocate", |function| regalloc::allocate(function, &policy, budget, has_frame))?;
         let allocation =
@@ -99,9 +107,11 @@ impl Compilation<'_> {
             regalloc::check(&self.function, &allocation)
                 .map_err(|fault| self.internal("allocate", fault))?;
         }
-        let mut code = self.times.time("emit", || {
-            codegen::emit(&self.function, &allocation, &self.storage, self.target)
-        });
+        let footprint = Footprint::of(&self.function, &allocation);
+        let frame = codegen::Frame::new(&self.storage, &allocation, &footprint);
+        let mut code = self
+            .times
+            .time("emit", || codegen::emit(&self.function, &allocation, &frame, self.target));
         if self.is_enabled("reschedule", O1) {
             self.times.time("reschedule", || codegen::pair_zeros(&mut code));
             self.times.time("reschedule", || codegen::schedule_code(&mut code));
@@ -113,8 +123,6 @@ impl Compilation<'_> {
         codegen::pad_copies(&mut code);
         let pace = if self.is_enabled("overlap", O1) { Pace::Overlapped } else { Pace::Serialized };
         self.times.time("control", || codegen::add_control_words(&mut code, pace));
-        let mut compiled = self.describe(&allocation, &policy);
-        self.times.time("encode", || codegen::encode(code, &mut compiled.kernel))?;
-        Ok(compiled)
+        Ok(self.describe(code, &allocation, &frame, footprint))
     }
 }

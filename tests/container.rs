@@ -24,8 +24,13 @@ fn plain_kernel(name: &str) -> Kernel {
 /// A module that uses every field.
 fn sample() -> Cubin {
     let mut table = variable("table", Storage::Global, Some(vec![7; 16]));
-    table.addresses =
-        vec![StoredAddress { offset: 8, symbol: Symbol::Variable(2), addend: 4, is_generic: true }];
+    table.addresses = vec![StoredAddress {
+        offset: 8,
+        symbol: Symbol::Variable(2),
+        addend: 4,
+        is_generic: true,
+        byte: None,
+    }];
     let kernel = Kernel {
         linkage: Linkage::Weak,
         register_limit: Some(40),

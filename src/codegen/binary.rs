@@ -1,38 +1,35 @@
-//! Gives the instructions their addresses and encodes them.
+//! Lays the functions of a kernel out, gives the instructions their addresses and encodes them.
 
-use super::code::Code;
+use cranelift_entity::PrimaryMap;
+
+use super::code::{Code, CodeBlock};
 use crate::{
     Diagnostic, container,
+    ir::{CallTarget, Unit},
     sass::{self, INSTRUCTION_SIZE, Instruction, Modifiers, Opcode, Operand},
 };
 
 /// The processor fetches ahead, so at least this many instructions follow the last real one.
 const PADDING: usize = 8;
 
-/// Fills in the kernel's code, and its records of where certain instructions are.
-pub fn encode(code: Code, kernel: &mut container::Kernel) -> Result<(), Diagnostic> {
-    let sizes = code.blocks.iter().map(|block| block.steps.len() as u32 * INSTRUCTION_SIZE);
-    let addresses: Vec<u32> =
-        sizes.scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect();
-    let mut push = |instruction: &Instruction| {
-        let address = kernel.code.len() as u32 * INSTRUCTION_SIZE;
-        kernel.exits.extend((instruction.opcode == Opcode::EXIT).then_some(address));
-        kernel.code.push(sass::encode(instruction, address)?);
-        Ok::<_, sass::EncodeError>(kernel.code.len())
+/// Fills in the kernel's code, and its records of where certain instructions are. Returns where
+/// each function starts.
+pub fn encode(
+    units: PrimaryMap<Unit, Code>,
+    kernel: &mut container::Kernel,
+) -> Result<PrimaryMap<Unit, u32>, Diagnostic> {
+    let mut end = 0;
+    let mut place = |block: &CodeBlock| {
+        let next = end + block.steps.len() as u32 * INSTRUCTION_SIZE;
+        std::mem::replace(&mut end, next)
     };
-    let mut length = 0;
-    for mut step in code.blocks.into_iter().flat_map(|block| block.steps) {
-        for source in &mut step.instruction.sources {
-            if let Operand::Target(block) = source {
-                *block = addresses[*block as usize];
-            }
+    let addresses: PrimaryMap<Unit, Vec<u32>> =
+        units.values().map(|code| code.blocks.iter().map(&mut place).collect()).collect();
+    let starts: PrimaryMap<Unit, u32> = addresses.values().map(|blocks| blocks[0]).collect();
+    for (unit, code) in units {
+        for block in code.blocks {
+            encode_block(block, &addresses[unit], &starts, kernel)?;
         }
-        length = push(&step.instruction).map_err(|error| {
-            Diagnostic::error(
-                step.span,
-                format!("Internal error: cannot encode {:?}: {error}", step.instruction),
-            )
-        })?;
     }
     let filler = |opcode, sources: &[Operand]| {
         let mut instruction =
@@ -40,12 +37,61 @@ pub fn encode(code: Code, kernel: &mut container::Kernel) -> Result<(), Diagnost
         instruction.control.yields = true;
         instruction
     };
-    let trap = filler(Opcode::BRA, &[Operand::Target(length as u32 * INSTRUCTION_SIZE)]);
+    let length = kernel.code.len();
+    let trap = filler(Opcode::BRA, &[Operand::Target(end)]);
     let padding = (length + 1 + PADDING).next_multiple_of(PADDING) - length - 1;
     for instruction in
         std::iter::once(trap).chain(std::iter::repeat_n(filler(Opcode::NOP, &[]), padding))
     {
-        push(&instruction).expect("the padding has encodings");
+        push(&instruction, kernel).expect("the padding has encodings");
     }
+    Ok(starts)
+}
+
+fn encode_block(
+    block: CodeBlock,
+    addresses: &[u32],
+    starts: &PrimaryMap<Unit, u32>,
+    kernel: &mut container::Kernel,
+) -> Result<(), Diagnostic> {
+    for mut step in block.steps {
+        let (opcode, address) = (step.instruction.opcode, next_address(kernel));
+        for source in &mut step.instruction.sources {
+            let Operand::Target(index) = *source else { continue };
+            *source = match (opcode, block.callee) {
+                (Opcode::CALL, Some(CallTarget::Unit(unit))) => Operand::Target(starts[unit]),
+                (Opcode::CALL | Opcode::RET, _) => Operand::Target(starts[Unit::KERNEL]),
+                (Opcode::MOV, _) => Operand::Immediate(addresses[index as usize]),
+                _ => Operand::Target(addresses[index as usize]),
+            };
+        }
+        match (opcode, block.callee) {
+            (Opcode::EXIT, _) => kernel.exits.push(address),
+            (Opcode::CALL, Some(CallTarget::System(call))) => {
+                kernel.system_calls.push((address, call.to_string()));
+            }
+            (Opcode::BRX, _) => {
+                let targets = block.successors.iter().map(|&next| addresses[next]);
+                kernel.indirect_branches.push((address, targets.collect()));
+            }
+            _ => {}
+        }
+        push(&step.instruction, kernel).map_err(|error| {
+            let message = format!("Internal error: cannot encode {:?}: {error}", step.instruction);
+            Diagnostic::error(step.span, message)
+        })?;
+    }
+    Ok(())
+}
+
+fn next_address(kernel: &container::Kernel) -> u32 {
+    kernel.code.len() as u32 * INSTRUCTION_SIZE
+}
+
+fn push(
+    instruction: &Instruction,
+    kernel: &mut container::Kernel,
+) -> Result<(), sass::EncodeError> {
+    kernel.code.push(sass::encode(instruction, next_address(kernel))?);
     Ok(())
 }

@@ -22,6 +22,8 @@ pub struct RegisterPolicy<'t> {
     threads: u32,
     shared_bytes: u32,
     has_frame: bool,
+    /// The registers that the kernel needs for its callees in any case.
+    pub least: u32,
 }
 
 impl<'t> RegisterPolicy<'t> {
@@ -49,7 +51,8 @@ impl<'t> RegisterPolicy<'t> {
                 .clamp(target.limits.min_registers, target.limits.max_registers),
             threads: threads.unwrap_or(2 * WARP_SIZE),
             shared_bytes: threads.and(storage.shared_size).unwrap_or(0),
-            has_frame: storage.local_size > 0,
+            has_frame: storage.has_frame(),
+            least: 0,
         }
     }
 
@@ -69,7 +72,9 @@ impl<'t> RegisterPolicy<'t> {
                 BlockNeeds { threads: self.threads, registers, shared_bytes: self.shared_bytes };
             self.target.occupancy(needs).warps
         };
-        let least = (needed + HEADROOM + self.overhead()).min(self.limit);
+        let least = (needed + HEADROOM + self.overhead())
+            .max(self.least + self.target.limits.reserved_registers)
+            .min(self.limit);
         let step = self.target.multiprocessor.register_step;
         let steps = (least.next_multiple_of(step)..=self.limit.next_multiple_of(step))
             .step_by(step as usize);

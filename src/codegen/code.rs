@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 use super::schedule::Ordering;
 use crate::{
     Span,
+    ir::CallTarget,
     sass::{
-        Instruction, Operand, Register, RegisterFile,
+        Instruction, Opcode, Operand, Register, RegisterFile,
         timing::{Class, Read},
     },
 };
@@ -37,7 +38,7 @@ pub fn reads(instruction: &Instruction, mut visit: impl FnMut(Register, Read)) {
     }
 }
 
-/// A kernel's code. An [`Operand::Target`] in it is the index of a block.
+/// A function's code. An [`Operand::Target`] in it is the index of a block.
 pub struct Code {
     pub blocks: Vec<CodeBlock>,
 }
@@ -49,6 +50,8 @@ pub struct CodeBlock {
     pub successors: SmallVec<[usize; 2]>,
     /// Whether it has instructions that scheduling before allocation did not see.
     pub is_disturbed: bool,
+    /// What its last instruction calls, if that is a call.
+    pub callee: Option<CallTarget>,
 }
 
 pub struct Step {
@@ -59,6 +62,11 @@ pub struct Step {
 }
 
 impl Step {
+    /// Whether unknown code runs next, so that nothing may be in flight.
+    pub fn leaves_function(&self) -> bool {
+        matches!(self.instruction.opcode, Opcode::CALL | Opcode::RET)
+    }
+
     pub fn new(instruction: Instruction, ordering: Ordering, span: Span) -> Self {
         Self {
             class: Class::of(instruction.opcode, instruction.modifiers),

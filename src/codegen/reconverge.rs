@@ -10,32 +10,76 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     ir::{
-        Block, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Role, Source, Spaces,
-        Traits, Type, Uniformity, cfg,
+        Block, CallTarget, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Role,
+        Source, Spaces, Traits, Type, Uniformity, cfg,
     },
     sass::{Opcode, RegisterFile},
 };
 
 pub fn reconverge(function: &mut Function) {
+    let scattering = isolate_scattering_calls(function);
+    place_barriers(function, &scattering);
+    if !function.is_kernel() {
+        // What was found holds among the lanes that came in together, and those may be any.
+        let is_parted = |&block: &Block| function.returns(block) && !function[block].is_converged;
+        function.calls.flow.parts = function.order.iter().any(is_parted);
+        function.blocks.values_mut().for_each(|block| block.is_converged = false);
+    }
+}
+
+/// Gives a block of its own to each call that lanes may not come back from together.
+fn isolate_scattering_calls(function: &mut Function) -> Vec<Block> {
+    let mut isolated = Vec::new();
+    if function.footprints().any(|callee| callee.flow.parts) {
+        for block in function.order.clone() {
+            for index in (0..function[block].insts.len()).rev() {
+                if function
+                    .footprint(function[block].insts[index])
+                    .is_some_and(|callee| callee.flow.parts)
+                {
+                    cfg::split_block(function, block, index + 1);
+                    isolated.push(cfg::split_block(function, block, index));
+                }
+            }
+        }
+        cfg::reorder(function);
+    }
+    isolated
+}
+
+fn place_barriers(function: &mut Function, scattering: &[Block]) {
     cfg::normalize_loops(function);
     let forks =
         function.order.iter().any(|&block| function.living_successors(block).nth(1).is_some());
-    let uniformity = forks.then(|| Uniformity::new(function));
-    let Some(uniformity) =
-        uniformity.filter(|facts| function.order.iter().any(|&block| facts.diverges(block)))
+    let is_plain = function.is_kernel() && scattering.is_empty();
+    let uniformity = (forks || !is_plain).then(|| Uniformity::new(function));
+    let Some(uniformity) = uniformity
+        .filter(|facts| !is_plain || function.order.iter().any(|&block| facts.diverges(block)))
     else {
         return function.order.iter().for_each(|&block| function.blocks[block].is_converged = true);
     };
     let dominators = Dominators::new(function);
     let loops = Loops::new(function, &dominators);
-    let yielding = add_yields(function, &loops);
+    let mut yielding = add_yields(function, &loops);
+    let mut in_use = SecondaryMap::new();
+    for (block, inst) in function.layout() {
+        if let Some(callee) = function.footprint(inst) {
+            in_use[block] |= callee.barriers;
+            yielding.extend(callee.flow.yields.then_some(block));
+        }
+    }
     let mut gathering = EntitySet::new();
     gathering.extend(
         function
             .layout()
-            .filter(|&(_, inst)| gathers_warp(&function[inst]))
+            .filter(|&(_, inst)| {
+                gathers_warp(&function[inst])
+                    || function.footprint(inst).is_some_and(|callee| callee.flow.gathers)
+            })
             .map(|(block, _)| block),
     );
+    (function.calls.flow.yields, function.calls.flow.gathers) =
+        (!yielding.is_empty(), !gathering.is_empty());
     let mut finder = Finder {
         function,
         uniformity: &uniformity,
@@ -43,12 +87,13 @@ pub fn reconverge(function: &mut Function) {
         loops,
         yielding,
         gathering,
-        in_use: SecondaryMap::new(),
+        in_use,
     };
     // Outer regions close later, and have the first claim on the barriers.
-    let regions: Vec<Region> =
+    let mut regions: Vec<Region> =
         function.order.iter().rev().filter_map(|&join| finder.region(join)).collect();
-    mark_converged(function, &uniformity, &regions);
+    regions.extend(scattering.iter().filter_map(|&block| finder.around_call(block)));
+    mark_converged(function, &uniformity, &regions, scattering);
     for region in &regions {
         region.insert(function);
     }
@@ -87,6 +132,21 @@ struct Finder<'f> {
 }
 
 impl Finder<'_> {
+    /// The region that gathers the lanes which a call through a pointer sends to different functions.
+    fn around_call(&self, block: Block) -> Option<Region> {
+        let (function, taken) = (self.function, self.in_use[block]);
+        let callee = function.call(function[block].insts[0])?.callee;
+        (function.calls.callees[callee].0 == CallTarget::Pointer && taken != u16::MAX).then(|| {
+            Region {
+                opening: function[block].predecessors[0],
+                join: function[block].successors[0],
+                barrier: taken.trailing_ones() as u8,
+                escapes: Vec::new(),
+                is_sealed: false,
+            }
+        })
+    }
+
     fn region(&mut self, join: Block) -> Option<Region> {
         let function = self.function;
         if function.only_exits(join) || self.loops.headed_by(join).is_some() {
@@ -209,7 +269,12 @@ fn add_yields(function: &mut Function, loops: &Loops) -> EntitySet<Block> {
 
 /// Sets `is_converged`, which holds at the entry, after a sealed region that opened where it held,
 /// and after an instruction that the whole warp must reach.
-fn mark_converged(function: &mut Function, uniformity: &Uniformity, regions: &[Region]) {
+fn mark_converged(
+    function: &mut Function,
+    uniformity: &Uniformity,
+    regions: &[Region],
+    scattering: &[Block],
+) {
     let mut opened_at = SecondaryMap::<Block, Option<Block>>::new();
     regions
         .iter()
@@ -227,6 +292,7 @@ fn mark_converged(function: &mut Function, uniformity: &Uniformity, regions: &[R
             .filter(|&block| function[block].insts.iter().any(is_aligned)),
     );
     let mut parted = EntitySet::<Block>::new();
+    parted.extend(scattering.iter().map(|&block| function[block].successors[0]));
     let mut changed = true;
     while std::mem::take(&mut changed) {
         for &block in &function.order {

@@ -45,13 +45,15 @@ pub enum Storage {
     },
 }
 
-/// Eight bytes of an initializer that hold another variable's address.
+/// A place in an initializer that holds another variable's address.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredAddress {
     pub offset: u64,
     pub symbol: Symbol,
     pub addend: i64,
     pub is_generic: bool,
+    /// The one byte of the address that is stored, if it is not all eight.
+    pub byte: Option<u8>,
 }
 
 /// An entry point, with every function that it calls.

@@ -18,6 +18,8 @@ pub const SYMBOL_RESERVED_SHARED: u8 = 0xa0;
 
 pub const RELOCATION_ADDRESS: u32 = 2;
 pub const RELOCATION_GENERIC_ADDRESS: u32 = 4;
+/// That of the lowest byte of a generic address. Those of the other seven follow it.
+pub const RELOCATION_GENERIC_BYTE: u32 = 84;
 
 pub const MODULE_INFO: &str = ".nv.info";
 pub const COMPATIBILITY: &str = ".nv.compat";

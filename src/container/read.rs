@@ -274,14 +274,17 @@ impl<'a> Reader<'a> {
                 let mut before = by_place.range((target, 0)..=(target, offset));
                 let (&(_, start), &holder) = before.next_back().ok_or_else(stray)?;
                 let (_, variable): &mut (_, Variable) = &mut variables[holder];
-                if (offset - start).saturating_add(8) > variable.size {
+                let byte = relocation.r_type.checked_sub(RELOCATION_GENERIC_BYTE);
+                let byte = byte.filter(|&byte| byte < 8).map(|byte| byte as u8);
+                if (offset - start).saturating_add(byte.map_or(8, |_| 1)) > variable.size {
                     return Err(stray());
                 }
                 variable.addresses.push(StoredAddress {
                     offset: offset - start,
                     symbol,
                     addend: relocation.r_addend.unwrap_or(0),
-                    is_generic: relocation.r_type == RELOCATION_GENERIC_ADDRESS,
+                    is_generic: relocation.r_type == RELOCATION_GENERIC_ADDRESS || byte.is_some(),
+                    byte,
                 });
             }
         }

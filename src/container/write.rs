@@ -390,7 +390,11 @@ impl<'a> Writer<'a> {
                 let is_global = matches!(address.symbol, Symbol::Variable(target)
                     if home(&cubin.variables[target]) != CONSTANT_VARIABLES);
                 let is_generic = address.is_generic || is_global;
-                let kind = if is_generic { RELOCATION_GENERIC_ADDRESS } else { RELOCATION_ADDRESS };
+                let kind = match address.byte {
+                    Some(byte) => RELOCATION_GENERIC_BYTE + u32::from(byte),
+                    None if is_generic => RELOCATION_GENERIC_ADDRESS,
+                    None => RELOCATION_ADDRESS,
+                };
                 self.relocate(home(variable), offset, kind, &address.symbol, address.addend);
             }
         }

@@ -69,6 +69,7 @@ impl Instruction {
                 drains: machine.traits.contains(Traits::DRAINS),
                 ..self.machine_facts(machine)
             },
+            Op::Claim => Facts { is_fence: true, ..Facts::writing(Spaces::all()) },
             op if op.is_terminator() => Facts::writing(Spaces::all()),
             _ => Facts::default(),
         }
@@ -138,6 +139,9 @@ impl Instruction {
             LDGDEPBAR | DEPBAR => Facts::writing(shared_by_threads).convergent(),
             HGMMA | IGMMA | QGMMA | BGMMA | WARPGROUP => {
                 Facts { reads: Spaces::SHARED, ..Facts::writing(Spaces::ORDER) }.convergent()
+            }
+            CALL if machine.traits.contains(Traits::ROUTINE) => {
+                Facts { is_fence: true, ..Facts::default() }.convergent()
             }
             R2UR => Facts::default().convergent(),
             _ => Facts::fence(),

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl, packed_option::PackedOption};
 use smallvec::SmallVec;
 
-use super::{Instruction, Op, Operand, Operands, Source, Type};
+use super::{Calls, Instruction, Op, Operand, Operands, Source, Type};
 use crate::{
     Span,
     sass::{Modifier, Opcode, RegisterFile},
@@ -74,6 +74,7 @@ pub struct Function {
     /// The reachable blocks, entry first. Each follows its predecessors, back edges apart, and the
     /// blocks of a loop are together. [`super::cfg::reorder`] restores this after edits.
     pub order: Vec<Block>,
+    pub calls: Calls,
 }
 
 impl Function {

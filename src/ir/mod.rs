@@ -6,6 +6,7 @@
 //! on both sides of it.
 
 mod build;
+mod calls;
 pub mod cfg;
 mod dominators;
 mod facts;
@@ -22,6 +23,9 @@ mod users;
 mod verify;
 
 pub use build::{Build, Builder, Results, Substitution};
+pub use calls::{
+    Call, CallTarget, Callee, Calls, Convention, Flow, Footprint, PASSED_WORDS, SystemCall, Unit,
+};
 pub use dominators::Dominators;
 pub use facts::{Facts, Spaces};
 pub use function::{Block, Function, Inst, Value};

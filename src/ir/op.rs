@@ -26,6 +26,8 @@ pub enum Op {
     Spill,
     /// Loads a word from a slot.
     Reload,
+    /// Gives what some fixed registers hold already, such as the arguments of a function.
+    Claim,
     Jump,
     /// Goes to the first successor if its operand is true, and otherwise to the second.
     Branch,
@@ -161,6 +163,8 @@ bitflags::bitflags! {
         const ALIGNED = 1 << 1;
         /// It meets lanes that wait at another instruction of its kind.
         const COLLECTIVE = 1 << 2;
+        /// A call whose results depend on its arguments alone, and that has no effect.
+        const ROUTINE = 1 << 7;
         /// An access that other threads may be watching, or that watches them.
         const VOLATILE = 1 << 8;
         /// It starts only when every earlier load has finished.

@@ -115,7 +115,8 @@ fn is_well_typed(function: &Function, instruction: &Instruction) -> bool {
         | (Op::Reload, [Word], [Slot])
         | (Op::Jump | Op::Exit | Op::BranchIfDiverged, [], [])
         | (Op::Branch, [], [Predicate])
-        | (Op::Switch, [], [Word]) => true,
+        | (Op::Claim, _, [])
+        | (Op::Switch, [], [Word] | [Word, Word]) => true,
         _ => false,
     }
 }

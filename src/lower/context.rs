@@ -1,13 +1,20 @@
-//! The state of one kernel's lowering, and its walk over the statements.
+//! The state of one function's lowering, and its walk over the statements.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
-use super::{Lowered, ModuleLayout, carry::Carries, storage::Placement};
+use super::{
+    ModuleLayout,
+    call_graph::Outlined,
+    carry::Carries,
+    storage::Placement,
+    units::{Surroundings, Units},
+};
 use crate::{
     Diagnostic, Span,
     ir::{
-        self, Block, Build, Op, Operand, Operands, Results, Type, cfg,
+        self, Block, Build, CallTarget, Callee, Convention, Op, Operand, Operands, Results, Type,
+        cfg,
         ssa::{Variable, Variables},
     },
     ptx::{self, FunctionId, LabelId, Modifier, Pragma, RegisterId, Statement, VariableId},
@@ -28,7 +35,19 @@ pub enum Refusal {
 
 pub type Outcome<T = ()> = Result<T, Refusal>;
 
-/// A function that is being lowered: the kernel, or a callee at one of its calls.
+/// How a function's results get to its caller.
+pub enum Return<'m> {
+    /// In registers, and through the caller's buffer if there are too many.
+    Real { buffer: Option<Operand> },
+    Inlined {
+        results: &'m [ptx::Operand],
+        /// Where the caller goes on, if its call was guarded.
+        skipped_to: Option<Block>,
+        stack_top: Operand,
+    },
+}
+
+/// A function that is being lowered: the unit itself, or a callee that is inlined in it.
 pub struct Frame<'m> {
     pub id: FunctionId,
     pub body: &'m ptx::Body<'m>,
@@ -38,10 +57,8 @@ pub struct Frame<'m> {
     pub labels: SecondaryMap<LabelId, Option<Block>>,
     /// The words of the `.param` variables, by their numbers.
     pub parameter_words: FxHashMap<(VariableId, u64), Variable>,
-    /// The call that it returns to, and the block that follows that.
-    pub caller: Option<(&'m ptx::Instruction, Block)>,
-    /// Where the caller goes on, if its call was guarded.
-    pub skipped_to: Option<Block>,
+    /// The block that `ret` goes to, and what happens there. A kernel has none.
+    pub returns: Option<(Block, Return<'m>)>,
 }
 
 impl<'m> Frame<'m> {
@@ -53,8 +70,7 @@ impl<'m> Frame<'m> {
             registers: SecondaryMap::new(),
             labels: SecondaryMap::new(),
             parameter_words: FxHashMap::default(),
-            caller: None,
-            skipped_to: None,
+            returns: None,
         }
     }
 }
@@ -64,7 +80,12 @@ pub struct Lowering<'m> {
     pub layout: &'m ModuleLayout,
     pub target: &'m Target,
     pub kernel: &'m ptx::Function<'m>,
+    pub outlined: &'m Outlined,
+    pub units: Units,
     pub function: ir::Function,
+    pub callees: FxHashMap<CallTarget, Callee>,
+    /// Where `alloca` has got to, in a function that uses it.
+    pub stack_top: Option<Variable>,
     pub variables: Variables,
     pub placement: Placement,
     pub carries: Carries,
@@ -84,33 +105,39 @@ pub struct Lowering<'m> {
 
 impl<'m> Lowering<'m> {
     pub fn new(
-        module: &'m ptx::Module<'m>,
-        layout: &'m ModuleLayout,
-        target: &'m Target,
+        Surroundings { module, layout, target, kernel, outlined }: Surroundings<'m>,
         id: FunctionId,
+        convention: Convention,
+        placement: Placement,
+        units: Units,
     ) -> Self {
-        let kernel = &module.functions[id];
-        let body = kernel.body.as_ref().expect("only defined kernels are lowered");
+        let source = &module.functions[id];
+        let body = source.body.as_ref().expect("only defined functions are lowered");
         let mut function = ir::Function::default();
+        function.calls.convention = convention;
         function.insts.reserve(4 * body.statements.len());
-        // The entry block holds only what is computed once for the whole kernel.
+        // The entry block holds only what is computed once for the whole function.
         let [entry, block] = [0, 1].map(|rank| function.add_block(rank));
         function.order.push(entry);
-        function.add_jump(entry, block, kernel.span);
+        function.add_jump(entry, block, source.span);
         Self {
             module,
             layout,
             target,
             kernel,
+            outlined,
+            units,
             function,
+            callees: FxHashMap::default(),
+            stack_top: None,
             variables: Variables::default(),
-            placement: Placement::new(module, kernel, target),
+            placement,
             carries: Carries::default(),
             warnings: Vec::new(),
             frame: Frame::new(id, body),
             callers: Vec::new(),
             block,
-            span: kernel.span,
+            span: source.span,
             guard: None,
             skipped_to: None,
             modifiers: Vec::new(),
@@ -118,8 +145,12 @@ impl<'m> Lowering<'m> {
         }
     }
 
-    pub fn run(mut self) -> Result<Lowered, Vec<Diagnostic>> {
+    pub fn run(&mut self) -> Result<(), Vec<Diagnostic>> {
         let mut errors = Vec::new();
+        if !self.function.is_kernel() {
+            self.enter_function().map_err(|refusal| self.refuse_function(refusal))?;
+        }
+        self.open_stack();
         while errors.len() < MAX_ERRORS {
             let statement = self.frame.body.statements.get(self.frame.next_statement);
             self.frame.next_statement += 1;
@@ -136,8 +167,13 @@ impl<'m> Lowering<'m> {
                     self.function[self.block].keeps_rolled = true;
                 }
                 Some(Statement::Pragma(_)) => {}
-                None if self.frame.caller.is_some() => self.finish_call(),
-                None => break,
+                None => {
+                    let is_inlined = !self.callers.is_empty();
+                    self.finish_function().map_err(|refusal| self.refuse_function(refusal))?;
+                    if !is_inlined {
+                        break;
+                    }
+                }
             }
             if self.function.insts.len() > MAX_INSTRUCTIONS {
                 let message =
@@ -150,10 +186,16 @@ impl<'m> Lowering<'m> {
         }
         self.terminate(Op::Exit, &[], &[]);
         cfg::reorder(&mut self.function);
-        self.variables.finish(&mut self.function);
-        let storage =
-            self.placement.finish(&mut self.function, self.module, self.kernel, self.target)?;
-        Ok(Lowered { function: self.function, storage, warnings: self.warnings })
+        std::mem::take(&mut self.variables).finish(&mut self.function);
+        Ok(())
+    }
+
+    fn refuse_function(&self, refusal: Refusal) -> Vec<Diagnostic> {
+        let message = match refusal {
+            Refusal::Because(message) => message,
+            Refusal::Unsupported => "The parameters of this function are not supported".into(),
+        };
+        vec![Diagnostic::error(self.span, message)]
     }
 
     fn instruction(&mut self, instruction: &'m ptx::Instruction) -> Result<(), Diagnostic> {
@@ -247,7 +289,7 @@ impl<'m> Lowering<'m> {
         }
     }
 
-    /// Computes a value at the kernel's entry, where the whole warp is together.
+    /// Computes a value at the function's entry. In a kernel, the whole warp is together there.
     pub fn at_entry(&mut self, build: impl FnOnce(&mut ir::Builder) -> Operand) -> Operand {
         let mut builder = ir::Builder::new(&mut self.function);
         builder.span = self.span;

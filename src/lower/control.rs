@@ -34,10 +34,32 @@ impl Lowering<'_> {
         Ok(())
     }
 
+    /// `brx.idx`. A label may be listed many times, so each entry gets a block of its own.
+    pub fn switch(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let [index, ptx::Operand::BranchTable(table)] = &instruction.operands[..] else {
+            return Err(Refusal::Unsupported);
+        };
+        self.take(Modifier::Idx);
+        self.take(Modifier::Uni);
+        self.unguard();
+        let (index, labels) =
+            (self.read(index, ptx::Type::U32)?, &self.frame.body.branch_tables[*table]);
+        let cases: Vec<Block> = labels.iter().map(|_| self.new_block()).collect();
+        self.terminate(Op::Switch, &[index], &cases);
+        for (case, &label) in cases.into_iter().zip(labels) {
+            self.start(case);
+            let target = self.label(label);
+            self.jump(target);
+        }
+        let unreachable = self.new_block();
+        self.start(unreachable);
+        Ok(())
+    }
+
     pub fn leave_function(&mut self) -> Outcome {
         self.take(Modifier::Uni);
-        match self.frame.caller {
-            Some((_, after)) => self.go_to(after),
+        match self.frame.returns {
+            Some((last, _)) => self.go_to(last),
             None => self.exit(),
         }
         Ok(())
@@ -45,10 +67,14 @@ impl Lowering<'_> {
 
     pub fn end_thread(&mut self, instruction: &ptx::Instruction) -> Outcome {
         if instruction.opcode == ptx::Opcode::Trap {
-            self.effect(Opcode::BPT, &[sass::Modifier::TRAP], &[Operand::literal(1)]);
+            self.trap();
         }
         self.exit();
         Ok(())
+    }
+
+    pub fn trap(&mut self) {
+        self.effect(Opcode::BPT, &[sass::Modifier::TRAP], &[Operand::literal(1)]);
     }
 
     fn exit(&mut self) {

@@ -5,6 +5,7 @@ mod barrier;
 mod bits;
 mod cache;
 mod call;
+mod call_graph;
 mod carry;
 mod compare;
 mod context;
@@ -19,39 +20,23 @@ mod memory;
 mod multimem;
 mod operands;
 mod order;
+mod passing;
 mod resize;
+mod routines;
 mod special;
+mod stack;
 mod storage;
+mod units;
 mod variables;
 mod video;
 mod warp;
 
 use context::{Lowering, Outcome, Refusal};
-pub use storage::{STACK_POINTER, Storage};
+pub use storage::{STACK_POINTER, Storage, too_much};
+pub use units::{Lowered, LoweredUnit, lower};
 pub use variables::ModuleLayout;
 
-use crate::{
-    Diagnostic, ir,
-    ptx::{self, FunctionId, Opcode},
-    target::Target,
-};
-
-/// A kernel in the IR, with the memory that it needs.
-pub struct Lowered {
-    pub function: ir::Function,
-    pub storage: Storage,
-    pub warnings: Vec<Diagnostic>,
-}
-
-/// Lowers a kernel and everything that it calls.
-pub fn lower(
-    module: &ptx::Module,
-    layout: &ModuleLayout,
-    target: &Target,
-    kernel: FunctionId,
-) -> Result<Lowered, Vec<Diagnostic>> {
-    Lowering::new(module, layout, target, kernel).run()
-}
+use crate::ptx::{self, Opcode};
 
 impl<'m> Lowering<'m> {
     fn dispatch(&mut self, instruction: &'m ptx::Instruction) -> Outcome {
@@ -136,6 +121,8 @@ impl<'m> Lowering<'m> {
             Wmma => self.tiled_matrix(instruction),
             Wgmma => self.multiply_in_warpgroup(instruction),
             Bra => self.branch(instruction),
+            Brx => self.switch(instruction),
+            Alloca | Stacksave | Stackrestore => self.manage_stack(instruction),
             Call => self.call(instruction),
             Ret => self.leave_function(),
             Exit | Trap => self.end_thread(instruction),

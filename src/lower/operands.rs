@@ -83,6 +83,7 @@ impl Lowering<'_> {
             ptx::Operand::Not(register) => self.register(register).inverted(),
             ptx::Operand::Immediate(bits) => Operand::immediate(held_in(ty), bits),
             ptx::Operand::Special(special) => self.special(special)?,
+            ptx::Operand::Function(id) => self.address_of_function(id)?,
             ptx::Operand::Variable(variable, offset) => {
                 let address = self.address_of(variable)?;
                 self.binary_with(Binary::Add, address, offset as u64)

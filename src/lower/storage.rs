@@ -1,23 +1,27 @@
-//! Where one kernel's parameters and its shared and local variables live.
+//! Where one kernel's parameters, and the shared and local variables of its functions, live.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     Lowering, Outcome, Refusal,
+    units::Surroundings,
     variables::{ADDRESS_BANK, VARIABLE_BANK},
 };
 use crate::{
-    Diagnostic, container,
-    ir::{self, Binary, Build, Op, Operand, Source, Substitution, Type, Value},
-    ptx::{self, FunctionId, Space, VariableId},
+    Diagnostic, Severity, container,
+    ir::{self, Build, Op, Operand, Source, Substitution, Type, Value},
+    ptx::{self, Space, VariableId},
     sass::{Modifier, Opcode, RegisterFile, SpecialRegister},
     target::Target,
 };
 
 /// The register that points to the thread's stack frame, in a kernel that has one.
 pub const STACK_POINTER: u8 = 1;
+/// Its value, which is the local address of the frame.
+pub const FRAME: Operand =
+    Operand::new(Source::Register(RegisterFile::General, STACK_POINTER), Type::Word);
 
 /// The memory that a kernel needs.
 #[derive(Clone, Debug, Default)]
@@ -29,98 +33,169 @@ pub struct Storage {
     /// The bytes of its local variables, which start at the stack pointer.
     pub local_size: u32,
     pub local_alignment: u32,
+    /// Whether it moves the top of the stack.
+    pub allocates: bool,
+    /// Whether its callers, its callees or `alloca` need the stack pointer.
+    pub keeps_stack_pointer: bool,
     pub barrier_count: u8,
-    /// The functions that it calls, in the order of their first calls.
-    pub callees: Vec<FunctionId>,
 }
 
-/// A kernel's [`Storage`] while it is being lowered. Only the variables that it uses get a place.
+impl Storage {
+    /// Whether the stack pointer's register is taken even if nothing is spilled.
+    pub fn has_frame(&self) -> bool {
+        self.local_size > 0 || self.keeps_stack_pointer
+    }
+}
+
+/// Values that stand for the offsets of variables, which are fixed last.
+pub type StandIns = BTreeMap<VariableId, Value>;
+
+/// A function's [`Storage`] while it is being lowered. Only the variables that it uses get a place.
+#[derive(Default)]
 pub struct Placement {
+    /// It starts out with what the kernel's earlier functions needed.
     pub storage: Storage,
     /// The kernel parameters' offsets in constant bank 0.
     pub parameters: FxHashMap<VariableId, u32>,
-    parameter_size: u64,
-    /// Stand-ins for the offsets of shared and local variables, which are fixed last.
-    offsets: BTreeMap<VariableId, Value>,
+    pub shared: StandIns,
+    local: StandIns,
+    /// The most bytes that have been passed as each parameter.
+    passed_sizes: FxHashMap<VariableId, u64>,
+    /// The offset and the size of the place for what calls cannot pass in registers.
+    passing_buffer: Option<(Value, u64)>,
     shared_window: Option<Operand>,
     descriptor: Option<Operand>,
 }
 
-impl Placement {
-    pub fn new(module: &ptx::Module, kernel: &ptx::Function, target: &Target) -> Self {
-        let (mut storage, mut parameters) = (Storage::default(), FxHashMap::default());
-        let first = u64::from(target.bank0.parameters);
-        let mut end = first;
-        for parameter in &kernel.parameters {
-            if let &ptx::Parameter::Variable(id) = parameter {
-                let variable = &module.variables[id];
-                let offset = end.next_multiple_of(variable.alignment.into());
-                end = offset.saturating_add(variable.size).min(u32::MAX.into());
-                parameters.insert(id, offset as u32);
-                let (offset, size) = ((offset - first) as u32, variable.size as u32);
-                storage.parameters.push(container::Parameter { offset, size });
-            }
-        }
-        let (offsets, shared_window, descriptor) = Default::default();
-        Self {
-            storage,
-            parameters,
-            parameter_size: end - first,
-            offsets,
-            shared_window,
-            descriptor,
-        }
-    }
+/// The error for a kernel that is over one of the target's limits.
+pub fn too_much(kernel: &ptx::Function, what: &str, size: u64, limit: u32) -> Diagnostic {
+    let name = kernel.name;
+    let message =
+        format!("Entry function '{name}' uses too much {what} ({size:#x} bytes, {limit:#x} max)");
+    Diagnostic::new(Severity::Error, None, message)
+}
 
-    /// Fixes the offsets, and checks the sizes against the target's limits.
-    pub fn finish(
-        mut self,
-        function: &mut ir::Function,
+fn within(
+    kernel: &ptx::Function,
+    what: &str,
+    size: u64,
+    limit: u32,
+) -> Result<u32, Vec<Diagnostic>> {
+    let fitting = u32::try_from(size).ok().filter(|&size| size <= limit);
+    fitting.ok_or_else(|| vec![too_much(kernel, what, size, limit)])
+}
+
+/// Puts `size` bytes at the next aligned place from `end`, and returns that place.
+fn append(end: &mut u64, size: u64, alignment: u32) -> u32 {
+    let offset = end.next_multiple_of(alignment.into());
+    *end = offset.saturating_add(size).min(1 << 62);
+    offset as u32
+}
+
+impl Placement {
+    /// That of the kernel itself.
+    pub fn new(
         module: &ptx::Module,
         kernel: &ptx::Function,
         target: &Target,
+    ) -> Result<Self, Vec<Diagnostic>> {
+        let mut placement = Self::default();
+        let first = target.bank0.parameters;
+        let mut end = first.into();
+        for parameter in &kernel.parameters {
+            if let &ptx::Parameter::Variable(id) = parameter {
+                let variable = &module.variables[id];
+                let offset = append(&mut end, variable.size, variable.alignment);
+                placement.parameters.insert(id, offset);
+                let (offset, size) = (offset.wrapping_sub(first), variable.size as u32);
+                placement.storage.parameters.push(container::Parameter { offset, size });
+            }
+        }
+        within(kernel, "parameter space", end - u64::from(first), target.limits.parameter_bytes)?;
+        Ok(placement)
+    }
+
+    /// That of the kernel's next function.
+    pub fn following(storage: Storage) -> Self {
+        Self { storage, ..Self::default() }
+    }
+
+    pub fn note_size(&mut self, parameter: VariableId, size: u64) {
+        let most = self.passed_sizes.entry(parameter).or_default();
+        *most = size.max(*most);
+    }
+
+    /// Fixes the offsets in the frame, and returns the part of the storage that is the function's own.
+    pub fn place_locals(
+        &mut self,
+        function: &mut ir::Function,
+        Surroundings { module, kernel, target, .. }: Surroundings,
     ) -> Result<Storage, Vec<Diagnostic>> {
-        let mut substitution = Substitution::default();
-        let mut place = |space, start: u32| {
-            let used = self.offsets.iter().map(|(&id, &value)| (&module.variables[id], value));
-            let (dynamic, sized): (Vec<_>, Vec<_>) = used
-                .filter(|(variable, _)| variable.space == space)
-                .partition(|one| one.0.is_unsized);
-            let alignment = sized.iter().chain(&dynamic).map(|one| one.0.alignment).max()?;
-            let mut end = u64::from(start);
-            for (variable, value) in sized {
-                end = end.next_multiple_of(variable.alignment.into());
-                substitution.insert(value, Operand::word(end as u32));
-                end = end.saturating_add(variable.size).min(1 << 62);
+        let variables = self.local.iter().map(|(id, &value)| {
+            let ptx::Variable { size, alignment, space, .. } = module.variables[*id];
+            match space {
+                // A parameter is copied a word at a time.
+                Space::Param => {
+                    let passed = self.passed_sizes.get(id).copied().unwrap_or(0);
+                    (value, size.max(passed).next_multiple_of(4), alignment.max(4))
+                }
+                _ => (value, size, alignment),
             }
-            // Every array that is sized at launch starts at the same place.
-            if let Some(strictest) = dynamic.iter().map(|one| one.0.alignment).max() {
-                end = end.next_multiple_of(strictest.max(16).into());
-            }
-            dynamic.iter().for_each(|one| substitution.insert(one.1, Operand::word(end as u32)));
-            Some((end - u64::from(start), alignment))
-        };
-        let shared = place(Space::Shared, target.reserved_shared_bytes);
-        let (local_size, local_alignment) = place(Space::Local, 0).unwrap_or((0, 1));
-        let sizes = [
-            ("parameter space", self.parameter_size, target.limits.parameter_bytes),
-            ("shared data", shared.map_or(0, |shared| shared.0), target.limits.static_shared_bytes),
-            ("local data", local_size, target.limits.local_bytes),
-        ];
-        if let Some((what, size, limit)) = sizes.into_iter().find(|one| one.1 > one.2.into()) {
-            let name = kernel.name;
-            let message = format!(
-                "Entry function '{name}' uses too much {what} ({size:#x} bytes, {limit:#x} max)"
-            );
-            return Err(vec![Diagnostic::new(crate::Severity::Error, None, message)]);
+        });
+        let buffer = self.passing_buffer.map(|(value, size)| (value, size, 4));
+        let (mut substitution, mut end, mut local_alignment) = (Substitution::default(), 0, 1);
+        for (value, size, alignment) in variables.chain(buffer) {
+            substitution.insert(value, Operand::word(append(&mut end, size, alignment)));
+            local_alignment = alignment.max(local_alignment);
         }
         substitution.apply(function);
-        self.storage.shared_size = shared.map(|shared| shared.0 as u32);
-        self.storage.shared_alignment = shared.map_or(1, |shared| shared.1);
-        (self.storage.local_size, self.storage.local_alignment) =
-            (local_size as u32, local_alignment);
-        Ok(self.storage)
+        let allocates = std::mem::take(&mut self.storage.allocates);
+        Ok(Storage {
+            local_size: within(kernel, "local data", end, target.limits.local_bytes)?,
+            local_alignment,
+            allocates,
+            keeps_stack_pointer: allocates || !function.is_kernel(),
+            ..Storage::default()
+        })
     }
+}
+
+/// Fixes the offsets of the shared variables that any function of a kernel uses.
+pub fn place_shared<'f>(
+    storage: &mut Storage,
+    functions: impl Iterator<Item = (&'f mut ir::Function, &'f StandIns)>,
+    Surroundings { module, kernel, target, .. }: Surroundings,
+) -> Result<(), Vec<Diagnostic>> {
+    let functions: Vec<_> = functions.collect();
+    let used: BTreeSet<VariableId> =
+        functions.iter().flat_map(|one| one.1.keys().copied()).collect();
+    let (dynamic, sized): (Vec<_>, Vec<_>) =
+        used.iter().partition(|&&id| module.variables[id].is_unsized);
+    let strictest = |ids: &[VariableId]| ids.iter().map(|&id| module.variables[id].alignment).max();
+    let start = u64::from(target.reserved_shared_bytes);
+    let (mut end, mut offsets) = (start, FxHashMap::default());
+    for &id in &sized {
+        offsets.insert(
+            id,
+            append(&mut end, module.variables[id].size, module.variables[id].alignment),
+        );
+    }
+    // Every array that is sized at launch starts at the same place.
+    if let Some(alignment) = strictest(&dynamic) {
+        let offset = append(&mut end, 0, alignment.max(16));
+        offsets.extend(dynamic.iter().map(|&id| (id, offset)));
+    }
+    let size = within(kernel, "shared data", end - start, target.limits.static_shared_bytes)?;
+    storage.shared_size = (!used.is_empty()).then_some(size);
+    storage.shared_alignment = strictest(&sized).max(strictest(&dynamic)).unwrap_or(1);
+    for (function, stand_ins) in functions {
+        let mut substitution = Substitution::default();
+        stand_ins
+            .iter()
+            .for_each(|(id, &value)| substitution.insert(value, Operand::word(offsets[id])));
+        substitution.apply(function);
+    }
+    Ok(())
 }
 
 impl Lowering<'_> {
@@ -138,23 +213,41 @@ impl Lowering<'_> {
             }
             (Space::Param, _) => match self.placement.parameters.get(&id) {
                 Some(&offset) => Ok(Operand::word(offset)),
+                None if self.layout.graph.addressed.contains(&id) => Ok(self.local_address(id)),
                 None => Err(Refusal::Because(format!(
                     "The address of parameter '{name}' is not supported"
                 ))),
             },
-            (Space::Shared | Space::Local, _) => {
-                let stand_in = self.placement.offsets.entry(id);
+            (Space::Local, _) => Ok(self.local_address(id)),
+            (Space::Shared, _) => {
+                let stand_in = self.placement.shared.entry(id);
                 let offset = *stand_in.or_insert_with(|| self.function.add_value(Type::Word));
-                let base = match variable.space {
-                    Space::Shared => self.shared_window(),
-                    _ => Operand::new(
-                        Source::Register(RegisterFile::General, STACK_POINTER),
-                        Type::Word,
-                    ),
-                };
-                Ok(self.add(base, self.function.operand(offset)))
+                let window = self.shared_window();
+                Ok(self.add(window, self.function.operand(offset)))
             }
         }
+    }
+
+    /// The address of a variable that lives in the frame.
+    pub fn local_address(&mut self, id: VariableId) -> Operand {
+        let stand_in = self.placement.local.entry(id);
+        let offset = *stand_in.or_insert_with(|| self.function.add_value(Type::Word));
+        self.add(FRAME, self.function.operand(offset))
+    }
+
+    /// The local address of room for some words that are passed to a callee.
+    pub fn passing_buffer(&mut self, words: usize) -> Operand {
+        let buffer = &mut self.placement.passing_buffer;
+        let (offset, size) = buffer.get_or_insert_with(|| (self.function.add_value(Type::Word), 0));
+        *size = (4 * words as u64).max(*size);
+        let offset = self.function.operand(*offset);
+        self.add(FRAME, offset)
+    }
+
+    /// The value of a pointer to a function.
+    pub fn address_of_function(&self, id: ptx::FunctionId) -> Outcome<Operand> {
+        let pointer = self.layout.pointer_to(self.module, id);
+        pointer.map(Operand::wide).map_err(Refusal::Because)
     }
 
     /// The constant bank that holds a state space.
@@ -179,6 +272,10 @@ impl Lowering<'_> {
     /// The descriptor that global and generic accesses name unless they have a cache policy.
     pub fn default_descriptor(&mut self) -> Operand {
         let place = Operand::constant(Type::Wide, 0, self.target.bank0.global_descriptor);
+        // A callee keeps nothing in uniform registers: it loads this before each use.
+        if !self.function.is_kernel() {
+            return place;
+        }
         let descriptor = self.placement.descriptor.unwrap_or_else(|| {
             self.at_entry(|entry| {
                 let load = Op::machine(Opcode::ULDC, &[Modifier::_64]);

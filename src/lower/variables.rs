@@ -1,14 +1,19 @@
 //! Where a module's global and constant variables live.
 
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
 
+use super::call_graph::CallGraph;
 use crate::{
     Diagnostic,
     container::{self, StoredAddress},
-    ptx::{self, Linkage, Space, VariableId},
+    ir::SystemCall,
+    ptx::{self, FunctionId, Linkage, Space, VariableId},
     target::Target,
 };
 
+/// The constant bank that tells where in a kernel's code the function of each pointer lies.
+pub const POINTER_BANK: u8 = 2;
 /// The constant bank of `.const` variables.
 pub const VARIABLE_BANK: u8 = 3;
 /// The constant bank of the addresses that the loader fills in.
@@ -21,11 +26,15 @@ pub struct ModuleLayout {
     pub address_table: Vec<container::Symbol>,
     /// A constant's offset in its bank, or the offset of a global's address in that of addresses.
     pub(super) offsets: SecondaryMap<VariableId, Option<u32>>,
+    /// The declarations that stand for functions of the driver, with the offsets of their addresses.
+    pub(super) system_calls: FxHashMap<FunctionId, (SystemCall, u32)>,
+    pub(super) graph: CallGraph,
 }
 
 impl ModuleLayout {
     pub fn new(module: &ptx::Module, target: &Target) -> Result<Self, Diagnostic> {
-        let mut layout = Self::default();
+        let mut layout = Self { graph: CallGraph::new(module), ..Self::default() };
+        layout.add_system_calls(module);
         let mut indices = SecondaryMap::<VariableId, Option<usize>>::new();
         let mut constant_bytes = 0_u64;
         let limit = u64::from(target.limits.constant_bytes);
@@ -50,10 +59,12 @@ impl ModuleLayout {
                 };
                 (8 * (layout.address_table.len() as u32 - 1), storage)
             };
-            let needed = constant_bytes.max(8 * layout.address_table.len() as u64);
-            if needed > limit {
+            if 8 * layout.address_table.len() as u64 > limit {
+                let message = format!("File has more than {} global variables", limit / 8);
+                return Err(Diagnostic::error(variable.span, message));
+            } else if constant_bytes > limit {
                 let message = format!(
-                    "File uses too much global constant data ({needed:#x} bytes, {limit:#x} max)"
+                    "File uses too much global constant data ({constant_bytes:#x} bytes, {limit:#x} max)"
                 );
                 return Err(Diagnostic::error(variable.span, message));
             }
@@ -71,30 +82,84 @@ impl ModuleLayout {
                 addresses: Vec::new(),
             });
         }
-        for ((_, variable), placed) in defined().zip(&mut layout.variables) {
+        if let Some(&id) = layout.graph.pointed_to.get(limit as usize / 8 - 1) {
+            let message =
+                format!("File takes the addresses of more than {} functions", limit / 8 - 1);
+            return Err(Diagnostic::error(module.functions[id].span, message));
+        }
+        for (index, (_, variable)) in defined().enumerate() {
             for fixup in variable.initializer.iter().flat_map(|initializer| &initializer.fixups) {
-                let index = match fixup.symbol {
-                    ptx::Symbol::Variable(id) if module.variables[id].space == Space::Global => {
-                        indices[id]
-                    }
-                    _ => None,
-                };
-                let Some(index) = index.filter(|_| fixup.size == 8) else {
-                    let message = format!(
-                        "An address in the initializer of '{}' is not supported",
-                        variable.name
-                    );
-                    return Err(Diagnostic::error(variable.span, message));
-                };
-                placed.addresses.push(StoredAddress {
-                    offset: fixup.offset,
-                    symbol: container::Symbol::Variable(index),
-                    addend: fixup.addend,
-                    is_generic: fixup.is_generic,
-                });
+                let outcome = layout.fix_up(module, index, fixup, &indices);
+                outcome.map_err(|message| Diagnostic::error(variable.span, message))?;
             }
         }
         Ok(layout)
+    }
+
+    fn add_system_calls(&mut self, module: &ptx::Module) {
+        for &id in self.graph.summaries.values().flat_map(|summary| &summary.callees) {
+            let function = &module.functions[id];
+            if let (None, Ok(call)) = (&function.body, function.name.parse()) {
+                self.system_calls.entry(id).or_insert_with(|| {
+                    self.address_table.push(container::Symbol::SystemCall(function.name.into()));
+                    (call, 8 * (self.address_table.len() as u32 - 1))
+                });
+            }
+        }
+    }
+
+    /// Writes an address into variable number `index`, or asks the loader to.
+    fn fix_up(
+        &mut self,
+        module: &ptx::Module,
+        index: usize,
+        fixup: &ptx::Fixup,
+        indices: &SecondaryMap<VariableId, Option<usize>>,
+    ) -> Result<(), String> {
+        let known = match fixup.symbol {
+            ptx::Symbol::Function(id) => self.pointer_to(module, id)?,
+            ptx::Symbol::Variable(id) => {
+                let ptx::Variable { name, space, .. } = module.variables[id];
+                let (Some(target), Some(offset)) = (indices[id], self.offsets[id]) else {
+                    return Err(format!("Unresolved extern variable '{name}'"));
+                };
+                if space == Space::Global || fixup.is_generic {
+                    // The loader fills in whole addresses, or single bytes of them.
+                    let bytes = match fixup.size {
+                        8 => vec![None],
+                        size => (0..size).map(|byte| Some(fixup.first_byte + byte)).collect(),
+                    };
+                    let stored =
+                        bytes.into_iter().zip(fixup.offset..).map(|(byte, offset)| StoredAddress {
+                            offset,
+                            symbol: container::Symbol::Variable(target),
+                            addend: fixup.addend,
+                            is_generic: fixup.is_generic,
+                            byte,
+                        });
+                    self.variables[index].addresses.extend(stored);
+                    return Ok(());
+                }
+                offset.into()
+            }
+        };
+        let bytes = known.wrapping_add_signed(fixup.addend).to_le_bytes();
+        let bytes = &bytes[fixup.first_byte.into()..][..fixup.size.into()];
+        let (start, contents) =
+            (fixup.offset as usize, self.variables[index].contents.get_or_insert_default());
+        contents.resize(contents.len().max(start + bytes.len()), 0);
+        contents[start..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    /// A pointer to a function, which is its place in the [`POINTER_BANK`] of every kernel.
+    pub(super) fn pointer_to(&self, module: &ptx::Module, id: FunctionId) -> Result<u64, String> {
+        let ptx::Function { name, is_kernel, .. } = module.functions[id];
+        match self.graph.number(id) {
+            Some(number) => Ok(8 * number as u64),
+            None if is_kernel => Err(format!("The address of kernel '{name}' is not supported")),
+            None => Err(format!("Unresolved extern function '{name}'")),
+        }
     }
 
     /// The bytes of the bank that constant variables take.

@@ -50,6 +50,10 @@ fn bypass(function: &mut Function, block: Block) {
         return;
     }
     for from in function[block].predecessors.clone() {
+        // Each case of a switch keeps a block of its own.
+        if function[function.terminator(from)].op == Op::Switch {
+            continue;
+        }
         let phis = function.phis(target).to_vec();
         if function[from].successors.contains(&target) {
             // Both ways lead to one place, so the branch is needed only to choose the phis' operands.

@@ -5,28 +5,38 @@ use std::time::{Duration, Instant};
 
 /// The time spent in each pass, summed over functions and threads. Displays as a table.
 #[derive(Clone, Debug, Default)]
-pub struct PassTimes(Vec<(&'static str, Duration)>);
+pub struct PassTimes {
+    totals: Vec<(&'static str, Duration)>,
+    latest: Option<&'static str>,
+}
 
 impl PassTimes {
     /// The passes and their times, in the order in which they first ran.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, Duration)> {
-        self.0.iter().copied()
+        self.totals.iter().copied()
     }
 
     /// Does `work`, and counts its time toward `pass`.
     #[doc(hidden)]
     pub fn time<T>(&mut self, pass: &'static str, work: impl FnOnce() -> T) -> T {
+        self.latest = Some(pass);
         let start = Instant::now();
         let result = work();
         self.add(pass, start.elapsed());
         result
     }
 
+    /// The pass that was started last, and so the one that a panic came from.
+    #[doc(hidden)]
+    pub fn latest(&self) -> Option<&'static str> {
+        self.latest
+    }
+
     #[doc(hidden)]
     pub fn add(&mut self, pass: &'static str, time: Duration) {
-        match self.0.iter_mut().find(|(name, _)| *name == pass) {
+        match self.totals.iter_mut().find(|(name, _)| *name == pass) {
             Some((_, total)) => *total += time,
-            None => self.0.push((pass, time)),
+            None => self.totals.push((pass, time)),
         }
     }
 

@@ -137,7 +137,7 @@ fn realign(function: &mut Function) {
         {
             let span = function[function[block].insts[index]].span;
             let rest = cfg::split_block(function, block, index);
-            function[rest].is_converged = true;
+            function[rest].is_converged = function.is_kernel();
             let wait = function.create(
                 Op::machine(Opcode::WARPSYNC, &[Modifier::ALL]),
                 &[],

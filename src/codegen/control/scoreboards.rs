@@ -40,9 +40,10 @@ pub fn assign(code: &mut Code, pace: Pace) {
         }
         Pace::Overlapped => {
             let mut chooser = Chooser { first: first.into(), ..Chooser::default() };
-            code.blocks
-                .iter_mut()
-                .for_each(|block| chooser.choose(&mut block.steps, block.successors.is_empty()));
+            for block in &mut code.blocks {
+                let returns = block.steps.last().is_some_and(Step::leaves_function);
+                chooser.choose(&mut block.steps, block.successors.is_empty() && !returns);
+            }
             add_waits(code);
         }
     }
@@ -219,6 +220,9 @@ impl Pending {
         step.instruction.writes().flat_map(units).for_each(|unit| waits |= self.writes[unit]);
         for unit in step.instruction.writes().flat_map(units) {
             waits |= if self.implied_by[unit] & !waits == 0 { 0 } else { self.reads[unit] };
+        }
+        if step.leaves_function() {
+            waits = self.writes.iter().chain(&self.reads).fold(waits, |all, one| all | one);
         }
         step.instruction.control.wait_mask = waits;
         if waits != 0 {

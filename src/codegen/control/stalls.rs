@@ -3,6 +3,8 @@
 //! Each block is timed on its own. Then the paths out of it are followed for as long as its last
 //! results are in flight, and its last stall grows by whatever they lack.
 
+use strum::VariantArray;
+
 use super::Pace;
 use crate::{
     codegen::{
@@ -11,9 +13,10 @@ use crate::{
         warpgroup::Part,
     },
     sass::{
-        Instruction, Modifiers, Opcode, Register, RegisterFile,
+        Instruction, Modifier, Modifiers, Opcode, Register, RegisterFile,
         timing::{
-            self, Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, SCOREBOARD_SET_TO_WAIT,
+            self, Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, Read,
+            SCOREBOARD_SET_TO_WAIT,
         },
     },
 };
@@ -39,12 +42,14 @@ struct History {
     reads: [[Option<Access>; 2]; UNITS],
     /// The last fence or product of a warpgroup.
     warpgroup: Option<Access>,
+    /// When the latest instruction issued.
+    now: Cycle,
 }
 
 impl History {
     /// The first cycle in which the step may issue.
     fn earliest(&self, step: &Step) -> Cycle {
-        let mut earliest = 0;
+        let mut earliest = if step.leaves_function() { self.settled(step) } else { 0 };
         let mut after =
             |access: Access, gap: u8| earliest = earliest.max(access.cycle + Cycle::from(gap));
         reads(&step.instruction, |register, read| {
@@ -105,7 +110,30 @@ impl History {
         earliest
     }
 
+    /// The first cycle in which `jump` may issue if any instruction at all may follow it.
+    fn settled(&self, jump: &Step) -> Cycle {
+        use RegisterFile::*;
+        let writes = [General, Uniform, Predicate, UniformPredicate].into_iter().flat_map(|file| {
+            let all = units(Register { count: file.null_index(), ..Register::new(file, 0) });
+            self.writes[all].iter().flatten().flatten().map(move |&write| (file, write))
+        });
+        // The driver's code gets no credit for the time that the jump takes.
+        let is_foreign = jump.instruction.modifiers.contains(Modifier::ABS);
+        let credit = if is_foreign { 0 } else { jump.class.min_stall() };
+        let recent = writes.filter(|(_, write)| write.cycle + Cycle::from(LONGEST_GAP) > self.now);
+        let done = recent.map(|(file, Access { cycle, class, word })| {
+            let gaps = Class::VARIANTS.iter().flat_map(|&next| {
+                let read = |read| timing::read_after_write(class, file, word, next, read);
+                let overwritten = timing::write_after_write(class, file, word, next, true);
+                [Read::Data, Read::Guard, Read::Address].map(read).into_iter().chain([overwritten])
+            });
+            cycle + Cycle::from(gaps.max().unwrap_or(0).saturating_sub(credit))
+        });
+        done.max().unwrap_or(0)
+    }
+
     fn record(&mut self, step: &Step, cycle: Cycle) {
+        self.now = cycle;
         let access = |word| Some(Access { cycle, class: step.class, word });
         if matches!(step.class, Class::WarpgroupFence | Class::MatrixAsync) {
             self.warpgroup = access(0);
@@ -129,6 +157,7 @@ pub fn assign(code: &mut Code, pace: Pace) {
         writes: [[None; 2]; UNITS],
         reads: [[None; 2]; UNITS],
         warpgroup: None,
+        now: 0,
     });
     let mut clock = 0;
     // In reverse, most successors have their stalls by the time that they are looked into.

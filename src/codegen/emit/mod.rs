@@ -2,11 +2,14 @@
 //! and spills that allocation asked for.
 
 mod collectives;
+mod frame;
+mod jumps;
 mod operands;
 
 use cranelift_entity::SecondaryMap;
 
-use self::operands::Translator;
+pub use self::frame::Frame;
+use self::{frame::STACK, operands::Translator};
 use super::{
     code::{Code, CodeBlock, Step},
     regalloc::{Allocation, Transfer, sequence},
@@ -16,48 +19,25 @@ use super::{
 use crate::{
     Span,
     ir::{Block, Function, Inst, Op, Traits},
-    lower::{STACK_POINTER, Storage},
-    sass::{
-        Address, Adjust, Constant, Instruction, Modifier, Modifiers, Opcode, Operand, Register,
-        RegisterFile,
-    },
+    sass::{Adjust, Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile},
     target::Target,
 };
 
-const STACK: Register = Register::new(RegisterFile::General, STACK_POINTER);
-/// The stack pointer keeps at least this alignment.
-const STACK_ALIGNMENT: u32 = 8;
 /// An edge with no more copies than this has them guarded in front of the branch.
 const MAX_GUARDED_COPIES: usize = 4;
 
-/// The bytes of a kernel's stack frame: its local variables, and then its slots.
-pub fn frame_size(storage: &Storage, allocation: &Allocation) -> u32 {
-    (storage.local_size.next_multiple_of(4) + 4 * allocation.slot_count)
-        .next_multiple_of(STACK_ALIGNMENT)
-}
-
-/// The most bytes that are skipped to align the frame.
-pub fn realignment(storage: &Storage) -> u32 {
-    storage.local_alignment.saturating_sub(STACK_ALIGNMENT)
-}
-
-pub fn emit(
-    function: &Function,
-    allocation: &Allocation,
-    storage: &Storage,
-    target: &Target,
-) -> Code {
+pub fn emit(function: &Function, allocation: &Allocation, frame: &Frame, target: &Target) -> Code {
     let mut emitter = Emitter {
         function,
         allocation,
-        first_slot: storage.local_size.next_multiple_of(4),
+        frame,
         blocks: vec![CodeBlock::default()],
         starts: SecondaryMap::new(),
         resumptions: SecondaryMap::new(),
         references: Vec::new(),
         span: function[function.terminator(function.entry())].span,
     };
-    emitter.open_frame(frame_size(storage, allocation), storage.local_alignment, target);
+    emitter.open_frame(target);
     let is_emitted =
         |&block: &Block| block == function.entry() || emitter.forwarded(block).is_none();
     let mut layout: Vec<Block> = function.order.iter().copied().filter(is_emitted).collect();
@@ -86,7 +66,7 @@ enum Destination {
 struct Emitter<'a> {
     function: &'a Function,
     allocation: &'a Allocation,
-    first_slot: u32,
+    frame: &'a Frame,
     blocks: Vec<CodeBlock>,
     starts: SecondaryMap<Block, usize>,
     resumptions: SecondaryMap<Block, usize>,
@@ -132,30 +112,6 @@ impl Emitter<'_> {
         self.current().successors.extend(falls_through.then_some(next));
         self.blocks.push(CodeBlock::default());
         next
-    }
-
-    fn open_frame(&mut self, size: u32, alignment: u32, target: &Target) {
-        if size > 0 {
-            let offset = target.bank0.stack_pointer as i32;
-            let top = Operand::Constant(Constant {
-                bank: 0,
-                offset,
-                index: None,
-                adjust: Adjust::empty(),
-            });
-            self.push(instruction(Opcode::MOV, &[], &[STACK], &[top]), Ordering::default());
-            let below = [STACK.into(), Operand::Immediate(size.wrapping_neg())];
-            self.push(instruction(Opcode::IADD3, &[], &[STACK], &below), Ordering::default());
-        }
-        if size > 0 && alignment > STACK_ALIGNMENT {
-            let sources = [
-                STACK.into(),
-                Operand::Immediate(alignment.wrapping_neg()),
-                Register::RZ.into(),
-                Operand::Immediate(0xc0),
-            ];
-            self.push(instruction(Opcode::LOP3, &[], &[STACK], &sources), Ordering::default());
-        }
     }
 
     /// Where a block that needs no code of its own sends its lanes.
@@ -205,6 +161,9 @@ impl Emitter<'_> {
         let function = self.function;
         self.starts[block] = self.blocks.len() - 1;
         function.body(block).iter().for_each(|&inst| self.instruction(block, inst));
+        if function.returns(block) {
+            return;
+        }
         let terminator = function.terminator(block);
         self.span = function[terminator].span;
         self.transfer(sequence(self.allocation.copies_after(function, block)), Register::PT);
@@ -241,6 +200,7 @@ impl Emitter<'_> {
                 self.cut(true);
                 together
             }
+            (Op::Switch, _) => return self.switch(terminator, &destinations),
             (_, destinations) => destinations.first().copied().unwrap_or(Destination::Exit),
         };
         if Some(last) == next {
@@ -269,8 +229,19 @@ impl Emitter<'_> {
         let source = &self.function[inst];
         self.span = source.span;
         self.transfer(sequence(self.allocation.copies_before(self.function, inst)), Register::PT);
-        let Some(machine) = source.machine() else { return self.access_slot(inst) };
+        let machine = match (source.op, self.function.call(inst)) {
+            (_, Some(call)) => return self.call(inst, call),
+            (Op::Machine(machine), _) if machine.opcode == Opcode::RET => {
+                return self.return_to_caller();
+            }
+            (Op::Machine(machine), _) => machine,
+            (Op::Claim, _) => return,
+            _ => return self.access_slot(inst),
+        };
         let mut translated = self.translator(inst).instruction(machine);
+        if machine.opcode == Opcode::MOV && translated.sources[0] == translated.results[0].into() {
+            return;
+        }
         if let Some(join) = self.translator(inst).label() {
             translated
                 .results
@@ -297,17 +268,12 @@ impl Emitter<'_> {
         ]
         .map(|number| number.unwrap_or(0));
         let (slot, register) = if is_spill { (written, read) } else { (read, written) };
-        let (offset, register) = (
-            (self.first_slot + 4 * slot) as i32,
-            Register::new(RegisterFile::General, register as u8),
-        );
-        let address =
-            Operand::Address(Address { descriptor: None, base: STACK, uniform: None, offset });
-        let access = match is_spill {
-            true => instruction(Opcode::STL, &[], &[], &[address, register.into()]),
-            false => instruction(Opcode::LDL, &[], &[register], &[address]),
-        };
-        self.push(access, Ordering::of_slot(offset, is_spill));
+        let offset = self.frame.first_slot + 4 * slot;
+        let register = Register::new(RegisterFile::General, register as u8);
+        match is_spill {
+            true => self.store(STACK, offset, register),
+            false => self.load(register, offset),
+        }
         self.current().is_disturbed = true;
     }
 

@@ -5,6 +5,8 @@ use std::{
     ops::{BitAnd, BitOr, BitOrAssign, Not},
 };
 
+use rustc_hash::FxHashMap;
+
 use super::{
     coalesce::{Place, Set, Sets},
     ranges::{Point, Range},
@@ -88,17 +90,28 @@ fn assign_in(
     let mut exact = Occupancy::new(sets.point_count, 0);
     let mut roomy = spare.map(|spare| (Occupancy::new(sets.point_count, LINGERING), spare));
     let mut assignment = Assignment { bases: vec![0; sets.sets.len()], end: 0 };
+    let hints: FxHashMap<usize, u32> = sets.hints().collect();
+    let mut clobbers = &sets.clobbers[..];
     for index in queue {
         let set = &sets.sets[index];
+        // The fixed sets come first, and they are what a call overwrites its registers with.
+        if set.fixed.is_none() {
+            for &(point, registers) in std::mem::take(&mut clobbers) {
+                exact.block(point, registers);
+                roomy.iter_mut().for_each(|roomy| roomy.0.block(point, registers));
+            }
+        }
         let aligned = RegisterSet::multiples(sets.alignment(set.lanes.len()).max(set.alignment));
         let wanted = set.fixed.map_or(aligned & !RegisterSet::range(0..set.least), |fixed| {
             RegisterSet::single(fixed.into())
         });
         let first_free =
             |occupancy: &Occupancy, among| (occupancy.free_bases(set, among) & wanted).first();
-        let base = roomy
-            .as_ref()
-            .and_then(|(roomy, spare)| first_free(roomy, *spare))
+        let hinted = hints.get(&index).and_then(|&hint| {
+            (exact.free_bases(set, available) & wanted & RegisterSet::single(hint)).first()
+        });
+        let base = hinted
+            .or_else(|| roomy.as_ref().and_then(|(roomy, spare)| first_free(roomy, *spare)))
             .or_else(|| first_free(&exact, available))?;
         for occupancy in roomy.iter_mut().map(|roomy| &mut roomy.0).chain([&mut exact]) {
             for (lane, register) in set.lanes.iter().zip(base..) {
@@ -167,6 +180,11 @@ impl Occupancy {
         }
     }
 
+    fn block(&mut self, point: Point, registers: RegisterSet) {
+        self.points[point as usize] |= registers;
+        self.anywhere[point as usize / CHUNK] |= registers;
+    }
+
     /// The registers at which the set could start, alignment apart.
     fn free_bases(&self, set: &Set, available: RegisterSet) -> RegisterSet {
         set.lanes.iter().zip(0..).fold(available, |bases, (lane, number)| {
@@ -214,6 +232,12 @@ impl RegisterSet {
             1..128 => Self([low >> distance | high << (128 - distance), high >> distance]),
             _ => Self([high.checked_shr(distance - 128).unwrap_or(0), 0]),
         }
+    }
+}
+
+impl FromIterator<u8> for RegisterSet {
+    fn from_iter<T: IntoIterator<Item = u8>>(registers: T) -> Self {
+        registers.into_iter().fold(Self::default(), |set, one| set | Self::single(one.into()))
     }
 }
 

@@ -112,6 +112,9 @@ impl Checker<'_> {
                 return Err(format!("{value} is not in the register that its role demands"));
             }
         }
+        for &register in function.footprint(inst).iter().flat_map(|callee| &callee.registers) {
+            state.0.remove(&(Some(RegisterFile::General), register.into()));
+        }
         let mut previous = None;
         for &result in
             instruction.results.iter().filter(|&&result| function[result].ty != Type::Predicate)

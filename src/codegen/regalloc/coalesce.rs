@@ -11,11 +11,14 @@ use std::cmp::Reverse;
 use cranelift_entity::SecondaryMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::ranges::{Point, Range, RangeList, Ranges};
+use super::{
+    assign::RegisterSet,
+    ranges::{Point, Range, RangeList, Ranges},
+};
 use crate::{
     codegen::warpgroup::{self, Part},
     ir::{Dominators, Function, Inst, Loops, Op, Role, Value},
-    sass::RegisterFile,
+    sass::{Opcode, RegisterFile},
 };
 
 /// A lane of a set.
@@ -60,6 +63,10 @@ pub struct Sets {
     pub file: RegisterFile,
     pub sets: Vec<Set>,
     pub point_count: Point,
+    /// The points at which calls overwrite registers, and which those are.
+    pub clobbers: Vec<(Point, RegisterSet)>,
+    /// The registers that values are moved to or from, where being there would save the move.
+    hints: Vec<(Value, u8)>,
     /// The set that each value started in.
     indices: SecondaryMap<Value, Option<u32>>,
     members: Vec<Value>,
@@ -81,6 +88,8 @@ impl Sets {
             file,
             sets: singles.collect(),
             point_count,
+            clobbers: Vec::new(),
+            hints: Vec::new(),
             indices,
             members,
             copies: Vec::new(),
@@ -164,6 +173,9 @@ impl Sets {
         let instruction = &function[inst];
         let results: SmallVec<[Place; 4]> =
             instruction.results.iter().filter_map(|&result| self.place(result)).collect();
+        if self.file == RegisterFile::General {
+            self.note_conventions(function, inst, read);
+        }
         if results.len() > 1 && !Part::only_renames(instruction) {
             let run = self.add_set(results.len());
             self.sets[run as usize].fixed = self.sets[results[0].set as usize].fixed;
@@ -202,6 +214,27 @@ impl Sets {
                 }
             }
         }
+    }
+
+    fn note_conventions(&mut self, function: &Function, inst: Inst, read: Point) {
+        let instruction = &function[inst];
+        if let Some(callee) = function.footprint(inst) {
+            self.clobbers.push((read + 1, callee.registers.iter().copied().collect()));
+        } else if instruction.opcode() == Some(Opcode::MOV)
+            && let (from, to) = (instruction.operands[0].value(), instruction.results[0])
+            && let Some(from) = from
+        {
+            let hint = |(own, other): (Value, Value)| Some((own, function[other].fixed?));
+            self.hints.extend([(from, to), (to, from)].into_iter().filter_map(hint));
+        }
+    }
+
+    /// The sets that would like their first lanes in certain registers.
+    pub fn hints(&self) -> impl Iterator<Item = (usize, u32)> {
+        self.hints.iter().filter_map(|&(value, register)| {
+            let place = self.place(value)?;
+            Some((place.set as usize, u32::from(register).checked_sub(place.lane)?))
+        })
     }
 
     fn add_set(&mut self, width: usize) -> u32 {

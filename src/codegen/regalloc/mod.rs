@@ -27,7 +27,7 @@ use self::{
     assign::{Assignment, RegisterSet},
     coalesce::Sets,
 };
-use super::budget::RegisterPolicy;
+use super::{budget::RegisterPolicy, convention::FIRST_PRESERVED_UNIFORM};
 use crate::{
     ir::{Block, Function, Inst, Value},
     lower::STACK_POINTER,
@@ -202,7 +202,14 @@ fn place(
 /// the warp is not converged get registers above all the others.
 fn allocate_uniform(function: &Function, allocation: &mut Allocation) -> Option<()> {
     let homes = function.homes();
-    let (mut first, end) = (FIRST_UNIFORM, u32::from(UNIFORM_TEMPORARY.index));
+    // A callee has only scratch values, which live across no call. The kernel's come above those.
+    let (mut first, end) = match function.is_kernel() {
+        true => (
+            function.footprints().map(|callee| callee.uniform_end).fold(FIRST_UNIFORM, u32::max),
+            UNIFORM_TEMPORARY.index.into(),
+        ),
+        false => (FIRST_UNIFORM, FIRST_PRESERVED_UNIFORM),
+    };
     for is_converged in [true, false] {
         let is_wanted = |value: Value| {
             function[value].file() == Some(RegisterFile::Uniform)

@@ -12,29 +12,30 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     ir::{
-        Block, Build, Builder, Function, Inst, Op, Operand, Source, Type, Value,
+        Block, Build, Builder, Convention, Function, Inst, Op, Operand, Source, Type, Value,
         ssa::{Variable, Variables},
     },
     sass::{Modifier, Opcode, RegisterFile},
 };
+
+const PRIVATE_PREDICATES: usize = 2;
 
 pub fn allocate_predicates(function: &mut Function) -> Result<(), allocator::RegAllocError> {
     let view = View::new(function);
     if view.register_count == 0 {
         return Ok(());
     }
-    let registers = |class| {
-        (0..RegisterFile::Predicate.null_index().into())
-            .map(move |index| PReg::new(index, class))
-            .collect()
+    // The callers of a private function avoid whatever it uses, so it keeps to the first few.
+    let end = RegisterFile::Predicate.null_index().into();
+    let preferred =
+        if function.calls.convention == Convention::Private { PRIVATE_PREDICATES } else { end };
+    let registers = |indices: std::ops::Range<usize>| {
+        let of = |class| indices.clone().map(|index| PReg::new(index, class)).collect();
+        [of(RegClass::Int), of(RegClass::Float), PRegSet::empty()]
     };
     let environment = MachineEnv {
-        preferred_regs_by_class: [
-            registers(RegClass::Int),
-            registers(RegClass::Float),
-            PRegSet::empty(),
-        ],
-        non_preferred_regs_by_class: [PRegSet::empty(); 3],
+        preferred_regs_by_class: registers(0..preferred),
+        non_preferred_regs_by_class: registers(preferred..end),
         scratch_by_class: [None; 3],
         fixed_stack_slots: Vec::new(),
     };
@@ -150,6 +151,8 @@ struct View {
     operands: Vec<smallvec::SmallVec<[allocator::Operand; 3]>>,
     /// For each instruction that ends a block, whether that has successors.
     terminators: Vec<Option<bool>>,
+    /// For each instruction, a bit for each predicate that it overwrites as a call.
+    clobbers: Vec<u8>,
     blocks: Vec<ViewBlock>,
 }
 
@@ -240,7 +243,9 @@ impl View {
             .filter_map(|value| operand(value, false))
             .chain(definitions)
             .collect();
-        if !operands.is_empty() || instruction.op.is_terminator() {
+        let clobbers = function.footprint(inst).map_or(0, |callee| callee.predicates);
+        if !operands.is_empty() || instruction.op.is_terminator() || clobbers != 0 {
+            self.clobbers.push(clobbers);
             self.insts.push(inst);
             self.operands.push(operands);
             self.terminators
@@ -314,8 +319,10 @@ impl allocator::Function for View {
         &self.operands[inst.index()]
     }
 
-    fn inst_clobbers(&self, _: allocator::Inst) -> PRegSet {
-        PRegSet::empty()
+    fn inst_clobbers(&self, inst: allocator::Inst) -> PRegSet {
+        let indices = 0..usize::from(RegisterFile::Predicate.null_index());
+        let clobbered = indices.filter(|index| self.clobbers[inst.index()] >> index & 1 != 0);
+        clobbered.map(|index| PReg::new(index, RegClass::Int)).collect()
     }
 
     fn num_vregs(&self) -> usize {

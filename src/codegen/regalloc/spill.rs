@@ -161,7 +161,13 @@ impl<'f> Spiller<'f> {
                 self.evict(self.limit, position, &needed)?;
                 self.resident.retain(|entry| !needed.contains(&entry.0));
                 self.admit(&needed, block, position + 1, end);
-                self.evict(self.limit.checked_sub(results.len())?, position, &[])?;
+                let room = match self.function.footprint(inst) {
+                    Some(callee) => {
+                        self.limit.saturating_sub(callee.registers.len().max(results.len()))
+                    }
+                    None => self.limit.checked_sub(results.len())?,
+                };
+                self.evict(room, position, &[])?;
                 self.admit(&results, block, position + 1, end);
             }
             output.push(inst);

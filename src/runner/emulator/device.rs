@@ -137,7 +137,8 @@ impl<'a> Device<'a> {
             for stored in &variable.addresses {
                 let value = address_of(&stored.symbol, stored.is_generic)
                     .wrapping_add_signed(stored.addend);
-                self.initialize(address + stored.offset, &value.to_le_bytes());
+                let part = stored.byte.map_or(0..8, |byte| byte.into()..usize::from(byte) + 1);
+                self.initialize(address + stored.offset, &value.to_le_bytes()[part]);
             }
         }
         let table = cubin.address_table.iter();

@@ -104,10 +104,15 @@ impl Paths {
         self.live &= !lanes;
     }
 
-    /// Tells every lane that `lanes` will not come to a convergence barrier.
+    /// The lanes that any of `lanes` expects at a convergence barrier.
+    fn expected_by(&self, barrier: usize, lanes: Mask) -> Mask {
+        lanes_in(lanes).fold(lanes, |all, lane| all | self.barriers[barrier][lane])
+    }
+
+    /// Tells their partners that `lanes` will not come to a convergence barrier.
     pub fn leave(&mut self, barrier: usize, lanes: Mask) {
-        for expected in &mut self.barriers[barrier] {
-            *expected &= !lanes;
+        for partner in lanes_in(self.expected_by(barrier, lanes)) {
+            self.barriers[barrier][partner] &= !lanes;
         }
         lanes_in(lanes).for_each(|lane| self.barriers[barrier][lane] = 0);
     }
@@ -140,10 +145,13 @@ impl Paths {
     }
 
     fn converge(&mut self, path: Path, barrier: usize) -> bool {
-        let members = lanes_in(path.lanes).map(|lane| self.barriers[barrier][lane]);
-        let expected = members.fold(path.lanes, |all, mask| all | mask) & self.live;
-        let arrived =
-            self.lanes_that(|other| other.state == path.state && other.lanes & expected != 0);
+        let expected = self.expected_by(barrier, path.lanes) & self.live;
+        // Lanes that have saved the barrier and set it again, deeper in a recursion, are not here yet.
+        let arrived = self.lanes_that(|other| {
+            other.state == path.state
+                && other.lanes & expected != 0
+                && self.expected_by(barrier, other.lanes) & path.lanes != 0
+        });
         if expected & !arrived & !self.lanes_that(|other| other.state == State::Yielded) != 0 {
             return false;
         }

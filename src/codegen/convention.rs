@@ -1,0 +1,209 @@
+//! Which registers calls use, and the moves into and out of them.
+//!
+//! Words are passed from R4 up under every convention. A private function finds its return address
+//! in R2, so that a small one touches only the first few registers. A standard one finds it in R20.
+
+use super::regalloc::Allocation;
+use crate::{
+    ir::{
+        Build, Builder, Call, CallTarget, Convention, Flow, Footprint, Function, Inst, Op, Operand,
+        Operands, Role, Source, SystemCall, Type, Value,
+    },
+    lower::STACK_POINTER,
+    sass::{INSTRUCTION_SIZE, Modifier, Opcode, RegisterFile},
+};
+
+/// Holds nothing on entry to a function and at its return.
+pub const SCRATCH: u8 = 0;
+const FIRST_PASSED: u8 = 4;
+/// A standard function preserves the uniform registers from this one on, and callees use no others.
+pub const FIRST_PRESERVED_UNIFORM: u32 = 36;
+/// A bit for each convergence barrier that a standard function may overwrite.
+pub const SCRATCH_BARRIERS: u16 = 0x3f;
+
+/// The pair that holds the return address.
+pub fn link_register(convention: Convention) -> u8 {
+    if convention == Convention::Private { 2 } else { 20 }
+}
+
+/// Whether a standard function must leave a general register as it found it.
+pub fn is_preserved(register: u8) -> bool {
+    matches!(register, STACK_POINTER | 2 | 16..20 | 22..32) || register >= 32 && register & 4 != 0
+}
+
+impl Footprint {
+    /// That of any standard function, where registers from `end` on do not exist.
+    pub fn standard(end: u32) -> Self {
+        Self {
+            convention: Convention::Standard,
+            registers: (0..end as u8).filter(|&register| !is_preserved(register)).collect(),
+            predicates: u8::MAX,
+            barriers: SCRATCH_BARRIERS,
+            uniform_end: FIRST_PRESERVED_UNIFORM,
+            uses_uniform_predicates: false,
+            uses_stack: true,
+            flow: Flow { parts: true, yields: true, gathers: false },
+        }
+    }
+
+    pub fn of_system_call(call: SystemCall, end: u32) -> Self {
+        match call {
+            // The lanes that make it never come back, so only the others have anything to lose.
+            SystemCall::FailAssertion => {
+                let flow = Flow::default();
+                Self { registers: Vec::new(), predicates: 0, flow, ..Self::standard(end) }
+            }
+            _ => Self::standard(end),
+        }
+    }
+
+    /// All that an allocated function overwrites, before it saves any of it.
+    pub fn of(function: &Function, allocation: &Allocation) -> Self {
+        let (convention, flow) = (function.calls.convention, function.calls.flow);
+        let mut footprint = Self { convention, flow, registers: vec![SCRATCH], ..Self::default() };
+        for callee in function.footprints() {
+            footprint.registers.extend(&callee.registers);
+            footprint.predicates |= callee.predicates;
+            footprint.barriers |= callee.barriers;
+            footprint.uniform_end = footprint.uniform_end.max(callee.uniform_end);
+            footprint.uses_uniform_predicates |= callee.uses_uniform_predicates;
+            footprint.uses_stack |= callee.uses_stack;
+        }
+        for (_, inst) in function.layout() {
+            for &result in &function[inst].results {
+                let number = allocation.locations[result].map(|number| number as u8);
+                footprint.add(function[result].file(), number.or(function[result].fixed));
+            }
+            for copy in allocation.copies_before(function, inst) {
+                footprint.add(Some(copy.file), Some(copy.to));
+            }
+            if function[inst].opcode() == Some(Opcode::BSSY)
+                && let Source::Register(file, barrier) = function[inst].operands[0].source
+            {
+                footprint.add(Some(file), Some(barrier));
+            }
+        }
+        footprint.registers.sort_unstable();
+        footprint.registers.dedup();
+        footprint
+    }
+
+    fn add(&mut self, file: Option<RegisterFile>, index: Option<u8>) {
+        match file.zip(index) {
+            Some((RegisterFile::General, index)) => self.registers.push(index),
+            Some((RegisterFile::Predicate, index)) => self.predicates |= 1 << index,
+            Some((RegisterFile::Barrier, index)) => self.barriers |= 1 << index,
+            Some((RegisterFile::Uniform, index)) => {
+                self.uniform_end = self.uniform_end.max(u32::from(index) + 1);
+            }
+            Some((RegisterFile::UniformPredicate, _)) => self.uses_uniform_predicates = true,
+            None => {}
+        }
+    }
+}
+
+/// Gives calls, returns and switches the registers that they need, each for as short as can be.
+pub fn apply_conventions(function: &mut Function) {
+    let is_switch = |&block: &_| function[function.terminator(block)].op == Op::Switch;
+    if function.is_kernel()
+        && function.calls.callees.is_empty()
+        && !function.order.iter().any(is_switch)
+    {
+        return;
+    }
+    let link = link_register(function.calls.convention);
+    let mut return_address = Operand::undefined(Type::Word);
+    function.rewrite(|builder, inst| {
+        match (builder.function[inst].op, builder.function[inst].opcode()) {
+            (Op::Claim, _) => {
+                let arrived = claim(builder, link, 1)[0];
+                receive(builder, inst);
+                return_address = copy(builder, arrived, None);
+            }
+            (_, Some(Opcode::CALL)) => call(builder, inst),
+            (_, Some(Opcode::RET)) => {
+                let results = builder.function[inst].operands.clone();
+                let results = pass(builder, &results, FIRST_PASSED);
+                let address = pass(builder, &[return_address, Operand::ZERO], link);
+                builder.function[inst].operands = results.into_iter().chain(address).collect();
+                builder.keep(inst);
+            }
+            (Op::Switch, _) => {
+                // It jumps into a row of branches.
+                let distance = Operand::literal(INSTRUCTION_SIZE.ilog2());
+                let sources = [builder.function[inst].operands[0], distance, Operand::ZERO];
+                let low = builder.word(Opcode::SHF, &[Modifier::L, Modifier::U32], &sources);
+                let high = copy(builder, Operand::ZERO, None);
+                builder.function[inst].operands = Operand::run([low, high]).collect();
+                builder.keep(inst);
+            }
+            _ => builder.keep(inst),
+        }
+    });
+}
+
+fn call(builder: &mut Builder, inst: Inst) {
+    let Some(Call { callee, stack_top, address, arguments }) = builder.function.call(inst) else {
+        unreachable!("the instruction is a call")
+    };
+    let (target, footprint) = &builder.function.calls.callees[callee];
+    let (is_direct, convention) = (matches!(target, CallTarget::Unit(_)), footprint.convention);
+    let link_words = 1 + usize::from(matches!(target, CallTarget::System(_)));
+    let arguments = Operands::from_slice(arguments);
+    let mut arguments = pass(builder, &arguments, FIRST_PASSED);
+    let stack_top = match stack_top.source {
+        Source::Register(..) => Operand::undefined(Type::Word),
+        _ => pass(builder, &[stack_top], SCRATCH)[0],
+    };
+    let address = if is_direct { address } else { address.map(|word| copy(builder, word, None)) };
+    arguments.extend(claim(builder, link_register(convention), link_words));
+    let mut operands = Call { callee, stack_top, address, arguments: &arguments }.operands();
+    operands[Call::ADDRESS + 1].role = Role::Continued;
+    builder.function[inst].operands = operands;
+    receive(builder, inst);
+}
+
+/// Keeps an instruction whose results arrive in the passing registers, and moves them out.
+fn receive(builder: &mut Builder, inst: Inst) {
+    let function = &mut *builder.function;
+    let wanted = std::mem::take(&mut function[inst].results);
+    for (&value, register) in wanted.iter().zip(FIRST_PASSED..) {
+        let arrived = function.add_value_like(value);
+        (function[arrived].fixed, function[arrived].definition) = (Some(register), inst.into());
+        function[inst].results.push(arrived);
+    }
+    builder.keep(inst);
+    for (value, arrived) in wanted.into_iter().zip(builder.function[inst].results.clone()) {
+        let moved = copy(builder, builder.function.operand(arrived), None);
+        builder.substitution.insert(value, moved);
+    }
+}
+
+/// The words in the registers from `first` on.
+fn pass(builder: &mut Builder, words: &[Operand], first: u8) -> Operands {
+    let moved = words.iter().zip(first..).map(|(&word, register)| match word.is_undefined() {
+        true => word,
+        false => copy(builder, word, Some(register)),
+    });
+    moved.map(|word| word.with_role(Role::Implicit)).collect()
+}
+
+fn copy(builder: &mut Builder, source: Operand, register: Option<u8>) -> Operand {
+    let is_encoded = source.bits().is_some_and(|bits| bits != 0);
+    let source = source.with_role(if is_encoded { Role::Literal } else { Role::Plain });
+    let moved = builder.word(Opcode::MOV, &[], &[source]);
+    builder.function[value_of(moved)].fixed = register;
+    moved
+}
+
+fn claim(builder: &mut Builder, first: u8, count: usize) -> Operands {
+    let words = builder.emit(Op::Claim, &[Type::Word; 2][..count], &[]);
+    for (&word, register) in words.iter().zip(first..) {
+        builder.function[value_of(word)].fixed = Some(register);
+    }
+    words.into_iter().collect()
+}
+
+fn value_of(result: Operand) -> Value {
+    result.value().expect("a result is a value")
+}

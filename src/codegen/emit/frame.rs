@@ -1,0 +1,152 @@
+//! The stack frame, and the instructions that open and close it.
+//!
+//! From the stack pointer up, a frame holds the local variables, the spill slots, the registers and
+//! barriers that are saved for the caller, and the caller's stack pointer if it was realigned.
+
+use super::{Emitter, instruction};
+use crate::{
+    codegen::{
+        convention::{SCRATCH, SCRATCH_BARRIERS, is_preserved},
+        regalloc::Allocation,
+        schedule::Ordering,
+    },
+    ir::{Convention, Footprint},
+    lower::{STACK_POINTER, Storage},
+    sass::{Address, Adjust, Constant, Modifier, Opcode, Operand, Register, RegisterFile},
+    target::Target,
+};
+
+pub const STACK: Register = Register::new(RegisterFile::General, STACK_POINTER);
+pub const SPARE: Register = Register::new(RegisterFile::General, SCRATCH);
+/// The stack pointer keeps at least this alignment.
+pub const STACK_ALIGNMENT: u32 = 8;
+
+pub struct Frame {
+    size: u32,
+    alignment: u32,
+    pub(super) first_slot: u32,
+    first_save: u32,
+    saved: Vec<Register>,
+    is_kernel: bool,
+    /// Whether the stack pointer is read even if the frame is empty.
+    is_needed: bool,
+}
+
+impl Frame {
+    pub fn new(storage: &Storage, allocation: &Allocation, footprint: &Footprint) -> Self {
+        let mut saved = Vec::new();
+        if footprint.convention == Convention::Standard {
+            let general = footprint.registers.iter().filter(|&&index| is_preserved(index));
+            saved.extend(general.map(|&index| Register::new(RegisterFile::General, index)));
+            let barriers = footprint.barriers & !SCRATCH_BARRIERS;
+            let barriers = (0..u16::BITS as u8).filter(|index| barriers >> index & 1 != 0);
+            saved.extend(barriers.map(|index| Register::new(RegisterFile::Barrier, index)));
+        }
+        let is_kernel = footprint.convention == Convention::Kernel;
+        let alignment = if storage.local_size > 0 { storage.local_alignment } else { 1 };
+        let first_slot = storage.local_size.next_multiple_of(4);
+        let first_save = first_slot + 4 * allocation.slot_count;
+        let words = saved.len() as u32 + u32::from(!is_kernel && alignment > STACK_ALIGNMENT);
+        let size = (first_save + 4 * words).next_multiple_of(STACK_ALIGNMENT);
+        let is_needed = storage.keeps_stack_pointer;
+        Self { size, alignment, first_slot, first_save, saved, is_kernel, is_needed }
+    }
+
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// The most bytes that it takes from the stack, with those skipped to align it.
+    pub fn extent(&self) -> u32 {
+        self.size + self.alignment.saturating_sub(STACK_ALIGNMENT)
+    }
+
+    /// The bytes of the caller's registers that it holds.
+    pub fn saved_bytes(&self) -> u32 {
+        4 * self.saved.len() as u32
+    }
+
+    fn saves(&self) -> impl DoubleEndedIterator<Item = (Register, u32)> {
+        let offset = |index| self.first_save + 4 * index as u32;
+        self.saved.iter().enumerate().map(move |(index, &register)| (register, offset(index)))
+    }
+
+    /// Where the caller's stack pointer is kept, if adding the size would not give it back.
+    fn chain(&self) -> Option<u32> {
+        let is_kept = !self.is_kernel && self.alignment > STACK_ALIGNMENT;
+        is_kept.then_some(self.first_save + self.saved_bytes())
+    }
+}
+
+impl Emitter<'_> {
+    pub(super) fn open_frame(&mut self, target: &Target) {
+        let frame = self.frame;
+        if frame.is_kernel && (frame.size > 0 || frame.is_needed) {
+            let offset = target.bank0.stack_pointer as i32;
+            let top = Constant { bank: 0, offset, index: None, adjust: Adjust::empty() };
+            self.compute(Opcode::MOV, STACK, &[Operand::Constant(top)]);
+        }
+        if frame.chain().is_some() {
+            self.compute(Opcode::MOV, SPARE, &[STACK.into()]);
+        }
+        self.move_stack(frame.size.wrapping_neg());
+        if frame.alignment > STACK_ALIGNMENT {
+            let [mask, and] = [frame.alignment.wrapping_neg(), 0xc0].map(Operand::Immediate);
+            self.compute(Opcode::LOP3, STACK, &[STACK.into(), mask, Register::RZ.into(), and]);
+        }
+        frame.chain().into_iter().for_each(|offset| self.store(STACK, offset, SPARE));
+        for (mut register, offset) in frame.saves() {
+            if register.file == RegisterFile::Barrier {
+                self.move_barrier(&[Modifier::CLEAR], SPARE, register);
+                register = SPARE;
+            }
+            self.store(STACK, offset, register);
+        }
+    }
+
+    pub(super) fn close_frame(&mut self) {
+        let frame = self.frame;
+        for (register, offset) in frame.saves().rev() {
+            if register.file == RegisterFile::Barrier {
+                self.load(SPARE, offset);
+                self.move_barrier(&[], register, SPARE);
+            } else {
+                self.load(register, offset);
+            }
+        }
+        match frame.chain() {
+            Some(offset) => self.load(STACK, offset),
+            None => self.move_stack(frame.size),
+        }
+    }
+
+    fn move_stack(&mut self, distance: u32) {
+        if distance != 0 {
+            self.compute(Opcode::IADD3, STACK, &[STACK.into(), Operand::Immediate(distance)]);
+        }
+    }
+
+    fn move_barrier(&mut self, modifiers: &[Modifier], to: Register, from: Register) {
+        let mut transfer = instruction(Opcode::BMOV, modifiers, &[to], &[from.into()]);
+        transfer.modifiers = transfer.modifiers.with(Modifier::_32);
+        self.push(transfer, Ordering::fence());
+    }
+
+    pub(super) fn compute(&mut self, opcode: Opcode, result: Register, sources: &[Operand]) {
+        self.push(instruction(opcode, &[], &[result], sources), Ordering::default());
+    }
+
+    pub(super) fn store(&mut self, base: Register, offset: u32, register: Register) {
+        let store = instruction(Opcode::STL, &[], &[], &[address(base, offset), register.into()]);
+        self.push(store, Ordering::of_slot(offset as i32, true));
+    }
+
+    pub(super) fn load(&mut self, register: Register, offset: u32) {
+        let load = instruction(Opcode::LDL, &[], &[register], &[address(STACK, offset)]);
+        self.push(load, Ordering::of_slot(offset as i32, false));
+    }
+}
+
+fn address(base: Register, offset: u32) -> Operand {
+    Operand::Address(Address { descriptor: None, base, uniform: None, offset: offset as i32 })
+}

@@ -1,0 +1,150 @@
+//! Calls between the functions of a kernel, and what a caller knows of its callees.
+//!
+//! A call is the machine instruction `CALL`, whose results are the words that come back. A callee
+//! starts with an [`super::Op::Claim`] of its arguments and has one `RET`, just before an exit.
+
+use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
+
+use super::{Block, Function, Inst, Operand, Operands, Role, Type};
+use crate::sass::Opcode;
+
+/// The most words that go to a callee, or come back, in registers.
+pub const PASSED_WORDS: usize = 12;
+
+/// A function in a kernel's section. The kernel itself is the first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Unit(u32);
+entity_impl!(Unit, "unit");
+
+impl Unit {
+    pub const KERNEL: Self = Self(0);
+}
+
+/// An index into [`Calls::callees`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Callee(u32);
+entity_impl!(Callee, "callee");
+
+/// What a function and its callers have agreed on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Convention {
+    #[default]
+    Kernel,
+    /// It is compiled before its callers, and they avoid the registers that it turned out to use.
+    Private,
+    /// It preserves the registers that NVIDIA's ABI says, so its callers need not know it.
+    Standard,
+}
+
+/// What a call runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CallTarget {
+    Unit(Unit),
+    /// The function of the kernel whose offset each lane has.
+    Pointer,
+    System(SystemCall),
+}
+
+/// A function of the driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+pub enum SystemCall {
+    #[strum(serialize = "vprintf")]
+    Print,
+    #[strum(serialize = "__assertfail")]
+    FailAssertion,
+    #[strum(serialize = "malloc")]
+    Allocate,
+    #[strum(serialize = "free")]
+    Free,
+}
+
+/// What running a function, with all that it calls, does to its caller.
+#[derive(Clone, Debug, Default)]
+pub struct Footprint {
+    pub convention: Convention,
+    /// The general registers that it overwrites, in order.
+    pub registers: Vec<u8>,
+    /// A bit for each predicate that it overwrites.
+    pub predicates: u8,
+    /// A bit for each convergence barrier that it overwrites.
+    pub barriers: u16,
+    /// It leaves the uniform registers from this one on alone.
+    pub uniform_end: u32,
+    pub uses_uniform_predicates: bool,
+    pub uses_stack: bool,
+    pub flow: Flow,
+}
+
+/// What becomes of lanes that enter a function together.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flow {
+    /// They may not return together.
+    pub parts: bool,
+    /// They may step aside for others, so that a convergence barrier stops waiting for them.
+    pub yields: bool,
+    /// They may wait for all the other lanes of the warp.
+    pub gathers: bool,
+}
+
+/// A function's place among those of its kernel.
+#[derive(Clone, Debug, Default)]
+pub struct Calls {
+    pub convention: Convention,
+    /// The footprints are filled in once the callees are compiled.
+    pub callees: PrimaryMap<Callee, (CallTarget, Footprint)>,
+    /// Its own, which reconvergence finds.
+    pub flow: Flow,
+}
+
+/// The operands of a `CALL`.
+pub struct Call<'a> {
+    pub callee: Callee,
+    /// The lowest address that `alloca` has given out, or undefined.
+    pub stack_top: Operand,
+    /// The words of the callee's address, which are undefined if it is a known [`Unit`].
+    pub address: [Operand; 2],
+    pub arguments: &'a [Operand],
+}
+
+impl Call<'_> {
+    /// The position of the address among the operands.
+    pub const ADDRESS: usize = 2;
+    pub const NO_ADDRESS: [Operand; 2] = [Operand::undefined(Type::Word); 2];
+
+    pub fn operands(&self) -> Operands {
+        let head = [Operand::word(self.callee.as_u32()), self.stack_top];
+        let all = head.iter().chain(&self.address).chain(self.arguments);
+        all.map(|operand| operand.with_role(Role::Implicit)).collect()
+    }
+}
+
+impl Function {
+    pub fn is_kernel(&self) -> bool {
+        self.calls.convention == Convention::Kernel
+    }
+
+    /// Whether the block goes back to the caller, and so never comes to its terminator.
+    pub fn returns(&self, block: Block) -> bool {
+        self.body(block).last().is_some_and(|&last| self[last].opcode() == Some(Opcode::RET))
+    }
+
+    pub fn call(&self, inst: Inst) -> Option<Call<'_>> {
+        match (self[inst].opcode(), self[inst].sources()) {
+            (Some(Opcode::CALL), &[callee, stack_top, low, high, ref arguments @ ..]) => {
+                let callee = Callee::new(callee.bits()? as usize);
+                Some(Call { callee, stack_top, address: [low, high], arguments })
+            }
+            _ => None,
+        }
+    }
+
+    /// What `inst` overwrites besides its results, if it is a call.
+    pub fn footprint(&self, inst: Inst) -> Option<&Footprint> {
+        Some(&self.calls.callees[self.call(inst)?.callee].1)
+    }
+
+    /// The footprints of all that it calls.
+    pub fn footprints(&self) -> impl Iterator<Item = &Footprint> {
+        self.calls.callees.values().map(|callee| &callee.1)
+    }
+}

@@ -1,0 +1,227 @@
+//! One kernel's section: compiling its functions, callees first, and putting them together.
+
+use cranelift_entity::{PrimaryMap, SecondaryMap};
+
+use crate::{
+    Diagnostic, FunctionReport, KernelReport, Options, PassTimes,
+    codegen::{self, RegisterPolicy},
+    compilation::{Compilation, CompiledUnit, Failure},
+    container,
+    graph::post_order,
+    ir::{CallTarget, Convention, Footprint, SystemCall, Unit},
+    lower::{Lowered, LoweredUnit, Storage},
+    ptx,
+    target::Target,
+};
+
+pub struct CompiledKernel {
+    pub kernel: container::Kernel,
+    pub report: KernelReport,
+}
+
+pub struct Linker<'a> {
+    pub module: &'a ptx::Module<'a>,
+    pub kernel: &'a ptx::Function<'a>,
+    pub options: &'a Options,
+    pub target: &'a Target,
+    pub times: &'a mut PassTimes,
+    pub listings: &'a mut String,
+    pub warnings: &'a mut Vec<Diagnostic>,
+}
+
+type Targets = PrimaryMap<Unit, Vec<CallTarget>>;
+
+impl Linker<'_> {
+    pub fn link(&mut self, lowered: Lowered) -> Result<CompiledKernel, Failure> {
+        let Lowered { units, pointees, .. } = lowered;
+        let storage = &units[Unit::KERNEL].storage;
+        let limit =
+            RegisterPolicy::new(self.target, self.options, &self.kernel.directives, storage).limit;
+        let targets: Targets = (units.values())
+            .map(|unit| unit.function.calls.callees.values().map(|callee| callee.0).collect())
+            .collect();
+        let (storage, units) = self.compile_units(units, &targets, limit)?;
+        let stack_size = stack_size(&units, &targets, &pointees);
+        let most = self.target.limits.local_bytes;
+        if stack_size > most.into() {
+            return Err(crate::lower::too_much(self.kernel, "local data", stack_size, most).into());
+        }
+        let CompiledKernel { mut kernel, report } =
+            self.describe(&units, &storage, stack_size as u32, limit);
+        let code = units.into_iter().map(|(_, unit)| unit.code).collect();
+        let starts = self.times.time("encode", || codegen::encode(code, &mut kernel))?;
+        let mut end = kernel.code.len() as u32 * crate::sass::INSTRUCTION_SIZE;
+        for (function, &start) in kernel.functions.iter_mut().rev().zip(starts.values().rev()) {
+            (function.offset, function.size) = (start, std::mem::replace(&mut end, start) - start);
+        }
+        if targets.values().flatten().any(|&target| target == CallTarget::Pointer) {
+            let offsets = [&None].into_iter().chain(&pointees);
+            // A pointer to no function of this kernel leads out of its code, and so faults.
+            let offsets = offsets.map(|unit| unit.map_or(NOWHERE, |unit| starts[unit].into()));
+            kernel.literals = offsets.flat_map(u64::to_le_bytes).collect();
+        }
+        Ok(CompiledKernel { kernel, report })
+    }
+
+    /// Also returns the kernel's storage.
+    fn compile_units(
+        &mut self,
+        units: PrimaryMap<Unit, LoweredUnit>,
+        targets: &Targets,
+        limit: u32,
+    ) -> Result<(Storage, PrimaryMap<Unit, CompiledUnit>), Failure> {
+        let private = |target: &CallTarget| match *target {
+            CallTarget::Unit(unit)
+                if units[unit].function.calls.convention == Convention::Private =>
+            {
+                Some(unit)
+            }
+            _ => None,
+        };
+        let order = post_order(units.keys().rev(), |unit| targets[unit].iter().filter_map(private));
+        let mut waiting: PrimaryMap<Unit, _> = units.into_iter().map(|unit| Some(unit.1)).collect();
+        let mut compiled: PrimaryMap<Unit, Option<CompiledUnit>> =
+            waiting.keys().map(|_| None).collect();
+        let end = limit - self.target.limits.reserved_registers;
+        let mut storage = Storage::default();
+        for index in order {
+            let mut unit = waiting[index].take().expect("the order has each unit once");
+            for (target, footprint) in unit.function.calls.callees.values_mut() {
+                *footprint = match *target {
+                    CallTarget::System(call) => Footprint::of_system_call(call, end),
+                    CallTarget::Pointer => Footprint::standard(end),
+                    CallTarget::Unit(callee) => (compiled[callee].as_ref())
+                        .filter(|callee| callee.footprint.convention == Convention::Private)
+                        .map_or_else(
+                            || Footprint::standard(end),
+                            |callee| callee.footprint.clone(),
+                        ),
+                };
+            }
+            unit.storage.keeps_stack_pointer |=
+                unit.function.footprints().any(|one| one.uses_stack);
+            let mut options = self.options.clone();
+            let mut least_registers = 0;
+            if index == Unit::KERNEL {
+                let callees = || compiled.values().flatten();
+                least_registers = callees().map(|callee| callee.registers).max().unwrap_or(0);
+                // Nothing keeps a uniform predicate from a callee that other lanes are in.
+                let returns_from_driver = |target: &CallTarget| matches!(*target, CallTarget::System(call) if call != SystemCall::FailAssertion);
+                if targets.values().flatten().any(returns_from_driver)
+                    || callees().any(|callee| callee.footprint.uses_uniform_predicates)
+                {
+                    options.disabled_passes.push("uniform".into());
+                }
+            } else if unit.is_routine {
+                // Its callers pay for every register that it would spend on hiding latency.
+                options.disabled_passes.push("schedule".into());
+            }
+            let mut compilation = Compilation {
+                module: self.module,
+                kernel: self.kernel,
+                name: &unit.name,
+                options: &options,
+                target: self.target,
+                function: unit.function,
+                storage: unit.storage,
+                least_registers,
+                times: self.times,
+                listings: self.listings,
+                warnings: self.warnings,
+            };
+            let outcome = compilation.run("lower", |_| ()).and_then(|()| compilation.compile())?;
+            compiled[index] = Some(CompiledUnit { is_routine: unit.is_routine, ..outcome });
+            let barrier_count = storage.barrier_count.max(compilation.storage.barrier_count);
+            storage = Storage { barrier_count, ..compilation.storage };
+        }
+        Ok((storage, compiled.into_iter().filter_map(|unit| unit.1).collect()))
+    }
+
+    /// Everything about the kernel that does not depend on where its instructions lie.
+    fn describe(
+        &self,
+        units: &PrimaryMap<Unit, CompiledUnit>,
+        storage: &Storage,
+        stack_size: u32,
+        limit: u32,
+    ) -> CompiledKernel {
+        let (directives, name, limits) =
+            (&self.kernel.directives, self.kernel.name, &self.target.limits);
+        let (own, callees) = (&units[Unit::KERNEL], || units.values().skip(1));
+        let used = units.values().map(|unit| unit.registers).fold(2, u32::max);
+        let register_count = used + limits.reserved_registers;
+        let callee =
+            |unit: &CompiledUnit| FunctionReport { name: unit.name.clone(), frame: unit.frame };
+        let report = KernelReport {
+            name: name.into(),
+            registers: register_count,
+            barriers: storage.barrier_count.into(),
+            frame: own.frame,
+            cumulative_stack_bytes: stack_size,
+            shared_bytes: storage.shared_size.unwrap_or(0),
+            compile_time: Default::default(),
+            functions: callees().filter(|unit| !unit.is_routine).map(callee).collect(),
+        };
+        let symbol = |unit: &CompiledUnit| container::Function {
+            name: format!("${name}${}{}", if unit.is_routine { "$" } else { "" }, unit.name),
+            offset: 0,
+            size: 0,
+            frame_size: unit.stack_bytes,
+        };
+        let kernel = container::Kernel {
+            name: name.into(),
+            linkage: match self.kernel.linkage {
+                ptx::Linkage::Weak => container::Linkage::Weak,
+                ptx::Linkage::Internal => container::Linkage::Local,
+                _ => container::Linkage::Visible,
+            },
+            register_count,
+            register_limit: Some(limit).filter(|&limit| limit < limits.max_registers),
+            frame_size: own.stack_bytes,
+            stack_size,
+            shared_size: storage.shared_size,
+            shared_alignment: storage.shared_alignment,
+            barrier_count: storage.barrier_count,
+            parameters: storage.parameters.clone(),
+            max_threads: directives.max_threads,
+            required_threads: directives.required_threads,
+            cluster_shape: directives.required_cluster,
+            is_explicit_cluster: directives.explicit_cluster
+                || directives.required_cluster.is_some(),
+            max_cluster_rank: directives.max_cluster_rank,
+            functions: callees().map(symbol).collect(),
+            ..container::Kernel::default()
+        };
+        CompiledKernel { kernel, report }
+    }
+}
+
+/// An offset beyond any kernel's code.
+const NOWHERE: u64 = 1 << 40;
+
+/// The bytes of the deepest chain of calls. Recursion lives on what the driver adds to that.
+fn stack_size(
+    units: &PrimaryMap<Unit, CompiledUnit>,
+    targets: &Targets,
+    pointees: &[Option<Unit>],
+) -> u64 {
+    // One more node stands for whatever a pointer leads to.
+    let any = units.next_key();
+    let callees = |unit: Unit| -> Vec<Unit> {
+        let callee = |target: &CallTarget| match *target {
+            CallTarget::Unit(callee) => Some(callee),
+            CallTarget::Pointer => Some(any),
+            CallTarget::System(_) => None,
+        };
+        match targets.get(unit) {
+            Some(targets) => targets.iter().filter_map(callee).collect(),
+            None => pointees.iter().flatten().copied().collect(),
+        }
+    };
+    let mut depths = SecondaryMap::<Unit, u64>::new();
+    for unit in post_order([Unit::KERNEL], callees) {
+        let below = callees(unit).into_iter().map(|callee| depths[callee]).max().unwrap_or(0);
+        depths[unit] = below + units.get(unit).map_or(0, |unit| u64::from(unit.stack_bytes));
+    }
+    depths[Unit::KERNEL]
+}

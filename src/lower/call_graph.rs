@@ -1,0 +1,141 @@
+//! Who calls whom, and which calls are inlined.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{
+    graph::post_order,
+    ir::Convention,
+    ptx::{self, FunctionId, Opcode, Operand, Parameter, Space, Statement, Symbol, VariableId},
+};
+
+/// A function of no more statements than this, with what is inlined in it, is always inlined.
+const SMALL: usize = 32;
+/// The most statements that the further copies of a larger function may add to a kernel.
+const MAX_GROWTH: usize = 400;
+
+/// What the functions of a module do with each other.
+#[derive(Default)]
+pub struct CallGraph {
+    pub summaries: SecondaryMap<FunctionId, Summary>,
+    /// The functions whose addresses are taken. A pointer numbers them from one.
+    pub pointed_to: Vec<FunctionId>,
+    numbers: FxHashMap<FunctionId, usize>,
+    /// The parameters of functions that live in local memory, as their addresses are taken.
+    pub addressed: FxHashSet<VariableId>,
+}
+
+#[derive(Clone, Default)]
+pub struct Summary {
+    /// One for each direct call.
+    pub callees: Vec<FunctionId>,
+    pub calls_pointers: bool,
+    /// Whether it moves the top of the stack.
+    pub allocates: bool,
+}
+
+/// The functions that one kernel calls for real. All others are inlined.
+#[derive(Default)]
+pub struct Outlined(pub FxHashMap<FunctionId, Convention>);
+
+impl CallGraph {
+    pub fn new(module: &ptx::Module) -> Self {
+        let mut graph = Self::default();
+        let initializers = module.variables.values().filter_map(|one| one.initializer.as_ref());
+        for fixup in initializers.flat_map(|initializer| &initializer.fixups) {
+            if let Symbol::Function(id) = fixup.symbol {
+                graph.point_to(module, id);
+            }
+        }
+        for (id, function) in &module.functions {
+            for statement in function.body.iter().flat_map(|body| &body.statements) {
+                if let Statement::Instruction(instruction) = statement {
+                    graph.add(module, id, instruction);
+                }
+            }
+        }
+        graph
+    }
+
+    fn add(&mut self, module: &ptx::Module, id: FunctionId, instruction: &ptx::Instruction) {
+        match (instruction.opcode, &instruction.operands[..]) {
+            (Opcode::Call, &[_, Operand::Function(callee), ..]) => {
+                self.summaries[id].callees.push(callee);
+            }
+            (Opcode::Call, _) => self.summaries[id].calls_pointers = true,
+            (Opcode::Alloca | Opcode::Stackrestore, _) => self.summaries[id].allocates = true,
+            (_, operands) => {
+                for operand in operands {
+                    match *operand {
+                        Operand::Function(pointee) => self.point_to(module, pointee),
+                        Operand::Variable(variable, _)
+                            if module.variables[variable].space == Space::Param
+                                && !module.functions[id].is_kernel =>
+                        {
+                            self.addressed.insert(variable);
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+    }
+
+    fn point_to(&mut self, module: &ptx::Module, id: FunctionId) {
+        let function = &module.functions[id];
+        if !function.is_kernel && function.body.is_some() {
+            self.numbers.entry(id).or_insert_with(|| {
+                self.pointed_to.push(id);
+                self.pointed_to.len()
+            });
+        }
+    }
+
+    /// The number of a function whose address is taken, if the module defines it.
+    pub fn number(&self, id: FunctionId) -> Option<usize> {
+        self.numbers.get(&id).copied()
+    }
+
+    /// Decides what is inlined in `kernel`. Each function adds a bounded number of statements for
+    /// itself and for each call to it, so the kernel's size stays linear in the module's.
+    pub fn outline(&self, module: &ptx::Module, kernel: FunctionId, inlines: bool) -> Outlined {
+        let callees = |id: FunctionId| self.summaries[id].callees.iter().copied();
+        let mut order = post_order([kernel], callees);
+        let mut pointed_to = &[][..];
+        if order.iter().any(|&id| self.summaries[id].calls_pointers) {
+            pointed_to = &self.pointed_to;
+            order = post_order([kernel].iter().chain(pointed_to).copied(), callees);
+        }
+        let mut copies = FxHashMap::<FunctionId, usize>::default();
+        for id in order.iter().flat_map(|&id| callees(id)).chain(pointed_to.iter().copied()) {
+            *copies.entry(id).or_default() += 1;
+        }
+        let (mut outlined, mut sizes) = (Outlined::default(), FxHashMap::default());
+        for id in order {
+            let function = &module.functions[id];
+            let mut size = function.body.as_ref().map_or(0, |body| body.statements.len());
+            for callee in callees(id) {
+                match sizes.get(&callee) {
+                    Some(inlined) => size += inlined,
+                    // It closes a cycle, so it cannot be compiled before all of its callers.
+                    None => _ = outlined.0.insert(callee, Convention::Standard),
+                }
+            }
+            let growth = size.saturating_mul(copies.get(&id).map_or(0, |count| count - 1));
+            let pays = inlines && (size <= SMALL || growth <= MAX_GROWTH);
+            if !pays && !is_variadic(module, function) {
+                let is_pointed_to = !pointed_to.is_empty() && self.number(id).is_some();
+                let convention =
+                    if is_pointed_to { Convention::Standard } else { Convention::Private };
+                outlined.0.entry(id).or_insert(convention);
+            }
+            sizes.insert(id, if outlined.0.contains_key(&id) { 0 } else { size });
+        }
+        outlined
+    }
+}
+
+/// Whether the size of its last parameter is up to each call.
+pub fn is_variadic(module: &ptx::Module, function: &ptx::Function) -> bool {
+    matches!(function.parameters.last(), Some(&Parameter::Variable(id)) if module.variables[id].is_unsized)
+}

@@ -1,0 +1,125 @@
+//! The functions in one kernel's section, each lowered once its first call has been seen.
+
+use cranelift_entity::PrimaryMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Lowering, ModuleLayout, Storage,
+    call_graph::Outlined,
+    routines::Library,
+    storage::{self, Placement, StandIns},
+};
+use crate::{
+    Diagnostic, Span,
+    ir::{self, Convention, Unit},
+    ptx::{self, FunctionId},
+    target::Target,
+};
+
+/// A kernel and the functions that it calls, in the IR.
+pub struct Lowered {
+    pub units: PrimaryMap<Unit, LoweredUnit>,
+    /// For each function whose address the module takes, its unit if the kernel may call it.
+    pub pointees: Vec<Option<Unit>>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+pub struct LoweredUnit {
+    pub name: String,
+    pub is_routine: bool,
+    pub function: ir::Function,
+    /// The kernel's covers its callees too, apart from their local variables.
+    pub storage: Storage,
+}
+
+/// Where the PTX of a unit comes from.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// `None` for the module that is being assembled.
+    pub library: Option<&'static Library>,
+    pub id: FunctionId,
+}
+
+/// The units that have been asked for. It passes from the lowering of one to that of the next.
+#[derive(Default)]
+pub struct Units {
+    /// With the first call to each.
+    wanted: PrimaryMap<Unit, (Origin, Convention, Span)>,
+    numbers: FxHashMap<Origin, Unit>,
+    /// The counts of parameters and results that calls through pointers have had.
+    pub pointer_shapes: FxHashSet<(usize, usize)>,
+}
+
+impl Units {
+    pub fn request(&mut self, origin: Origin, convention: Convention, span: Span) -> Unit {
+        *self.numbers.entry(origin).or_insert_with(|| self.wanted.push((origin, convention, span)))
+    }
+}
+
+/// What every lowering of the functions of one module, for one kernel, reads.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'m> {
+    pub module: &'m ptx::Module<'m>,
+    pub layout: &'m ModuleLayout,
+    pub target: &'m Target,
+    pub kernel: &'m ptx::Function<'m>,
+    pub outlined: &'m Outlined,
+}
+
+/// Lowers a kernel and everything that it calls. Without `inlines`, every call is a real one.
+pub fn lower(
+    module: &ptx::Module,
+    layout: &ModuleLayout,
+    target: &Target,
+    id: FunctionId,
+    inlines: bool,
+) -> Result<Lowered, Vec<Diagnostic>> {
+    let kernel = &module.functions[id];
+    let (outlined, nothing) = (layout.graph.outline(module, id, inlines), Outlined::default());
+    let own = Surroundings { module, layout, target, kernel, outlined: &outlined };
+    let mut units = Units::default();
+    units.request(Origin { library: None, id }, Convention::Kernel, kernel.span);
+    let mut placement = Placement::new(module, kernel, target)?;
+    let (mut lowered, mut warnings) = (PrimaryMap::<Unit, LoweredUnit>::new(), Vec::new());
+    let mut shared = Vec::<StandIns>::new();
+    while let Some(&(Origin { library, id }, convention, span)) =
+        units.wanted.get(lowered.next_key())
+    {
+        let surroundings = library.map_or(own, |library| {
+            let (module, layout) = library.parsed(target);
+            Surroundings { module, layout, outlined: &nothing, ..own }
+        });
+        let mut lowering = Lowering::new(surroundings, id, convention, placement, units);
+        lowering.run()?;
+        let Lowering {
+            mut function, placement: mut finished, units: wanted, warnings: more, ..
+        } = lowering;
+        let storage = finished.place_locals(&mut function, surroundings)?;
+        shared.push(finished.shared);
+        (placement, units) = (Placement::following(finished.storage), wanted);
+        warnings.extend(more);
+        if library.is_some() {
+            function.insts.values_mut().for_each(|instruction| instruction.span = span);
+        }
+        let name = surroundings.module.functions[id].name.into();
+        lowered.push(LoweredUnit { name, is_routine: library.is_some(), function, storage });
+    }
+    let mut storage = placement.storage;
+    let functions = lowered.values_mut().map(|unit| &mut unit.function);
+    storage::place_shared(&mut storage, functions.zip(&shared), own)?;
+    let own_storage = &mut lowered[Unit::KERNEL].storage;
+    *own_storage = Storage {
+        local_size: own_storage.local_size,
+        local_alignment: own_storage.local_alignment,
+        keeps_stack_pointer: own_storage.keeps_stack_pointer,
+        allocates: own_storage.allocates,
+        ..storage
+    };
+    let pointee = |&id| {
+        let unit = units.numbers.get(&Origin { library: None, id }).copied();
+        unit.filter(|&unit| units.wanted[unit].1 == Convention::Standard)
+    };
+    let pointed_to =
+        if units.pointer_shapes.is_empty() { &[][..] } else { &layout.graph.pointed_to };
+    Ok(Lowered { units: lowered, pointees: pointed_to.iter().map(pointee).collect(), warnings })
+}
