@@ -13,6 +13,7 @@ use clap::Parser;
 enum Tool {
     Conformance(conformance::Arguments),
     Fuzz(fuzz::Arguments),
+    Matrices(conformance::matrices::Arguments),
     /// Print the least gaps that ptxas leaves between classes of instruction
     MineLatencies(hazards::mine::Arguments),
     /// Measure how many damaged copies of ptxas's code the hazard checker flags
@@ -25,6 +26,7 @@ fn main() -> anyhow::Result<()> {
     match Tool::parse() {
         Tool::Conformance(arguments) => conformance::run(arguments),
         Tool::Fuzz(arguments) => fuzz::run(arguments),
+        Tool::Matrices(arguments) => arguments.run(),
         Tool::MineLatencies(arguments) => arguments.run(),
         Tool::Mutate(arguments) => arguments.run(),
         Tool::Goldens(arguments) => goldens::run(arguments),

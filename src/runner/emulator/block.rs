@@ -26,6 +26,7 @@ pub struct Common {
     pub id: [u32; 3],
     /// With the reserved bytes at its start.
     pub shared: Vec<u8>,
+    pub warpgroups: std::collections::BTreeMap<usize, super::flights::Warpgroup>,
 }
 
 /// A warp's arrival at a block barrier.
@@ -66,7 +67,11 @@ impl Block {
         });
         Self {
             warps: warps.collect(),
-            common: Common { id, shared: device.noise.bytes(shared_size as usize) },
+            common: Common {
+                id,
+                shared: device.noise.bytes(shared_size as usize),
+                warpgroups: Default::default(),
+            },
             barriers: Default::default(),
         }
     }

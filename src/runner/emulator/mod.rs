@@ -7,6 +7,7 @@
 
 mod block;
 mod device;
+mod flights;
 mod instructions;
 mod lanes;
 mod memory;

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use super::Trap;
 use super::device::Device;
+use super::flights::Touches;
 use super::instructions::Action;
 use super::lanes::{ALL_LANES, Mask};
 use super::memory::from_bytes;
@@ -158,6 +159,7 @@ impl Destination {
 pub struct Operands<'a> {
     pub opcode: Opcode,
     pub control: Control,
+    pub touches: Touches,
     /// The instruction's own byte offset.
     pub address: u32,
     device: &'a Device<'a>,
@@ -183,6 +185,7 @@ impl<'a> Operands<'a> {
         Self {
             opcode: instruction.opcode,
             control: instruction.control,
+            touches: Touches::of(instruction),
             address,
             device,
             modifiers: instruction.modifiers,
@@ -227,6 +230,17 @@ impl<'a> Operands<'a> {
         is_present
     }
 
+    /// Whether it has the modifier, which is left to be asked for.
+    pub fn lists(&self, modifier: Modifier) -> bool {
+        self.modifiers.contains(modifier)
+    }
+
+    /// What `convert` makes of the first modifier that it accepts.
+    pub fn find_modifier<T>(&mut self, convert: impl Fn(Modifier) -> Option<T>) -> Option<T> {
+        let listed = self.modifiers;
+        self.choose(listed.iter().filter_map(|modifier| Some((modifier, convert(modifier)?))))
+    }
+
     /// What goes with the first of these modifiers that the instruction has.
     pub fn choose<T>(&mut self, choices: impl IntoIterator<Item = (Modifier, T)>) -> Option<T> {
         choices.into_iter().find(|&(modifier, _)| self.has(modifier)).map(|(_, value)| value)
@@ -241,6 +255,11 @@ impl<'a> Operands<'a> {
     pub fn take<T>(&mut self, convert: impl Fn(Operand) -> Option<T>) -> Option<T> {
         let index = self.sources.iter().position(|&operand| convert(operand).is_some())?;
         self.sources.remove(index).and_then(convert)
+    }
+
+    /// Takes the very next source, if `convert` accepts it.
+    pub fn take_next<T>(&mut self, convert: impl Fn(Operand) -> Option<T>) -> Option<T> {
+        convert(*self.sources.front()?).inspect(|_| _ = self.sources.pop_front())
     }
 
     /// How many registers, immediates and constants are left.

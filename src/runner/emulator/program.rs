@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use super::flights::Touches;
 use super::instructions::{Action, translate};
 use super::operands::{Condition, Operands};
 use super::warp::Step;
@@ -18,6 +19,7 @@ struct Operation {
     guard: Condition,
     /// A bit for each scoreboard that it waits on.
     wait_mask: u8,
+    touches: Touches,
     /// An instruction that cannot be executed is an error only if some lane passes its guard.
     action: Result<Action, Trap>,
 }
@@ -41,7 +43,7 @@ impl<'a> Program<'a> {
         step.lanes &= step.test(operation.guard);
         match &operation.action {
             _ if step.lanes == 0 => Ok(()),
-            Ok(action) => action(step),
+            Ok(action) => step.warp.flights.admit(&operation.touches).and_then(|()| action(step)),
             Err(trap) => Err(trap.clone()),
         }
     }
@@ -49,13 +51,19 @@ impl<'a> Program<'a> {
     fn prepare(&self, address: u32, device: &Device) -> Operation {
         let Some(instruction) = self.decode(address) else {
             let action = Err(Trap::Unmodelled("a word that cannot be decoded".into()));
-            return Operation { guard: Condition::TRUE, wait_mask: 0, action };
+            return Operation {
+                guard: Condition::TRUE,
+                wait_mask: 0,
+                touches: Touches::default(),
+                action,
+            };
         };
         let mut operands = Operands::new(&instruction, address, device);
         let action = translate(&mut operands);
         Operation {
             guard: Condition::of(instruction.guard),
             wait_mask: instruction.control.wait_mask,
+            touches: operands.touches,
             action: operands.finish(action),
         }
     }

@@ -3,6 +3,7 @@
 use super::Noise;
 use super::block::{Arrival, Common};
 use super::device::Device;
+use super::flights::Flights;
 use super::lanes::{ALL_LANES, LANE_COUNT, Lanes, Mask, first_lane, has_lane, lanes_in, per_lane};
 use super::operands::{Condition, Destination, Flag, Pair, Source, Word};
 use super::paths::Paths;
@@ -28,6 +29,7 @@ pub struct Warp {
     /// What its last reducing block barrier gave.
     pub barrier_result: u32,
     pub copies: PendingCopies,
+    pub flights: Flights,
 }
 
 /// Asynchronous copies to shared memory. They land as late as is allowed.
@@ -61,6 +63,7 @@ impl Warp {
             arrival: None,
             barrier_result: noise.next(),
             copies: PendingCopies::default(),
+            flights: Flights::default(),
         }
     }
 

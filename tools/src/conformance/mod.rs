@@ -8,6 +8,7 @@ mod batch;
 mod forms;
 mod judge;
 mod manual;
+pub mod matrices;
 mod probe;
 mod ptxas;
 mod support;

@@ -91,7 +91,9 @@ pub fn translate(it: &mut Operands) -> Action {
         R2UR => cross_lane::to_uniform,
         ELECT => cross_lane::elect,
         LDSM | STSM => matrix::transfer,
-        HMMA | IMMA | DMMA => product::multiply_add,
+        HMMA | IMMA | BMMA | DMMA => product::multiply_add,
+        HGMMA | QGMMA | IGMMA | BGMMA => product::warpgroup::multiply_add,
+        WARPGROUP => product::warpgroup::synchronize,
         MOVM => matrix::transpose,
 
         BRA => control::branch,
