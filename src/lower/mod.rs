@@ -48,6 +48,7 @@ impl<'m> Lowering<'m> {
                 self.approximate(instruction)
             }
             Sqrt => self.square_root(instruction),
+            Div | Rcp if is_float => self.float_division(instruction),
             Copysign => self.copy_sign(instruction),
             Testp => self.test_class(instruction),
             Cvt if instruction.types.iter().any(|ty| ty.is_float()) => {

@@ -5,6 +5,7 @@
 mod approximate;
 mod arithmetic;
 mod convert;
+mod division;
 mod root;
 
 use super::{Lowering, Outcome};

@@ -25,7 +25,6 @@ pub struct Library {
 }
 
 impl Library {
-    #[allow(dead_code)]
     pub const fn new(source: &'static str) -> Self {
         Self { source, parsed: OnceLock::new() }
     }
@@ -56,7 +55,6 @@ impl Hash for Library {
 impl Lowering<'_> {
     /// Calls the function `name` of a library, out of line. The arguments and results are words,
     /// wide values and predicates, as its parameters are.
-    #[allow(dead_code)]
     pub fn call_routine(
         &mut self,
         library: &'static Library,
