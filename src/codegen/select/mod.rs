@@ -4,6 +4,7 @@ mod descriptors;
 mod division;
 mod forms;
 mod guards;
+mod half_pipes;
 mod logic;
 mod operands;
 mod overflow;

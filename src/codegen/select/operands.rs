@@ -155,7 +155,16 @@ impl Legalizer {
                 .filter(may_hoist);
             self.shared_move(builder, place, words, to_uniform)
         } else {
-            words.into_iter().map(|word| own_register(builder, word, to_uniform)).collect()
+            let own = |words: &Words, builder: &mut Builder| -> Words {
+                words.iter().map(|&word| own_register(builder, word, to_uniform)).collect()
+            };
+            // A double that is part value and part constant is put together once in a block.
+            match words.len() == 2 && !to_uniform {
+                true => (self.moved.entry((builder.block, false, words)))
+                    .or_insert_with_key(|key| own(&key.2, builder))
+                    .clone(),
+                false => own(&words, builder),
+            }
         };
         for (operand, word) in builder.function[inst].operands[run].iter_mut().zip(moved) {
             operand.source = word.source;

@@ -12,6 +12,7 @@ use crate::{
 };
 
 pub fn balance_pipes(function: &mut Function) {
+    super::half_pipes::balance_half_pipes(function);
     for block in function.order.clone() {
         let (mut alu, mut fma) = (0, 0);
         for machine in function.body(block).iter().filter_map(|&inst| function[inst].machine()) {

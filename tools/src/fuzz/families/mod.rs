@@ -6,6 +6,7 @@ mod bits;
 mod calls;
 mod control;
 mod floats;
+mod halves;
 mod integers;
 mod memory;
 mod pitfalls;
@@ -42,6 +43,8 @@ pub enum Family {
     Floats,
     /// f64 with explicit rounding
     Doubles,
+    /// f16 and bf16, alone and in pairs
+    Halves,
     /// Division and square roots, in programs that have floats or doubles
     Roots,
     /// Branches, some laid out far away
@@ -87,7 +90,7 @@ impl Family {
             Logic | Floats => 6,
             Conversions | Fields | Branches | Global | Pitfalls => 4,
             Doubles | Loops | Shared | Local | Warps => 3,
-            Carries | Packed | Atomics | Barriers => 2,
+            Carries | Packed | Halves | Atomics | Barriers => 2,
             Division | Mazes | Exits | Calls => 1,
             Roots | Generic | Guards | Uniform | Pressure => 0,
         }
@@ -113,6 +116,7 @@ impl Family {
             Self::Predicates => predicates::step(generator),
             Self::Floats => floats::step::<rustc_apfloat::ieee::Single>(generator, Class::F32),
             Self::Doubles => floats::step::<rustc_apfloat::ieee::Double>(generator, Class::F64),
+            Self::Halves => halves::step(generator),
             Self::Branches => control::branch(generator),
             Self::Loops => control::loop_or_jump(generator),
             Self::Mazes => control::maze(generator),
