@@ -2,13 +2,11 @@
 
 mod common;
 
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use rayon::prelude::*;
 use warpsmith::container::{Cubin, Kernel, Parameter};
-use warpsmith::runner::{Buffer, ElementType, Emulator, Failure, Launch, LaunchFile};
+use warpsmith::runner::{Buffer, ElementType, Emulator, Failure, Launch};
 use warpsmith::{Architecture, sass};
 
 /// Leaves the thread's number in R0, the address of its output word in R2 and R3, the descriptor
@@ -220,27 +218,20 @@ fn what_is_not_modelled_is_an_error() {
     assert_reports("HFMA2.OOB R4, R0, R0, R0", &["does not model the modifier .OOB"]);
 }
 
-/// Runs a launch file on ptxas's code.
-fn run_ptxas_code(ptxas: &Path, path: &Path, level: &str) -> Result<(), Failure> {
-    let file = LaunchFile::load(path)?;
-    let cubin = tempfile::NamedTempFile::new().unwrap();
-    let mut command = Command::new(ptxas);
-    command.args(&file.options).arg(level).arg(&file.module).arg("-o").arg(cubin.path());
-    assert!(command.output().unwrap().status.success(), "ptxas refuses {}", path.display());
-    assert_eq!(file.launch.uncompared_outputs().count(), 0, "{}", path.display());
-    file.launch.run(&mut Emulator::default(), &std::fs::read(cubin).unwrap()).map(drop)
-}
-
+/// Checks ptxas's code for hazards, and runs it.
 fn check_corpus(groups: &[&str], level: &str) {
     let (Some(corpus), Some(ptxas)) = (common::corpus(), common::tool("ptxas")) else { return };
-    let paths = groups.iter().flat_map(|group| LaunchFile::find_all(&corpus.join(group)).unwrap());
-    let paths = Vec::from_iter(paths.filter(|path| !LaunchFile::is_benchmark(path)));
-    let failure = |path: &std::path::PathBuf| {
-        let failure = run_ptxas_code(&ptxas, path, level).err()?;
-        Some(format!("{}: {failure}", path.display()))
-    };
-    let failures: Vec<String> = paths.par_iter().filter_map(failure).collect();
-    assert!(!paths.is_empty() && failures.is_empty(), "{}", failures.join("\n"));
+    common::assert_launches_pass(groups.iter().map(|group| corpus.join(group)), |file| {
+        let output = tempfile::NamedTempFile::new()?;
+        let mut command = Command::new(&ptxas);
+        command.args(&file.options).arg(level).arg(&file.module).arg("-o").arg(output.path());
+        if !command.output()?.status.success() {
+            return Err("ptxas refuses it".into());
+        }
+        let cubin = std::fs::read(output)?;
+        common::check_hazards(&cubin)?;
+        Ok(file.launch.run(&mut Emulator::default(), &cubin).map(drop)?)
+    });
 }
 
 const GROUPS: [&str; 7] = ["basic", "hpc", "language", "clang", "triton", "inductor", "xla"];

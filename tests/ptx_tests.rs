@@ -1,20 +1,22 @@
-//! Every case of `ptx-tests/`, assembled by warpsmith and executed on the emulator.
+//! Every case of `ptx-tests/` and of the corpus, assembled by warpsmith, checked for hazards and
+//! executed on the emulator.
 
-use std::path::{Path, PathBuf};
+mod common;
 
-use rayon::prelude::*;
+use std::path::Path;
+
 use warpsmith::cli::parse_options;
 use warpsmith::runner::{Emulator, LaunchFile};
 
-fn run_case(path: &Path, option: &str) -> Result<(), Box<dyn std::error::Error>> {
-    let file = LaunchFile::load(path)?;
-    if let Some(output) = file.launch.uncompared_outputs().next() {
-        return Err(format!("{output} has no expected file").into());
-    }
+/// The groups of the corpus that have launches for sm_90.
+const GROUPS: [&str; 6] = ["basic", "pitfalls", "hpc", "triton", "inductor", "xla"];
+
+fn run_case(file: &LaunchFile, option: &str, seeds: u64) -> common::Outcome {
     let mut options = parse_options(file.options.iter().map(String::as_str).chain([option]))?;
     options.verify = true;
     let assembled = warpsmith::assemble(&std::fs::read_to_string(&file.module)?, &options)?;
-    for seed in 0..2 {
+    common::check_hazards(&assembled.cubin)?;
+    for seed in 0..seeds {
         file.launch.run(&mut Emulator { seed, ..Emulator::default() }, &assembled.cubin)?;
     }
     Ok(())
@@ -22,13 +24,13 @@ fn run_case(path: &Path, option: &str) -> Result<(), Box<dyn std::error::Error>>
 
 fn run_all(option: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("ptx-tests");
-    let mut paths = LaunchFile::find_all(&folder).unwrap();
-    paths.retain(|path| !LaunchFile::is_benchmark(path));
-    let failure = |path: &PathBuf| {
-        run_case(path, option).err().map(|error| format!("{}: {error}", path.display()))
-    };
-    let failures: Vec<String> = paths.par_iter().filter_map(failure).collect();
-    assert!(!paths.is_empty() && failures.is_empty(), "{}", failures.join("\n"));
+    common::assert_launches_pass([folder], |file| run_case(file, option, 2));
+}
+
+fn run_corpus(option: &str) {
+    let Some(corpus) = common::corpus() else { return };
+    let folders = GROUPS.map(|group| corpus.join(group));
+    common::assert_launches_pass(folders, |file| run_case(file, option, 1));
 }
 
 #[test]
@@ -44,4 +46,19 @@ fn optimized() {
 #[test]
 fn with_few_registers() {
     run_all("-maxrregcount=24");
+}
+
+#[test]
+fn corpus_unoptimized() {
+    run_corpus("-O0");
+}
+
+#[test]
+fn corpus_optimized() {
+    run_corpus("-O3");
+}
+
+#[test]
+fn corpus_with_few_registers() {
+    run_corpus("-maxrregcount=32");
 }

@@ -45,23 +45,9 @@ fn shrinking_keeps_little_but_the_cause() {
     assert!(smallest.body.len() <= 6, "{}", print::module(&smallest));
 }
 
-/// The families and the instructions that the compiler does not pass yet.
-const PENDING_FAMILIES: [Family; 6] = [
-    Family::Division,
-    Family::Carries,
-    Family::Packed,
-    Family::Roots,
-    Family::Atomics,
-    Family::Calls,
-];
-const PENDING_TEXTS: &str = ".sat set. bfind clz brev bfe bfi popc prmt redux min.f64 max.f64 \
-    i.f32.f32 32.f64 64.f64 f64.s f64.u 64.f32 f32.u64 f32.s64";
-
 #[test]
 fn the_compiler_passes_a_slice_of_programs() {
-    let mut campaign = campaign(Family::value_variants());
-    campaign.recipe.families.retain(|family| !PENDING_FAMILIES.contains(family));
-    campaign.recipe.avoided = PENDING_TEXTS.split_whitespace().map(String::from).collect();
+    let campaign = campaign(Family::value_variants());
     let check = |seed| Some((seed, Judge::default().check(&campaign.case(seed)).err()?));
     let findings: Vec<_> = (0..300).into_par_iter().filter_map(check).collect();
     assert!(findings.is_empty(), "{findings:#?}");
