@@ -15,6 +15,8 @@ mod pipeline;
 // The stages are public for the `warpsmith` binary and the developers' tools. They are not part
 // of the stable interface and change without notice.
 #[doc(hidden)]
+pub mod asm;
+#[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod container;

@@ -23,6 +23,9 @@ pub struct Arguments {
     /// Show the stall and the scoreboards of each instruction
     #[arg(long)]
     control: bool,
+    /// Print the whole module as text that `warpsmith asm` takes
+    #[arg(long, conflicts_with_all = ["hex", "control"])]
+    editable: bool,
 }
 
 impl Arguments {
@@ -37,6 +40,10 @@ impl Arguments {
             }
         }
         let mut output = BufWriter::new(io::stdout().lock());
+        if self.editable {
+            write!(output, "{}", crate::asm::print(&cubin))?;
+            return Ok(output.flush().map(|()| ExitCode::SUCCESS)?);
+        }
         let columns = Columns { encoding: self.hex, control: self.control };
         let unknown = write_listing(&mut output, &cubin, columns)?;
         output.flush()?;

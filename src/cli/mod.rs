@@ -1,5 +1,6 @@
 //! The command line: ptxas's own, unless the first argument names a companion command.
 
+mod asm;
 mod check;
 mod cycles;
 mod diff;
@@ -32,6 +33,7 @@ enum Command {
     },
     Check(check::Arguments),
     Cycles(cycles::Arguments),
+    Asm(asm::Arguments),
     /// Launch kernels on the GPU or the emulator, and check their results
     Run(run::Arguments),
     /// Print a cubin's code in nvdisasm's syntax
@@ -46,6 +48,7 @@ impl Command {
             Self::Assemble { arguments } => Ok(ptxas::main(program, arguments)),
             Self::Check(arguments) => arguments.run(),
             Self::Cycles(arguments) => arguments.run(),
+            Self::Asm(arguments) => arguments.run(),
             Self::Run(arguments) => arguments.run(),
             Self::Dis(arguments) => arguments.run(),
             Self::Diff(arguments) => arguments.run(),

@@ -36,6 +36,10 @@ pub fn reads(instruction: &Instruction, mut visit: impl FnMut(Register, Read)) {
         let read = if matches!(source, Operand::Register(_)) { Read::Data } else { Read::Address };
         source.registers().for_each(|register| visit(register, read));
     }
+    if matches!(instruction.opcode, Opcode::P2R | Opcode::UP2UR) {
+        let packed = instruction.reads().filter(|register| register.file.is_predicate());
+        packed.for_each(|register| visit(register, Read::Data));
+    }
 }
 
 /// A function's code. An [`Operand::Target`] in it is the index of a block.

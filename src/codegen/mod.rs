@@ -16,11 +16,11 @@ pub mod warpgroup;
 
 pub use binary::encode;
 pub use budget::RegisterPolicy;
-pub use code::Code;
+pub use code::{Code, CodeBlock, Step};
 pub use collectives::{barriers_named, synchronize_collectives};
 pub use control::{Pace, add_control_words};
 pub use convention::apply_conventions;
 pub use emit::{Frame, emit};
 pub use peephole::{pad_copies, pair_zeros};
 pub use reconverge::reconverge;
-pub use schedule::{schedule, schedule_code};
+pub use schedule::{Ordering, schedule, schedule_code};

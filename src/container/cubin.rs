@@ -1,9 +1,11 @@
 //! What a cubin holds, apart from how ELF stores it. The writer takes this and the reader gives it.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Architecture;
 
 /// A whole-program module of machine code.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cubin {
     pub architecture: Architecture,
     pub kernels: Vec<Kernel>,
@@ -12,8 +14,15 @@ pub struct Cubin {
     pub address_table: Vec<Symbol>,
 }
 
+impl Cubin {
+    /// A module with nothing in it.
+    pub fn new(architecture: Architecture) -> Self {
+        Self { architecture, kernels: Vec::new(), variables: Vec::new(), address_table: Vec::new() }
+    }
+}
+
 /// Something whose address only the loader knows.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Symbol {
     /// An index into [`Cubin::variables`].
     Variable(usize),
@@ -22,7 +31,7 @@ pub enum Symbol {
 }
 
 /// A variable of the module.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variable {
     pub name: String,
     pub storage: Storage,
@@ -35,7 +44,7 @@ pub struct Variable {
 }
 
 /// Where a [`Variable`] lives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Storage {
     Global,
     Managed,
@@ -46,7 +55,7 @@ pub enum Storage {
 }
 
 /// A place in an initializer that holds another variable's address.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredAddress {
     pub offset: u64,
     pub symbol: Symbol,
@@ -57,7 +66,7 @@ pub struct StoredAddress {
 }
 
 /// An entry point, with every function that it calls.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,
     pub linkage: Linkage,
@@ -106,10 +115,30 @@ impl Kernel {
         let ends = self.parameters.iter().map(|one| one.offset.saturating_add(one.size));
         ends.max().unwrap_or(0)
     }
+
+    /// The offsets at which control enters the code without an instruction naming them.
+    pub fn entry_points(&self) -> Vec<u32> {
+        let targets =
+            self.indirect_branches.iter().flat_map(|(_, targets)| targets.iter().copied());
+        targets.chain(self.functions.iter().map(|function| function.offset)).collect()
+    }
+
+    /// Follows an edit of the code, given where each entry point and each instruction has gone.
+    pub fn move_places(&mut self, entry: impl Fn(u32) -> u32, instruction: impl Fn(u32) -> u32) {
+        self.functions.iter_mut().for_each(|function| function.offset = entry(function.offset));
+        for (_, targets) in &mut self.indirect_branches {
+            targets.iter_mut().for_each(|target| *target = entry(*target));
+        }
+        (self.exits.iter_mut().chain(&mut self.warp_wide_instructions))
+            .chain(self.system_calls.iter_mut().map(|call| &mut call.0))
+            .chain(self.indirect_branches.iter_mut().map(|branch| &mut branch.0))
+            .chain(self.warp_synchronizations.iter_mut().map(|meeting| &mut meeting.offset))
+            .for_each(|offset| *offset = instruction(*offset));
+    }
 }
 
 /// Who can see a [`Kernel`]'s name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Linkage {
     #[default]
     Visible,
@@ -118,7 +147,7 @@ pub enum Linkage {
 }
 
 /// A function that a [`Kernel`] calls.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Function {
     /// Its symbol, which by custom is `$kernel$function`.
     pub name: String,
@@ -129,7 +158,7 @@ pub struct Function {
 }
 
 /// An instruction at which the lanes named by a mask meet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WarpSynchronization {
     pub offset: u32,
     /// The general register that holds the mask; `None` for the whole warp.
@@ -137,7 +166,7 @@ pub struct WarpSynchronization {
 }
 
 /// A kernel parameter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parameter {
     /// Bytes from the first parameter's place in constant bank 0.
     pub offset: u32,

@@ -3,7 +3,8 @@
 use std::{fmt, str::FromStr};
 
 /// A GPU architecture, such as `sm_90` or `sm_90a`. Parse one from its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Architecture {
     pub(crate) number: u16,
     pub(crate) features: Features,
@@ -66,5 +67,19 @@ impl fmt::Display for Architecture {
             Features::Specific => "a",
         };
         write!(formatter, "sm_{}{suffix}", self.number)
+    }
+}
+
+impl From<Architecture> for String {
+    fn from(architecture: Architecture) -> Self {
+        architecture.to_string()
+    }
+}
+
+impl TryFrom<String> for Architecture {
+    type Error = UnknownArchitecture;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        name.parse()
     }
 }

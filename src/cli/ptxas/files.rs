@@ -9,7 +9,7 @@ const MAX_INPUT_BYTES: u64 = crate::ptx::limits::MAX_SOURCE_BYTES as u64;
 
 /// Reads a file, or standard input for `-`. Bytes that are not UTF-8 become U+FFFD, which is
 /// harmless in a comment or a string and a syntax error elsewhere.
-pub(super) fn read_text(path: &Path) -> io::Result<String> {
+pub fn read_text(path: &Path) -> io::Result<String> {
     let bytes = if path == "-" {
         read_bounded(io::stdin().lock(), 0)?
     } else {
@@ -34,7 +34,7 @@ fn read_bounded(source: impl Read, expected_size: u64) -> io::Result<Vec<u8>> {
 ///
 /// The file is written in place and not replaced by renaming: it may be `/dev/null`, a link, or a
 /// temporary file that the caller holds open.
-pub(super) fn write_output(path: &Path, bytes: &[u8]) -> Result<(), String> {
+pub fn write_output(path: &Path, bytes: &[u8]) -> Result<(), String> {
     let name = path.display();
     let mut file = File::create(path)
         .map_err(|error| format!("Output file '{name}' could not be opened: {error}"))?;

@@ -17,6 +17,7 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Invocation};
 pub use arguments::{OptionError, parse_options};
+pub(super) use files::{read_text, write_output};
 use log::{Failed, Log, Source};
 
 use crate::{Diagnostics, Report, Severity};

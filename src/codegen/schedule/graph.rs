@@ -83,6 +83,11 @@ impl Ordering {
         self.facts.drains
     }
 
+    /// That of an instruction which waits for every earlier access.
+    pub fn draining() -> Self {
+        Self { facts: Facts { drains: true, ..Facts::default() }, extent: None }
+    }
+
     pub fn fence() -> Self {
         Self { facts: Facts { is_fence: true, ..Facts::default() }, extent: None }
     }

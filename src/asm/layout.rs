@@ -1,0 +1,186 @@
+//! A kernel's instructions, and what has to follow them when an edit moves them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::TextError;
+use crate::container::Kernel;
+use crate::sass::{self, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand};
+
+/// The code of a kernel is a multiple of this many instructions.
+const CODE_GRAIN: usize = 8;
+
+/// A kernel whose code is not encoded yet. Targets and directives agree with the order of `lines`.
+pub struct Listing {
+    pub kernel: Kernel,
+    pub lines: Vec<Line>,
+    /// The line of its `.kernel`.
+    pub number: usize,
+}
+
+#[derive(Clone)]
+pub struct Line {
+    pub number: usize,
+    /// The address that it had, and that the directives know it by. A new instruction has none.
+    pub origin: Option<u32>,
+    pub body: Body,
+    /// Whether it moves the address of a label into a register.
+    pub holds_address: bool,
+}
+
+#[derive(Clone)]
+pub enum Body {
+    Known(Instruction),
+    Unknown(u128),
+}
+
+pub fn address_of(index: usize) -> u32 {
+    index as u32 * INSTRUCTION_SIZE
+}
+
+pub fn label_of(address: u32) -> String {
+    format!(".L_{address:04x}")
+}
+
+/// The immediate of an instruction that does nothing but move one.
+pub fn return_address_mut(instruction: &mut Instruction) -> Option<&mut u32> {
+    let is_zero = |source: &Operand| matches!(source, Operand::Register(it) if it.is_null());
+    match (instruction.opcode, &mut instruction.sources[..]) {
+        (Opcode::MOV | Opcode::UMOV, [Operand::Immediate(bits), ..]) => Some(bits),
+        (Opcode::IMAD, [left, _, Operand::Immediate(bits), ..]) if is_zero(left) => Some(bits),
+        _ => None,
+    }
+}
+
+impl Line {
+    pub fn instruction(&self) -> Option<&Instruction> {
+        match &self.body {
+            Body::Known(instruction) => Some(instruction),
+            Body::Unknown(_) => None,
+        }
+    }
+
+    /// The places in the code that it names.
+    pub fn places_mut(&mut self) -> Vec<&mut u32> {
+        let Body::Known(instruction) = &mut self.body else { return Vec::new() };
+        if self.holds_address {
+            return Vec::from_iter(return_address_mut(instruction));
+        }
+        let targets = instruction.sources.iter_mut().filter_map(|source| match source {
+            Operand::Target(target) => Some(target),
+            _ => None,
+        });
+        targets.collect()
+    }
+}
+
+impl Listing {
+    /// Brings the directives up to date with where the instructions are now. `entry` says where
+    /// each of the kernel's entry points has gone.
+    pub fn follow_moves(&mut self, entry: impl Fn(u32) -> u32) -> Result<(), TextError> {
+        let mut places = BTreeMap::new();
+        for (index, line) in self.lines.iter().enumerate().rev() {
+            places.extend(line.origin.map(|origin| (origin, address_of(index))));
+        }
+        self.check_calls(&entry)?;
+        self.move_jump_tables(&entry).map_err(|error| TextError::new(self.number, error))?;
+        // What was said of a deleted instruction goes to the next one.
+        let end = address_of(self.lines.len() - 1);
+        let place = |address: u32| places.range(address..).next().map_or(end, |(_, &new)| new);
+        let old_end =
+            places.last_key_value().map_or(0, |(old, _)| old.saturating_add(INSTRUCTION_SIZE));
+        let starts = BTreeSet::from_iter(self.kernel.entry_points());
+        for function in &mut self.kernel.functions {
+            let last = match function.offset.saturating_add(function.size) {
+                last if last >= old_end => end + INSTRUCTION_SIZE,
+                last if starts.contains(&last) => entry(last),
+                last => place(last),
+            };
+            function.size = last.saturating_sub(entry(function.offset));
+        }
+        self.kernel.move_places(entry, place);
+
+        for (index, line) in self.lines.iter_mut().enumerate() {
+            let origin = line.origin.replace(address_of(index));
+            if let Body::Known(Instruction { opcode: Opcode::BRX | Opcode::BRXU, sources, .. }) =
+                &mut line.body
+                && let (Some(Operand::Immediate(distance)), Some(origin)) =
+                    (sources.last_mut(), origin)
+            {
+                // It counts from the branch, and must keep leading to the same place.
+                *distance = distance.wrapping_add(origin).wrapping_sub(address_of(index));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses the moves that would leave an address behind in data or in an unlabelled move.
+    fn check_calls(&mut self, entry: &impl Fn(u32) -> u32) -> Result<(), TextError> {
+        let named = self.lines.iter_mut().filter(|line| {
+            line.holds_address || line.instruction().is_some_and(|it| it.opcode == Opcode::LEPC)
+        });
+        let named = BTreeSet::from_iter(named.flat_map(Line::places_mut).map(|place| *place));
+        let functions = &self.kernel.functions;
+        let starts = BTreeSet::from_iter(functions.iter().map(|function| entry(function.offset)));
+        let functions_move = functions.iter().any(|it| entry(it.offset) != it.offset);
+        for (index, line) in self.lines.iter().enumerate() {
+            let Some(call) = line.instruction().filter(|it| it.opcode == Opcode::CALL) else {
+                continue;
+            };
+            let is_own = !call.modifiers.contains(Modifier::ABS);
+            let is_indirect = call.reads().any(|register| !register.file.is_predicate());
+            let returns = is_indirect
+                || call
+                    .sources
+                    .iter()
+                    .any(|it| matches!(it, Operand::Target(at) if starts.contains(at)));
+            let complaint = if is_own && is_indirect && functions_move {
+                "functions cannot move in a kernel that calls through pointers"
+            } else if returns
+                && line.origin != Some(address_of(index))
+                && !named.contains(&address_of(index + 1))
+            {
+                "the call has moved, and no instruction names a label just after it to return to"
+            } else {
+                continue;
+            };
+            return Err(TextError::new(line.number, complaint));
+        }
+        Ok(())
+    }
+
+    fn move_jump_tables(&mut self, entry: &impl Fn(u32) -> u32) -> Result<(), String> {
+        let targets = self.kernel.indirect_branches.iter().flat_map(|(_, targets)| targets);
+        let moved = BTreeSet::from_iter(targets.copied().filter(|&target| entry(target) != target));
+        let mut missing = moved.clone();
+        for word in self.kernel.literals.as_chunks_mut().0 {
+            let old = u32::from_le_bytes(*word);
+            if moved.contains(&old) {
+                missing.remove(&old);
+                *word = entry(old).to_le_bytes();
+            }
+        }
+        let stuck = missing.first().map(|&target| label_of(target));
+        stuck.map_or(Ok(()), |label| Err(format!("{label} cannot move: no jump table has it")))
+    }
+
+    pub fn encode(mut self) -> Result<Self, TextError> {
+        for (index, line) in self.lines.iter().enumerate() {
+            let address = address_of(index);
+            self.kernel.code.push(match &line.body {
+                &Body::Unknown(word) => word,
+                Body::Known(instruction) => {
+                    self.kernel
+                        .exits
+                        .extend((instruction.opcode == Opcode::EXIT).then_some(address));
+                    sass::encode(instruction, address)
+                        .map_err(|error| TextError::new(line.number, error))?
+                }
+            });
+        }
+        let mut filler = Instruction::new(Opcode::NOP, Modifiers::NONE, [], []);
+        filler.control.yields = true;
+        let filler = sass::encode(&filler, 0).expect("the padding has an encoding");
+        self.kernel.code.resize(self.lines.len().next_multiple_of(CODE_GRAIN), filler);
+        Ok(self)
+    }
+}
