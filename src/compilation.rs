@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use crate::{
     Diagnostic, Frame, OptimizationLevel, Options, PassTimes, Severity,
-    codegen::{self, Code, regalloc::Allocation},
+    codegen::{self, Code, regalloc::Allocation, select::Literals},
     ir::{self, Convention, Footprint, Function, Op},
     lower::Storage,
     pipeline::OptionalPass,
@@ -24,6 +24,7 @@ pub struct Compilation<'a> {
     pub storage: Storage,
     /// The registers that the kernel needs for its callees.
     pub least_registers: u32,
+    pub literals: &'a mut Literals,
     pub times: &'a mut PassTimes,
     pub listings: &'a mut String,
     pub warnings: &'a mut Vec<Diagnostic>,

@@ -4,7 +4,7 @@ use cranelift_entity::{PrimaryMap, SecondaryMap};
 
 use crate::{
     Diagnostic, FunctionReport, KernelReport, Options, PassTimes,
-    codegen::{self, RegisterPolicy},
+    codegen::{self, RegisterPolicy, select::Literals},
     compilation::{Compilation, CompiledUnit, Failure},
     container,
     graph::post_order,
@@ -40,7 +40,10 @@ impl Linker<'_> {
         let targets: Targets = (units.values())
             .map(|unit| unit.function.calls.callees.values().map(|callee| callee.0).collect())
             .collect();
-        let (storage, units) = self.compile_units(units, &targets, limit)?;
+        let has_pointers = targets.values().flatten().any(|&target| target == CallTarget::Pointer);
+        let pointers = [&None].into_iter().chain(&pointees).filter(|_| has_pointers);
+        let mut literals = Literals::new(pointers.clone().count());
+        let (storage, units) = self.compile_units(units, &targets, limit, &mut literals)?;
         let stack_size = stack_size(&units, &targets, &pointees);
         let most = self.target.limits.local_bytes;
         if stack_size > most.into() {
@@ -54,12 +57,9 @@ impl Linker<'_> {
         for (function, &start) in kernel.functions.iter_mut().rev().zip(starts.values().rev()) {
             (function.offset, function.size) = (start, std::mem::replace(&mut end, start) - start);
         }
-        if targets.values().flatten().any(|&target| target == CallTarget::Pointer) {
-            let offsets = [&None].into_iter().chain(&pointees);
-            // A pointer to no function of this kernel leads out of its code, and so faults.
-            let offsets = offsets.map(|unit| unit.map_or(NOWHERE, |unit| starts[unit].into()));
-            kernel.literals = offsets.flat_map(u64::to_le_bytes).collect();
-        }
+        // A pointer to no function of this kernel leads out of its code, and so faults.
+        let offsets = pointers.map(|unit| unit.map_or(NOWHERE, |unit| starts[unit].into()));
+        kernel.literals = literals.into_bytes(offsets);
         Ok(CompiledKernel { kernel, report })
     }
 
@@ -69,6 +69,7 @@ impl Linker<'_> {
         units: PrimaryMap<Unit, LoweredUnit>,
         targets: &Targets,
         limit: u32,
+        literals: &mut Literals,
     ) -> Result<(Storage, PrimaryMap<Unit, CompiledUnit>), Failure> {
         let private = |target: &CallTarget| match *target {
             CallTarget::Unit(unit)
@@ -125,6 +126,7 @@ impl Linker<'_> {
                 function: unit.function,
                 storage: unit.storage,
                 least_registers,
+                literals,
                 times: self.times,
                 listings: self.listings,
                 warnings: self.warnings,

@@ -18,6 +18,7 @@ const CONTRACT: OptionalPass = ("contract", O1, opt::contract);
 const IF_CONVERSION: OptionalPass = ("if-conversion", O2, opt::convert_ifs);
 const INVARIANTS: OptionalPass = ("invariants", O2, opt::hoist_invariants);
 const UNROLL: OptionalPass = ("unroll", O3, opt::unroll_loops);
+const RARE_PATHS: OptionalPass = ("rare-paths", O2, opt::merge_rare_paths);
 const TRIM: OptionalPass = ("trim", O1, select::trim_results);
 const GUARDS: OptionalPass = ("guards", O1, select::fuse_guards);
 const UNIFORM: OptionalPass = ("uniform", O2, select::use_uniform_datapath);
@@ -32,6 +33,7 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
         CONTRACT,
         IF_CONVERSION,
         UNROLL,
+        RARE_PATHS,
         INVARIANTS,
         TRIM,
         GUARDS,
@@ -41,6 +43,7 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
     passes.into_iter().map(|pass| pass.0).chain([
         "inline",
         "fusion",
+        "literals",
         "schedule",
         "reschedule",
         "overlap",
@@ -63,7 +66,7 @@ impl Compilation<'_> {
         if self.function.order.len() > 1 {
             self.run_optional(&[IF_CONVERSION, BRANCHES, UNROLL, SIMPLIFY, BRANCHES])?;
         }
-        self.run_optional(&[DEAD_CODE])
+        self.run_optional(&[DEAD_CODE, RARE_PATHS])
     }
 
     fn select(&mut self) -> Result<(), Failure> {
@@ -80,6 +83,10 @@ impl Compilation<'_> {
             self.storage.barrier_count.max(codegen::barriers_named(&self.function));
         if self.run("collectives", codegen::synchronize_collectives)? {
             self.run_optional(&[DEAD_CODE])?;
+        }
+        if self.is_enabled("literals", O1) {
+            self.times
+                .time("literals", || select::pool_literals(&mut self.function, self.literals));
         }
         self.run_optional(&[UNIFORM])?;
         self.run("legalize", select::legalize_operands)??;

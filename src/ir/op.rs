@@ -33,6 +33,9 @@ pub enum Op {
     Branch,
     /// Goes to the first successor unless all the lanes of the warp are here together.
     BranchIfDiverged,
+    /// Takes all the lanes that are here to the first successor if its operand is true in any of
+    /// them, so that none part. That way must be right for every lane.
+    BranchIfAny,
     /// Goes to the successor that its operand numbers.
     Switch,
     /// Ends the thread.
@@ -47,7 +50,12 @@ impl Op {
     pub fn is_terminator(self) -> bool {
         matches!(
             self,
-            Self::Jump | Self::Branch | Self::BranchIfDiverged | Self::Switch | Self::Exit
+            Self::Jump
+                | Self::Branch
+                | Self::BranchIfDiverged
+                | Self::BranchIfAny
+                | Self::Switch
+                | Self::Exit
         )
     }
 }

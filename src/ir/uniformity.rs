@@ -106,6 +106,7 @@ impl Analysis<'_> {
                 {
                     self.mark(inst);
                     if function[inst].op.is_terminator()
+                        && function[inst].op != Op::BranchIfAny
                         && function.living_successors(block).nth(1).is_some()
                         && self.facts.divergent_branches.insert(block)
                     {

@@ -59,7 +59,7 @@ fn verify_shape(function: &Function, block: Block) -> Result<(), &'static str> {
     let has_its_successors = match last {
         Some(Op::Exit) => data.successors.is_empty(),
         Some(Op::Jump) => data.successors.len() == 1,
-        Some(Op::Branch | Op::BranchIfDiverged) => {
+        Some(Op::Branch | Op::BranchIfDiverged | Op::BranchIfAny) => {
             matches!(data.successors[..], [first, second] if first != second)
         }
         Some(Op::Switch) => !data.successors.is_empty(),
@@ -114,7 +114,7 @@ fn is_well_typed(function: &Function, instruction: &Instruction) -> bool {
         | (Op::Spill, [Slot], [Word])
         | (Op::Reload, [Word], [Slot])
         | (Op::Jump | Op::Exit | Op::BranchIfDiverged, [], [])
-        | (Op::Branch, [], [Predicate])
+        | (Op::Branch | Op::BranchIfAny, [], [Predicate])
         | (Op::Claim, _, [])
         | (Op::Switch, [], [Word] | [Word, Word]) => true,
         _ => false,

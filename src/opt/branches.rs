@@ -22,7 +22,7 @@ fn decide(function: &mut Function, block: Block) -> bool {
     let terminator = function.terminator(block);
     let (instruction, successors) = (&function[terminator], &function[block].successors);
     let taken = match (instruction.op, instruction.operands.first().and_then(|one| one.bits())) {
-        (Op::Branch, Some(truth)) => successors[usize::from(truth == 0)],
+        (Op::Branch | Op::BranchIfAny, Some(truth)) => successors[usize::from(truth == 0)],
         (Op::Switch, Some(index)) => successors[(index as usize).min(successors.len() - 1)],
         _ => return false,
     };
@@ -61,7 +61,8 @@ fn bypass(function: &mut Function, block: Block) {
             let is_same = |&phi: &_| {
                 function.insts[phi].operands[edges[0]] == function.insts[phi].operands[edges[1]]
             };
-            if function[function.terminator(from)].op == Op::Branch && phis.iter().all(is_same) {
+            let op = function[function.terminator(from)].op;
+            if matches!(op, Op::Branch | Op::BranchIfAny) && phis.iter().all(is_same) {
                 keep_only(function, from, target);
             }
             continue;

@@ -200,6 +200,13 @@ impl Emitter<'_> {
                 self.cut(true);
                 together
             }
+            (Op::BranchIfAny, &[Destination::Block(rare), usual]) => {
+                let branch = instruction(Opcode::BRA, &[Modifier::U, Modifier::ANY], &[], &[]);
+                let guard = self.translator(terminator).register(0);
+                self.push_with_label(Instruction { guard, ..branch }, Label::Start(rare));
+                self.cut(true);
+                usual
+            }
             (Op::Switch, _) => return self.switch(terminator, &destinations),
             (_, destinations) => destinations.first().copied().unwrap_or(Destination::Exit),
         };

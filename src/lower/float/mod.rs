@@ -10,7 +10,7 @@ mod root;
 
 use super::{Lowering, Outcome};
 use crate::{
-    ir::{Build, Machine, Operand, Type},
+    ir::{Build, Machine, Op, Operand, Type},
     ptx::{self, Modifier},
     sass::{Adjust, Modifier as M, Modifiers, Opcode},
 };
@@ -121,7 +121,8 @@ impl Lowering<'_> {
         })
     }
 
-    /// `usual` where `is_usual` holds, and elsewhere what `rare` computes in a cold block.
+    /// `usual` if `is_usual` holds in every lane, and else what `rare` computes in a cold block.
+    /// That must be right for usual operands too: the lanes stay together.
     fn or_rarely(
         &mut self,
         is_usual: Operand,
@@ -133,7 +134,7 @@ impl Lowering<'_> {
         let result = self.variables.declare(usual.ty);
         self.set(result, usual);
         let (cold, after) = (self.new_block(), self.new_block());
-        self.fork(is_done, after, cold);
+        self.terminate(Op::BranchIfAny, &[is_done.inverted()], &[cold, after]);
         self.start_cold(cold);
         let value = rare(self);
         self.set(result, value);

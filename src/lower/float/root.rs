@@ -29,9 +29,10 @@ impl Lowering<'_> {
         let is_usual = self.is_finite_from(least, value);
         let usual = self.usual_root(rounding, value);
         let root = self.or_rarely(is_usual, usual, |this| {
-            let lifted = this.times(flush, value, number(value.ty, LIFT * LIFT));
+            let [lift, back] = this.factors_below(least, value, [LIFT * LIFT, LIFT.recip()]);
+            let lifted = this.times(flush, value, lift);
             let root = this.usual_root(rounding, lifted);
-            let root = this.scaled(root, LIFT.recip());
+            let root = this.times(PLAIN, root, back);
             // The roots of zero, of infinity and of NaN are those values themselves.
             let special = match value.ty {
                 Type::Wide => lifted,
@@ -47,14 +48,21 @@ impl Lowering<'_> {
         let is_usual = self.is_finite_from(f64::MIN_POSITIVE, value);
         let usual = self.usual_reciprocal_root(value);
         self.or_rarely(is_usual, usual, |this| {
-            let lifted = this.scaled(value, LIFT * LIFT);
+            let [lift, back] = this.factors_below(f64::MIN_POSITIVE, value, [LIFT * LIFT, LIFT]);
+            let lifted = this.times(PLAIN, value, lift);
             let result = this.usual_reciprocal_root(lifted);
-            let result = this.scaled(result, LIFT);
+            let result = this.times(PLAIN, result, back);
             let extreme = this.double_estimate(M::RSQ64H, lifted, Operand::ZERO);
             let is_nan = this.holds(lifted, M::NAN, lifted);
             let special = this.select(is_nan, lifted, extreme);
             this.unless_failed(result, value, special)
         })
+    }
+
+    /// The `factors` where `value` is below `least`, and elsewhere ones.
+    fn factors_below(&mut self, least: f64, value: Operand, factors: [f64; 2]) -> [Operand; 2] {
+        let is_small = self.holds(value, M::LT, number(value.ty, least));
+        factors.map(|factor| self.select(is_small, number(value.ty, factor), number(value.ty, 1.0)))
     }
 
     /// Whether `value` is finite and at least `least`, which is a power of two.

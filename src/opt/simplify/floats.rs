@@ -20,6 +20,10 @@ impl Simplifier<'_> {
             if format.is_pair() && operand.ty == Type::Word {
                 operand = self.fold_half_choice(operand);
             }
+            // The null register can be negated, which leaves room for another immediate.
+            if format == Float::Single && operand == Operand::float(-0.0) && !machine.has(XORSIGN) {
+                operand = Operand::ZERO.negated();
+            }
             self.builder.function[inst].operands[index] =
                 self.fold_sign(machine, format, operand).unwrap_or(operand);
         }
