@@ -10,7 +10,7 @@ use super::{
     values::{Column, Domain, THREADS, ones},
 };
 
-const BLOCK: usize = 256;
+pub const BLOCK: usize = 256;
 /// The bytes of one value in a column, in the parameters, and in a thread's own memory.
 const CELL: usize = size_of::<u128>();
 /// A thread's global memory: its cell, then the generic addresses of its three cells.

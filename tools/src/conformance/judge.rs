@@ -38,6 +38,7 @@ pub enum Verdict {
     Unmodelled,
     ReferenceFailed,
     NotRun,
+    Misemulated,
     Failed,
     Different,
 }
@@ -57,6 +58,7 @@ impl Verdict {
             Self::Unmodelled => "were not compared, since the emulator lacks something",
             Self::ReferenceFailed => "failed with ptxas",
             Self::NotRun => "were not run for lack of time",
+            Self::Misemulated => "give another result on the emulator",
             Self::Failed => "failed with warpsmith",
             Self::Different => "differ",
         }
@@ -67,6 +69,14 @@ pub struct Finding<'p> {
     pub probe: &'p Probe,
     pub verdict: Verdict,
     pub detail: String,
+}
+
+/// One of the runs of our code.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Run {
+    Level(OptimizationLevel),
+    /// The optimized code, as a check of the emulator against the GPU.
+    Emulator,
 }
 
 /// What a batch wrote, or why it could not be run.
@@ -111,11 +121,17 @@ impl Judge {
         let (batch, mut ours) = (Batch::new(probes), Vec::new());
         for level in LEVELS {
             match self.run(&batch, assemble(&batch.source, level), Verdict::Failed)? {
-                Ok(outputs) => ours.push((level, outputs)),
+                Ok(outputs) => ours.push((Run::Level(level), outputs)),
                 Err((verdict, detail)) => {
                     return Ok(Err((verdict, format!("{level:?}: {detail}"))));
                 }
             }
+        }
+        if !self.gpus.is_empty()
+            && let Ok(cubin) = assemble(&batch.source, LEVELS[0])
+            && let Ok(mut execution) = Emulator::default().execute(&batch.launch, &cubin)
+        {
+            ours.extend(execution.outputs.remove(OUTPUTS).map(|it| (Run::Emulator, it.into_vec())));
         }
         let reference = |level| {
             let cubin = ptxas::assemble(&batch.source, &[&format!("-arch={TARGET}"), level])?;
@@ -132,10 +148,12 @@ impl Judge {
             let mut worst = Finding { probe, verdict: Verdict::Same, detail: String::new() };
             for (index, &(register, ty)) in probe.outputs.iter().enumerate() {
                 let part = |outputs| batch.output(outputs, (number, index), register);
-                for (level, outputs) in ours.iter().filter(|run| part(&run.1) != part(&theirs)) {
+                for (run, outputs) in ours.iter().filter(|run| part(&run.1) != part(&theirs)) {
                     for thread in 0..THREADS {
                         let value = |outputs| element(part(outputs), thread);
                         let (got, wanted) = (value(outputs), value(&theirs));
+                        // The emulator answers for the hardware, whatever ptxas gives.
+                        let wanted = if *run == Run::Emulator { value(&ours[0].1) } else { wanted };
                         if got == wanted {
                             continue;
                         }
@@ -145,11 +163,17 @@ impl Judge {
                                 let settles = unoptimized().map(value) == Some(got);
                                 settles.then_some(Verdict::AsUnoptimized)
                             })
-                            .unwrap_or(Verdict::Different);
+                            .unwrap_or(match run {
+                                Run::Emulator if manual::is_approximate(probe) => {
+                                    Verdict::WithinBounds
+                                }
+                                Run::Emulator => Verdict::Misemulated,
+                                Run::Level(_) => Verdict::Different,
+                            });
                         if verdict > worst.verdict {
                             let inputs = describe(probe, &inputs);
                             let detail = format!(
-                                "{inputs}gives {register}={got:x} at {level:?}, ptxas {wanted:x}"
+                                "{inputs}gives {register}={got:x} at {run:?}, not {wanted:x}"
                             );
                             worst = Finding { probe, verdict, detail };
                         }

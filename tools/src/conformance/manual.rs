@@ -27,13 +27,13 @@ pub fn excuse(
     }
     let copies_bits = matches!(opcode, Mov | Selp | Slct | Copysign | Ld | Ldu | St);
     let format = Format::of(ty).filter(|_| !copies_bits)?;
-    let is_approximate = has(probe, Modifier::Approx) || has(probe, Modifier::Full);
+
     let verdicts = (0..128).step_by(format.bits() as usize).map(|shift| {
         let number = |bits: u128| format.number(bits >> shift);
         match () {
             () if (ours ^ theirs) >> shift & ones(format.bits()) == 0 => Some(Verdict::Same),
             () if number(ours).is_nan() && number(theirs).is_nan() => Some(Verdict::OtherNan),
-            () if is_approximate => {
+            () if is_approximate(probe) => {
                 let sources = [0, 1].map(|index| inputs.get(index).map_or(0.0, |&it| number(it)));
                 is_within_bounds(probe, format, sources, number(ours))
                     .then_some(Verdict::WithinBounds)
@@ -42,6 +42,10 @@ pub fn excuse(
         }
     });
     verdicts.collect::<Option<Vec<_>>>()?.into_iter().max()
+}
+
+pub fn is_approximate(probe: &Probe) -> bool {
+    has(probe, Modifier::Approx) || has(probe, Modifier::Full)
 }
 
 fn has(probe: &Probe, modifier: Modifier) -> bool {

@@ -1,6 +1,6 @@
 //! Compares warpsmith with ptxas on every form of the signature table.
 //!
-//! [`forms`] lists them. For those that can run on their own, [`probe`] writes a few statements,
+//! [`forms`] lists them. For those that can run on their own, [`probe`] and [`scenes`] write a few statements,
 //! [`batch`] puts many of these in one kernel, and [`judge`] runs it from both assemblers.
 //! [`support`] compares which forms the two accept.
 
@@ -11,6 +11,7 @@ mod manual;
 pub mod matrices;
 mod probe;
 mod ptxas;
+mod scenes;
 mod support;
 mod values;
 
@@ -103,10 +104,10 @@ struct Family {
 fn probes(opcode: Opcode, arguments: &Arguments) -> Family {
     let mut random = Rng::with_seed(arguments.seed << 8 | opcode as u64);
     let mut family = Family { form_count: 0, probes: Vec::new() };
-    if !probe::is_runnable_opcode(opcode) {
+    if !probe::is_runnable_opcode(opcode) && !scenes::has_scene(opcode) {
         return family;
     }
-    let mut entries = forms::entries(opcode, arguments.sample, &mut random, |entry| {
+    let entries = forms::entries(opcode, arguments.sample, &mut random, |entry| {
         entry.is_on_target()
             && probe::is_runnable(entry)
             && entry.mnemonic.to_string().contains(&arguments.matching)
@@ -114,9 +115,13 @@ fn probes(opcode: Opcode, arguments: &Arguments) -> Family {
     .sample;
     // An opcode with few forms gets more probes of each, and so meets more constants.
     let rounds = (arguments.sample / entries.len().max(1)).clamp(4, 40);
-    family.form_count = entries.len();
-    for entry in entries.drain(..) {
-        family.probes.extend((0..rounds).map(|round| Probe::new(&entry, round, &mut random)));
+    for entry in &entries {
+        let count = family.probes.len();
+        family.probes.extend((0..rounds).filter_map(|round| match scenes::has_scene(opcode) {
+            true => scenes::probe(entry, &mut random),
+            false => Some(Probe::new(entry, round, &mut random)),
+        }));
+        family.form_count += usize::from(family.probes.len() > count);
     }
     if opcode == Opcode::Mov {
         family.probes.extend(Probe::of_special_registers());

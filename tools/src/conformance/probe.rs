@@ -97,24 +97,24 @@ impl Probe {
         })
     }
 
-    fn bare(mnemonic: Mnemonic) -> Self {
+    pub fn bare(mnemonic: Mnemonic) -> Self {
         let (instruction, around, registers, inputs, outputs, decorations) = Default::default();
         Self { mnemonic, instruction, around, registers, inputs, outputs, decorations }
     }
 
-    fn register(&mut self, bits: u32) -> Register {
+    pub fn register(&mut self, bits: u32) -> Register {
         let register = Register { number: self.registers.len(), bits };
         self.registers.push(register);
         register
     }
 
-    fn output(&mut self, bits: u32, ty: Type) -> Register {
+    pub fn output(&mut self, bits: u32, ty: Type) -> Register {
         let register = self.register(bits);
         self.outputs.push((register, ty));
         register
     }
 
-    fn lane_input(&mut self, register: Register, domain: Domain, position: usize) {
+    pub fn lane_input(&mut self, register: Register, domain: Domain, position: usize) {
         self.inputs.push((register, Source::Lane(Column { domain, position })));
     }
 }
