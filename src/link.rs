@@ -35,8 +35,8 @@ impl Linker<'_> {
     pub fn link(&mut self, lowered: Lowered) -> Result<CompiledKernel, Failure> {
         let Lowered { units, pointees, .. } = lowered;
         let storage = &units[Unit::KERNEL].storage;
-        let limit =
-            RegisterPolicy::new(self.target, self.options, &self.kernel.directives, storage).limit;
+        let RegisterPolicy { limit, entry_limit, .. } =
+            RegisterPolicy::new(self.target, self.options, &self.kernel.directives, storage);
         let targets: Targets = (units.values())
             .map(|unit| unit.function.calls.callees.values().map(|callee| callee.0).collect())
             .collect();
@@ -50,7 +50,7 @@ impl Linker<'_> {
             return Err(crate::lower::too_much(self.kernel, "local data", stack_size, most).into());
         }
         let CompiledKernel { mut kernel, report } =
-            self.describe(&units, &storage, stack_size as u32, limit);
+            self.describe(&units, &storage, stack_size as u32, entry_limit.unwrap_or(limit));
         let code = units.into_iter().map(|(_, unit)| unit.code).collect();
         let starts = self.times.time("encode", || codegen::encode(code, &mut kernel))?;
         let mut end = kernel.code.len() as u32 * crate::sass::INSTRUCTION_SIZE;
@@ -80,6 +80,7 @@ impl Linker<'_> {
             _ => None,
         };
         let order = post_order(units.keys().rev(), |unit| targets[unit].iter().filter_map(private));
+        let lowest_limit = units[Unit::KERNEL].storage.lowest_register_limit;
         let mut waiting: PrimaryMap<Unit, _> = units.into_iter().map(|unit| Some(unit.1)).collect();
         let mut compiled: PrimaryMap<Unit, Option<CompiledUnit>> =
             waiting.keys().map(|_| None).collect();
@@ -101,6 +102,9 @@ impl Linker<'_> {
             }
             unit.storage.keeps_stack_pointer |=
                 unit.function.footprints().any(|one| one.uses_stack);
+            if index != Unit::KERNEL {
+                unit.storage.lowest_register_limit = lowest_limit;
+            }
             let mut options = self.options.clone();
             let mut least_registers = 0;
             if index == Unit::KERNEL {
@@ -151,7 +155,9 @@ impl Linker<'_> {
             (&self.kernel.directives, self.kernel.name, &self.target.limits);
         let (own, callees) = (&units[Unit::KERNEL], || units.values().skip(1));
         let used = units.values().map(|unit| unit.registers).fold(2, u32::max);
-        let register_count = used + limits.reserved_registers;
+        // Warps that trade registers start with all that they are allowed.
+        let trades = storage.highest_register_limit.is_some();
+        let register_count = if trades { limit } else { used + limits.reserved_registers };
         let callee =
             |unit: &CompiledUnit| FunctionReport { name: unit.name.clone(), frame: unit.frame };
         let report = KernelReport {

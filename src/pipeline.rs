@@ -70,6 +70,8 @@ impl Compilation<'_> {
     }
 
     fn select(&mut self) -> Result<(), Failure> {
+        let block_shape = self.kernel.directives.required_threads;
+        self.run("lone-lanes", |function| codegen::find_lone_lanes(function, block_shape))?;
         self.run("split", select::split_wide_values)?;
         self.run_optional(&[SIMPLIFY, DEAD_CODE, INVARIANTS])?;
         let fuses = self.is_enabled("fusion", O1);
@@ -84,11 +86,15 @@ impl Compilation<'_> {
         if self.run("collectives", codegen::synchronize_collectives)? {
             self.run_optional(&[DEAD_CODE])?;
         }
+        self.run("serialize", codegen::serialize)?;
         if self.is_enabled("literals", O1) {
             self.times
                 .time("literals", || select::pool_literals(&mut self.function, self.literals));
         }
         self.run_optional(&[UNIFORM])?;
+        if self.storage.highest_register_limit.is_some() {
+            self.run("regions", codegen::divide_into_regions)?;
+        }
         self.run("legalize", select::legalize_operands)??;
         self.run_optional(&[PIPES])
     }
@@ -97,12 +103,14 @@ impl Compilation<'_> {
         let mut policy =
             RegisterPolicy::new(self.target, self.options, &self.kernel.directives, &self.storage);
         policy.least = self.least_registers;
+        codegen::withhold_registers(&mut self.function, &policy);
         let budget = match self.is_enabled("schedule", O1) {
             true => self.run("schedule", |function| codegen::schedule(function, &policy))?,
             false => policy.usable(),
         };
         self.run("conventions", codegen::apply_conventions)?;
         self.run("split-edges", cfg::split_critical_edges)?;
+        codegen::withhold_registers(&mut self.function, &policy);
         self.run("predicates", regalloc::allocate_predicates)?
             .map_err(|error| self.internal("predicates", error))?;
         let has_frame = self.storage.has_frame();

@@ -6,7 +6,7 @@ use super::code::{Code, CodeBlock};
 use crate::{
     Diagnostic, container,
     ir::{CallTarget, Unit},
-    sass::{self, INSTRUCTION_SIZE, Instruction, Modifiers, Opcode, Operand},
+    sass::{self, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand},
 };
 
 /// The processor fetches ahead, so at least this many instructions follow the last real one.
@@ -76,6 +76,7 @@ fn encode_block(
             }
             _ => {}
         }
+        note_requirements(&step.instruction, kernel);
         push(&step.instruction, kernel).map_err(|error| {
             let message = format!("Internal error: cannot encode {:?}: {error}", step.instruction);
             Diagnostic::error(step.span, message)
@@ -94,4 +95,25 @@ fn push(
 ) -> Result<(), sass::EncodeError> {
     kernel.code.push(sass::encode(instruction, next_address(kernel))?);
     Ok(())
+}
+
+fn note_requirements(instruction: &Instruction, kernel: &mut container::Kernel) {
+    use {Opcode::*, container::InstructionClass};
+    let class = match instruction.opcode {
+        SYNCS if instruction.modifiers.contains(Modifier::EXCH) => {
+            kernel.mbarrier_count = kernel.mbarrier_count.saturating_add(1);
+            return;
+        }
+        USETMAXREG => {
+            kernel.changes_register_limit = true;
+            InstructionClass::Asynchronous
+        }
+        UTMALDG | UTMASTG | UTMAREDG | UTMAPF => {
+            kernel.requirements.uses_tensor_maps = true;
+            InstructionClass::Asynchronous
+        }
+        HGMMA | IGMMA | QGMMA | BGMMA => InstructionClass::Warpgroup,
+        _ => return,
+    };
+    kernel.requirements.class = kernel.requirements.class.max(class);
 }

@@ -18,6 +18,8 @@ pub struct RegisterPolicy<'t> {
     target: &'t Target,
     /// The declared count that must not be exceeded.
     pub limit: u32,
+    /// The count that the kernel starts with, if `setmaxnreg` changes it. `limit` is the highest.
+    pub entry_limit: Option<u32>,
     /// The block size, or a warp if it is unknown.
     threads: u32,
     shared_bytes: u32,
@@ -44,11 +46,16 @@ impl<'t> RegisterPolicy<'t> {
             .into_iter()
             .flatten()
             .min();
+        let for_callee =
+            storage.lowest_register_limit.filter(|_| storage.highest_register_limit.is_none());
+        let limit = limit.into_iter().chain(for_callee).min();
+        let clamp =
+            |count: u32| count.clamp(target.limits.min_registers, target.limits.max_registers);
+        let (limit, highest) = (clamp(limit.unwrap_or(u32::MAX)), storage.highest_register_limit);
         Self {
             target,
-            limit: limit
-                .unwrap_or(u32::MAX)
-                .clamp(target.limits.min_registers, target.limits.max_registers),
+            limit: highest.map_or(limit, |highest| clamp(highest).max(limit)),
+            entry_limit: highest.and(Some(limit)),
             threads: threads.unwrap_or(2 * WARP_SIZE),
             shared_bytes: threads.and(storage.shared_size).unwrap_or(0),
             has_frame: storage.has_frame(),
@@ -67,6 +74,9 @@ impl<'t> RegisterPolicy<'t> {
 
     /// The most that it can use without less occupancy than `needed` registers cost it anyway.
     pub fn budget(&self, needed: u32) -> u32 {
+        if self.entry_limit.is_some() {
+            return self.usable();
+        }
         let warps = |registers| {
             let needs =
                 BlockNeeds { threads: self.threads, registers, shared_bytes: self.shared_bytes };

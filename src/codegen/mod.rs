@@ -10,8 +10,10 @@ mod emit;
 mod peephole;
 mod reconverge;
 pub mod regalloc;
+mod regions;
 mod schedule;
 pub mod select;
+mod serialize;
 pub mod warpgroup;
 
 pub use binary::encode;
@@ -23,4 +25,6 @@ pub use convention::apply_conventions;
 pub use emit::{Frame, emit};
 pub use peephole::{pad_copies, pair_zeros};
 pub use reconverge::reconverge;
+pub use regions::{divide_into_regions, withhold_registers};
 pub use schedule::{Ordering, schedule, schedule_code};
+pub use serialize::{find_lone_lanes, serialize};

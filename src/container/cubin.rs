@@ -85,6 +85,11 @@ pub struct Kernel {
     /// Whether the code touches the shared bytes that belong to the system.
     pub uses_reserved_shared: bool,
     pub barrier_count: u8,
+    /// How many instructions initialize an mbarrier.
+    pub mbarrier_count: u16,
+    /// Whether its warps trade registers with `setmaxnreg`.
+    pub changes_register_limit: bool,
+    pub requirements: Requirements,
     pub parameters: Vec<Parameter>,
     pub max_threads: Option<[u32; 3]>,
     pub required_threads: Option<[u32; 3]>,
@@ -135,6 +140,37 @@ impl Kernel {
             .chain(self.warp_synchronizations.iter_mut().map(|meeting| &mut meeting.offset))
             .for_each(|offset| *offset = instruction(*offset));
     }
+}
+
+/// What a [`Kernel`] needs of the hardware. A file records only the most that any kernel needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requirements {
+    pub class: InstructionClass,
+    pub uses_tensor_maps: bool,
+}
+
+/// The least set of instructions that has all those in use.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::FromRepr,
+    Serialize,
+    Deserialize,
+)]
+#[repr(u8)]
+pub enum InstructionClass {
+    #[default]
+    Base = 1,
+    /// With tensor copies and `setmaxnreg`.
+    Asynchronous = 2,
+    /// With `wgmma`.
+    Warpgroup = 4,
 }
 
 /// Who can see a [`Kernel`]'s name.

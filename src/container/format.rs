@@ -37,3 +37,5 @@ pub const KERNEL_LITERALS: &str = ".nv.constant2.";
 
 /// The record of [`COMPATIBILITY`] that tells `sm_90a` from `sm_90`.
 pub const COMPATIBILITY_SPECIFIC_TARGET: u8 = 9;
+pub const COMPATIBILITY_CLASS: u8 = 2;
+pub const COMPATIBILITY_TENSOR_MAPS: u8 = 3;

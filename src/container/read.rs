@@ -7,7 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::format::*;
 use super::records::{self, Attribute, Value};
-use super::{Cubin, Function, Kernel, Linkage, Storage, StoredAddress, Symbol, Variable};
+use super::{
+    Cubin, Function, InstructionClass, Kernel, Linkage, Requirements, Storage, StoredAddress,
+    Symbol, Variable,
+};
 use crate::target::{Architecture, Features, Target};
 
 /// Why a file could not be read as a cubin.
@@ -121,6 +124,16 @@ impl<'a> Reader<'a> {
         Ok(Architecture { number: number.into(), features })
     }
 
+    fn requirements(&self) -> Result<Requirements, ReadError> {
+        let records = records::parse(self.contents_of(COMPATIBILITY)?)?;
+        let class = records.iter().find_map(|record| match *record {
+            (COMPATIBILITY_CLASS, Value::Byte(class)) => InstructionClass::from_repr(class),
+            _ => None,
+        });
+        let uses_tensor_maps = records.contains(&(COMPATIBILITY_TENSOR_MAPS, Value::Byte(1)));
+        Ok(Requirements { class: class.unwrap_or_default(), uses_tensor_maps })
+    }
+
     fn kernels(&self, architecture: Architecture) -> Result<Vec<Kernel>, ReadError> {
         let mut facts = FxHashMap::default();
         for (id, value) in records::parse(self.contents_of(MODULE_INFO)?)? {
@@ -134,6 +147,7 @@ impl<'a> Reader<'a> {
             facts.get(&(symbol.index, attribute as u8)).copied().unwrap_or(0)
         };
 
+        let requirements = self.requirements()?;
         let functions = self.symbols.iter().filter(|symbol| symbol.entry.is_function());
         let (entries, callees): (Vec<&NamedSymbol>, _) =
             functions.partition(|symbol| symbol.entry.st_other & SYMBOL_ENTRY != 0);
@@ -143,6 +157,7 @@ impl<'a> Reader<'a> {
                 register_count: fact(symbol, Attribute::RegisterCount),
                 frame_size: fact(symbol, Attribute::FrameSize),
                 stack_size: fact(symbol, Attribute::StackSize),
+                requirements,
                 ..self.kernel(symbol, architecture)?
             };
             if by_section.insert(symbol.entry.st_shndx, kernel).is_some() {

@@ -27,6 +27,7 @@ pub enum Attribute {
     IndirectBranches = 0x34,
     Workarounds = 0x36,
     ToolkitVersion = 0x37,
+    MbarrierCount = 0x38,
     ClusterShape = 0x3d,
     ExplicitCluster = 0x3e,
     MaxClusterRank = 0x3f,
@@ -35,6 +36,7 @@ pub enum Attribute {
     SystemCallOffsets = 0x46,
     BarrierCount = 0x4c,
     SparseMatrixMask = 0x50,
+    ChangesRegisterLimit = 0x54,
     InstructionSetVersion = 0x5f,
 }
 
@@ -114,6 +116,12 @@ impl Records {
         records.add(Attribute::RegisterLimit, Value::Short(limit as u16));
         if kernel.barrier_count > 0 {
             records.add(Attribute::BarrierCount, Value::Byte(kernel.barrier_count));
+        }
+        if kernel.changes_register_limit {
+            records.add(Attribute::ChangesRegisterLimit, Value::Flag);
+        }
+        if kernel.mbarrier_count > 0 {
+            records.add(Attribute::MbarrierCount, Value::Short(kernel.mbarrier_count));
         }
         records.add_words(Attribute::Externals, externals);
         records.add(Attribute::InstructionSetVersion, Value::Short(INSTRUCTION_SET_VERSION));
@@ -222,6 +230,8 @@ pub fn read_kernel(bytes: &[u8], kernel: &mut Kernel) -> Result<Vec<u32>, ReadEr
             (Attribute::RegisterLimit, &[limit]) if limit < NO_REGISTER_LIMIT.into() => {
                 kernel.register_limit = Some(limit);
             }
+            (Attribute::ChangesRegisterLimit, _) => kernel.changes_register_limit = true,
+            (Attribute::MbarrierCount, &[count]) => kernel.mbarrier_count = count as u16,
             (Attribute::BarrierCount, &[count]) => kernel.barrier_count = count as u8,
             (Attribute::ReconvergenceStackSize, _) => kernel.is_straight = false,
             (Attribute::Externals, symbols) => externals.extend_from_slice(symbols),

@@ -231,11 +231,13 @@ impl<'a> Writer<'a> {
         let mut records = Records::default();
         let is_specific = architecture.features == Features::Specific;
         records.add_raw(COMPATIBILITY_SPECIFIC_TARGET, Value::Byte(is_specific.into()));
-        // The classes of instructions in use: the base set, and no tensor maps.
-        records.add_raw(2, Value::Byte(1));
+        let mut needs = self.cubin.kernels.iter().map(|kernel| kernel.requirements);
+        let class = needs.clone().map(|needs| needs.class).max().unwrap_or_default();
+        records.add_raw(COMPATIBILITY_CLASS, Value::Byte(class as u8));
         records.add_raw(5, Value::Byte(5));
         records.add_raw(7, Value::Short(INSTRUCTION_SET_VERSION));
-        records.add_raw(3, Value::Byte(0));
+        let uses_tensor_maps = needs.any(|needs| needs.uses_tensor_maps);
+        records.add_raw(COMPATIBILITY_TENSOR_MAPS, Value::Byte(uses_tensor_maps.into()));
         records.add_raw(6, Value::Byte(1));
         records.add_raw(11, Value::Words(vec![0, 0]));
         self.image[compatibility].contents = records.0;

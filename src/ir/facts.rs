@@ -117,9 +117,8 @@ impl Instruction {
             }
             CCTLL | PMTRIG => Facts::writing(Spaces::ORDER),
             ATOM => Facts::writing(Spaces::GENERIC | Spaces::ORDER),
-            MEMBAR | ERRBAR | CGAERRBAR | CCTL | FENCE | NANOSLEEP | NOP => {
-                Facts::writing(shared_by_threads)
-            }
+            NANOSLEEP => Facts { is_fence: true, ..Facts::writing(shared_by_threads) },
+            MEMBAR | ERRBAR | CGAERRBAR | CCTL | FENCE | NOP => Facts::writing(shared_by_threads),
             // Other lanes run here, and they share the uniform registers.
             WARPSYNC if self.position(super::Role::Members).is_none() => Facts::fence(),
             BAR | B2R | WARPSYNC => Facts::writing(shared_by_threads).convergent(),
@@ -143,6 +142,12 @@ impl Instruction {
             CALL if machine.traits.contains(Traits::ROUTINE) => {
                 Facts { is_fence: true, ..Facts::default() }.convergent()
             }
+            // Other parts of the warp may run while it waits. One address gets one answer.
+            SYNCS if machine.has(Modifier::PHASECHK) => {
+                Facts { writes: shared_by_threads, is_fence: true, ..Facts::default() }
+            }
+            SYNCS | ARRIVES | STAS | REDAS | UBLKCP | UBLKRED | UBLKPF | UTMALDG | UTMASTG
+            | UTMAREDG | UTMAPF | UTMACCTL | UTMACMDFLUSH => Facts::writing(shared_by_threads),
             R2UR => Facts::default().convergent(),
             _ => Facts::fence(),
         }

@@ -38,6 +38,8 @@ pub struct BlockData {
     pub keeps_rolled: bool,
     /// Whether all the warp's living lanes are known to run it together. Reconvergence sets this.
     pub is_converged: bool,
+    /// How many of the kernel's highest registers the warp does not own here.
+    pub withheld: u32,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -179,6 +179,8 @@ bitflags::bitflags! {
         const DRAINS = 1 << 9;
         /// An atomic that fails only if another succeeds, so that retrying it waits for nobody.
         const LOCK_FREE = 1 << 10;
+        /// No two lanes of a warp execute it together.
+        const ONE_LANE = 1 << 7;
     }
 }
 

@@ -1,5 +1,6 @@
 //! From checked PTX to the IR, with a file for each family of instructions.
 
+mod asynchronous;
 mod atomic;
 mod barrier;
 mod bits;
@@ -41,6 +42,9 @@ use crate::ptx::{self, Opcode};
 impl<'m> Lowering<'m> {
     fn dispatch(&mut self, instruction: &'m ptx::Instruction) -> Outcome {
         use Opcode::*;
+        if let Some(outcome) = self.asynchronous(instruction) {
+            return outcome;
+        }
         let is_float = instruction.types.first().is_some_and(|ty| ty.is_float());
         match instruction.opcode {
             Rsqrt | Sin | Cos | Lg2 | Ex2 | Tanh => self.approximate(instruction),

@@ -38,6 +38,10 @@ pub struct Storage {
     /// Whether its callers, its callees or `alloca` need the stack pointer.
     pub keeps_stack_pointer: bool,
     pub barrier_count: u8,
+    /// The most registers that a `setmaxnreg` leaves it with.
+    pub highest_register_limit: Option<u32>,
+    /// The fewest, which its callees must make do with.
+    pub lowest_register_limit: Option<u32>,
 }
 
 impl Storage {

@@ -3,6 +3,7 @@
 mod architecture;
 mod hopper;
 mod occupancy;
+pub mod tensor_map;
 
 pub use architecture::{Architecture, Features};
 pub use occupancy::{BlockNeeds, Limiter, Occupancy};

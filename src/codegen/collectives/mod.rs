@@ -58,7 +58,8 @@ pub fn synchronize_collectives(function: &mut Function) -> bool {
             // It still orders memory.
             instruction.op = Op::machine(Opcode::NOP, &[]);
         }
-        let is_dead = instruction.results.iter().all(|&result| use_counts[result] == 0);
+        let is_dead = !instruction.results.is_empty()
+            && instruction.results.iter().all(|&result| use_counts[result] == 0);
         match members {
             Members::Anywhere => meeting::make_collective(builder, inst, mask),
             Members::Coming if is_warp_barrier => gather(builder, mask),
@@ -66,9 +67,7 @@ pub fn synchronize_collectives(function: &mut Function) -> bool {
                 gather(builder, mask);
                 fields::keep_encodable(builder, inst);
             }
-            Members::Among(_) if is_dead && !is_warp_barrier && !is_block_barrier => {
-                has_dropped = true
-            }
+            Members::Among(_) if is_dead && !is_block_barrier => has_dropped = true,
             Members::Among(present) if exclusive.contains(inst) => {
                 builder.effect(Opcode::WARPSYNC, &[Modifier::EXCLUSIVE], &[mask]);
                 builder.keep(inst);

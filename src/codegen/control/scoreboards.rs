@@ -22,14 +22,15 @@ const BEYOND_BLOCK: u32 = 8;
 
 pub fn assign(code: &mut Code, pace: Pace) {
     let steps = || code.blocks.iter().flat_map(|block| &block.steps);
-    let counts_groups =
-        |step: &Step| matches!(step.instruction.opcode, Opcode::LDGDEPBAR | Opcode::DEPBAR);
+    let counts_groups = |step: &Step| {
+        matches!(step.instruction.opcode, Opcode::LDGDEPBAR | Opcode::UTMACMDFLUSH | Opcode::DEPBAR)
+    };
     let first = if steps().any(counts_groups) { Scoreboard::COPIES.0 + 1 } else { 0 };
     match pace {
         Pace::Serialized => {
             for step in code.blocks.iter_mut().flat_map(|block| &mut block.steps) {
                 let (writes, reads) = (
-                    awaited_results(step).next().is_some(),
+                    awaited_results(step).next().is_some() || has_late_effect(step),
                     has_late_sources(step) || is_late_fence(step),
                 );
                 let control = &mut step.instruction.control;
@@ -48,8 +49,11 @@ pub fn assign(code: &mut Code, pace: Pace) {
         }
     }
     for step in code.blocks.iter_mut().flat_map(|block| &mut block.steps) {
-        if step.instruction.opcode == Opcode::LDGDEPBAR {
-            step.instruction.control.write_scoreboard = Some(Scoreboard::COPIES);
+        let control = &mut step.instruction.control;
+        match step.instruction.opcode {
+            Opcode::LDGDEPBAR => control.write_scoreboard = Some(Scoreboard::COPIES),
+            Opcode::UTMACMDFLUSH => control.read_scoreboard = Some(Scoreboard::COPIES),
+            _ => {}
         }
     }
 }
@@ -78,6 +82,23 @@ fn has_late_sources(step: &Step) -> bool {
 /// scoreboard. Those of wider scopes hold up the warp themselves.
 fn is_late_fence(step: &Step) -> bool {
     step.instruction.opcode == Opcode::MEMBAR && step.instruction.modifiers.contains(Modifier::CTA)
+}
+
+/// Whether later accesses may overtake it unless they wait on its write scoreboard.
+fn has_late_effect(step: &Step) -> bool {
+    let has = |modifier| step.instruction.modifiers.contains(modifier);
+    match step.instruction.opcode {
+        Opcode::SYNCS => has(Modifier::EXCH) || has(Modifier::CCTL),
+        opcode => matches!(opcode, Opcode::FENCE | Opcode::USETMAXREG),
+    }
+}
+
+/// Whether another part of the warp may run next. It would overwrite scratch uniform registers
+/// without knowing what still has to read them.
+fn hands_over(step: &Step) -> bool {
+    use Opcode::*;
+    matches!(step.instruction.opcode, BSYNC | WARPSYNC | YIELD | NANOSLEEP | EXIT)
+        || step.instruction.modifiers.contains(Modifier::TRYWAIT)
 }
 
 /// The estimated times at which a scoreboard's work is done and at which it is first awaited.
@@ -117,7 +138,10 @@ impl Chooser {
             let source = source.filter(|&source| {
                 result.is_none_or(|result| source < result || result == u32::MAX)
             });
-            let source = source.filter(|&source| source != u32::MAX || !is_last);
+            let source = source.filter(|&source| {
+                source != u32::MAX || !is_last || step.class.reads_late(RegisterFile::Uniform)
+            });
+            let result = result.or(has_late_effect(step).then_some(time + 1));
             needs.push((result, source.or(is_late_fence(step).then_some(time + 1))));
             step.instruction
                 .writes()
@@ -211,6 +235,11 @@ impl Pending {
         if step.ordering.drains() {
             waits = self.writes.iter().chain(&self.reads).fold(waits, |all, one| all | one);
         }
+        if hands_over(step) {
+            let file = RegisterFile::Uniform;
+            let all = Register { count: file.null_index(), ..Register::new(file, 0) };
+            waits = units(all).fold(waits, |waits, unit| waits | self.reads[unit]);
+        }
         if Part::of_code(&step.instruction) == Some(Part::Fence) {
             waits |= self.before_products(later);
         }
@@ -236,6 +265,7 @@ impl Pending {
         let [write, read] = [control.write_scoreboard, control.read_scoreboard]
             .map(|one| one.map(|Scoreboard(index)| 1 << index));
         self.fences |= read.filter(|_| is_late_fence(step)).unwrap_or(0);
+        self.fences |= write.filter(|_| has_late_effect(step)).unwrap_or(0);
         awaited_results(step)
             .flat_map(units)
             .for_each(|unit| self.writes[unit] |= write.unwrap_or(0));

@@ -55,7 +55,9 @@ impl Translator<'_> {
                 }
                 (Role::Offset, _) => {
                     address.offset = first.bits().unwrap_or(0) as i32;
-                    if machine.opcode == Opcode::ATOMS && machine.has(Modifier::POPC) {
+                    if machine.opcode == Opcode::SYNCS
+                        || machine.opcode == Opcode::ATOMS && machine.has(Modifier::POPC)
+                    {
                         address.uniform.get_or_insert(Register::URZ);
                     }
                     translated

@@ -85,7 +85,7 @@ fn assign_in(
                     | ranges().map(|range| range.end - range.start).sum::<u32>().max(1).ilog2() / 2
             }
         };
-        (set.fixed.is_none(), Reverse(rank), start)
+        (set.fixed.is_none(), Reverse(sets.withheld_from(set)), Reverse(rank), start)
     });
     let mut exact = Occupancy::new(sets.point_count, 0);
     let mut roomy = spare.map(|spare| (Occupancy::new(sets.point_count, LINGERING), spare));
@@ -105,10 +105,12 @@ fn assign_in(
         let wanted = set.fixed.map_or(aligned & !RegisterSet::range(0..set.least), |fixed| {
             RegisterSet::single(fixed.into())
         });
-        let first_free =
-            |occupancy: &Occupancy, among| (occupancy.free_bases(set, among) & wanted).first();
+        let owned = RegisterSet::range(0..available.end().saturating_sub(sets.withheld_from(set)));
+        let first_free = |occupancy: &Occupancy, among| {
+            (occupancy.free_bases(set, among & owned) & wanted).first()
+        };
         let hinted = hints.get(&index).and_then(|&hint| {
-            (exact.free_bases(set, available) & wanted & RegisterSet::single(hint)).first()
+            (exact.free_bases(set, available & owned) & wanted & RegisterSet::single(hint)).first()
         });
         let base = hinted
             .or_else(|| roomy.as_ref().and_then(|(roomy, spare)| first_free(roomy, *spare)))
@@ -215,6 +217,14 @@ impl RegisterSet {
 
     fn single(register: u32) -> Self {
         Self([0, 1].map(|half| u128::from(register / 128 == half) << (register % 128)))
+    }
+
+    /// One more than the highest.
+    fn end(self) -> u32 {
+        match self.0 {
+            [low, 0] => 128 - low.leading_zeros(),
+            [_, high] => 256 - high.leading_zeros(),
+        }
     }
 
     fn first(self) -> Option<u32> {

@@ -13,7 +13,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     assign::RegisterSet,
-    ranges::{Point, Range, RangeList, Ranges},
+    ranges::{Point, Range, RangeList, Ranges, Withheld},
 };
 use crate::{
     codegen::warpgroup::{self, Part},
@@ -67,6 +67,7 @@ pub struct Sets {
     pub clobbers: Vec<(Point, RegisterSet)>,
     /// The registers that values are moved to or from, where being there would save the move.
     hints: Vec<(Value, u8)>,
+    withheld: Vec<Withheld>,
     /// The set that each value started in.
     indices: SecondaryMap<Value, Option<u32>>,
     members: Vec<Value>,
@@ -75,7 +76,8 @@ pub struct Sets {
 
 impl Sets {
     pub fn new(function: &Function, ranges: Ranges, file: RegisterFile) -> Self {
-        let Ranges { lists, indices, point_count } = ranges;
+        let Ranges { lists, indices, point_count, mut withheld } = ranges;
+        withheld.retain(|part| part.count > 0 && file == RegisterFile::General);
         let members = lists.iter().map(|entry| entry.0).collect();
         let singles = lists.into_iter().zip(0..).map(|((value, list), set)| Set {
             lanes: smallvec![list],
@@ -90,6 +92,7 @@ impl Sets {
             point_count,
             clobbers: Vec::new(),
             hints: Vec::new(),
+            withheld,
             indices,
             members,
             copies: Vec::new(),
@@ -338,6 +341,14 @@ impl Sets {
             }
             inner.into_iter().for_each(|range| insert(outer, range));
         }
+    }
+
+    /// The most registers that are withheld anywhere that the set is live.
+    pub fn withheld_from(&self, set: &Set) -> u32 {
+        let meets = |Withheld { points, .. }: &&Withheld| {
+            set.lanes.iter().flatten().any(|it| it.start < points.end && points.start < it.end)
+        };
+        self.withheld.iter().filter(meets).map(|part| part.count).max().unwrap_or(0)
     }
 
     pub fn values(&self) -> impl Iterator<Item = (Value, Place)> {

@@ -33,13 +33,24 @@ pub struct Ranges {
     pub lists: Vec<(Value, RangeList)>,
     pub indices: SecondaryMap<Value, Option<u32>>,
     pub point_count: Point,
+    pub withheld: Vec<Withheld>,
+}
+
+/// Some points at which the highest general registers are not to be had.
+pub struct Withheld {
+    pub points: std::ops::Range<Point>,
+    pub count: u32,
 }
 
 impl Ranges {
     pub fn new(function: &Function, wanted: impl Fn(Value) -> bool + Copy) -> Self {
         let liveness = Liveness::new(function, wanted);
-        let mut ranges =
-            Self { lists: Vec::new(), indices: function.value_map(None), point_count: 0 };
+        let mut ranges = Self {
+            lists: Vec::new(),
+            indices: function.value_map(None),
+            point_count: 0,
+            withheld: Vec::new(),
+        };
         for &block in &function.order {
             let start = ranges.point_count;
             liveness.live_in[block].iter().for_each(|&value| ranges.open(value, start));
@@ -61,6 +72,11 @@ impl Ranges {
             liveness.live_out[block]
                 .iter()
                 .for_each(|&value| ranges.extend(value, ranges.point_count, false));
+            let (points, count) = (start..ranges.point_count, function[block].withheld);
+            match ranges.withheld.last_mut() {
+                Some(last) if last.count == count => last.points.end = points.end,
+                _ => ranges.withheld.push(Withheld { points, count }),
+            }
         }
         ranges
     }
@@ -86,12 +102,17 @@ impl Ranges {
             .for_each(|last| (last.end, last.lingers) = (end, lingers));
     }
 
-    /// The most values that are live at once, of those that `counts` picks.
+    /// The most values that are live at once, of those that `counts` picks, with any that
+    /// are withheld there.
     pub fn max_pressure(&self, counts: impl Fn(Value) -> bool) -> u32 {
         let mut changes = vec![0_i32; self.point_count as usize + 1];
         for range in self.lists.iter().filter(|entry| counts(entry.0)).flat_map(|(_, list)| list) {
             changes[range.start as usize] += 1;
             changes[range.end as usize] -= 1;
+        }
+        for Withheld { points, count } in &self.withheld {
+            changes[points.start as usize] += *count as i32;
+            changes[points.end as usize] -= *count as i32;
         }
         let totals = changes.into_iter().scan(0, |total, change| {
             *total += change;

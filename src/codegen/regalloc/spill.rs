@@ -31,8 +31,10 @@ pub enum Means {
 /// Says whether the limit was met. If it was not, the function is left half done.
 pub fn spill(function: &mut Function, limit: u32, means: Means) -> bool {
     let mut spiller = Spiller::new(function, limit as usize, means);
-    let is_met =
-        spiller.function.order.clone().into_iter().all(|block| spiller.walk(block).is_some());
+    let is_met = spiller.function.order.clone().into_iter().all(|block| {
+        spiller.limit = limit.saturating_sub(spiller.function[block].withheld) as usize;
+        spiller.walk(block).is_some()
+    });
     if is_met {
         spiller.finish();
     }

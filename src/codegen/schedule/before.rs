@@ -33,9 +33,10 @@ pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> u32 {
     let prepared: Vec<_> = blocks.iter().map(|&block| scheduler.relieve(block, limit)).collect();
     let peak = prepared.iter().map(|block| block.peak[GENERAL]).max().unwrap_or(0);
     let budget = policy.budget(peak as u32);
-    let limits = [policy.schedulable(budget) as i16, UNIFORM_LIMIT, PREDICATE_LIMIT];
     for (block, Prepared { graph, usage, .. }) in blocks.into_iter().zip(prepared) {
         if graph.len() > 1 {
+            let general = policy.schedulable(budget - scheduler.function[block].withheld);
+            let limits = [general as i16, UNIFORM_LIMIT, PREDICATE_LIMIT];
             let order = list::run(&graph, &mut Budget::new(usage, limits));
             scheduler.reorder(block, &order);
         }
@@ -65,6 +66,7 @@ struct Scheduler<'f> {
 impl Scheduler<'_> {
     /// Gives the block the order that needs the fewest registers, if that is worth having.
     fn relieve(&mut self, block: Block, limit: i16) -> Prepared {
+        let limit = limit - self.function[block].withheld as i16;
         let mut best = self.prepare(block);
         if best.peak[PREDICATE] > PREDICATE_LIMIT {
             let order = best.usage.sunk_order(&best.graph, PREDICATE, false);

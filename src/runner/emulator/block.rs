@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 
+use super::cluster::Neighbourhood;
 use super::device::Device;
 use super::lanes::{ALL_LANES, LANE_COUNT, first_lane};
 use super::paths::State;
@@ -18,14 +19,14 @@ const WARP_TURN: u32 = 4096;
 /// A block's warps get turn after turn until they have run this many instructions together.
 const BLOCK_TURN: u64 = 8192;
 pub const BARRIER_COUNT: usize = 16;
-/// Hardware allocates shared memory in larger steps, and ptxas reads whole vectors at its end.
-const SHARED_GRANULE: u32 = 16;
 
 /// What the warps of a block share.
 pub struct Common {
     pub id: [u32; 3],
-    /// With the reserved bytes at its start.
-    pub shared: Vec<u8>,
+    /// Its number in its cluster.
+    pub rank: u32,
+    /// The registers that its warps have released, counted for one lane of each.
+    pub spare_registers: u32,
     pub warpgroups: std::collections::BTreeMap<usize, super::flights::Warpgroup>,
 }
 
@@ -51,27 +52,21 @@ pub enum Reduction {
 
 pub struct Block {
     common: Common,
-    warps: Vec<Warp>,
+    pub warps: Vec<Warp>,
     /// The warps that have been counted at each barrier.
     barriers: [Vec<(usize, Arrival)>; BARRIER_COUNT],
 }
 
 impl Block {
-    pub fn new(id: [u32; 3], device: &mut Device) -> Self {
+    pub fn new(id: [u32; 3], rank: u32, device: &mut Device) -> Self {
         let threads = volume(device.launch.block) as usize;
-        let shared_size = device.shared_size().next_multiple_of(SHARED_GRANULE);
-        let register_count = device.kernel.register_count.min(device.target.limits.max_registers);
         let warps = (0..threads.div_ceil(LANE_COUNT)).map(|index| {
             let live = ALL_LANES >> ((index + 1) * LANE_COUNT).saturating_sub(threads);
-            Warp::new(index, live, register_count as usize, &mut device.noise)
+            Warp::new(index, live, device)
         });
         Self {
             warps: warps.collect(),
-            common: Common {
-                id,
-                shared: device.noise.bytes(shared_size as usize),
-                warpgroups: Default::default(),
-            },
+            common: Common { id, rank, spare_registers: 0, warpgroups: Default::default() },
             barriers: Default::default(),
         }
     }
@@ -82,6 +77,7 @@ impl Block {
 
     pub fn take_turn(
         &mut self,
+        cluster: &mut Neighbourhood,
         program: &Program,
         device: &mut Device,
         emulator: &mut Emulator,
@@ -92,7 +88,7 @@ impl Block {
             for index in (first..self.warps.len()).chain(0..first) {
                 let warp = &mut self.warps[index];
                 run_warp(
-                    &mut Step { lanes: 0, warp, block: &mut self.common, device },
+                    &mut Step { lanes: 0, warp, block: &mut self.common, cluster, device },
                     program,
                     emulator,
                 )?;
@@ -158,7 +154,7 @@ impl Block {
         let mut text = format!("in block {:?}", self.common.id);
         for (index, path) in parts.take(MOST_PARTS) {
             let (verb, address) = match path.state {
-                State::Ready | State::Yielded => ("run", path.next),
+                State::Ready | State::Yielded | State::Polling => ("run", path.next),
                 _ => ("wait", path.next - INSTRUCTION_SIZE),
             };
             let (lanes, place) = (path.lanes, program.describe(address));
@@ -173,7 +169,10 @@ fn run_warp(step: &mut Step, program: &Program, emulator: &mut Emulator) -> Resu
     for count in 0..WARP_TURN {
         let paths = &mut step.warp.paths;
         if paths.running.lanes == 0 {
-            let has_yielded = paths.parked.last().is_some_and(|path| path.state == State::Yielded);
+            let has_yielded = paths
+                .parked
+                .last()
+                .is_some_and(|path| matches!(path.state, State::Yielded | State::Polling));
             if count > 0 && has_yielded || !paths.resume() {
                 break;
             }
@@ -187,6 +186,11 @@ fn run_warp(step: &mut Step, program: &Program, emulator: &mut Emulator) -> Resu
             let _ = writeln!(trace, "{}", trace_line(step, program, address));
         }
         outcome.map_err(|trap| report(trap, step, program, address))?;
+        if step.warp.paths.live == 0 {
+            let groups = &mut step.warp.bulk_groups;
+            groups.ends.push(groups.jobs.len());
+            step.finish_bulk_groups(0).map_err(|trap| report(trap, step, program, address))?;
+        }
     }
     Ok(())
 }

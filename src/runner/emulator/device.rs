@@ -1,6 +1,7 @@
 //! What the driver sets up for a launch: global memory, the module's variables, constant banks.
 
 use super::memory::{GlobalMemory, LOCAL_WINDOW, STACK_TOP};
+use super::tensor_map::Map;
 use super::{MULTIPROCESSOR_COUNT, Noise, system_calls, unmodelled};
 use crate::container::{Cubin, Kernel, Storage, Symbol};
 use crate::runner::{Failure, Launch};
@@ -17,6 +18,8 @@ pub struct Device<'a> {
     pub launch: &'a Launch,
     pub kernel: &'a Kernel,
     pub target: &'a Target,
+    /// The most registers that a warp may come to own.
+    pub register_count: u32,
     /// The launch's buffers come first, in order.
     pub global: GlobalMemory,
     parameter_bank: Vec<u8>,
@@ -44,7 +47,10 @@ impl<'a> Device<'a> {
         {
             return Err(Failure::Invalid("the kernel's stack or parameters are too large".into()));
         }
+        let register_count =
+            if kernel.changes_register_limit { u32::MAX } else { kernel.register_count };
         let mut device = Self {
+            register_count: register_count.min(limits.max_registers),
             launch,
             kernel,
             target,
@@ -61,7 +67,7 @@ impl<'a> Device<'a> {
         let addresses = Vec::from_iter(
             buffers.map(|it| device.global.allocate(&it.name, it.contents(), 1).address),
         );
-        let arguments = launch.pack_arguments(&addresses, |_, _| Err(unmodelled("tensor maps")))?;
+        let arguments = launch.pack_arguments(&addresses, Map::encode)?;
         let constant_window = device.load_variables(cubin)?;
         device.fill_parameter_bank(&arguments, constant_window);
         Ok(device)
@@ -90,6 +96,19 @@ impl<'a> Device<'a> {
         self.target.reserved_shared_bytes
             + self.kernel.shared_size.unwrap_or(0)
             + self.launch.shared
+    }
+
+    pub fn is_explicit_cluster(&self) -> bool {
+        self.launch.cluster.or(self.kernel.cluster_shape).is_some()
+    }
+
+    pub fn cluster_shape(&self) -> [u32; 3] {
+        self.launch.cluster.or(self.kernel.cluster_shape).unwrap_or([1; 3])
+    }
+
+    /// The grid's shape, counted in clusters.
+    pub fn cluster_grid(&self) -> [u32; 3] {
+        [0, 1, 2].map(|axis| self.launch.grid[axis] / self.cluster_shape()[axis])
     }
 
     pub fn stack_size(&self) -> usize {
@@ -161,10 +180,11 @@ impl<'a> Device<'a> {
         for (parameter, bytes) in self.kernel.parameters.iter().zip(arguments) {
             parameters[parameter.offset as usize..][..bytes.len()].copy_from_slice(bytes);
         }
-        let mut bank = [self.noise.bytes(layout.parameters as usize), parameters.clone()].concat();
-        let window = self.global.allocate("the kernel's parameters", parameters, 1);
+        let mut bank = [self.noise.bytes(layout.parameters as usize), parameters].concat();
+        // They are aligned by their places in the bank, so the window keeps the whole of it.
+        let window = self.global.allocate("the kernel's parameters", bank.clone(), 1);
         window.is_writable = false;
-        let parameter_window = window.address;
+        let parameter_window = window.address + u64::from(layout.parameters);
 
         // A cooperative launch finds its grid's barrier, after a word of its size, through
         // `%envreg1` and `%envreg2`.
@@ -174,9 +194,9 @@ impl<'a> Device<'a> {
             environment[1..3].copy_from_slice(&[(workspace >> 32) as u32, workspace as u32]);
         }
         let words = |value: u64| [value as u32, (value >> 32) as u32];
-        let is_explicit_cluster = launch.cluster.or(self.kernel.cluster_shape).is_some();
         // The reciprocals of the cluster's dimensions follow them.
-        let one = 1_f32.to_bits();
+        let cluster = self.cluster_shape();
+        let reciprocals = cluster.map(|extent| (1.0 / extent as f32).to_bits());
         let fields: [(u32, &[u32]); _] = [
             (layout.reserved_shared_size, &[self.target.reserved_shared_bytes]),
             (layout.block_shape, &launch.block),
@@ -188,10 +208,10 @@ impl<'a> Device<'a> {
             (layout.environment, &environment),
             (layout.constant_window, &words(constant_window)),
             (layout.multiprocessor_count, &[MULTIPROCESSOR_COUNT]),
-            (layout.is_explicit_cluster, &[is_explicit_cluster.into()]),
-            (layout.cluster_shape, &[1, 1, 1, one, one, one]),
-            (layout.cluster_grid_shape, &launch.grid),
-            (layout.cluster_size, &[1]),
+            (layout.is_explicit_cluster, &[self.is_explicit_cluster().into()]),
+            (layout.cluster_shape, &[cluster, reciprocals].concat()),
+            (layout.cluster_grid_shape, &self.cluster_grid()),
+            (layout.cluster_size, &[cluster.iter().product()]),
             (layout.parameter_window, &words(parameter_window)),
             (layout.global_descriptor, &words(GLOBAL_DESCRIPTOR)),
         ];

@@ -6,6 +6,8 @@ use super::warp::Step;
 
 /// The high word of the generic addresses of shared memory.
 pub const SHARED_WINDOW_HIGH: u32 = 0x7ffe;
+/// Where a shared address has the rank of its block in the cluster.
+pub const RANK_SHIFT: u32 = 24;
 /// The generic address of local memory. As on hardware, its low word is not zero.
 pub const LOCAL_WINDOW: u64 = 0x7ffd_fd00_0000;
 const LOCAL_WINDOW_SIZE: u64 = 1 << 24;
@@ -16,6 +18,16 @@ pub const STACK_TOP: u32 = 0xff_fdc0;
 const REGION_BITS: u32 = 36;
 const FIRST_REGION: u64 = 0x801;
 const MIN_ALIGNMENT: u64 = 256;
+
+/// The generic address of a place in the cluster's shared memory.
+pub fn in_cluster(shared: u32) -> u64 {
+    u64::from(SHARED_WINDOW_HIGH) << 32 | u64::from(shared)
+}
+
+/// The same place in another block.
+pub fn with_rank(shared: u32, rank: u32) -> u32 {
+    rank << RANK_SHIFT | shared & ((1 << RANK_SHIFT) - 1)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -89,12 +101,17 @@ impl Step<'_, '_> {
         size: usize,
         access: Access,
     ) -> Result<&mut [u8], Trap> {
-        let (space, address) = space.resolve(address);
+        let (is_generic, (space, address)) = (space == Space::Generic, space.resolve(address));
         let (name, start, bytes) = match space {
             Space::Shared => {
                 let reserved = self.device.target.reserved_shared_bytes as usize;
                 let start = if self.device.kernel.uses_reserved_shared { 0 } else { reserved };
-                ("shared memory", start as u64, &mut self.block.shared[start..])
+                // Only a generic address reaches another block.
+                let (named, blocks) = (address as u32 >> RANK_SHIFT, &mut self.cluster.shared);
+                let is_reached = is_generic && (named as usize) < blocks.len();
+                let rank = if is_reached { named } else { self.block.rank };
+                let first = with_rank(start as u32, rank).into();
+                ("shared memory", first, &mut blocks[rank as usize][start..])
             }
             Space::Local => {
                 let size = self.device.stack_size();
@@ -125,6 +142,12 @@ impl Step<'_, '_> {
                 Err(Trap::in_lane(lane, message))
             }
         }
+    }
+
+    /// Whether a generic address lies in the shared memory of another block.
+    pub fn is_remote(&self, address: u64) -> bool {
+        let (space, address) = Space::Generic.resolve(address);
+        space == Space::Shared && address as u32 >> RANK_SHIFT != self.block.rank
     }
 
     /// Reads a little-endian value of up to 16 bytes.

@@ -6,6 +6,7 @@
 //! and meet only when told to, and each buffer straddles a 4 GiB boundary.
 
 mod block;
+mod cluster;
 mod device;
 mod flights;
 mod instructions;
@@ -17,21 +18,21 @@ mod printf;
 mod program;
 mod rounding;
 mod system_calls;
+mod tensor_map;
 mod warp;
 
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use super::launch::volume;
 use super::{Backend, Execution, Failure, Launch};
 use crate::container::Cubin;
 use crate::target::Target;
-use block::Block;
+use cluster::Cluster;
 use device::Device;
 use program::Program;
 
-/// The most blocks that run at once, unless a cooperative launch needs all of its blocks to.
-const MAX_RESIDENT_BLOCKS: usize = 16;
+/// The most clusters that run at once, unless a cooperative launch needs all of them to.
+const MAX_RESIDENT_CLUSTERS: usize = 16;
 /// The multiprocessors of an H100.
 const MULTIPROCESSOR_COUNT: u32 = 132;
 
@@ -59,9 +60,6 @@ impl Backend for Emulator {
         let kernel = launch.kernel_in(&cubin)?;
         let target = Target::of(cubin.architecture)
             .ok_or_else(|| unmodelled(format!("code for {}", cubin.architecture)))?;
-        if launch.cluster.or(kernel.cluster_shape).is_some_and(|shape| volume(shape) > 1) {
-            return Err(unmodelled("a cluster of several blocks"));
-        }
         let mut device = Device::new(launch, &cubin, kernel, target, self.seed)?;
         self.run_grid(&Program::new(kernel), &mut device)?;
         let mut execution = launch.collect(|index| Ok(device.take_buffer(index)))?;
@@ -71,29 +69,29 @@ impl Backend for Emulator {
 }
 
 impl Emulator {
-    /// Gives each resident block a turn, round after round. A block joins with every round, so
+    /// Gives each resident cluster a turn, round after round. One joins with every round, so
     /// that short ones run one after another and those that wait for each other still end.
     fn run_grid(&mut self, program: &Program, device: &mut Device) -> Result<(), Failure> {
         let start = Instant::now();
-        let Launch { grid: [width, height, depth], is_cooperative, .. } = *device.launch;
-        let rows = (0..depth).flat_map(|z| (0..height).map(move |y| (y, z)));
-        let mut waiting = rows.flat_map(|(y, z)| (0..width).map(move |x| [x, y, z]));
+        let (mut waiting, is_cooperative) =
+            (cluster::points(device.cluster_grid()), device.launch.is_cooperative);
         let mut resident = Vec::new();
         loop {
-            if is_cooperative || resident.len() < MAX_RESIDENT_BLOCKS {
-                resident.extend(waiting.next().map(|id| Block::new(id, device)));
+            if is_cooperative || resident.len() < MAX_RESIDENT_CLUSTERS {
+                resident.extend(waiting.next().map(|id| Cluster::new(id, device)));
             }
             if resident.is_empty() {
                 return Ok(());
             }
-            for block in &mut resident {
+            for cluster in &mut resident {
                 if start.elapsed() > self.time_limit {
-                    let (seconds, state) = (self.time_limit.as_secs_f64(), block.describe(program));
+                    let (seconds, state) =
+                        (self.time_limit.as_secs_f64(), cluster.describe(program));
                     return Err(Failure::Fault(format!("no result in {seconds} s: {state}")));
                 }
-                block.take_turn(program, device, self)?;
+                cluster.take_turn(program, device, self)?;
             }
-            resident.retain(|block| !block.is_finished());
+            resident.retain(|cluster| !cluster.is_finished());
         }
     }
 }
@@ -114,6 +112,16 @@ enum Trap {
 impl Trap {
     fn fault(message: impl Into<String>) -> Self {
         Self::Fault { lane: None, message: message.into() }
+    }
+
+    /// The same, as a fault of asynchronous work that the current instruction waits for.
+    fn of_awaited_work(self) -> Self {
+        match self {
+            Self::Fault { message, .. } => {
+                Self::fault(format!("{message} by an asynchronous copy, awaited"))
+            }
+            unmodelled => unmodelled,
+        }
     }
 
     fn in_lane(lane: usize, message: impl Into<String>) -> Self {

@@ -271,7 +271,7 @@ impl<'a> Operands<'a> {
     pub fn run(&mut self, register: Register, count: u8) -> Word {
         let (index, count) = (usize::from(register.index), usize::from(count));
         let limits = self.device.target.limits;
-        let declared = self.device.kernel.register_count.min(limits.max_registers);
+        let declared = self.device.register_count;
         let (word, available) = match register.file {
             _ if register.is_null() => return Word::Fixed(0),
             RegisterFile::General => {
@@ -284,7 +284,7 @@ impl<'a> Operands<'a> {
             self.fault(format!(
                 "{count} registers from {first} pass the {available} that the kernel may use"
             ));
-        } else if index % count.next_power_of_two().min(4) != 0 {
+        } else if index % usize::from(register.file.alignment(count as u8)) != 0 {
             self.fault(format!("a run of {count} registers cannot start at {first}"));
         } else {
             return word;

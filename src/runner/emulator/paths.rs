@@ -24,6 +24,8 @@ pub enum State {
     Ready,
     /// Ready, and content for others to pass a convergence barrier without it.
     Yielded,
+    /// Ready, but it has found that it must wait for others.
+    Polling,
     /// At a `BSYNC` on this convergence barrier.
     Converging(usize),
     /// At a `WARPSYNC`, for these lanes.
@@ -99,6 +101,11 @@ impl Paths {
         self.parked.push(Path { lanes, next: self.running.next, state });
     }
 
+    /// Lets others run before the running lanes try again.
+    pub fn poll(&mut self) {
+        self.park(self.running.lanes, State::Polling);
+    }
+
     pub fn exit(&mut self, lanes: Mask) {
         self.running.lanes &= !lanes;
         self.live &= !lanes;
@@ -120,7 +127,8 @@ impl Paths {
     /// Finds a part to run, once the running one has stopped. There may be none.
     pub fn resume(&mut self) -> bool {
         while self.release_one() {}
-        let is_runnable = |path: &&Path| matches!(path.state, State::Ready | State::Yielded);
+        let is_runnable =
+            |path: &&Path| matches!(path.state, State::Ready | State::Yielded | State::Polling);
         let count = self.parked.iter().filter(is_runnable).count();
         if count == 0 {
             return false;

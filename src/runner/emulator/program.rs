@@ -8,7 +8,7 @@ use super::operands::{Condition, Operands};
 use super::warp::Step;
 use super::{Trap, device::Device};
 use crate::container::Kernel;
-use crate::sass::{self, INSTRUCTION_SIZE, Instruction};
+use crate::sass::{self, INSTRUCTION_SIZE, Instruction, RegisterFile};
 
 pub struct Program<'a> {
     code: &'a [u128],
@@ -20,6 +20,8 @@ struct Operation {
     /// A bit for each scoreboard that it waits on.
     wait_mask: u8,
     touches: Touches,
+    /// The least register count that covers the general registers which it names.
+    register_count: u32,
     /// An instruction that cannot be executed is an error only if some lane passes its guard.
     action: Result<Action, Trap>,
 }
@@ -40,9 +42,16 @@ impl<'a> Program<'a> {
         if operation.wait_mask & step.warp.copies.scoreboards != 0 {
             step.finish_copies(0);
         }
+        if operation.wait_mask & step.warp.bulk_groups.scoreboards != 0 {
+            step.finish_bulk_groups(0)?;
+        }
         step.lanes &= step.test(operation.guard);
         match &operation.action {
             _ if step.lanes == 0 => Ok(()),
+            Ok(_) if operation.register_count > step.warp.register_limit => {
+                let limit = step.warp.register_limit;
+                Err(Trap::fault(format!("it names a register beyond the warp's count of {limit}")))
+            }
             Ok(action) => step.warp.flights.admit(&operation.touches).and_then(|()| action(step)),
             Err(trap) => Err(trap.clone()),
         }
@@ -54,13 +63,18 @@ impl<'a> Program<'a> {
             return Operation {
                 guard: Condition::TRUE,
                 wait_mask: 0,
+                register_count: 0,
                 touches: Touches::default(),
                 action,
             };
         };
         let mut operands = Operands::new(&instruction, address, device);
         let action = translate(&mut operands);
+        let runs = instruction.reads().chain(instruction.writes());
+        let end =
+            runs.filter(|run| run.file == RegisterFile::General).map(|run| run.indices().end).max();
         Operation {
+            register_count: end.unwrap_or(0) as u32 + device.target.limits.reserved_registers,
             guard: Condition::of(instruction.guard),
             wait_mask: instruction.control.wait_mask,
             touches: operands.touches,

@@ -1,12 +1,14 @@
 //! The state of one warp, and the view of the machine that an instruction gets.
 
-use super::Noise;
 use super::block::{Arrival, Common};
+use super::cluster::{Job, Neighbourhood};
 use super::device::Device;
 use super::flights::Flights;
 use super::lanes::{ALL_LANES, LANE_COUNT, Lanes, Mask, first_lane, has_lane, lanes_in, per_lane};
+use super::memory::with_rank;
 use super::operands::{Condition, Destination, Flag, Pair, Source, Word};
 use super::paths::Paths;
+use super::{Noise, Trap};
 use crate::sass::RegisterFile;
 
 const UNIFORM_COUNT: usize = RegisterFile::Uniform.null_index() as usize;
@@ -30,6 +32,11 @@ pub struct Warp {
     pub barrier_result: u32,
     pub copies: PendingCopies,
     pub flights: Flights,
+    pub bulk_groups: BulkGroups,
+    /// The lanes that have arrived at the cluster's barrier since it last opened.
+    pub at_cluster_barrier: Mask,
+    /// The register count that it owns now.
+    pub register_limit: u32,
 }
 
 /// Asynchronous copies to shared memory. They land as late as is allowed.
@@ -43,8 +50,22 @@ pub struct PendingCopies {
     pub scoreboards: u8,
 }
 
+/// Bulk copies and reductions to global memory. They too happen as late as is allowed.
+#[derive(Default)]
+pub struct BulkGroups {
+    pub jobs: Vec<Job>,
+    /// Where in `jobs` each committed group ends.
+    pub ends: Vec<usize>,
+    /// A bit for the scoreboard that counts the groups.
+    pub scoreboards: u8,
+}
+
 impl Warp {
-    pub fn new(index: usize, live: Mask, register_count: usize, noise: &mut Noise) -> Self {
+    pub fn new(index: usize, live: Mask, device: &mut Device) -> Self {
+        let step = device.target.multiprocessor.register_step;
+        let register_limit =
+            device.kernel.register_count.min(device.register_count).next_multiple_of(step);
+        let (register_count, noise) = (device.register_count as usize, &mut device.noise);
         let garbage: [u32; 2 * LANE_COUNT + 1] = std::array::from_fn(|_| noise.next());
         let rows = garbage.windows(LANE_COUNT).filter_map(|row| Lanes::try_from(row).ok());
         let mut predicates = std::array::from_fn(|index| match index < PREDICATE_COUNT {
@@ -64,6 +85,9 @@ impl Warp {
             barrier_result: noise.next(),
             copies: PendingCopies::default(),
             flights: Flights::default(),
+            bulk_groups: BulkGroups::default(),
+            at_cluster_barrier: 0,
+            register_limit,
         }
     }
 
@@ -80,6 +104,7 @@ pub struct Step<'a, 'launch> {
     pub lanes: Mask,
     pub warp: &'a mut Warp,
     pub block: &'a mut Common,
+    pub cluster: &'a mut Neighbourhood,
     pub device: &'a mut Device<'launch>,
 }
 
@@ -186,7 +211,18 @@ impl Step<'_, '_> {
         let Some(end) = copies.group_ends.drain(..finished).next_back() else { return };
         copies.group_ends.iter_mut().for_each(|later| *later -= end);
         for (address, bytes) in copies.writes.drain(..end) {
-            self.block.shared[address as usize..][..bytes.len()].copy_from_slice(&bytes);
+            let shared = &mut self.cluster.shared[self.block.rank as usize];
+            shared[with_rank(address, 0) as usize..][..bytes.len()].copy_from_slice(&bytes);
         }
+    }
+
+    /// Does the work of the committed bulk groups, all but the `pending` newest.
+    pub fn finish_bulk_groups(&mut self, pending: usize) -> Result<(), Trap> {
+        let groups = &mut self.warp.bulk_groups;
+        let finished = groups.ends.len().saturating_sub(pending);
+        let end = groups.ends.drain(..finished).next_back().unwrap_or(0);
+        groups.ends.iter_mut().for_each(|later| *later -= end);
+        let jobs = Vec::from_iter(groups.jobs.drain(..end));
+        jobs.into_iter().try_for_each(|job| job(self)).map_err(Trap::of_awaited_work)
     }
 }

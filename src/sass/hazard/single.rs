@@ -14,18 +14,33 @@ const REUSE_SLOTS: u8 = 4;
 pub struct Rules<'a> {
     kernel: &'a Kernel,
     code: &'a [Instruction],
-    /// The declared count, or the highest that `USETMAXREG` raises it to.
-    register_count: u32,
+    /// For each instruction, the least register count that any path reaches it with.
+    register_counts: Vec<u32>,
+}
+
+/// Follows the declared count through the code, and what `USETMAXREG` makes of it.
+fn register_counts(kernel: &Kernel, code: &[Instruction]) -> Vec<u32> {
+    if code.iter().all(|instruction| instruction.opcode != Opcode::USETMAXREG) {
+        return vec![kernel.register_count; code.len()];
+    }
+    let (mut counts, mut pending) = (vec![u32::MAX; code.len()], vec![(0, kernel.register_count)]);
+    while let Some((index, count)) = pending.pop() {
+        let Some(instruction) = code.get(index).filter(|_| count < counts[index]) else { continue };
+        counts[index] = count;
+        let after = match (instruction.opcode, instruction.sources.last()) {
+            (Opcode::USETMAXREG, Some(&Operand::Immediate(new))) => new,
+            _ => count,
+        };
+        let exits = Exits::of(kernel, index, instruction);
+        let next = (exits.falls_through || instruction.opcode == Opcode::CALL).then_some(index + 1);
+        pending.extend(exits.targets.into_iter().chain(next).map(|target| (target, after)));
+    }
+    counts
 }
 
 impl<'a> Rules<'a> {
     pub fn new(kernel: &'a Kernel, code: &'a [Instruction]) -> Self {
-        let changes = code.iter().filter(|instruction| instruction.opcode == Opcode::USETMAXREG);
-        let counts = changes.filter_map(|instruction| match instruction.sources.last() {
-            Some(&Operand::Immediate(count)) => Some(count),
-            _ => None,
-        });
-        Self { kernel, code, register_count: counts.fold(kernel.register_count, u32::max) }
+        Self { kernel, code, register_counts: register_counts(kernel, code) }
     }
 
     pub fn check(&self, index: usize, hazards: &mut Vec<Hazard>) {
@@ -40,7 +55,9 @@ impl<'a> Rules<'a> {
             report(Fault::ReuseWithYield);
         }
         let runs = instruction.reads().chain(instruction.writes());
-        runs.filter_map(|run| self.judge_run(run)).take(1).for_each(&mut report);
+        runs.filter_map(|run| Self::judge_run(run, self.register_counts[index]))
+            .take(1)
+            .for_each(&mut report);
 
         let exits = Exits::of(self.kernel, index, instruction);
         let next = exits.falls_through.then_some(index + 1);
@@ -52,10 +69,10 @@ impl<'a> Rules<'a> {
         }
     }
 
-    fn judge_run(&self, register: Register) -> Option<Fault> {
-        let alignment = register.count.min(4).next_power_of_two();
+    fn judge_run(register: Register, declared: u32) -> Option<Fault> {
+        let alignment = register.file.alignment(register.count);
         let end = register.indices().end as u32;
-        let (needed, declared) = (end + RESERVED_REGISTERS, self.register_count);
+        let needed = end + RESERVED_REGISTERS;
         if !register.index.is_multiple_of(alignment) {
             Some(Fault::Misaligned { register, alignment })
         } else if end > register.file.null_index().into() {

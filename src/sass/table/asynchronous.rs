@@ -130,7 +130,7 @@ pub const FORMS: &[Form] = &[
             field!(75: OPTOUT),
             field!(84..87: 0, 1 = A1T0, 2 = A0T1, 3 = A0TR, 4 = A0TX, 5 = ART0),
         ])
-        .operands(&[D.pair(), BARRIER, REGISTER_B]),
+        .operands(&[D.pair().or(Null), BARRIER, REGISTER_B]),
     Form::new(SYNCS, 0x5a7)
         .set(&[USES_UNIFORM])
         .fields(&[field!(70..72: 1 = PHASECHK), TRANS64, field!(72: TRYWAIT)])
@@ -139,7 +139,7 @@ pub const FORMS: &[Form] = &[
         .uniform()
         .set(&[USES_UNIFORM])
         .fields(&[field!(72..74: 1 = EXCH), field!(_64).implied()])
-        .operands(&[D.pair(), UNIFORM_BARRIER, REGISTER_B.pair()]),
+        .operands(&[D.pair().or(Null), UNIFORM_BARRIER, REGISTER_B.pair()]),
     Form::new(SYNCS, 0x9b1)
         .set(&[USES_UNIFORM])
         .fields(&[field!(CCTL), field!(72..73: 0 = IV, 1 = WB)])

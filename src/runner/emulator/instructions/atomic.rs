@@ -3,6 +3,7 @@
 use super::float::Mode;
 use super::load_store::{Location, read_run};
 use super::{Action, Integer};
+use crate::runner::ElementType;
 use crate::runner::emulator::Trap;
 use crate::runner::emulator::lanes::{LANE_COUNT, lanes_in, lanes_where};
 use crate::runner::emulator::memory::Space;
@@ -13,15 +14,17 @@ use crate::sass::Opcode;
 
 /// What the updated bytes hold.
 #[derive(Clone, Copy)]
-enum Contents {
+pub enum Contents {
     Integer(Integer),
     Bits128,
     Floats(Mode, u32),
 }
 
 impl Contents {
-    fn of(it: &mut Operands) -> Self {
+    pub fn of(it: &mut Operands) -> Self {
         let vectors = [
+            (F16, (Format::F16, 1)),
+            (BF16, (Format::BF16, 1)),
             (F16x2, (Format::F16, 2)),
             (F16x4, (Format::F16, 4)),
             (F16x8, (Format::F16, 8)),
@@ -42,7 +45,24 @@ impl Contents {
         Self::Integer(plain.or(Integer::named(it)).unwrap_or(Integer::U32))
     }
 
-    fn bytes(self) -> usize {
+    pub fn of_element(element: ElementType, flushes: bool) -> Self {
+        use ElementType as E;
+        let format = match element {
+            E::F16 => Format::F16,
+            E::Bf16 => Format::BF16,
+            E::F32 => Format::F32,
+            E::F64 => Format::F64,
+            _ => {
+                let is_signed = matches!(element, E::S8 | E::S16 | E::S32 | E::S64);
+                return Self::Integer(Integer { bits: 8 * element.size() as u32, is_signed });
+            }
+        };
+        let mut mode = Mode::plain(format);
+        mode.flushes = flushes;
+        Self::Floats(mode, 1)
+    }
+
+    pub fn bytes(self) -> usize {
         match self {
             Self::Integer(integer) => integer.bits as usize / 8,
             Self::Bits128 => 16,
@@ -51,7 +71,7 @@ impl Contents {
     }
 
     /// What replaces `old`. Only a compare-and-swap has a second operand.
-    fn apply(self, operation: Modifier, old: u128, operand: u128, second: u128) -> u128 {
+    pub fn apply(self, operation: Modifier, old: u128, operand: u128, second: u128) -> u128 {
         match (self, operation) {
             (_, EXCH) => operand,
             (_, CAS | CAST) => {
@@ -104,6 +124,12 @@ fn combine_floats(mode: Mode, operation: Modifier, a: f64, b: f64) -> u64 {
     }
 }
 
+/// The operation that an instruction names.
+pub fn reduction(it: &mut Operands) -> Modifier {
+    let operations = [ADD, MIN, MAX, INC, DEC, AND, OR, XOR, EXCH, CAS, CAST];
+    it.choose(operations.map(|name| (name, name))).unwrap_or(ADD)
+}
+
 /// `ATOM`, `ATOMG`, `ATOMS` and `REDG`. `.CAST` gives 1 for success in place of the old value.
 ///
 /// A generic atomic that its space cannot do natively does nothing and clears its predicate, and
@@ -111,8 +137,7 @@ fn combine_floats(mode: Mode, operation: Modifier, a: f64, b: f64) -> u64 {
 pub fn update(it: &mut Operands) -> Action {
     it.ignore(&[SPIN]);
     let counts_lanes = it.has(POPC) && it.has(INC);
-    let operations = [ADD, MIN, MAX, INC, DEC, AND, OR, XOR, EXCH, CAS, CAST];
-    let operation = it.choose(operations.map(|name| (name, name))).unwrap_or(ADD);
+    let operation = reduction(it);
     let (location, contents) = (Location::of(it), Contents::of(it));
     let (size, words) = (contents.bytes(), contents.bytes().div_ceil(4) as u8);
     let operand = if counts_lanes { Word::Fixed(1) } else { it.words(words) };

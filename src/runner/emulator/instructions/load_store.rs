@@ -42,7 +42,7 @@ impl Location {
         Self::in_space(it, space)
     }
 
-    fn in_space(it: &mut Operands, space: Space) -> Self {
+    pub fn in_space(it: &mut Operands, space: Space) -> Self {
         it.ignore(HINTS);
         let address =
             it.take(|source| if let Operand::Address(it) = source { Some(it) } else { None });
@@ -168,13 +168,18 @@ pub fn load_constant(it: &mut Operands) -> Action {
     })
 }
 
-/// `QSPC`: whether a generic address lies in a space. A block's cluster is the block itself.
+/// `QSPC`: whether a generic address lies in a space.
 pub fn query_space(it: &mut Operands) -> Action {
-    let spaces = [(G, Space::Global), (L, Space::Local), (S, Space::Shared), (D, Space::Shared)];
-    let (space, location, flag) = (it.choose(spaces), Location::of(it), it.flag());
+    let spaces = [(G, Space::Global), (L, Space::Local), (D, Space::Shared)];
+    let is_own_block = it.has(S);
+    let (space, location, flag) =
+        (it.choose(spaces).unwrap_or(Space::Shared), Location::of(it), it.flag());
     Box::new(move |step| {
         let addresses = location.addresses(step)?;
-        let is_inside = |lane: usize| Some(Space::Generic.resolve(addresses[lane]).0) == space;
+        let is_inside = |lane: usize| {
+            Space::Generic.resolve(addresses[lane]).0 == space
+                && !(is_own_block && step.is_remote(addresses[lane]))
+        };
         step.set(flag, lanes_where(step.lanes, is_inside));
         Ok(())
     })
@@ -221,15 +226,16 @@ pub fn commit_copies(it: &mut Operands) -> Action {
 pub fn wait_for_copies(it: &mut Operands) -> Action {
     let limit = it.has(LE).then(|| (it.immediate(), it.immediate()));
     let drained = it.immediate();
-    infallible(move |step| {
-        let counting = u32::from(step.warp.copies.scoreboards);
-        if counting & drained != 0 {
-            step.finish_copies(0);
-        } else if let Some((scoreboard, pending)) = limit
-            && counting.unbounded_shr(scoreboard) & 1 != 0
-        {
-            step.finish_copies(pending as usize);
-        }
+    Box::new(move |step| {
+        let pending = |counting: u8| match limit {
+            _ if u32::from(counting) & drained != 0 => 0,
+            Some((scoreboard, count)) if counting.unbounded_shr(scoreboard) & 1 != 0 => {
+                count as usize
+            }
+            _ => usize::MAX,
+        };
+        step.finish_copies(pending(step.warp.copies.scoreboards));
+        step.finish_bulk_groups(pending(step.warp.bulk_groups.scoreboards))
     })
 }
 

@@ -5,15 +5,18 @@
 
 mod atomic;
 mod bits;
+mod bulk;
 mod compare;
 mod control;
 mod convert;
+mod cooperation;
 mod cross_lane;
 mod float;
 mod half;
 mod integer;
 mod load_store;
 mod matrix;
+mod mbarrier;
 mod moves;
 mod product;
 
@@ -83,6 +86,17 @@ pub fn translate(it: &mut Operands) -> Action {
         DEPBAR => load_store::wait_for_copies,
         MEMBAR | ERRBAR | CGAERRBAR | FENCE | CCTL | CCTLL => load_store::order,
         ATOM | ATOMG | ATOMS | REDG => atomic::update,
+
+        SYNCS => mbarrier::operate,
+        ARRIVES => mbarrier::arrive_after_copies,
+        STAS | REDAS => mbarrier::store_and_signal,
+        UBLKCP | UBLKRED => bulk::linear,
+        UTMALDG | UTMASTG | UTMAREDG => bulk::tensor,
+        UBLKPF | UTMAPF | UTMACCTL => bulk::prefetch,
+        UTMACMDFLUSH => bulk::commit,
+        UCGABAR_ARV => cooperation::arrive,
+        UCGABAR_WAIT => cooperation::wait,
+        USETMAXREG => cooperation::set_register_limit,
 
         SHFL => cross_lane::shuffle,
         VOTE | VOTEU => cross_lane::vote,
@@ -155,7 +169,7 @@ fn integers(it: &mut Operands) -> [Source; 3] {
 
 /// An integer type of up to 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Integer {
+pub struct Integer {
     bits: u32,
     is_signed: bool,
 }

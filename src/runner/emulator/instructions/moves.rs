@@ -100,8 +100,8 @@ fn special_value(step: &Step, special: SpecialRegister, lane: usize) -> Option<u
     let (device, block) = (&step.device, step.block.id);
     let thread = || step.warp.thread_id(lane, device.launch.block);
     let word = match special {
-        // A block is a cluster of its own.
-        Z | CgaCtaId => 0,
+        Z => 0,
+        CgaCtaId => step.block.rank,
         LANEID => lane as u32,
         TID_X => thread()[0],
         TID_Y => thread()[1],

@@ -1,0 +1,196 @@
+//! The copies, reductions and prefetches of the tensor memory accelerator, and their groups.
+
+use super::{REDUCTIONS, uniform_run};
+use crate::{
+    ir::{Binary, Build, Machine, Operand, Operands, Sign},
+    lower::{
+        Lowering, Outcome, Refusal,
+        operands::{Words, elements},
+        order::Scope,
+    },
+    ptx::{self, Modifier},
+    sass::{Modifier as M, Modifiers, Opcode, Scoreboard},
+};
+
+const DIMENSIONS: [(Modifier, M); 5] = [
+    (Modifier::Dim1, M::_1D),
+    (Modifier::Dim2, M::_2D),
+    (Modifier::Dim3, M::_3D),
+    (Modifier::Dim4, M::_4D),
+    (Modifier::Dim5, M::_5D),
+];
+/// Sizes are counted in units of 16 bytes.
+const SIZE_SHIFT: u64 = 4;
+/// The most groups that a wait can leave pending.
+const MAX_PENDING: u64 = 63;
+
+/// The operands that have not been read yet.
+type Rest<'a> = std::slice::Iter<'a, ptx::Operand>;
+
+fn next<'a>(rest: &mut Rest<'a>) -> Outcome<&'a ptx::Operand> {
+    rest.next().ok_or(Refusal::Unsupported)
+}
+
+/// Where a copy goes, and from where.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Load,
+    Store,
+    BetweenBlocks,
+    Prefetch,
+}
+
+/// An instruction that lacks only its multicast mask and cache policy.
+struct Transfer {
+    machine: Machine,
+    operands: Operands,
+    /// The size, or the offsets of an im2col copy: the low half of the word that has the mask.
+    extent: Option<Operand>,
+}
+
+impl Lowering<'_> {
+    pub(super) fn bulk(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        use Modifier::*;
+        self.take_all(&[Async, Bulk, Reduce, CompleteTxBytes, BulkGroup, L2, Tile]);
+        if self.take(CommitGroup) {
+            self.effect(Opcode::UTMACMDFLUSH, &[], &[]);
+            return Ok(());
+        } else if self.take(WaitGroup) {
+            return self.wait_for_bulk_groups(instruction);
+        }
+        let [to, from] = [(); 2].map(|()| self.take_any(&[Global, SharedCta, SharedCluster]));
+        let direction = match (to, from) {
+            _ if self.take(Prefetch) => Direction::Prefetch,
+            (Some(Global), _) => Direction::Store,
+            (_, Some(Global)) => Direction::Load,
+            _ => Direction::BetweenBlocks,
+        };
+        let rest = &mut instruction.operands.iter();
+        let Transfer { mut machine, mut operands, mut extent } = match self.take(Tensor) {
+            true => self.tensor_transfer(direction, rest)?,
+            false => self.linear_transfer(direction, instruction.types.first().copied(), rest)?,
+        };
+        if self.take(MulticastCluster) {
+            let mask = self.read(next(rest)?, ptx::Type::B16)?;
+            extent = Some(self.insert_bytes(extent.unwrap_or(Operand::ZERO), mask, 2, 2));
+            machine = machine.with(M::MULTICAST);
+        }
+        operands.extend(extent);
+        if self.take(L2CacheHint) {
+            let policy = self.read_packed(next(rest)?, ptx::Type::B64)?;
+            operands.extend(Operand::run(policy));
+        }
+        self.emit(machine.into(), &[], &operands);
+        Ok(())
+    }
+
+    fn linear_transfer(
+        &mut self,
+        direction: Direction,
+        element: Option<ptx::Type>,
+        rest: &mut Rest,
+    ) -> Outcome<Transfer> {
+        let destination = (direction != Direction::Prefetch).then(|| next(rest)).transpose()?;
+        let (source, bytes) = (next(rest)?, self.read(next(rest)?, ptx::Type::U32)?);
+        let mut operands = match (destination, direction) {
+            (None, _) => Operands::new(),
+            (Some(place), Direction::Store) => uniform_run(self.far_address(place)?),
+            (Some(place), _) => {
+                uniform_run([self.shared_address(place)?, self.shared_address(next(rest)?)?])
+            }
+        };
+        operands.extend(match direction {
+            Direction::Load | Direction::Prefetch => uniform_run(self.far_address(source)?),
+            _ => uniform_run([self.shared_address(source)?]),
+        });
+        let (mut opcode, spaces): (_, &[M]) = match direction {
+            Direction::Load => (Opcode::UBLKCP, &[M::S, M::FROM_G]),
+            Direction::Store => (Opcode::UBLKCP, &[M::G, M::FROM_S]),
+            Direction::BetweenBlocks => (Opcode::UBLKCP, &[M::S, M::FROM_S]),
+            Direction::Prefetch => (Opcode::UBLKPF, &[M::L2]),
+        };
+        let mut modifiers = spaces.to_vec();
+        if let Some(operation) = self.choose(&REDUCTIONS) {
+            self.take(Modifier::Noftz);
+            opcode = Opcode::UBLKRED;
+            modifiers.push(operation);
+            modifiers.extend(element.map_or(&[][..], element_modifiers));
+        }
+        let size = self.binary_with(Binary::ShiftRight(Sign::Unsigned), bytes, SIZE_SHIFT);
+        let extent = Some(self.extend_narrow(Sign::Unsigned, 16, size));
+        Ok(Transfer { machine: Machine::new(opcode, Modifiers::new(&modifiers)), operands, extent })
+    }
+
+    fn tensor_transfer(&mut self, direction: Direction, rest: &mut Rest) -> Outcome<Transfer> {
+        let mut modifiers = Vec::from_iter(self.choose(&DIMENSIONS));
+        let mut words = Words::new();
+        if direction == Direction::Load {
+            words.push(self.shared_address(next(rest)?)?);
+        }
+        let ptx::Operand::Indexed(tensor) = next(rest)? else { return Err(Refusal::Unsupported) };
+        let [map, coordinates] = &tensor[..] else { return Err(Refusal::Unsupported) };
+        // The barrier of a load, or the source of a store.
+        if direction != Direction::Prefetch {
+            words.push(self.shared_address(next(rest)?)?);
+        }
+        words.extend(self.read_packed(coordinates, ptx::Type::S32)?);
+        let mut operands = uniform_run(words);
+        operands.extend(uniform_run(self.far_address(map)?));
+
+        let columns = self.take_any(&[Modifier::Im2col, Modifier::Im2colNoOffs]);
+        modifiers.extend(columns.map(|_| M::IM2COL));
+        let extent = match columns {
+            Some(Modifier::Im2col) => Some(self.pack_offsets(elements(next(rest)?))?),
+            _ => None,
+        };
+        let operation = self.choose(&REDUCTIONS);
+        modifiers.extend(operation.or((direction == Direction::Prefetch).then_some(M::L2)));
+        let opcode = match direction {
+            Direction::Load => Opcode::UTMALDG,
+            Direction::Prefetch => Opcode::UTMAPF,
+            _ if operation.is_some() => Opcode::UTMAREDG,
+            _ => Opcode::UTMASTG,
+        };
+        Ok(Transfer { machine: Machine::new(opcode, Modifiers::new(&modifiers)), operands, extent })
+    }
+
+    /// The offsets of an im2col copy, which share 16 bits equally.
+    fn pack_offsets(&mut self, offsets: &[ptx::Operand]) -> Outcome<Operand> {
+        let width = 16 / offsets.len() as u64;
+        let mut packed = Operand::ZERO;
+        for (offset, index) in offsets.iter().zip(0..) {
+            let offset = self.read(offset, ptx::Type::U16)?;
+            let field = self.binary_with(Binary::And, offset, (1 << width) - 1);
+            let placed = self.binary_with(Binary::ShiftLeft, field, index * width);
+            packed = self.or(packed, placed);
+        }
+        Ok(packed)
+    }
+
+    fn wait_for_bulk_groups(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let [ptx::Operand::Immediate(pending)] = instruction.operands[..] else {
+            return Err(Refusal::Unsupported);
+        };
+        // The groups belong to the warp, and they end whether or not a lane waits for them.
+        self.guard = None;
+        let operands = [Scoreboard::COPIES.0.into(), pending.min(MAX_PENDING) as u32];
+        self.effect(Opcode::DEPBAR, &[M::LE], &operands.map(Operand::literal));
+        if !self.take(Modifier::Read) {
+            self.acquire(Scope::Device, &[]);
+        }
+        Ok(())
+    }
+}
+
+fn element_modifiers(ty: ptx::Type) -> &'static [M] {
+    match ty {
+        ptx::Type::S32 => &[M::S32],
+        ptx::Type::B64 | ptx::Type::U64 => &[M::U64],
+        ptx::Type::S64 => &[M::S64],
+        ptx::Type::F16 => &[M::F16, M::RN],
+        ptx::Type::Bf16 => &[M::BF16, M::RN],
+        ptx::Type::F32 => &[M::F32, M::RN],
+        ptx::Type::F64 => &[M::F64, M::RN],
+        _ => &[],
+    }
+}

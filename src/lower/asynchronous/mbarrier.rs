@@ -1,0 +1,180 @@
+//! Barriers in shared memory that count arrivals and bytes.
+//!
+//! The low word of one holds the arrivals of a phase from bit 1, and the high word those still
+//! awaited from bit 11, both negated in 20 bits. The top bit is the phase's parity.
+
+use super::{SHARED_SPACES, uniform_run};
+use crate::{
+    ir::{Binary, Build, Machine, Op, Operand, Operands, Role, Sign, Type},
+    lower::{Lowering, Outcome, Refusal, order::Scope},
+    ptx::{self, Modifier},
+    sass::{Modifier as M, Modifiers, Opcode},
+};
+
+const COUNT_RANGE: Operand = Operand::word(1 << 20);
+const EXPECTED_SHIFT: u64 = 1;
+const PENDING_SHIFT: u64 = 11;
+const PARITY_SHIFT: u64 = 31;
+const ARRIVAL: Machine = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::ARRIVE, M::TRANS64]));
+const PHASE_TEST: Machine = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::PHASECHK, M::TRANS64]));
+
+fn operands(barrier: Operand, data: Operand) -> Operands {
+    [barrier.with_role(Role::Base), Operand::ZERO.with_role(Role::Offset), data][..].into()
+}
+
+impl Lowering<'_> {
+    pub(super) fn mbarrier(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        use Modifier::*;
+        let is_remote = self.take_any(&SHARED_SPACES).is_none_or(|space| space == SharedCluster);
+        // Within a block, shared memory and the first cache keep accesses in order by themselves.
+        let is_relaxed = self.take_any(&[Relaxed, Acquire, Release]) == Some(Relaxed);
+        let needs_fence = self.take_any(&[Cta, Cluster]) == Some(Cluster) && !is_relaxed;
+        let operation = (self.take_any(&[Arrive, ArriveDrop, TestWait, TryWait]))
+            .or_else(|| self.take_any(&[Init, Inval, ExpectTx, CompleteTx, PendingCount]));
+        match operation.ok_or(Refusal::Unsupported)? {
+            operation @ (Arrive | ArriveDrop) => {
+                if needs_fence {
+                    self.release(Scope::Device);
+                }
+                let machine = if operation == Arrive { ARRIVAL } else { ARRIVAL.with(M::OPTOUT) };
+                self.arrive(instruction, machine, is_remote)
+            }
+            operation @ (TestWait | TryWait) => {
+                let is_over = self.test_phase(instruction, operation == TryWait)?;
+                if needs_fence {
+                    self.only_where(is_over, |this| this.acquire(Scope::Device, &[]));
+                }
+                self.finish_with(instruction, is_over)
+            }
+            Init => self.initialize_mbarrier(instruction),
+            Inval => {
+                let barrier = self.shared_address(&instruction.operands[0])?;
+                self.effect(Opcode::SYNCS, &[M::CCTL, M::IV], &operands(barrier, barrier)[..2]);
+                Ok(())
+            }
+            PendingCount => {
+                let [state] = self.sources(instruction, ptx::Type::B64)?;
+                let high = self.high(state);
+                let field =
+                    self.binary_with(Binary::ShiftRight(Sign::Unsigned), high, PENDING_SHIFT);
+                let negated = self.binary_with(Binary::And, field, (1 << 20) - 1);
+                let count = self.subtract(COUNT_RANGE, negated);
+                self.finish_with(instruction, count)
+            }
+            operation => {
+                let barrier = self.shared_address(&instruction.operands[0])?;
+                let bytes = self.read(&instruction.operands[1], ptx::Type::U32)?;
+                let change = if operation == ExpectTx { M::A0TR } else { M::A0TX };
+                self.emit(ARRIVAL.with(M::RED).with(change).into(), &[], &operands(barrier, bytes));
+                Ok(())
+            }
+        }
+    }
+
+    fn initialize_mbarrier(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let barrier = self.shared_address(&instruction.operands[0])?;
+        let count = self.read(&instruction.operands[1], ptx::Type::U32)?;
+        let negated = self.subtract(COUNT_RANGE, count);
+        let state = [EXPECTED_SHIFT, PENDING_SHIFT]
+            .map(|shift| self.binary_with(Binary::ShiftLeft, negated, shift));
+        // Barriers have a cache of their own, so earlier stores to the place must land first.
+        let exchange = Op::machine(Opcode::SYNCS, &[M::EXCH, M::_64]);
+        let earlier = self.function[self.block].insts.iter().map(|&inst| &self.function[inst]);
+        let last_access = earlier.rev().take(32).find(|earlier| !earlier.facts().is_pure());
+        if last_access.is_none_or(|access| access.op != exchange) {
+            let guard = self.guard.take();
+            self.effect(Opcode::FENCE, &[M::VIEW, M::ASYNC, M::S], &[]);
+            self.guard = guard;
+        }
+        let mut operands = uniform_run([barrier]);
+        operands.extend(Operand::run(state));
+        self.emit(exchange, &[], &operands);
+        Ok(())
+    }
+
+    fn arrive(
+        &mut self,
+        instruction: &ptx::Instruction,
+        machine: Machine,
+        is_remote: bool,
+    ) -> Outcome {
+        let barrier = self.shared_address(&instruction.operands[1])?;
+        let amount = instruction.operands.get(2).map(|amount| self.read(amount, ptx::Type::U32));
+        let (machine, amount) = match amount.transpose()? {
+            Some(bytes) if self.take(Modifier::ExpectTx) => (machine, bytes),
+            Some(count) if count.bits() != Some(1) => (machine.with(M::ART0), count),
+            _ => (machine.with(M::A1T0), Operand::ZERO),
+        };
+        let (operands, reveals_count) =
+            (operands(barrier, amount), self.take(Modifier::NoComplete));
+        if instruction.operands[0] == ptx::Operand::Sink {
+            self.emit(
+                if is_remote { machine.with(M::RED) } else { machine }.into(),
+                &[],
+                &operands,
+            );
+            return Ok(());
+        } else if !reveals_count {
+            let state = self.value(machine, Type::Wide, &operands);
+            return self.finish_with(instruction, state);
+        }
+        // Lanes that arrive together get one state, and each is owed the count that it found.
+        self.unguard();
+        let (turn, done) = (self.new_block(), self.new_block());
+        self.jump(turn);
+        self.start(turn);
+        let is_first = self.test(Opcode::ELECT, &[], &[]);
+        let state = self
+            .only_where(is_first, |this| this.value(machine.with(M::TMASK), Type::Wide, &operands));
+        self.fork(is_first, done, turn);
+        self.start(done);
+        self.finish_with(instruction, state)
+    }
+
+    /// Whether the phase is over. The hardware may wait a while before it says no.
+    fn test_phase(&mut self, instruction: &ptx::Instruction, may_wait: bool) -> Outcome<Operand> {
+        let barrier = self.shared_address(&instruction.operands[1])?;
+        let phase = if self.take(Modifier::Parity) {
+            let parity = self.read(&instruction.operands[2], ptx::Type::U32)?;
+            self.binary_with(Binary::ShiftLeft, parity, PARITY_SHIFT)
+        } else {
+            let state = self.read(&instruction.operands[2], ptx::Type::B64)?;
+            self.high(state)
+        };
+        let operands = operands(barrier, phase);
+        let first = if may_wait { PHASE_TEST.with(M::TRYWAIT) } else { PHASE_TEST };
+        let is_over = self.value(first, Type::Predicate, &operands);
+        let Some(patience) = instruction.operands.get(3) else { return Ok(is_over) };
+        let nanoseconds = self.read(patience, ptx::Type::U32)?;
+        let is_over_now = self.only_where(is_over.inverted(), |this| {
+            this.effect(Opcode::NANOSLEEP, &[M::SYNCS], &[nanoseconds]);
+            this.value(PHASE_TEST, Type::Predicate, &operands)
+        });
+        Ok(self.or(is_over, is_over_now))
+    }
+
+    /// `cp.async.mbarrier.arrive`
+    pub(super) fn arrive_after_copies(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        self.take_all(&[Modifier::Async, Modifier::Mbarrier, Modifier::Arrive]);
+        self.take_any(&SHARED_SPACES);
+        let barrier = self.shared_address(&instruction.operands[0])?;
+        let mut counter = M::ARVCNT;
+        // The phase is held open as by a byte in flight, which leaves the arrivals as they are.
+        if !self.take(Modifier::Noinc) {
+            let hold = ARRIVAL.with(M::RED).with(M::A0T1);
+            self.emit(hold.into(), &[], &operands(barrier, Operand::ZERO));
+            counter = M::TRANSCNT;
+        }
+        self.effect(Opcode::ARRIVES, &[M::LDGSTSBAR, M::_64, counter], &uniform_run([barrier]));
+        Ok(())
+    }
+
+    /// Builds instructions that take a guard, under a narrower one.
+    fn only_where<T>(&mut self, condition: Operand, build: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.guard;
+        self.guard = Some(outer.map_or(condition, |outer| self.and(outer, condition)));
+        let built = build(self);
+        self.guard = outer;
+        built
+    }
+}

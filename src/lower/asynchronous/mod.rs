@@ -1,0 +1,118 @@
+//! Hopper's asynchronous units, and the instructions that coordinate with them.
+//!
+//! Many of them run on the uniform datapath. Here they still mean what PTX says, once for each lane
+//! that passes the guard; `codegen::serialize` makes that so.
+
+mod bulk;
+mod cluster;
+mod mbarrier;
+mod tensor_map;
+
+use super::{Lowering, Outcome, Refusal, operands::Words};
+use crate::{
+    Diagnostic, Severity,
+    ir::{Build, Convention, Machine, Operand, Operands, Role, Sign, Traits, Type},
+    ptx::{self, Modifier},
+    sass::{Modifier as M, Modifiers, Opcode},
+};
+
+const REDUCTIONS: [(Modifier, M); 8] = [
+    (Modifier::Add, M::ADD),
+    (Modifier::Min, M::MIN),
+    (Modifier::Max, M::MAX),
+    (Modifier::Inc, M::INC),
+    (Modifier::Dec, M::DEC),
+    (Modifier::And, M::AND),
+    (Modifier::Or, M::OR),
+    (Modifier::Xor, M::XOR),
+];
+const SHARED_SPACES: [Modifier; 3] =
+    [Modifier::Shared, Modifier::SharedCta, Modifier::SharedCluster];
+
+/// Words that an instruction reads from a run of uniform registers, which it names as an address.
+fn uniform_run(words: impl IntoIterator<Item = Operand>) -> Operands {
+    let mut operands: Operands = Operand::run(words).collect();
+    operands[0].role = Role::UniformBase;
+    operands.push(Operand::ZERO.with_role(Role::Offset));
+    operands
+}
+
+impl Lowering<'_> {
+    /// Lowers the instruction if it is one of this family. Several share opcodes with others.
+    pub fn asynchronous(&mut self, instruction: &ptx::Instruction) -> Option<Outcome> {
+        use {Modifier::*, ptx::Opcode as O};
+        let has = |modifier| instruction.has(modifier);
+        Some(match instruction.opcode {
+            O::Mbarrier => self.mbarrier(instruction),
+            O::Cp if has(Mbarrier) => self.arrive_after_copies(instruction),
+            O::Cp if has(Bulk) => self.bulk(instruction),
+            O::Tensormap if has(Replace) => self.replace_in_tensor_map(instruction),
+            O::Tensormap => self.publish_tensor_map(instruction),
+            O::Barrier if has(Cluster) => self.cluster_barrier(),
+            O::St | O::Red if has(Async) => self.store_remotely(instruction),
+            O::Griddepcontrol => self.grid_dependency(),
+            O::Setmaxnreg => self.set_register_limit(instruction),
+            _ => return None,
+        })
+    }
+
+    fn grid_dependency(&mut self) -> Outcome {
+        let choices =
+            [(Modifier::Wait, Opcode::ACQBULK), (Modifier::LaunchDependents, Opcode::PREEXIT)];
+        let opcode = self.choose(&choices).ok_or(Refusal::Unsupported)?;
+        self.effect(opcode, &[], &[]);
+        Ok(())
+    }
+
+    /// `setmaxnreg`, which trades registers within the number that the block was launched with.
+    fn set_register_limit(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        self.take_all(&[Modifier::Sync, Modifier::Aligned]);
+        let change = self.choose(&[(Modifier::Inc, M::TRY_ALLOC), (Modifier::Dec, M::DEALLOC)]);
+        let (Some(change), &[ptx::Operand::Immediate(count)]) = (change, &instruction.operands[..])
+        else {
+            return Err(Refusal::Unsupported);
+        };
+        let directives = &self.kernel.directives;
+        let has_bounds = directives.required_threads.or(directives.max_threads).is_some()
+            && directives.min_blocks.is_some();
+        if directives.max_registers.is_none() && !has_bounds {
+            let message = "'setmaxnreg' is ignored, since neither '.maxnreg' nor launch bounds \
+                with '.minnctapersm' fix the registers at entry";
+            self.warnings.push(Diagnostic::new(Severity::Info, Some(self.span), message));
+            return Ok(());
+        }
+        if self.function.calls.convention != Convention::Kernel {
+            let message = "'setmaxnreg' in a function that is not inlined is not supported";
+            return Err(Refusal::Because(message.into()));
+        }
+        let (storage, count) = (&mut self.placement.storage, count as u32);
+        storage.highest_register_limit = storage.highest_register_limit.max(Some(count));
+        storage.lowest_register_limit =
+            Some(storage.lowest_register_limit.unwrap_or(count).min(count));
+        let machine = Machine::new(Opcode::USETMAXREG, Modifiers::new(&[change, M::CTAPOOL]));
+        self.emit(
+            machine.with_traits(Traits::ALIGNED | Traits::DRAINS).into(),
+            &[],
+            &[Operand::literal(count)],
+        );
+        Ok(())
+    }
+
+    /// Takes modifiers that only spell out which instruction this is.
+    fn take_all(&mut self, modifiers: &[Modifier]) {
+        while self.take_any(modifiers).is_some() {}
+    }
+
+    /// A place in the cluster's shared memory. That is also the low word of its generic address.
+    fn shared_address(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
+        let address = self.place(operand)?.address;
+        Ok(self.resize(address, Type::Word, Sign::Unsigned))
+    }
+
+    /// The words of a generic address, once the instruction's state spaces have been taken.
+    fn far_address(&mut self, operand: &ptx::Operand) -> Outcome<Words> {
+        let place = self.place(operand)?;
+        let address = self.as_generic(place).address;
+        Ok(self.words_of(address))
+    }
+}
