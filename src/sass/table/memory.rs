@@ -138,11 +138,15 @@ pub const FORMS: &[Form] = &[
         .fields(&[CONSTANT_SIZE])
         .operands(&[LOADED, constant(Some(RegisterField::new(RegisterFile::Uniform, 24)))]),
     // Whether a generic address is global, local, shared, or shared within the cluster.
-    Form::new(QSPC, 0x3aa).fields(&[E, field!(73..75: 0 = G, 1 = L, 2 = S, 3 = D)]).operands(&[
-        P_OUT,
-        D.or(Null),
-        Slot::source(Place::Address(based(2))),
-    ]),
+    Form::new(QSPC, 0x1aa)
+        .fields(&[E, field!(73..75: 0 = G, 1 = L, 2 = S, 3 = D)])
+        .operands(&[P_OUT, D.or(Null), ADDRESS])
+        .layouts(&[
+            Layout::single(0x200, Place::Address(based(2))),
+            Layout::single(0x800, Place::Address(with_uniform_pair(32, 2)))
+                .set(&[USES_UNIFORM, 90]),
+            Layout::single(0x800, Place::Address(with_uniform_pair(32, 1))).set(&[USES_UNIFORM]),
+        ]),
     Form::new(CCTL, 0x98f)
         .fields(&[
             E,

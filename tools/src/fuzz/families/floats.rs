@@ -41,6 +41,10 @@ fn rounded<F: Float>(result: StatusAnd<F>) -> u64 {
 /// One step on `class`, whose format is `F`.
 pub fn step<F: Float + 'static>(generator: &mut Generator, class: Class) {
     match generator.random.u8(..10) {
+        // Neighbours share the branch to their rare paths.
+        0 if generator.uses(Family::Roots) => {
+            (0..generator.random.u8(1..6)).for_each(|_| quotient_or_root::<F>(generator, class));
+        }
         0..5 => arithmetic::<F>(generator, class),
         5..8 => exact(generator, class),
         _ => conversion::<F>(generator, class),
@@ -57,8 +61,7 @@ fn arithmetic<F: Float + 'static>(generator: &mut Generator, class: Class) {
         number if number > 0.0 => from_host(class, number.min(1.0)),
         _ => 0,
     };
-    let operations = if generator.uses(Family::Roots) { 10 } else { 8 };
-    match generator.random.u8(..operations) {
+    match generator.random.u8(..8) {
         0 | 1 => generator.compute(format!("add.{suffix}"), class, [a, b], move |[a, b]| {
             finish(soft::<F>(a).add_r(soft(b), mode))
         }),
@@ -68,12 +71,24 @@ fn arithmetic<F: Float + 'static>(generator: &mut Generator, class: Class) {
         3..6 => generator.compute(format!("mul.{suffix}"), class, [a, b], move |[a, b]| {
             finish(soft::<F>(a).mul_r(soft(b), mode))
         }),
-        6 | 7 => generator.compute(format!("fma.{suffix}"), class, [a, b, c], move |[a, b, c]| {
+        _ => generator.compute(format!("fma.{suffix}"), class, [a, b, c], move |[a, b, c]| {
             finish(soft::<F>(a).mul_add_r(soft(b), soft(c), mode))
         }),
-        8 => generator.compute(format!("div.{rounding}.{class}"), class, [a, b], move |[a, b]| {
-            rounded(soft::<F>(a).div_r(soft(b), mode))
+    }
+}
+
+fn quotient_or_root<F: Float + 'static>(generator: &mut Generator, class: Class) {
+    let [a, b] = generator.values(class);
+    let (rounding, mode) = generator.pick(&ROUNDINGS);
+    match generator.random.u8(..4) {
+        0 => generator.compute(format!("rcp.{rounding}.{class}"), class, [a], move |[a]| {
+            rounded(soft::<F>(from_host(class, 1.0)).div_r(soft(a), mode))
         }),
+        1 | 2 => {
+            generator.compute(format!("div.{rounding}.{class}"), class, [a, b], move |[a, b]| {
+                rounded(soft::<F>(a).div_r(soft(b), mode))
+            })
+        }
         // Rounding a double's square root again gives the nearest single.
         _ => generator.compute(format!("sqrt.rn.{class}"), class, [a], move |[a]| {
             from_host(class, to_host(class, a).sqrt())

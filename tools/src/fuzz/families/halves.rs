@@ -3,8 +3,8 @@
 //! A change of sign only ever feeds arithmetic, since PTX does not say what it makes of a NaN.
 
 use rustc_apfloat::{
-    Float,
-    ieee::{BFloat, Half},
+    Float, FloatConvert,
+    ieee::{BFloat, Half, Single},
 };
 
 use super::integers::{pack, unpack};
@@ -23,6 +23,23 @@ enum Operation {
     SubtractFromMagnitude,
     MultiplyNegated,
     Fuse,
+    Maximum,
+    /// A product of lone halves, which is formed as a single.
+    MultiplyWidened,
+}
+
+/// A 16-bit format.
+trait Format: Float + FloatConvert<Single> + 'static {
+    fn narrow(single: Single) -> Self;
+}
+
+impl<F: Float + FloatConvert<Single> + 'static> Format for F
+where
+    Single: FloatConvert<F>,
+{
+    fn narrow(single: Single) -> Self {
+        single.convert(&mut false).value
+    }
 }
 
 pub fn step(generator: &mut Generator) {
@@ -33,13 +50,20 @@ pub fn step(generator: &mut Generator) {
     }
 }
 
-fn chain<F: Float + 'static>(generator: &mut Generator, ty: &str) {
+fn chain<F: Format>(generator: &mut Generator, ty: &str) {
     use Operation::*;
     let mut values = halves(generator);
     for _ in 0..generator.random.u8(1..4) {
-        let operation = generator.pick(&[Add, SubtractFromMagnitude, MultiplyNegated, Fuse]);
+        let operation = generator.pick(&[
+            Add,
+            SubtractFromMagnitude,
+            MultiplyNegated,
+            Fuse,
+            Maximum,
+            MultiplyWidened,
+        ]);
         let [second, third] = [(); 2].map(|()| halves(generator));
-        values = if generator.one_in(3) {
+        values = if !matches!(operation, MultiplyWidened) && generator.one_in(3) {
             let pairs = [values, second, third].map(|halves| joined(generator, halves));
             let pair = apply::<F>(generator, operation, &format!("{ty}x2"), Class::B32, pairs);
             split(generator, pair)
@@ -79,7 +103,7 @@ fn joined(generator: &mut Generator, halves: [Value; 2]) -> Value {
 }
 
 /// Adds the instructions of `operation`, on single halves or on pairs.
-fn apply<F: Float + 'static>(
+fn apply<F: Format>(
     generator: &mut Generator,
     operation: Operation,
     ty: &str,
@@ -102,6 +126,33 @@ fn apply<F: Float + 'static>(
             let product = each_half(|[a, b]: [F; 2]| (a * b).value);
             generator.derive(format!("mul.rn.{ty}"), class, [a, b], product)
         }
+        Operation::Maximum => {
+            let greater = each_half(|[a, b]: [F; 2]| match a.is_nan() || b.is_nan() {
+                true => {
+                    if a.is_nan() {
+                        b
+                    } else {
+                        a
+                    }
+                }
+                false => a.maximum(b),
+            });
+            generator.derive(format!("max.{ty}"), class, [a, b], greater)
+        }
+        Operation::MultiplyWidened => {
+            let single = |bits: u64| Single::from_bits(bits.into());
+            let factors = [a, b].map(|half| {
+                generator.derive(format!("cvt.f32.{ty}"), Class::F32, [half], |[half]| {
+                    F::from_bits(half.into()).convert(&mut false).value.to_bits() as u64
+                })
+            });
+            let product = generator.derive("mul.rn.f32", Class::F32, factors, move |[a, b]| {
+                (single(a) * single(b)).value.to_bits() as u64
+            });
+            generator.derive(format!("cvt.rn.{ty}.f32"), class, [product], move |[product]| {
+                bits_of(F::narrow(single(product)))
+            })
+        }
         Operation::Fuse => {
             let fused = each_half(|[b, c, a]: [F; 3]| b.mul_add(c, a).value);
             generator.derive(format!("fma.rn.{ty}"), class, [b, c, a], fused)
@@ -113,9 +164,12 @@ fn apply<F: Float + 'static>(
 fn each_half<F: Float, const N: usize>(meaning: impl Fn([F; N]) -> F) -> impl Fn([u64; N]) -> u64 {
     move |words| {
         let half = |shift: u32| {
-            let result = meaning(words.map(|word| F::from_bits((word >> shift & 0xffff).into())));
-            if result.is_nan() { CANONICAL_NAN } else { result.to_bits() as u64 }
+            bits_of(meaning(words.map(|word| F::from_bits((word >> shift & 0xffff).into()))))
         };
         half(16) << 16 | half(0)
     }
+}
+
+fn bits_of(half: impl Float) -> u64 {
+    if half.is_nan() { CANONICAL_NAN } else { half.to_bits() as u64 }
 }

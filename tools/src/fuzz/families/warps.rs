@@ -36,13 +36,14 @@ pub fn step(generator: &mut Generator) {
     if generator.context.is_divergent {
         return;
     }
-    match generator.random.u8(..6) {
+    match generator.random.u8(..7) {
         0..3 if !generator.context.has_exits => {
             let (source, target) =
                 (generator.register(Class::B32), generator.destination(Class::B32));
             shuffle(generator, target, source);
         }
         3 => reduce(generator),
+        4 if !generator.context.has_exits => match_any(generator),
         _ => vote(generator),
     }
 }
@@ -96,6 +97,20 @@ fn vote(generator: &mut Generator) {
             "any" => (ayes != 0).into(),
             "uni" => (ayes == voters || ayes == 0).into(),
             _ => ayes >> (thread / WARP * WARP),
+        })
+    });
+}
+
+/// Which lanes hold the same low bits as a thread does.
+fn match_any(generator: &mut Generator) {
+    let sources = [generator.register(Class::B32).into(), Value::word(3)];
+    let key = generator.derive("and.b32", Class::B32, sources, |[a, b]| a & b);
+    let target = generator.destination(Class::B32);
+    let text = format!("match.any.sync.b32 {target}, {key}, -1;");
+    gather(generator, text, target, move |block, thread, lanes| {
+        let own = block.read(key, thread)?;
+        each(warp_of(thread, lanes)).try_fold(0, |equals, other| {
+            Ok(equals | u64::from(block.read(key, other)? == own) << (other % WARP))
         })
     });
 }
