@@ -60,6 +60,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     let mut assembled = Assembled::default();
     let times = &mut assembled.report.pass_times;
     let mut module = times.time("parse", || ptx::check(ptx, options.architecture))?;
+    crate::overrides::apply(options, &mut module)?;
     assembled.warnings = std::mem::take(&mut module.warnings);
     let target = Target::of(options.architecture).ok_or_else(|| {
         fatal(format!("Machine code for '{}' is not supported", options.architecture))

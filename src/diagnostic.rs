@@ -88,12 +88,28 @@ pub struct Diagnostic {
     pub span: Option<Span>,
     /// One line of text.
     pub message: String,
+    /// What might put it right.
+    pub hint: Option<Box<Hint>>,
+}
+
+/// Advice that goes with a [`Diagnostic`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hint {
+    /// The very place, where that is not the whole of the diagnostic's.
+    pub span: Option<Span>,
+    /// One line of text.
+    pub advice: String,
 }
 
 impl Diagnostic {
     #[doc(hidden)]
     pub fn new(severity: Severity, span: Option<Span>, message: impl Into<String>) -> Self {
-        Self { severity, span, message: message.into() }
+        Self { severity, span, message: message.into(), hint: None }
+    }
+
+    pub(crate) fn with_hint(self, hint: Option<Hint>) -> Self {
+        Self { hint: hint.map(Box::new), ..self }
     }
 
     #[doc(hidden)]

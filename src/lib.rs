@@ -10,6 +10,7 @@ mod link;
 mod lower;
 mod opt;
 mod options;
+mod overrides;
 mod pipeline;
 
 // The stages are public for the `warpsmith` binary and the developers' tools. They are not part
@@ -34,7 +35,7 @@ pub mod sass;
 pub mod target;
 
 pub use assemble::assemble;
-pub use diagnostic::{Diagnostic, Diagnostics, Severity, Span};
+pub use diagnostic::{Diagnostic, Diagnostics, Hint, Severity, Span};
 pub use options::{OptimizationLevel, Options};
 pub use report::{Assembled, Frame, FunctionReport, KernelReport, PassTimes, Report};
 pub use target::Architecture;

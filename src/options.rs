@@ -1,6 +1,6 @@
 //! What a caller can ask of the assembler.
 
-use crate::Architecture;
+use crate::{Architecture, overrides::Overrides};
 
 /// How hard the assembler works for fast code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +35,7 @@ pub struct Options {
     /// The names of the passes after which to list the program, in
     /// [`Assembled::listings`](crate::Assembled::listings). `all` names every pass.
     pub print_after: Vec<String>,
+    pub(crate) overrides: Overrides,
 }
 
 impl Options {
@@ -48,6 +49,7 @@ impl Options {
             disabled_passes: Vec::new(),
             verify: cfg!(debug_assertions),
             print_after: Vec::new(),
+            overrides: Overrides::default(),
         }
     }
 

@@ -12,7 +12,8 @@ use warpsmith::runner::{Emulator, LaunchFile};
 const GROUPS: [&str; 6] = ["basic", "pitfalls", "hpc", "triton", "inductor", "xla"];
 
 fn run_case(file: &LaunchFile, option: &str, seeds: u64) -> common::Outcome {
-    let mut options = parse_options(file.options.iter().map(String::as_str).chain([option]))?;
+    let mut options =
+        parse_options(file.options.iter().map(String::as_str).chain(option.split(' ')))?;
     options.verify = true;
     let assembled = warpsmith::assemble(&std::fs::read_to_string(&file.module)?, &options)?;
     common::check_hazards(&assembled.cubin)?;
@@ -60,5 +61,5 @@ fn corpus_optimized() {
 
 #[test]
 fn corpus_with_few_registers() {
-    run_corpus("-maxrregcount=32");
+    run_corpus("-maxrregcount=32 -override-directive-values");
 }

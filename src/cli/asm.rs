@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Outcome;
-use super::ptxas::{read_text, write_output};
+use super::files::{self, write_output};
 use crate::asm::{self, Controls};
 
 /// Turn the text of `dis --editable` back into a cubin
@@ -29,7 +29,8 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Outcome {
         let path = self.path.display();
-        let text = read_text(&self.path).map_err(|error| format!("{path}: {error}"))?;
+        let text =
+            files::read(&self.path).map(files::text).map_err(|error| format!("{path}: {error}"))?;
         let controls = if self.recompute { Controls::Recomputed } else { Controls::AsWritten };
         let asm::Reassembled { cubin, hazards } =
             asm::assemble(&text, controls).map_err(|error| format!("{path}, {error}"))?;

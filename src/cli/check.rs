@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::container::Cubin;
+use super::input::Selection;
+use crate::container::FoundCubin;
 use crate::sass::hazard;
 
 /// Find short stalls, missing waits and other hazards in cubins
@@ -13,8 +14,11 @@ use crate::sass::hazard;
 /// The status is 0 when there is none, 1 when there are some, and 2 when a file cannot be checked.
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(required = true, value_name = "FILE.cubin")]
+    /// Cubins, fatbins, programs or libraries
+    #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 impl Arguments {
@@ -22,7 +26,7 @@ impl Arguments {
         let mut out = BufWriter::new(io::stdout().lock());
         let mut status = 0;
         for path in &self.files {
-            match find_hazards(path) {
+            match find_hazards(path, &self.selection) {
                 Ok(messages) => {
                     status = status.max(u8::from(!messages.is_empty()));
                     for message in messages {
@@ -40,17 +44,20 @@ impl Arguments {
     }
 }
 
-fn find_hazards(path: &Path) -> Result<Vec<String>, Box<dyn std::error::Error>> {
-    let cubin = Cubin::read(&std::fs::read(path)?)?;
-    if crate::target::Target::of(cubin.architecture).is_none() {
-        return Err(format!("the timing of {} is not known", cubin.architecture).into());
-    }
+fn find_hazards(
+    path: &Path,
+    selection: &Selection,
+) -> Result<Vec<String>, Box<dyn std::error::Error>> {
+    let cubins = selection.read(path)?;
     let mut messages = Vec::new();
-    for kernel in &cubin.kernels {
-        let name = kernel.name.escape_debug();
-        let code = hazard::instructions(kernel).map_err(|error| format!("{name}: {error}"))?;
-        let hazards = hazard::check(kernel, &code);
-        messages.extend(hazards.iter().map(|one| format!("{name}: {}", one.describe(&code))));
+    for FoundCubin { number, cubin, .. } in &cubins {
+        let image = if cubins.len() > 1 { format!("image {number}: ") } else { String::new() };
+        for kernel in &cubin.kernels {
+            let name = format!("{image}{}", kernel.name.escape_debug());
+            let code = hazard::instructions(kernel).map_err(|error| format!("{name}: {error}"))?;
+            let hazards = hazard::check(kernel, &code);
+            messages.extend(hazards.iter().map(|one| format!("{name}: {}", one.describe(&code))));
+        }
     }
     Ok(messages)
 }

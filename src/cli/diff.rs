@@ -9,7 +9,8 @@ use crate::diff::{Format, Ignored, Limits, Settings, Side, bless, compare};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The earlier build: a cubin, a listing, or a folder of .cubin and .sass files
+    /// The earlier build: a cubin, a fatbin, a program, a library or a listing; or a folder of
+    /// .cubin, .fatbin and .sass files
     #[arg(value_name = "A")]
     before: PathBuf,
     /// The later build
@@ -74,7 +75,9 @@ impl Arguments {
 fn read(path: &Path) -> Result<Side, Box<dyn std::error::Error>> {
     let side = Side::read(path)?;
     if side.is_empty() {
-        return Err(format!("{}: no .cubin or .sass file is below it", path.display()).into());
+        return Err(
+            format!("{}: no .cubin, .fatbin or .sass file is below it", path.display()).into()
+        );
     }
     Ok(side)
 }

@@ -1,19 +1,21 @@
 //! `warpsmith dis`: prints a cubin's code in nvdisasm's syntax.
 
-use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::container::Cubin;
+use super::input::Selection;
 use crate::report::write_listing;
 use crate::sass::Columns;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(value_name = "FILE.cubin")]
+    /// A cubin, a fatbin, a program or a library
+    #[arg(value_name = "FILE")]
     path: PathBuf,
+    #[command(flatten)]
+    selection: Selection,
     /// Print only this kernel
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
@@ -31,21 +33,31 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Outcome {
         let path = self.path.display();
-        let bytes = fs::read(&self.path).map_err(|error| format!("{path}: {error}"))?;
-        let mut cubin = Cubin::read(&bytes).map_err(|error| format!("{path}: {error}"))?;
+        let found = self.selection.read(&self.path).map_err(|error| format!("{path}: {error}"))?;
+        let mut cubins = Vec::from_iter(found.into_iter().map(|found| found.cubin));
         if let Some(name) = &self.kernel {
-            cubin.kernels.retain(|kernel| kernel.name == *name);
-            if cubin.kernels.is_empty() {
+            cubins.iter_mut().for_each(|cubin| cubin.kernels.retain(|kernel| kernel.name == *name));
+            cubins.retain(|cubin| !cubin.kernels.is_empty());
+            if cubins.is_empty() {
                 return Err(format!("{path}: there is no kernel named '{name}'").into());
             }
         }
         let mut output = BufWriter::new(io::stdout().lock());
         if self.editable {
-            write!(output, "{}", crate::asm::print(&cubin))?;
+            let [cubin] = &cubins[..] else {
+                return Err(format!(
+                    "{path}: it holds several cubins; pick one with --arch or --kernel"
+                )
+                .into());
+            };
+            write!(output, "{}", crate::asm::print(cubin))?;
             return Ok(output.flush().map(|()| ExitCode::SUCCESS)?);
         }
         let columns = Columns { encoding: self.hex, control: self.control };
-        let unknown = write_listing(&mut output, &cubin, columns)?;
+        let mut unknown = None;
+        for cubin in &cubins {
+            unknown = unknown.or(write_listing(&mut output, cubin, columns)?);
+        }
         output.flush()?;
         unknown.map_or(Ok(ExitCode::SUCCESS), |error| Err(format!("{path}: {error}").into()))
     }

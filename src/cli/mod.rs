@@ -2,11 +2,16 @@
 
 mod asm;
 mod check;
+mod completions;
 mod cycles;
 mod diff;
 mod dis;
+mod fatbin;
+mod files;
+mod input;
 mod ptxas;
 mod run;
+mod substitute;
 
 use std::error::Error;
 use std::ffi::{OsStr, OsString};
@@ -31,6 +36,13 @@ enum Command {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
+    Exec(substitute::Exec),
+    Shim(substitute::Shim),
+    /// Create fatbins, and list or extract their images
+    #[command(subcommand)]
+    Fatbin(fatbin::Command),
+    /// Print the script that completes this program's arguments in a shell
+    Completions(completions::Arguments),
     Check(check::Arguments),
     Cycles(cycles::Arguments),
     Asm(asm::Arguments),
@@ -46,6 +58,10 @@ impl Command {
     fn run(self, program: &str) -> Outcome {
         match self {
             Self::Assemble { arguments } => Ok(ptxas::main(program, arguments)),
+            Self::Exec(arguments) => arguments.run(program),
+            Self::Shim(arguments) => arguments.run(),
+            Self::Fatbin(command) => command.run(program),
+            Self::Completions(arguments) => arguments.run(),
             Self::Check(arguments) => arguments.run(),
             Self::Cycles(arguments) => arguments.run(),
             Self::Asm(arguments) => arguments.run(),
@@ -62,7 +78,9 @@ pub fn main(mut words: Vec<OsString>) -> ExitCode {
     let program = name.unwrap_or("warpsmith").to_owned();
     // Under the name ptxas, `run` is the name of an input file.
     let first = words.get(1).and_then(|word| word.to_str());
-    if program == "ptxas" || !first.is_some_and(Command::has_subcommand) {
+    if program == "ptxas"
+        || !first.is_some_and(|word| word == "help" || Command::has_subcommand(word))
+    {
         return ptxas::main(&program, words.drain(..).skip(1).collect());
     }
     Command::parse_from(words).run(&program).unwrap_or_else(|error| {

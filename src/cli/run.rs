@@ -1,21 +1,21 @@
 //! `warpsmith run`: assembles the modules of launch files, runs them and checks their results.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::{Outcome, parse_options};
+use super::{Outcome, files, parse_options};
+use crate::container::{FoundCubin, fatbin, find_cubins};
 use crate::runner::{Backend, Emulator, Failure, Gpu, LaunchFile};
-use crate::{Severity, assemble};
+use crate::{Architecture, Severity, assemble};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Launch files, or folders with launch files below them
     #[arg(required_unless_present = "gpu_worker", value_name = "LAUNCH.toml|FOLDER")]
     paths: Vec<PathBuf>,
-    /// Run this cubin instead of assembling the launch's module
+    /// Take the kernel from this cubin, fatbin, program or library, and not from the module
     #[arg(long, value_name = "FILE", conflicts_with = "options")]
     cubin: Option<PathBuf>,
     /// One more option for the assembler, as in --option=-O0
@@ -107,10 +107,8 @@ impl Arguments {
     ) -> Result<String, Failure> {
         let mut file = LaunchFile::load(path)?;
         file.launch.is_timed = is_timed;
-        let execution = match cubin {
-            Some(cubin) => file.launch.run(backend, cubin)?,
-            None => file.launch.run(backend, &self.assemble(&file).map_err(Failure::Invalid)?)?,
-        };
+        let cubin = self.cubin_for(&file, cubin).map_err(Failure::Invalid)?;
+        let execution = file.launch.run(backend, &cubin)?;
         let _ = io::stdout().write_all(execution.printed.as_bytes());
 
         let mut remarks = String::new();
@@ -124,11 +122,14 @@ impl Arguments {
         Ok(remarks)
     }
 
-    fn assemble(&self, file: &LaunchFile) -> Result<Vec<u8>, String> {
+    fn cubin_for(&self, file: &LaunchFile, given: Option<&[u8]>) -> Result<Vec<u8>, String> {
         let words = file.options.iter().chain(&self.options);
         let options = parse_options(words).map_err(|error| error.to_string())?;
-        let bytes = read(&file.module)?;
-        let source = String::from_utf8_lossy(&bytes);
+        let bytes = given.map_or_else(|| read(&file.module), |bytes| Ok(bytes.to_vec()))?;
+        if given.is_some() || fatbin::holds_machine_code(&bytes) {
+            return pick_cubin(&bytes, &file.launch.kernel, options.architecture);
+        }
+        let source = files::text(bytes);
         assemble(&source, &options).map(|assembled| assembled.cubin).map_err(|diagnostics| {
             let module = file.module.display();
             let errors = diagnostics.0.iter().filter(|one| one.severity >= Severity::Error);
@@ -141,6 +142,17 @@ impl Arguments {
     }
 }
 
+/// Of the cubins in a file that have `kernel`, the one that is nearest to `architecture`.
+fn pick_cubin(bytes: &[u8], kernel: &str, architecture: Architecture) -> Result<Vec<u8>, String> {
+    let cubins = find_cubins(bytes, None).map_err(|error| error.to_string())?;
+    let best = cubins.into_iter().min_by_key(|FoundCubin { cubin, .. }| {
+        let lacks_kernel = cubin.kernels.iter().all(|it| it.name != kernel);
+        let distance = cubin.architecture.number.abs_diff(architecture.number);
+        (lacks_kernel, distance, cubin.architecture != architecture)
+    });
+    Ok(best.map(|found| found.bytes).unwrap_or_default())
+}
+
 fn read(path: &Path) -> Result<Vec<u8>, String> {
-    fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    files::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
 }

@@ -42,10 +42,12 @@ impl<'t> RegisterPolicy<'t> {
         let by_bounds = threads.map(|threads| {
             target.registers_for_launch_bounds(threads, directives.min_blocks.unwrap_or(1))
         });
-        let limit = [directives.max_registers.or(options.max_registers), by_bounds]
+        // As in CUDA, a kernel's launch bounds replace the limit on the command line.
+        let limit = [directives.max_registers, by_bounds]
             .into_iter()
             .flatten()
-            .min();
+            .min()
+            .or(options.max_registers);
         let for_callee =
             storage.lowest_register_limit.filter(|_| storage.highest_register_limit.is_none());
         let limit = limit.into_iter().chain(for_callee).min();

@@ -1,6 +1,8 @@
 //! The files that hold machine code.
 
 mod cubin;
+mod device_code;
+pub mod fatbin;
 mod format;
 mod image;
 mod read;
@@ -8,4 +10,5 @@ mod records;
 mod write;
 
 pub use cubin::*;
+pub use device_code::{FindError, FoundCubin, find_cubins};
 pub use read::ReadError;

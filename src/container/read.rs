@@ -18,6 +18,8 @@ use crate::target::{Architecture, Features, Target};
 pub enum ReadError {
     #[error("not a cubin")]
     NotACubin,
+    #[error("a relocatable cubin must be linked first")]
+    Relocatable,
     #[error("{0} cannot be read yet")]
     Unsupported(&'static str),
     #[error("damaged cubin: {0}")]
@@ -27,14 +29,10 @@ pub enum ReadError {
 impl Cubin {
     /// Reads a whole-program cubin. Debug information is left behind.
     pub fn read(bytes: &[u8]) -> Result<Self, ReadError> {
-        let header = Elf::parse_header(bytes).map_err(|_| ReadError::NotACubin)?;
-        if header.e_machine != header::EM_CUDA {
-            return Err(ReadError::NotACubin);
+        let elf = parse(bytes)?;
+        if elf.header.e_type == header::ET_REL {
+            return Err(ReadError::Relocatable);
         }
-        if header.e_type == header::ET_REL {
-            return Err(ReadError::Unsupported("a relocatable cubin"));
-        }
-        let elf = Elf::parse(bytes).map_err(|error| ReadError::Damaged(error.to_string()))?;
         let reader = Reader::new(bytes, &elf)?;
         let mut variables = reader.variables()?;
         let architecture = reader.architecture()?;
@@ -44,6 +42,20 @@ impl Cubin {
             address_table: reader.addresses(&mut variables)?,
             variables: variables.into_iter().map(|(_, variable)| variable).collect(),
         })
+    }
+}
+
+/// The architecture of a cubin, whole or relocatable.
+pub(super) fn architecture_of(bytes: &[u8]) -> Result<Architecture, ReadError> {
+    Reader::new(bytes, &parse(bytes)?)?.architecture()
+}
+
+fn parse(bytes: &[u8]) -> Result<Elf<'_>, ReadError> {
+    match Elf::parse_header(bytes) {
+        Ok(header) if header.e_machine == header::EM_CUDA => {
+            Elf::parse(bytes).map_err(|error| damaged(error.to_string()))
+        }
+        _ => Err(ReadError::NotACubin),
     }
 }
 
@@ -310,6 +322,6 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn slice(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
+pub(super) fn slice(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
     bytes.get(offset.try_into().ok()?..)?.get(..size.try_into().ok()?)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::DiffError;
 use super::kernel::Resources;
-use super::side::{CUBIN_EXTENSION, LISTING_EXTENSION, Module, Side};
+use super::side::{CUBIN_EXTENSION, FATBIN_EXTENSION, LISTING_EXTENSION, Module, Side};
 use crate::container::Cubin;
 use crate::report::write_listing;
 use crate::sass::Columns;
@@ -43,10 +43,12 @@ pub fn bless(golden: &Path, build: &Side) -> Result<usize, DiffError> {
 }
 
 fn contents(module: &Module, destination: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
-    let wants_cubin = destination.extension().is_some_and(|it| it == CUBIN_EXTENSION);
-    match (&module.cubin, wants_cubin) {
-        (Some(cubin), false) => listing_with_resources(cubin),
-        (None, true) => Err("a cubin cannot be made from a listing".into()),
+    let extension = destination.extension().unwrap_or_default();
+    match (&module.cubins[..], extension == CUBIN_EXTENSION || extension == FATBIN_EXTENSION) {
+        ([], true) => Err("a cubin cannot be made from a listing".into()),
+        (cubins @ [_, ..], false) => {
+            Ok(cubins.iter().map(listing_with_resources).collect::<Result<Vec<_>, _>>()?.concat())
+        }
         _ => Ok(module.bytes.clone()),
     }
 }

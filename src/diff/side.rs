@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 
 use super::DiffError;
 use super::kernel::{Kernel, Resources};
-use crate::container::Cubin;
+use crate::container::{Cubin, fatbin::holds_machine_code, find_cubins};
 use crate::sass::listing;
 use crate::target::{Architecture, Target};
 
 pub(super) const CUBIN_EXTENSION: &str = "cubin";
 pub(super) const LISTING_EXTENSION: &str = "sass";
+pub(super) const FATBIN_EXTENSION: &str = "fatbin";
+const EXTENSIONS: [&str; 3] = [CUBIN_EXTENSION, FATBIN_EXTENSION, LISTING_EXTENSION];
 
 /// The modules of a build, by name. The one module of a single file has an empty name.
 #[derive(Default)]
@@ -26,13 +28,13 @@ pub struct Side {
 pub(super) struct Module {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
-    /// `None` for a listing.
-    pub cubin: Option<Cubin>,
+    /// Empty for a listing.
+    pub cubins: Vec<Cubin>,
     kernels: BTreeMap<String, Kernel>,
 }
 
 impl Side {
-    /// Of a folder, every `.cubin` and `.sass` file below it is read.
+    /// Of a folder, every `.cubin`, `.fatbin` and `.sass` file below it is read.
     pub fn read(path: &Path) -> Result<Self, DiffError> {
         if !path.is_dir() {
             return Ok(Self {
@@ -46,7 +48,7 @@ impl Side {
             match modules.entry(stem.to_string_lossy().into_owned()) {
                 Entry::Vacant(entry) => entry.insert(Module::read(&file)?),
                 Entry::Occupied(_) => {
-                    return Err(DiffError::file(file, "a cubin and a listing have this name"));
+                    return Err(DiffError::file(file, "two files have this name"));
                 }
             };
         }
@@ -56,8 +58,8 @@ impl Side {
     /// The file of `folder` that has the name of `file`, whichever its extension.
     pub fn counterpart(folder: &Path, file: &Path) -> PathBuf {
         let named = folder.join(file.file_name().unwrap_or_default());
-        let cubin = named.with_extension(CUBIN_EXTENSION);
-        if cubin.exists() { cubin } else { named.with_extension(LISTING_EXTENSION) }
+        let existing = EXTENSIONS.iter().map(|it| named.with_extension(it)).find(|it| it.exists());
+        existing.unwrap_or_else(|| named.with_extension(LISTING_EXTENSION))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,9 +88,7 @@ fn files_below(root: &Path) -> Result<Vec<PathBuf>, DiffError> {
             let path = entry.path();
             if entry.file_type().map_err(trouble)?.is_dir() {
                 folders.push(path);
-            } else if path
-                .extension()
-                .is_some_and(|it| it == CUBIN_EXTENSION || it == LISTING_EXTENSION)
+            } else if path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it == *known))
             {
                 files.push(path);
             }
@@ -105,44 +105,50 @@ impl Module {
 
     fn try_read(path: &Path) -> Result<Self, Box<dyn Error>> {
         let bytes = fs::read(path)?;
-        let is_cubin = bytes.starts_with(b"\x7fELF");
-        let cubin = is_cubin.then(|| Cubin::read(&bytes)).transpose()?;
-        let kernels = match &cubin {
-            Some(cubin) => kernels_of_cubin(cubin)?,
-            None => kernels_of_listing(&String::from_utf8_lossy(&bytes))?,
+        let (cubins, kernels) = if holds_machine_code(&bytes) {
+            let cubins = Vec::from_iter(find_cubins(&bytes, None)?.into_iter().map(|it| it.cubin));
+            let kernels = cubins.iter().flat_map(kernels_of_cubin).collect();
+            (cubins, kernels)
+        } else {
+            (Vec::new(), kernels_of_listing(&String::from_utf8_lossy(&bytes))?)
         };
-        Ok(Self { path: path.into(), bytes, cubin, kernels })
+        Ok(Self { path: path.into(), bytes, cubins, kernels: by_name(kernels) })
     }
 }
 
-fn unsupported(architecture: impl std::fmt::Display) -> String {
-    format!("code for {architecture} cannot be compared")
+/// A fatbin may hold several kernels of one name, which are numbered.
+fn by_name(kernels: Vec<(String, Kernel)>) -> BTreeMap<String, Kernel> {
+    let mut seen = BTreeMap::new();
+    let numbered = kernels.into_iter().map(|(name, kernel)| {
+        match *seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1) {
+            1 => (name, kernel),
+            count => (format!("{name}#{count}"), kernel),
+        }
+    });
+    numbered.collect()
 }
 
-fn kernels_of_cubin(cubin: &Cubin) -> Result<BTreeMap<String, Kernel>, String> {
-    let target = Target::of(cubin.architecture).ok_or_else(|| unsupported(cubin.architecture))?;
-    Ok(cubin.kernels.iter().map(|it| (it.name.clone(), Kernel::from_cubin(target, it))).collect())
+fn kernels_of_cubin(cubin: &Cubin) -> impl Iterator<Item = (String, Kernel)> {
+    Target::of(cubin.architecture).into_iter().flat_map(|target| {
+        cubin.kernels.iter().map(|it| (it.name.clone(), Kernel::from_cubin(target, it)))
+    })
 }
 
-/// A listing of a fatbin may hold code for other architectures, which is passed over, and several
-/// kernels of one name, which are numbered.
-fn kernels_of_listing(text: &str) -> Result<BTreeMap<String, Kernel>, Box<dyn Error>> {
+/// A listing of a fatbin may hold code for other architectures, which is passed over.
+fn kernels_of_listing(text: &str) -> Result<Vec<(String, Kernel)>, Box<dyn Error>> {
     let target_of = |name: &str| Target::of(name.parse::<Architecture>().ok()?);
     let listing = listing::read(text)?;
     if !listing.architectures.iter().any(|name| target_of(name).is_some()) {
         let first = listing.architectures.first();
+        let unsupported = |name| format!("code for {name} cannot be compared");
         return Err(first.map_or("neither a cubin nor a listing".into(), unsupported).into());
     }
-    let (mut kernels, mut seen) = (BTreeMap::new(), BTreeMap::new());
+    let mut kernels = Vec::new();
     for function in &listing.functions {
         let Some(target) = function.architecture.and_then(target_of) else { continue };
         let resources = function.usage.and_then(|usage| resources(usage, target));
         let code = function.instructions.iter().map(|listed| listed.word).collect();
-        let name = match *seen.entry(function.name).and_modify(|count| *count += 1).or_insert(1) {
-            1 => function.name.to_owned(),
-            count => format!("{}#{count}", function.name),
-        };
-        kernels.insert(name, Kernel::new(target, code, resources));
+        kernels.push((function.name.into(), Kernel::new(target, code, resources)));
     }
     Ok(kernels)
 }

@@ -6,6 +6,7 @@
 
 mod check;
 mod constant;
+pub(crate) mod hints;
 mod instruction;
 mod lexer;
 pub mod limits;
@@ -19,6 +20,7 @@ mod syntax;
 pub use instruction::*;
 pub use module::*;
 pub use names::{Modifier, Opcode, Shape, Type};
+pub use parser::target_of;
 pub use special::{Axis, Special};
 
 use crate::{Architecture, Diagnostic, Diagnostics, Severity};

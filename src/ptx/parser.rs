@@ -6,10 +6,13 @@ use lalrpop_util::{ParseError, lalrpop_mod};
 
 use super::{
     check::Checker,
+    hints,
     lexer::{Token, Tokens},
     limits::excerpt,
     syntax::{Fatal, Name, fatal, span},
 };
+
+use crate::Architecture;
 
 lalrpop_mod!(
     #[allow(clippy::all)]
@@ -22,15 +25,22 @@ type Error<'source> = ParseError<u32, Token<'source>, Fatal>;
 /// Hands each top-level item to `checker` as soon as it is read, so only one is in memory.
 pub fn parse<'source>(source: &'source str, checker: &mut Checker<'source>) -> Result<(), Fatal> {
     require_version(source)?;
+    let word = |start: u32, end: u32| Name {
+        text: &source[start as usize..end as usize],
+        span: span(start, end),
+    };
     grammar::ModuleParser::new().parse(checker, Tokens::new(source)).map_err(|error| match error {
         ParseError::User { error } => error,
-        ParseError::UnrecognizedToken { token: (start, _, end), .. }
-        | ParseError::ExtraToken { token: (start, _, end) } => {
-            unexpected(Name { text: &source[start as usize..end as usize], span: span(start, end) })
+        ParseError::UnrecognizedToken { token: (start, _, end), expected } => {
+            let hint = hints::for_syntax(source, start, &expected);
+            unexpected(word(start, end)).with_hint(hint).into()
         }
+        ParseError::ExtraToken { token: (start, _, end) } => unexpected(word(start, end)),
         ParseError::UnrecognizedEof { .. } | ParseError::InvalidToken { .. } => {
             let end = source.len() as u32;
             fatal(span(end, end), "Parsing error near '': syntax error at the end of the file")
+                .with_hint(hints::for_syntax(source, end, &[]))
+                .into()
         }
     })
 }
@@ -46,7 +56,18 @@ fn require_version(source: &str) -> Result<(), Fatal> {
         first => first,
     };
     let start = blamed.map_or(0, |(start, ..)| start);
-    Err(fatal(span(start, start), "Missing .version directive at start of file"))
+    let error = fatal(span(start, start), "Missing .version directive at start of file");
+    Err(error.with_hint(Some(hints::for_start(source))).into())
+}
+
+/// The architecture on a module's `.target` line, without a look at the rest.
+pub fn target_of(source: &str) -> Option<Architecture> {
+    let tokens = Tokens::new(source).map_while(Result::ok).map(|(_, token, _)| token);
+    let mut line = tokens.skip_while(|token| !matches!(token, Token::Target));
+    line.find_map(|token| match token {
+        Token::Name(name) => name.replace("compute_", "sm_").parse().ok(),
+        _ => None,
+    })
 }
 
 pub(super) fn unexpected(word: Name) -> Fatal {

@@ -15,18 +15,22 @@ pub(super) fn ptx_versions() -> String {
     Version::all().map(|version| format!("{version}\n")).collect()
 }
 
+/// A hash of the executable.
+pub(in crate::cli) fn build_name() -> String {
+    let executable = std::env::current_exe().and_then(std::fs::read).unwrap_or_default();
+    format!("{:016x}", rustc_hash::FxBuildHasher.hash_one(executable))
+}
+
 /// Callers pick their PTX version from the fourth line. Triton keys its cache on the whole text,
 /// so the last line must differ between builds.
 pub(super) fn version(program: &str) -> String {
-    let executable = std::env::current_exe().and_then(std::fs::read).unwrap_or_default();
-    let build = rustc_hash::FxBuildHasher.hash_one(executable);
-    let version = env!("CARGO_PKG_VERSION");
+    let (version, build) = (env!("CARGO_PKG_VERSION"), build_name());
     format!(
         "{program}: warpsmith {version}, an open PTX assembler\n\
          Licensed under {}\n\
          Not an NVIDIA product; it stands in for the ptxas of\n\
          Cuda compilation tools, release 13.0, V13.0.88\n\
-         Build warpsmith_{version}/{build:016x}\n",
+         Build warpsmith_{version}/{build}\n",
         env!("CARGO_PKG_LICENSE")
     )
 }
@@ -39,7 +43,7 @@ pub(super) fn help(program: &str) -> impl Display {
         writeln!(out, "       warpsmith COMMAND [--help] ...\n\nCommands:")?;
         for command in Command::command().get_subcommands() {
             let about = command.get_about().unwrap_or_default();
-            writeln!(out, "  {:10}{about}", command.get_name())?;
+            writeln!(out, "  {:13}{about}", command.get_name())?;
         }
         writeln!(out, "\nOptions:")?;
         for option in Arguments::command().get_arguments() {

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+use super::log::Format;
+use super::overrides::OverrideArguments;
 use super::spelling::respell;
 use crate::target::Target;
 use crate::{Architecture, OptimizationLevel, Options};
@@ -42,9 +44,8 @@ pub(super) struct Arguments {
     /// Fuse multiplications and additions that name no rounding; the default is true
     #[arg(long, alias = "fmad", value_name = "true|false", value_parser = boolean)]
     fmad: Option<bool>,
-    /// Require these kernels to exist; the others are still assembled
-    #[arg(long, alias = "e", value_name = "KERNEL,...", value_delimiter = ',')]
-    pub entry: Vec<String>,
+    #[command(flatten)]
+    overrides: OverrideArguments,
     /// The width of an address, which is 64
     #[arg(long, alias = "m", value_name = "BITS", value_parser = machine)]
     machine: Option<()>,
@@ -67,6 +68,9 @@ pub(super) struct Arguments {
     /// Print no warnings
     #[arg(long, alias = "w")]
     pub disable_warnings: bool,
+    /// Print one line for each message, or its source too; the default on a terminal is excerpt
+    #[arg(long, value_name = "line|excerpt", value_parser = message_format)]
+    pub message_format: Option<Format>,
 
     /// Leave out these optional passes
     #[arg(long, value_name = "PASS,...", value_delimiter = ',')]
@@ -130,6 +134,8 @@ impl Invocation {
         options.disabled_passes.clone_from(&arguments.disable_pass);
         options.print_after.clone_from(&arguments.print_after);
         options.verify |= arguments.verify;
+        options.overrides =
+            arguments.overrides.resolve(arguments.maxrregcount.is_some(), &mut warnings);
         if !is_virtual {
             if let Some(refusal) = respelled.refusal {
                 return Err(refusal);
@@ -224,6 +230,10 @@ fn level(text: &str) -> Result<OptimizationLevel, String> {
         2 => OptimizationLevel::O2,
         3.. => OptimizationLevel::O3,
     })
+}
+
+fn message_format(text: &str) -> Result<Format, String> {
+    text.parse().map_err(|_| format!("Value '{text}' is not defined for option 'message-format'"))
 }
 
 fn machine(text: &str) -> Result<(), String> {

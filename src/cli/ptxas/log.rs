@@ -1,35 +1,58 @@
 //! Messages in ptxas's format, gathered so that they reach standard error in one write.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
 
+use super::excerpt;
 use crate::diagnostic::Lines;
 use crate::{Diagnostic, Severity};
 
 /// A module's text, and what messages call it.
-pub(super) struct Source {
+pub struct Source {
     pub name: String,
     pub text: String,
 }
 
-/// Proof that the reason for a failure is in the [`Log`].
-pub(super) struct Failed(());
+/// How a message about a place in the source is shown.
+#[derive(Clone, Copy, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Format {
+    /// As ptxas does, for programs.
+    Line,
+    Excerpt,
+}
 
-pub(super) struct Log<'a> {
+/// Proof that the reason for a failure is in the [`Log`].
+pub struct Failed(());
+
+pub struct Log<'a> {
     pub program: &'a str,
     /// What a warning is printed as; `None` hides it.
     pub warnings: Option<Severity>,
+    pub format: Format,
     pub text: String,
-    has_errors: bool,
+    /// As one line.
+    pub first_error: Option<String>,
 }
 
 impl<'a> Log<'a> {
     pub fn new(program: &'a str) -> Self {
-        Self { program, warnings: Some(Severity::Warning), text: String::new(), has_errors: false }
+        let format = if io::stderr().is_terminal() { Format::Excerpt } else { Format::Line };
+        let warnings = Some(Severity::Warning);
+        Self { program, warnings, format, text: String::new(), first_error: None }
+    }
+
+    /// There is nowhere to report a failure of this.
+    pub fn print(&self) {
+        _ = io::stderr().write_all(self.text.as_bytes());
     }
 
     /// Adds a message that is about no line.
     pub fn say(&mut self, severity: Severity, message: impl Display) {
-        self.add("", severity, message);
+        if let Some(severity) = self.shown_as(severity) {
+            let line = self.line("", severity, message);
+            self.text += &line;
+        }
     }
 
     pub fn fatal(&mut self, message: impl Display) -> Failed {
@@ -42,12 +65,23 @@ impl<'a> Log<'a> {
             return;
         }
         let lines = Lines::new(&source.text);
+        let locate = |span| {
+            let (file, line) = lines.place(span);
+            (file.unwrap_or(&source.name), line)
+        };
         for diagnostic in diagnostics {
-            let place = diagnostic.span.map_or(String::new(), |span| {
-                let (file, line) = lines.place(span);
-                format!("{}, line {line}; ", file.unwrap_or(&source.name))
-            });
-            self.add(&place, diagnostic.severity, &diagnostic.message);
+            let Some(severity) = self.shown_as(diagnostic.severity) else { continue };
+            let place =
+                diagnostic.span.map(locate).map(|(file, line)| format!("{file}, line {line}; "));
+            let line = self.line(&place.unwrap_or_default(), severity, &diagnostic.message);
+            let very_place =
+                diagnostic.hint.as_ref().and_then(|hint| hint.span).or(diagnostic.span);
+            self.text += &match very_place.filter(|_| self.format == Format::Excerpt) {
+                Some(span) => {
+                    excerpt::render(diagnostic, severity, &source.text, span, locate(span))
+                }
+                None => line,
+            };
         }
     }
 
@@ -59,18 +93,23 @@ impl<'a> Log<'a> {
 
     /// Fails if there was an error, as a warning is under `-Werror`.
     pub fn require_no_errors(&mut self) -> Result<(), Failed> {
-        if self.has_errors { Err(self.abort()) } else { Ok(()) }
+        if self.first_error.is_some() { Err(self.abort()) } else { Ok(()) }
     }
 
     fn abort(&mut self) -> Failed {
         self.fatal("Ptx assembly aborted due to errors")
     }
 
-    fn add(&mut self, place: &str, severity: Severity, message: impl Display) {
-        let shown = if severity == Severity::Warning { self.warnings } else { Some(severity) };
-        if let Some(severity) = shown {
-            self.has_errors |= severity >= Severity::Error;
-            let _ = writeln!(self.text, "{} {place}{severity:<8}: {message}", self.program);
+    fn shown_as(&self, severity: Severity) -> Option<Severity> {
+        if severity == Severity::Warning { self.warnings } else { Some(severity) }
+    }
+
+    /// A message in ptxas's format. The first error is kept.
+    fn line(&mut self, place: &str, severity: Severity, message: impl Display) -> String {
+        let line = format!("{} {place}{severity:<8}: {message}", self.program);
+        if severity >= Severity::Error {
+            self.first_error.get_or_insert_with(|| line.clone());
         }
+        line + "\n"
     }
 }

@@ -2,8 +2,9 @@
 
 mod about;
 mod arguments;
-mod files;
+mod excerpt;
 mod log;
+mod overrides;
 mod passive;
 mod spelling;
 
@@ -15,11 +16,14 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::ExitCode;
 
+pub(super) use about::build_name;
 use arguments::{Arguments, Invocation};
 pub use arguments::{OptionError, parse_options};
-pub(super) use files::{read_text, write_output};
-use log::{Failed, Log, Source};
+use log::Failed;
+pub(super) use log::{Log, Source};
 
+use super::files;
+use super::substitute::tally::Run;
 use crate::{Diagnostics, Report, Severity};
 
 /// The status of every failure.
@@ -28,9 +32,22 @@ const FAILURE: u8 = 255;
 pub(super) fn main(program: &str, words: Vec<OsString>) -> ExitCode {
     report_panics_as_internal_errors(program.into());
     let mut log = Log::new(program);
+    // XLA learns the newest PTX version from the error that this gets.
+    let is_probe = words.iter().any(|word| word == ".version 99.99");
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(words, &mut log)));
-    print_errors(&log.text);
-    if let Ok(Ok(())) = outcome { ExitCode::SUCCESS } else { ExitCode::from(FAILURE) }
+    log.print();
+    if let Ok(Ok(())) = outcome {
+        return ExitCode::SUCCESS;
+    }
+    if !is_probe {
+        Run::Refused { reason: log.first_error.unwrap_or("an internal error".into()) }.record();
+    }
+    ExitCode::from(FAILURE)
+}
+
+/// The options that are acted on, for completing them.
+pub(super) fn command() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
 }
 
 fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
@@ -49,6 +66,7 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
     } else if arguments.warning_as_error {
         log.warnings = Some(Severity::Error);
     }
+    log.format = arguments.message_format.unwrap_or(log.format);
     invocation.warnings.iter().for_each(|warning| log.say(Severity::Warning, warning));
 
     let Some(source) = read_source(arguments).map_err(|error| log.fatal(error))? else {
@@ -58,16 +76,13 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
         let module = crate::ptx::check(&source.text, options.architecture)
             .map_err(|Diagnostics(errors)| log.reject(&source, &errors))?;
         log.diagnose(&source, &module.warnings);
-        return log.require_no_errors();
+        return log.require_no_errors().map(|()| Run::Checked.record());
     }
 
     let assembled = crate::assemble(&source.text, options)
         .map_err(|Diagnostics(errors)| log.reject(&source, &errors))?;
     let report = &assembled.report;
-    let exists = |name: &&String| report.kernels.iter().any(|kernel| kernel.name == **name);
-    if let Some(name) = arguments.entry.iter().find(|name| !exists(name)) {
-        return Err(log.fatal(format_args!("Unknown function {name}")));
-    }
+
     log.diagnose(&source, &assembled.warnings);
     warn_about_frames(arguments, report, log);
     if arguments.verbose {
@@ -81,7 +96,9 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
     }
     log.require_no_errors()?;
     let output = arguments.output_file.as_deref().unwrap_or(Path::new("elf.o"));
-    files::write_output(output, &assembled.cubin).map_err(|error| log.fatal(error))
+    files::write_output(output, &assembled.cubin).map_err(|error| log.fatal(error))?;
+    Run::Assembled { kernels: report.kernels.len() }.record();
+    Ok(())
 }
 
 /// The one module that the command line names, if it names any.
@@ -91,7 +108,8 @@ fn read_source(arguments: &Arguments) -> Result<Option<Source>, String> {
         ([], [text]) => ("application ptx input".into(), text.to_string_lossy().into_owned()),
         ([path], []) => {
             let name = path.display().to_string();
-            let text = files::read_text(path)
+            let text = files::read(path)
+                .map(files::text)
                 .map_err(|error| format!("Input file '{name}' could not be opened: {error}"))?;
             (name, text)
         }
@@ -128,11 +146,6 @@ fn print(log: &mut Log, text: impl Display) -> Result<(), Failed> {
     }
 }
 
-/// There is nowhere to report a failure of this.
-fn print_errors(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
-}
-
 fn report_panics_as_internal_errors(program: String) {
     panic::set_hook(Box::new(move |panic| {
         let cause = panic.payload_as_str().unwrap_or("no cause is known");
@@ -143,6 +156,6 @@ fn report_panics_as_internal_errors(program: String) {
         if backtrace.status() == BacktraceStatus::Captured {
             log.text += &backtrace.to_string();
         }
-        print_errors(&log.text);
+        log.print();
     }));
 }

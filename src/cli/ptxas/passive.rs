@@ -76,16 +76,12 @@ const fn plain(name: &'static str, treatment: Treatment) -> PassiveOption {
     flag(name, name, treatment)
 }
 
-const LOAD_CACHES: Value = OneOf(&["ca", "cg", "cs", "lu", "cv"]);
-const STORE_CACHES: Value = OneOf(&["wb", "cg", "cs", "wt"]);
-
 pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     // Advice to ptxas's optimizer.
     valued("Ofast-compile", "Ofc", OneOf(&["0", "min", "mid", "max"]), Ignored),
     valued("allow-expensive-optimizations", "allow-expensive-optimizations", Boolean, Ignored),
     flag("disable-optimizer-constants", "disable-optimizer-consts", Ignored),
     flag("dont-merge-basicblocks", "no-bb-merge", Ignored),
-    valued("minnctapersm", "minnctapersm", Number, Ignored),
     flag("optimize-float-atomics", "opt-fp-atomics", Ignored),
     valued("regAllocOptLevel", "regAllocOptLevel", Number, Ignored),
     valued("register-usage-level", "regUsageLevel", Number, Ignored),
@@ -100,7 +96,6 @@ pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     plain("suppress-sparse-mma-advisory-info", Ignored),
     plain("suppress-stack-size-warning", Ignored),
     plain("uumn", Ignored),
-    flag("warn-on-double-precision-use", "warn-double-usage", Ignored),
     // Without effect on a whole program for sm_90.
     valued("device-function-maxrregcount", "func-maxrregcount", Text, Ignored),
     flag("g-tensor-memory-access-check", "g-tmem-access-check", Ignored),
@@ -117,11 +112,4 @@ pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     plain("make-errors-visible-at-exit", Refused),
     valued("sanitize", "sanitize", OneOf(&["memcheck", "threadsteer"]), Refused),
     plain("sp-bounds-check", Refused),
-    // Programs rely on these for coherence, or for a launch to succeed.
-    valued("def-load-cache", "dlcm", LOAD_CACHES, RefusedUnless("ca")),
-    valued("def-store-cache", "dscm", STORE_CACHES, RefusedUnless("wb")),
-    valued("force-load-cache", "flcm", LOAD_CACHES, Refused),
-    valued("force-store-cache", "fscm", STORE_CACHES, Refused),
-    valued("maxntid", "maxntid", Text, Refused),
-    plain("override-directive-values", Refused),
 ];

@@ -11,6 +11,8 @@ use clap_lex::OsStrExt;
 
 use super::OptionError;
 use super::passive::{PASSIVE_OPTIONS, PassiveOption};
+use crate::cli::files;
+use crate::ptx::hints::closest;
 
 /// Stops an option file that names itself.
 const MAX_OPTION_FILES: usize = 256;
@@ -78,10 +80,14 @@ enum Known<'a> {
 }
 
 impl<'a> Known<'a> {
+    fn all(command: &'a Command) -> impl Iterator<Item = Self> {
+        let active = command.get_arguments().filter(|option| !option.is_positional());
+        active.map(Self::Active).chain(PASSIVE_OPTIONS.iter().map(Self::Passive))
+    }
+
     /// The option spelled `name`, dashes included.
     fn find(command: &'a Command, name: &str) -> Option<Self> {
-        let active = command.get_arguments().filter(|option| !option.is_positional());
-        let mut all = active.map(Self::Active).chain(PASSIVE_OPTIONS.iter().map(Self::Passive));
+        let mut all = Self::all(command);
         match name.strip_prefix("--") {
             Some(long) => all.find(|option| option.long() == long),
             None => all.find(|option| option.short() == name.strip_prefix('-')),
@@ -128,7 +134,12 @@ fn read_option<'a>(
     let (name, attached) = split_value(command, word);
     let name = name.to_string_lossy();
     let option = Known::find(command, &name).ok_or_else(|| {
-        format!("Unknown option '-{}'", name.strip_prefix("--").unwrap_or(&name[1..]))
+        let spellings = Known::all(command).flat_map(|option| {
+            [Some(format!("--{}", option.long())), option.short().map(|short| format!("-{short}"))]
+        });
+        let advice = closest(&name, spellings.flatten()).map(|it| format!("; did you mean {it}?"));
+        let name = name.strip_prefix("--").unwrap_or(&name[1..]);
+        format!("Unknown option '-{name}'{}", advice.unwrap_or_default())
     })?;
     let value = match (option.takes_value(), attached) {
         (false, None) => None,
@@ -174,7 +185,7 @@ fn read_option_file(path: &Path, files_read: usize) -> Result<Vec<OsString>, Opt
     if files_read > MAX_OPTION_FILES {
         return Err(OptionError(format!("More than {MAX_OPTION_FILES} options files were read")));
     }
-    let text = super::files::read_text(path).map_err(|error| {
+    let text = files::read(path).map(files::text).map_err(|error| {
         OptionError(format!("Could not open options file '{}': {error}", path.display()))
     })?;
     Ok(split_words(text.trim_start_matches('\u{feff}')))

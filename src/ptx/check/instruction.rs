@@ -10,8 +10,10 @@ use super::{
     operand::{Fault, Resolved},
     refuse,
 };
+use crate::Diagnostic;
 use crate::ptx::{
     Guard, Instruction, Modifier, Module, Opcode, Operand, Register, RegisterId, Statement, Type,
+    hints,
     limits::excerpt,
     signatures::{Expected, Kind, Mnemonic, MnemonicError, Unmet},
     syntax,
@@ -65,9 +67,28 @@ impl<'source> BodyChecker<'_, 'source> {
             return Ok(known.clone());
         }
         let known = Known::new(&written.mnemonic, &self.checker.module);
-        let known = Rc::new(known.or_else(|error| refuse(self.span, error.to_string()))?);
+        let known = Rc::new(known.map_err(|error| self.bad_mnemonic(&written.mnemonic, &error))?);
         self.checker.mnemonics.insert(written.mnemonic.clone(), known.clone());
         Ok(known)
+    }
+
+    fn bad_mnemonic(&self, mnemonic: &str, error: &MnemonicError) -> Diagnostic {
+        let advice = match error {
+            MnemonicError::Opcode(word) => hints::for_opcode(word).map(|advice| (word, advice)),
+            MnemonicError::Unknown(word) => {
+                hints::for_modifier(word, mnemonic).map(|advice| (word, advice))
+            }
+            _ => None,
+        };
+        let hint =
+            advice.map(|(word, advice)| hints::about(word, self.checker.source, self.span, advice));
+        Diagnostic::error(self.span, error.to_string()).with_hint(hint)
+    }
+
+    fn unknown_symbol(&self, name: &str) -> Diagnostic {
+        let advice = hints::for_symbol(name, self.checker.scopes.recent());
+        let hint = hints::about(name, self.checker.source, self.span, advice);
+        Diagnostic::error(self.span, Fault::Unknown(name).to_string()).with_hint(Some(hint))
     }
 
     fn guard(&mut self, name: &'source str, negated: bool) -> Checked<Guard> {
@@ -86,6 +107,7 @@ impl<'source> BodyChecker<'_, 'source> {
             Ok(_) => {
                 refuse(self.span, format!("Predicate expression expected, not '{}'", excerpt(name)))
             }
+            Err(Fault::Unknown(name)) => Err(self.unknown_symbol(name)),
             Err(fault) => refuse(self.span, fault.to_string()),
         }
     }
@@ -143,7 +165,7 @@ impl<'source> BodyChecker<'_, 'source> {
         refuse(
             self.span,
             match misfit {
-                Misfit { fault: fault @ Fault::Unknown(_), .. } => fault.to_string(),
+                Misfit { fault: Fault::Unknown(name), .. } => return Err(self.unknown_symbol(name)),
                 Misfit { position: Some(position), fault } => {
                     format!("{start}: operand {} {fault}", position + 1)
                 }

@@ -101,6 +101,12 @@ impl<'source> Scopes<'source> {
         })
     }
 
+    /// The latest declarations of the open scopes, with the `N` of each `name<N>`.
+    pub fn recent(&self) -> impl Iterator<Item = (&str, Option<u32>)> + Clone {
+        const COUNT: usize = 1000;
+        self.entries.iter().rev().take(COUNT).map(|entry| (entry.name, entry.count))
+    }
+
     pub fn binding(&self, name: &str) -> Option<Binding> {
         self.lookup(name).map(|(binding, _)| binding)
     }

@@ -7,17 +7,20 @@ use std::path::Path;
 /// The longest input. It keeps an endless stream from taking all memory.
 const MAX_INPUT_BYTES: u64 = crate::ptx::limits::MAX_SOURCE_BYTES as u64;
 
-/// Reads a file, or standard input for `-`. Bytes that are not UTF-8 become U+FFFD, which is
-/// harmless in a comment or a string and a syntax error elsewhere.
-pub fn read_text(path: &Path) -> io::Result<String> {
-    let bytes = if path == "-" {
-        read_bounded(io::stdin().lock(), 0)?
-    } else {
-        let file = File::open(path)?;
-        read_bounded(&file, file.metadata()?.len())?
-    };
-    Ok(String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+/// Reads a file, or standard input for `-`.
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    if path == "-" {
+        return read_bounded(io::stdin().lock(), 0);
+    }
+    let file = File::open(path)?;
+    read_bounded(&file, file.metadata()?.len())
+}
+
+/// Bytes that are not UTF-8 become U+FFFD, which is harmless in a comment or a string and a
+/// syntax error elsewhere.
+pub(super) fn text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 fn read_bounded(source: impl Read, expected_size: u64) -> io::Result<Vec<u8>> {

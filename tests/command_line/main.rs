@@ -1,5 +1,12 @@
 //! The ptxas command line, as callers see it.
 
+mod bad_input;
+#[path = "../common/mod.rs"]
+mod common;
+mod fatbins;
+mod substitute;
+
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -52,9 +59,14 @@ impl Folder {
         self.run_words(&line.split_whitespace().collect::<Vec<_>>())
     }
 
-    /// Runs with the module on standard input.
     fn run_words(&self, words: &[&str]) -> Run {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_warpsmith"));
+        self.run_program(env!("CARGO_BIN_EXE_warpsmith"), words)
+    }
+
+    /// Runs with the module on standard input.
+    fn run_program(&self, program: impl AsRef<OsStr>, words: &[&str]) -> Run {
+        let mut command = Command::new(program);
+        command.env("XDG_CACHE_HOME", self.0.path().join("cache"));
         command.args(words).current_dir(&self.0).stdin(Stdio::piped());
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         // The program need not read it.
@@ -123,7 +135,8 @@ fn a_bad_option_is_named_and_nothing_is_written() {
         ("-v=1", "no argument expected after '-v'"),
         ("-g -O3", "Optimized debugging not supported"),
         ("-c", "Option '--compile-only' (-c) is not supported"),
-        ("-dlcm=cg", "Option '--def-load-cache' (-dlcm) is not supported with the value 'cg'"),
+        ("-dlcm=wb", "Value 'wb' is not a cache operator of a load"),
+        ("-maxregcount=9", "Unknown option '-maxregcount'; did you mean -maxrregcount?"),
         ("-optf missing", "Could not open options file 'missing'"),
         ("-optf loop", "More than 256 options files"),
         ("k.ptx", "Assembling several modules into one cubin is not supported"),
@@ -222,6 +235,54 @@ fn a_failed_write_is_an_error() {
         let run = folder.run(&format!("k.ptx -o {output}"));
         assert_eq!(run.status, 255);
         assert!(run.stderr.contains(&format!("Output file '{output}' could not be")));
+    }
+}
+
+#[test]
+fn cache_options_act_as_the_operators_would() {
+    let copy = |load: &str, store: &str| {
+        let accesses = format!("ld.global{load}.u32 %thread, [%address+64]; st.global{store}");
+        MODULE.replace("st.global", &accesses)
+    };
+    for (written, options, meant) in [
+        (("", ""), "-dlcm=cg -dscm=wt", (".cg", ".wt")),
+        ((".cs", ".cs"), "-dlcm=cg -dscm=wt", (".cs", ".cs")),
+        ((".cs", ".cs"), "-flcm=cv -fscm=cg", (".cv", ".cg")),
+        ((".nc", ".volatile"), "-flcm=cv -fscm=cg", (".nc", ".volatile")),
+    ] {
+        let folder =
+            Folder::new().with("a", copy(written.0, written.1)).with("b", copy(meant.0, meant.1));
+        assert_eq!(
+            folder.run(&format!("a -o a {options}")).stderr + &folder.run("b -o b").stderr,
+            ""
+        );
+        assert_eq!(folder.run("dis a").stdout, folder.run("dis b").stdout, "{written:?} {options}");
+    }
+}
+
+#[test]
+fn launch_bounds_come_from_the_kernel_before_the_command_line() {
+    let folder = Folder::new()
+        .with("two.ptx", format!("{MODULE}.visible .entry j() .maxntid 1024 {{ ret; }}"));
+    let bounds = |options: &str| {
+        assert_eq!(folder.run(&format!("two.ptx {options}")).stderr, "");
+        let mut kernels = Cubin::read(&folder.read("elf.o").unwrap()).unwrap().kernels;
+        kernels.sort_by(|a, b| b.name.cmp(&a.name));
+        Vec::from_iter(
+            kernels.iter().map(|it| (it.max_threads.map(|[x, y, z]| x * y * z), it.register_limit)),
+        )
+    };
+    assert_eq!(bounds("-maxntid 256,2 -minnctapersm 2")[0], (Some(512), Some(64)));
+    assert_eq!(bounds("-maxntid 512 -e j"), [(Some(1024), Some(64))]);
+    assert_eq!(bounds("-maxrregcount 40"), [(None, Some(40)), (Some(1024), Some(64))]);
+    assert_eq!(bounds("-maxrregcount 40 -override-directive-values")[1], (Some(1024), Some(40)));
+}
+
+#[test]
+fn completions_have_the_commands_and_the_options() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = Folder::new().run(&format!("completions {shell}")).stdout;
+        assert!(script.contains("extract") && script.contains("gpu-name"), "{shell}");
     }
 }
 

@@ -1,0 +1,84 @@
+//! The variables that lead each caller of ptxas to a [`Mirror`].
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+
+use super::Mirror;
+use crate::cli::ptxas::build_name;
+
+/// Without these, XLA prefers the assemblers inside NVIDIA's libraries.
+const XLA_FLAGS: &str =
+    "--xla_gpu_enable_libnvptxcompiler=false --xla_gpu_enable_libnvjitlink=false";
+
+pub struct Setting {
+    pub name: &'static str,
+    value: OsString,
+    placement: Placement,
+}
+
+/// Where a value goes among what the variable already holds, and the sign between them.
+enum Placement {
+    Alone,
+    Before(&'static str),
+    After(&'static str),
+}
+
+pub fn settings(mirror: &Mirror) -> Vec<Setting> {
+    let alone = |name, value: OsString| Setting { name, value, placement: Placement::Alone };
+    let root = || mirror.root.clone().into();
+    // Triton's own cache tells assemblers apart, but these two may hold another one's kernels.
+    let inductor_cache = mirror.root.join("cache/inductor").join(build_name());
+    let mut settings = vec![
+        Setting {
+            name: "PATH",
+            value: mirror.programs().into(),
+            placement: Placement::Before(":"),
+        },
+        alone("TRITON_PTXAS_PATH", mirror.ptxas().into()),
+        alone("TRITON_PTXAS_BLACKWELL_PATH", mirror.ptxas().into()),
+        alone("TORCHINDUCTOR_CACHE_DIR", inductor_cache.into()),
+        alone("JAX_ENABLE_COMPILATION_CACHE", "false".into()),
+        alone("CUDA_ROOT", root()),
+        Setting { name: "XLA_FLAGS", value: XLA_FLAGS.into(), placement: Placement::After(" ") },
+    ];
+    if let Some(nvcc) = mirror.nvcc() {
+        settings.push(alone("CUDACXX", nvcc.into()));
+        settings.extend(["CUDA_HOME", "CUDA_PATH"].map(|name| alone(name, root())));
+    }
+    settings
+}
+
+impl Setting {
+    /// The variable's new value in this process's environment.
+    pub fn applied(&self) -> OsString {
+        let old = env::var_os(self.name).filter(|old| !old.is_empty());
+        match (&self.placement, old) {
+            (Placement::Before(sign), Some(old)) => [self.value.clone(), old].join(sign.as_ref()),
+            (Placement::After(sign), Some(old)) => [old, self.value.clone()].join(sign.as_ref()),
+            _ => self.value.clone(),
+        }
+    }
+
+    fn shell_command(&self) -> Vec<u8> {
+        let name = self.name;
+        let (before, after) = match self.placement {
+            Placement::Alone => Default::default(),
+            Placement::Before(sign) => (String::new(), format!("\"${{{name}:+{sign}${name}}}\"")),
+            Placement::After(sign) => (format!("\"${{{name}:+${name}{sign}}}\""), String::new()),
+        };
+        let start = format!("export {name}={before}");
+        [start.as_bytes(), &quoted(&self.value), after.as_bytes(), b"\n"].concat()
+    }
+}
+
+/// The settings, for a POSIX shell to read.
+pub fn script(mirror: &Mirror) -> Vec<u8> {
+    let heading = b"# Source this file to make warpsmith the ptxas of a shell.\n".iter().copied();
+    heading.chain(settings(mirror).iter().flat_map(Setting::shell_command)).collect()
+}
+
+/// `text` as one word of a shell, in which nothing is expanded.
+pub fn quoted(text: &OsStr) -> Vec<u8> {
+    let parts = Vec::from_iter(text.as_encoded_bytes().split(|&byte| byte == b'\''));
+    [b"'", &parts.join(&b"'\\''"[..])[..], b"'"].concat()
+}

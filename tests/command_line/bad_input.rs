@@ -1,0 +1,117 @@
+//! What people are told about their mistakes, and that no damaged file causes a panic.
+
+use std::fs;
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use warpsmith::container::fatbin::{self, Compression};
+use warpsmith::container::find_cubins;
+use warpsmith::runner::LaunchFile;
+use warpsmith::sass::listing;
+use warpsmith::{Architecture, ptx};
+
+use super::{Folder, MODULE};
+
+#[test]
+fn an_excerpt_points_at_the_word_and_suggests_another() {
+    let folder = Folder::new().with("bad.ptx", MODULE.replace("], %thread", "], %thraed"));
+    let excerpt = "\
+error: Unknown symbol '%thraed'
+  --> bad.ptx:10:27
+   |
+10 | st.global.u32 [%address], %thraed;
+   |                           ^^^^^^^
+   |
+   = help: did you mean '%thread'?
+";
+    let run = folder.run("bad.ptx --message-format excerpt");
+    assert!(run.stderr.starts_with(excerpt), "{}", run.stderr);
+    assert_eq!(folder.run("bad.ptx").stderr.lines().count(), 2);
+}
+
+#[test]
+fn common_mistakes_get_advice() {
+    for (right, wrong, advice) in [
+        ("mov.u32", "mvo.u32", "did you mean 'mov'?"),
+        ("st.global", "st.globl", "did you mean '.global'?"),
+        ("%tid.x", "threadIdx.x", "PTX calls it '%tid.x'"),
+        ("%tid.x", "%0", "inline assembly"),
+        ("mov.u32 %thread, %tid.x", ".reg .b32 r<4>; mov.u32 r4, 1", "'r<4>' declares r0 to r3"),
+        ("%tid.x;", "%tid.x", "a ';' may be missing"),
+        ("%thread, %tid", "%thread %tid", "a ',' or a ';' may be missing"),
+        ("ret;\n}", "ret;", "cut short"),
+        (".version 8.0", "__global__", "CUDA C++"),
+    ] {
+        let source = MODULE.replace(right, wrong);
+        let errors = ptx::check(&source, Architecture::SM_90).unwrap_err();
+        let hint = errors.0[0].hint.as_ref().map_or("", |hint| &hint.advice);
+        assert!(hint.contains(advice), "{wrong}: {errors}{hint}");
+    }
+}
+
+#[test]
+fn an_excerpt_keeps_escapes_and_long_lines_from_the_terminal() {
+    let comment = format!("/* \x1b[2J {} \x1b[2J */", "é".repeat(100_000));
+    let folder =
+        Folder::new().with("bad.ptx", MODULE.replace("ret;", &format!("{comment} x; {comment}")));
+    let stderr = folder.run("bad.ptx --message-format excerpt").stderr;
+    assert!(stderr.contains('^') && !stderr.contains('\x1b') && stderr.len() < 2000, "{stderr}");
+}
+
+/// Gives `read` the same few hundred damaged copies of `bytes` in every run, of which it must
+/// accept some and refuse some.
+fn survives_damage(bytes: &[u8], read: impl Fn(&[u8]) -> bool) {
+    let config = Config {
+        cases: 300,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let edits = prop::collection::vec((any::<Index>(), prop_oneof![any::<u8>(), Just(0xff)]), 1..3);
+    let accepted = std::cell::Cell::new(0);
+    let outcome = TestRunner::new(config).run(
+        &(edits, prop::option::weighted(0.2, any::<Index>())),
+        |(edits, cut)| {
+            let mut bytes = bytes.to_vec();
+            edits.into_iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = byte);
+            bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
+            accepted.update(|count| count + u32::from(read(&bytes)));
+            Ok(())
+        },
+    );
+    outcome.unwrap();
+    assert!((1..300).contains(&accepted.get()), "{} were accepted", accepted.get());
+}
+
+#[test]
+fn damaged_fatbins_are_read_or_refused() {
+    for compression in [Compression::None, Compression::Lz4, Compression::Zstd] {
+        survives_damage(
+            &Folder::new().with_fatbin(compression).read("k.fatbin").unwrap(),
+            |bytes| {
+                let images = fatbin::images(bytes).unwrap_or_default();
+                images.iter().all(|image| image.contents().is_ok())
+                    & find_cubins(bytes, None).is_ok()
+            },
+        );
+    }
+}
+
+#[test]
+fn damaged_listings_are_read_or_refused() {
+    let text = Folder::new().with_fatbin(Compression::None).run("dis k.cubin --hex").stdout;
+    survives_damage(text.as_bytes(), |bytes| {
+        listing::read(&String::from_utf8_lossy(bytes)).is_ok()
+    });
+}
+
+#[test]
+fn damaged_launch_files_are_read_or_refused() {
+    let folder = Folder::new();
+    let path = folder.0.path().join("check.toml");
+    survives_damage(include_bytes!("../../ptx-tests/saxpy/check.toml"), |bytes| {
+        fs::write(&path, bytes).unwrap();
+        LaunchFile::load(&path).is_ok()
+    });
+}
