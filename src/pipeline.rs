@@ -22,6 +22,7 @@ const RARE_PATHS: OptionalPass = ("rare-paths", O2, opt::merge_rare_paths);
 const TRIM: OptionalPass = ("trim", O1, select::trim_results);
 const GUARDS: OptionalPass = ("guards", O1, select::fuse_guards);
 const UNIFORM: OptionalPass = ("uniform", O2, select::use_uniform_datapath);
+const FRAGMENTS: OptionalPass = ("fragments", O2, select::share_fragments);
 const PIPES: OptionalPass = ("pipes", O1, select::balance_pipes);
 
 /// The names that [`crate::Options::disabled_passes`] takes.
@@ -37,6 +38,7 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
         INVARIANTS,
         TRIM,
         GUARDS,
+        FRAGMENTS,
         UNIFORM,
         PIPES,
     ];
@@ -76,9 +78,17 @@ impl Compilation<'_> {
         self.run_optional(&[SIMPLIFY, DEAD_CODE, INVARIANTS])?;
         let fuses = self.is_enabled("fusion", O1);
         self.run("select", |function| select::select_instructions(function, fuses))?;
-        self.run_optional(&[DEAD_CODE, TRIM, GUARDS])?;
+        self.run_optional(&[DEAD_CODE, TRIM, GUARDS, FRAGMENTS])?;
         if warpgroup::has_products(&self.function) {
-            self.run("pin", warpgroup::pin_registers)?;
+            let limit = RegisterPolicy::new(
+                self.target,
+                self.options,
+                &self.kernel.directives,
+                &self.storage,
+            )
+            .usable();
+            let repairs = self.run("pin", |function| warpgroup::pin_registers(function, limit))?;
+            self.warnings.extend(warpgroup::describe_repairs(repairs, self.module));
         }
         self.run("reconverge", codegen::reconverge)?;
         self.storage.barrier_count =

@@ -2,11 +2,12 @@
 //! be aligned or to have a neighbour.
 
 use crate::{
+    codegen::warpgroup::Part,
     ir::{Build, Function, Operand, Role},
     sass::{Opcode, RegisterFile},
 };
 
-/// Longer runs are accumulators, which there is no room to copy.
+/// Longer runs are accumulators, which are copied only on their way into flight and out of it.
 const LONGEST: usize = 4;
 
 pub fn isolate_runs(function: &mut Function) {
@@ -20,9 +21,21 @@ pub fn isolate_runs(function: &mut Function) {
         };
         let results = instruction.results.iter().map(|&result| function.operand(result));
         let words = results.filter(is_free).count();
-        let copied_results = if (2..=LONGEST).contains(&words) { words } else { 0 };
-        let is_short = |run: &[Operand]| {
-            (2..=LONGEST).contains(&run.len()) || run[0].role == Role::Tied && copied_results > 0
+        let part = Part::of(instruction);
+        let copies_results = part.map_or((2..=LONGEST).contains(&words), |part| part == Part::Wait);
+        let copied_results = if copies_results { words } else { 0 };
+        let enters_flight = |word: &Operand| {
+            let source = function.definition(*word).and_then(Part::of);
+            matches!(part, Some(Part::Fence | Part::Product))
+                && word.role == Role::Tied
+                && !matches!(source, Some(Part::Fence | Part::Product))
+        };
+        let is_short = |run: &[Operand]| match part {
+            Some(_) => enters_flight(&run[0]),
+            None => {
+                (2..=LONGEST).contains(&run.len())
+                    || run[0].role == Role::Tied && copied_results > 0
+            }
         };
         let is_copied: Vec<bool> = instruction
             .runs()

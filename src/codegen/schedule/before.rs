@@ -7,6 +7,7 @@ use super::{
     graph::{Graph, Node, Ordering},
     list,
     pressure::{Budget, Counts, GENERAL, PREDICATE, Usage},
+    products::Products,
 };
 use crate::{
     codegen::budget::RegisterPolicy,
@@ -120,10 +121,12 @@ impl Scheduler<'_> {
             replaced.values().map(|&phi| (phi, Vec::new())),
         );
         let mut holders = rustc_hash::FxHashMap::<_, Vec<Node>>::default();
+        let mut products = Products::of(function, block);
         for &inst in function.body(block) {
             let instruction = &function[inst];
             let class = class_of(function, inst);
             let node = graph.add_node(class, Ordering::of(instruction));
+            products.iter_mut().for_each(|products| products.order(instruction, &mut graph));
             // A value that replaces another in its register waits for the other's readers.
             for phi in instruction.results.iter().filter_map(|result| replaced.get(result)) {
                 readers[phi].iter().for_each(|&reader| graph.follow(reader));
@@ -151,6 +154,8 @@ impl Scheduler<'_> {
                         (true, Some(file)) => {
                             timing::read_after_write(source, file, 1, class, read).into()
                         }
+                        // Products queue up behind each other.
+                        _ if source == Class::MatrixAsync && class != Class::WarpgroupWait => 1,
                         _ => source.typical_latency(),
                     };
                     graph.depend(writer as usize, latency);

@@ -2,9 +2,11 @@
 
 mod after;
 mod before;
+
 mod graph;
 mod list;
 mod pressure;
+mod products;
 
 pub use after::schedule_code;
 pub use before::schedule;

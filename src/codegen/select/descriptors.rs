@@ -2,13 +2,15 @@
 //!
 //! Every lane of the warp is promised to give the same descriptor, so it can be computed from what
 //! the first lane holds, whether or not anything proves that uniform. The last steps are repeated
-//! beside the product: they cost no more than copies into its run of registers would.
+//! beside the product: they cost no more than copies into its run of registers would. Products share
+//! that run, so a word that the last one left there costs nothing.
 
 use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
 use rustc_hash::FxHashMap;
 
 use super::uniform::twin;
 use crate::{
+    Span,
     codegen::warpgroup::Part,
     ir::{
         Block, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Source, Traits, Type,
@@ -27,13 +29,14 @@ pub fn compute_descriptors(function: &mut Function) {
         homes: function.homes(),
         block: function.entry(),
         output: Vec::new(),
+        lanes: [None; 4],
         local: FxHashMap::default(),
         crossed: FxHashMap::default(),
         crossings: FxHashMap::default(),
         function,
     };
     for block in mirror.function.order.clone() {
-        (mirror.block, mirror.local) = (block, FxHashMap::default());
+        (mirror.block, mirror.lanes, mirror.local) = (block, [None; 4], FxHashMap::default());
         for inst in std::mem::take(&mut mirror.function[block].insts) {
             if Part::of(&mirror.function[inst]) == Some(Part::Product) {
                 mirror.serve(inst);
@@ -61,6 +64,8 @@ struct Mirror<'f> {
     /// The block of the current product, and its instructions so far.
     block: Block,
     output: Vec<Inst>,
+    /// What each word of the last descriptors stands for, and the value that holds it.
+    lanes: [Option<(Source, Value)>; 4],
     /// The uniform copies of values that were made in that block, and those made for all blocks.
     local: FxHashMap<Value, Value>,
     crossed: FxHashMap<Value, Value>,
@@ -70,17 +75,45 @@ struct Mirror<'f> {
 
 impl Mirror<'_> {
     fn serve(&mut self, product: Inst) {
-        for position in Part::descriptor_positions(&self.function[product]) {
-            let Some(value) = self.function[product].operands[position].value() else { continue };
-            let definition = self.definition(value);
-            let is_cheap = self.function[definition].uses().count() == 1
-                && self.function[definition].results.len() == 1;
-            let copy = match is_cheap && self.can_repeat(definition) {
-                true => self.repeat(value, MAX_DEPTH),
-                false => self.uniform(value, MAX_DEPTH),
+        for (lane, position) in Part::descriptor_positions(&self.function[product]).enumerate() {
+            let word = self.function[product].operands[position].bare();
+            let copy = match self.lanes[lane] {
+                _ if word.is_undefined() => continue,
+                Some((source, copy)) if source == word.source => copy,
+                _ => self.private_copy(word, self.function[product].span),
             };
+            self.lanes[lane] = Some((word.source, copy));
             self.function[product].operands[position].source = Source::Value(copy);
         }
+    }
+
+    /// A uniform value that equals `word`, and that only products will read.
+    fn private_copy(&mut self, word: Operand, span: Span) -> Value {
+        let (opcode, source) = match word.source {
+            Source::Value(value) => {
+                let definition = self.definition(value);
+                let is_cheap = self.function[definition].uses().count() == 1
+                    && self.function[definition].results.len() == 1;
+                if is_cheap && self.can_repeat(definition) {
+                    let copy = self.repeat(definition, MAX_DEPTH);
+                    return self.function[copy].results[0];
+                }
+                let source = self.uniform(value, MAX_DEPTH);
+                (Opcode::UMOV, self.function.operand(source))
+            }
+            Source::Constant { .. } => (Opcode::ULDC, word),
+            _ => (Opcode::UMOV, word),
+        };
+        let inst = self.function.create(
+            Op::machine(opcode, &[]),
+            &[Type::Word],
+            [source][..].into(),
+            span,
+        );
+        let copy = self.function[inst].results[0];
+        self.function[copy].is_uniform = true;
+        self.output.push(inst);
+        copy
     }
 
     fn definition(&self, value: Value) -> Inst {
@@ -122,7 +155,11 @@ impl Mirror<'_> {
         if self.function[value].ty == Type::Predicate
             || is_worth_repeating && self.can_repeat(definition)
         {
-            return self.repeat(value, depth.saturating_sub(1));
+            let copy = self.repeat(definition, depth.saturating_sub(1));
+            let [old, new] =
+                [definition, copy].map(|inst| self.function[inst].results.iter().copied());
+            self.local.extend(old.zip(new));
+            return self.local[&value];
         }
         let hoisted = self.hoist_broadcast(definition, home);
         let source = self.function.result(hoisted.unwrap_or(definition));
@@ -141,9 +178,8 @@ impl Mirror<'_> {
         copy
     }
 
-    /// Repeats the definition of `value` here, on the uniform datapath.
-    fn repeat(&mut self, value: Value, depth: u32) -> Value {
-        let original = self.definition(value);
+    /// Repeats an instruction here, on the uniform datapath.
+    fn repeat(&mut self, original: Inst, depth: u32) -> Inst {
         let copy = self.function.duplicate(original);
         for position in 0..self.function[copy].operands.len() {
             if let Some(source) = self.function[copy].operands[position].value() {
@@ -154,13 +190,11 @@ impl Mirror<'_> {
         if let Some(machine) = self.function[copy].machine().and_then(twin) {
             self.function[copy].op = machine.into();
         }
-        for index in 0..self.function[copy].results.len() {
-            let [old, new] = [original, copy].map(|inst| self.function[inst].results[index]);
-            self.function[new].is_uniform = true;
-            self.local.insert(old, new);
+        for result in self.function[copy].results.clone() {
+            self.function[result].is_uniform = true;
         }
         self.output.push(copy);
-        self.local[&value]
+        copy
     }
 
     /// Repeats a shuffle before the loops in which it always gives the same, if the warp is whole.

@@ -104,7 +104,7 @@ fn needs_uniform_sources(opcode: Opcode) -> bool {
     matches!(opcode, Opcode::HGMMA | Opcode::IGMMA | Opcode::QGMMA | Opcode::BGMMA | Opcode::SYNCS)
 }
 
-fn is_warp_product(machine: Machine) -> bool {
+pub fn is_warp_product(machine: Machine) -> bool {
     matches!(machine.opcode, Opcode::HMMA | Opcode::IMMA | Opcode::BMMA | Opcode::DMMA)
 }
 

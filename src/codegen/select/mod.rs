@@ -3,6 +3,7 @@
 mod descriptors;
 mod division;
 mod forms;
+mod fragments;
 mod guards;
 mod half_pipes;
 mod literals;
@@ -17,6 +18,7 @@ mod word;
 
 pub use division::expand_divisions;
 pub use forms::is_uniform_opcode;
+pub use fragments::share_fragments;
 pub use guards::fuse_guards;
 pub use literals::{Literals, pool_literals};
 pub use operands::legalize_operands;

@@ -9,15 +9,25 @@ use cranelift_entity::EntitySet;
 use super::{descriptors, forms, overflow};
 use crate::{
     codegen::warpgroup::{self, Part},
-    ir::{Function, Inst, Instruction, Machine, Op, Operand, Role, Type, Uniformity, Users, Value},
+    ir::{
+        Block, Build, Function, Inst, Instruction, Machine, Op, Operand, Role, Type, Uniformity,
+        Users, Value,
+    },
     sass::{self, Opcode},
 };
 
+/// How many reads pay for a copy to a uniform register, and how many values may get one.
+const MIN_CROSSING_USES: usize = 16;
+const MAX_CROSSINGS: usize = 8;
+
 pub fn use_uniform_datapath(function: &mut Function) {
     let users = Users::new(function, |_, inst, _, _| inst);
-    let mut chooser = Chooser { function, users, able: EntitySet::new(), chosen: EntitySet::new() };
+    let uniformity = Uniformity::new(function);
+    let mut chooser =
+        Chooser { function, uniformity, users, able: EntitySet::new(), chosen: EntitySet::new() };
     chooser.find_able();
     chooser.choose();
+    let crossing = chooser.floats_worth_crossing();
     let Chooser { chosen, .. } = chooser;
     for inst in chosen.iter() {
         if let Some(machine) = function[inst].machine().and_then(twin) {
@@ -28,10 +38,30 @@ pub fn use_uniform_datapath(function: &mut Function) {
             .iter()
             .for_each(|&result| function.values[result].is_uniform = true);
     }
+    cross_over(function, &crossing);
     if warpgroup::has_products(function) {
         descriptors::compute_descriptors(function);
     }
     overflow::move_overflow(function);
+}
+
+/// Has the readers of each instruction's result read a uniform copy of it.
+fn cross_over(function: &mut Function, insts: &[Inst]) {
+    if insts.is_empty() {
+        return;
+    }
+    function.rewrite(|builder, inst| {
+        builder.keep(inst);
+        if insts.contains(&inst) {
+            let outer = builder.function[inst].results[0];
+            let inner = builder.function.add_value_like(outer);
+            builder.function[inner].definition = inst.into();
+            builder.function[inst].results[0] = inner;
+            let copy = builder.word(Opcode::R2UR, &[], &[builder.function.operand(inner)]);
+            let copy = builder.make_uniform(copy);
+            builder.substitution.insert(outer, copy);
+        }
+    });
 }
 
 /// The same operation on the uniform datapath.
@@ -55,6 +85,7 @@ pub fn twin(machine: Machine) -> Option<Machine> {
 
 struct Chooser<'f> {
     function: &'f Function,
+    uniformity: Uniformity,
     users: Users<Inst>,
     /// The instructions that could move, if those that compute their operands do.
     able: EntitySet<Inst>,
@@ -71,7 +102,7 @@ impl Chooser<'_> {
     }
 
     fn find_able(&mut self) {
-        let (function, uniformity) = (self.function, Uniformity::new(self.function));
+        let (function, uniformity) = (self.function, &self.uniformity);
         let mut pending = Vec::new();
         for (block, inst) in function.layout() {
             let instruction = &function[inst];
@@ -141,6 +172,34 @@ impl Chooser<'_> {
                 self.take_with_sources(inst);
             }
         }
+    }
+
+    /// The floats that are the same in every lane and that are read often. Only the ordinary
+    /// datapath can compute them, but each read of a uniform copy spares a register bank.
+    fn floats_worth_crossing(&self) -> Vec<Inst> {
+        let function = self.function;
+        let is_candidate = |&(block, inst): &(Block, Inst)| {
+            let instruction = &function[inst];
+            matches!(instruction.results[..], [result] if self.uniformity.is_uniform(result) && self.users.of(result).len() >= MIN_CROSSING_USES && function[result].ty == Type::Word && function[result].fixed.is_none())
+                && function[block].is_converged
+                && instruction.guard().is_none()
+                && instruction.machine().is_some_and(|machine| machine.float_sources().is_some())
+        };
+        let candidates = Vec::from_iter(function.layout().filter(is_candidate).take(MAX_CROSSINGS));
+        let mut crossing = Vec::new();
+        for (_, inst) in candidates {
+            let reads_well = |user: Inst| {
+                let is_float =
+                    function[user].machine().is_some_and(|it| it.float_sources().is_some());
+                let has_rival =
+                    function[user].uses().any(|value| crossing.contains(&self.definition(value)));
+                is_float && !has_rival && self.reads_freely(user, inst)
+            };
+            if self.users_of(function[inst].results[0]).all(reads_well) {
+                crossing.push(inst);
+            }
+        }
+        crossing
     }
 
     fn reads_freely(&self, user: Inst, source: Inst) -> bool {

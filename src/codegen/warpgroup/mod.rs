@@ -4,9 +4,11 @@
 //! Before allocation, [`pin_registers`] shows that in SSA form, so that nothing is likely to.
 //! Afterwards [`protect_registers`] looks at the machine code, and waits wherever something does.
 
+mod flights;
 mod notes;
 mod pin;
 mod protect;
+mod room;
 
 pub use notes::describe_repairs;
 pub use pin::pin_registers;

@@ -4,23 +4,28 @@
 //! defines again the accumulators that it retires, so that their readers come after it, and reads
 //! the `A` fragments, so that they keep their registers until then.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use cranelift_entity::SecondaryMap;
-
-use super::{Age, OLDEST, Part};
+use super::{
+    Part,
+    flights::{Retired, flights_on_entry, held_positions},
+    notes::Repair,
+    room::make_room,
+};
 use crate::{
     ir::{
-        Block, Build, Builder, Function, Inst, Instruction, Liveness, Op, Operand, Role, Source,
-        Type, Value, ssa,
+        Block, Build, Builder, Function, Inst, Liveness, Op, Operand, Role, Source, Type, Value,
+        ssa,
     },
     opt,
     sass::{Modifier, Opcode, RegisterFile},
 };
 
-pub fn pin_registers(function: &mut Function) {
+/// Returns the waits that it had to add to stay within `limit` general registers.
+pub fn pin_registers(function: &mut Function, limit: u32) -> Vec<Repair> {
     function.rewrite(complete_operands);
     opt::remove_dead_code(function);
+    let repairs = make_room(function, limit);
     let (use_counts, homes) = (function.use_counts(), function.homes());
     for block in function.order.clone() {
         rename_at_fences(function, block, |value| {
@@ -40,6 +45,13 @@ pub fn pin_registers(function: &mut Function) {
     }
     ssa::repair(function, redefined);
     mark_pinned(function);
+    repairs
+}
+
+fn find_retirements(function: &Function) -> Vec<(Inst, Retired)> {
+    let mut on_entry = flights_on_entry(function, &Liveness::new(function, |_| true));
+    let step = |(block, inst)| (inst, on_entry[block].step(&function[inst]));
+    function.layout().map(step).filter(|(_, retired)| !retired.is_empty()).collect()
 }
 
 /// Gives a product the uniform predicate that it needs, now that constants are known.
@@ -72,16 +84,9 @@ fn complete_operands(builder: &mut Builder, inst: Inst) {
     builder.keep(inst);
 }
 
-/// The positions of the words that a product reads while it is in flight, its addend apart.
-fn held_positions(product: &Instruction) -> impl Iterator<Item = usize> + use<> {
-    let is_sparse = product.machine().is_some_and(|machine| machine.has(Modifier::SP));
-    (0..Part::descriptor_positions(product).start)
-        .chain(is_sparse.then(|| product.sources().len() - 2))
-}
-
 /// Has each product read, through the fence before it, the words that are there by then. That
 /// keeps even the registers of an undefined addend clear from the fence on.
-/// A value that `is_private` to one reader costs no copy to rename.
+/// A value that `is_private` to one reader costs no copy to rename. Others are only read.
 fn rename_at_fences(function: &mut Function, block: Block, is_private: impl Fn(Value) -> bool) {
     let (mut fence, mut newer) = (None, BTreeSet::<Value>::new());
     for inst in function.body(block).to_vec() {
@@ -89,19 +94,23 @@ fn rename_at_fences(function: &mut Function, block: Block, is_private: impl Fn(V
             (Some(Part::Fence), _) => (fence, newer) = (Some(inst), BTreeSet::new()),
             (Some(Part::Product), Some(fence)) => {
                 let product = &function[inst];
-                let is_free =
-                    |position: &usize| product.operands[*position].value().is_none_or(&is_private);
                 let addend = product.sources().len()..product.operands.len();
-                for position in
-                    Vec::from_iter(held_positions(product).filter(is_free).chain(addend))
-                {
+                for position in Vec::from_iter(held_positions(product).chain(addend)) {
                     let old = function[inst].operands[position];
-                    if old.value().is_none_or(|it| !newer.contains(&it)) {
-                        let new = function.add_value(Type::Word);
-                        function[new].definition = fence.into();
-                        function[fence].results.push(new);
-                        function[fence].operands.push(old.bare().with_role(Role::Tied));
-                        function[inst].operands[position].source = Source::Value(new);
+                    match old.value() {
+                        Some(value) if newer.contains(&value) => {}
+                        Some(value) if old.role != Role::Tied && !is_private(value) => {
+                            function[fence]
+                                .operands
+                                .insert(0, old.bare().with_role(Role::Implicit));
+                        }
+                        _ => {
+                            let new = function.add_value(Type::Word);
+                            function[new].definition = fence.into();
+                            function[fence].results.push(new);
+                            function[fence].operands.push(old.bare().with_role(Role::Tied));
+                            function[inst].operands[position].source = Source::Value(new);
+                        }
                     }
                 }
             }
@@ -110,100 +119,6 @@ fn rename_at_fences(function: &mut Function, block: Block, is_private: impl Fn(V
         }
         newer.extend(function[inst].results.iter().filter(|_| fence.is_some()));
     }
-}
-
-/// A value in flight.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Flight {
-    /// The least on any path.
-    age: Age,
-    is_written: bool,
-}
-
-#[derive(Clone, Default)]
-struct Flights(BTreeMap<Value, Flight>);
-
-/// The values that a wait retires, each with the role in which it must name them.
-type Retired = Vec<(Value, Role)>;
-
-impl Flights {
-    fn step(&mut self, instruction: &Instruction) -> Retired {
-        let mut retired = Retired::new();
-        match Part::of(instruction) {
-            Some(Part::Fence) => {
-                for (old, &new) in instruction.tied().iter().zip(&instruction.results) {
-                    let flight = old.value().and_then(|old| self.0.remove(&old));
-                    self.0.extend(flight.map(|flight| (new, flight)));
-                }
-            }
-            Some(Part::Product) => {
-                let addend = instruction.tied().iter().filter_map(|word| word.value());
-                addend.for_each(|old| _ = self.0.remove(&old));
-                let held =
-                    held_positions(instruction).filter_map(|at| instruction.operands[at].value());
-                self.0.extend(held.map(|value| (value, Flight { age: 0, is_written: false })));
-                let sum = instruction.results.iter();
-                self.0.extend(sum.map(|&value| (value, Flight { age: 0, is_written: true })));
-            }
-            Some(Part::Commit) => {
-                self.0.values_mut().for_each(|flight| flight.age = OLDEST.min(flight.age + 1));
-            }
-            Some(Part::Wait) => {
-                let pending = instruction.operands[0].bits().unwrap_or(0) as Age;
-                let role =
-                    |flight: Flight| if flight.is_written { Role::Tied } else { Role::Implicit };
-                let done = self.0.extract_if(.., |_, flight| flight.age > pending);
-                retired.extend(done.map(|(value, flight)| (value, role(flight))));
-            }
-            None => {}
-        }
-        retired
-    }
-
-    /// What is in flight, under its new names, once the phis of `to` have taken their operands.
-    fn across(&self, function: &Function, liveness: &Liveness, from: Block, to: Block) -> Self {
-        let (mut arriving, mut renamed) = (self.clone(), Vec::new());
-        for phi in function.phis(to).iter().map(|&phi| &function[phi]) {
-            let Some(old) = phi.operands[function.edge_index(from, to)].value() else { continue };
-            renamed.extend(self.0.get(&old).map(|&flight| (phi.results[0], flight)));
-            if !liveness.is_live_in(to, old) {
-                arriving.0.remove(&old);
-            }
-        }
-        arriving.0.extend(renamed);
-        arriving
-    }
-
-    /// Adds what is in flight on another path, and says whether that was news.
-    fn include(&mut self, other: Self) -> bool {
-        other.0.into_iter().fold(false, |is_news, (value, flight)| {
-            let is_younger = self.0.get(&value).is_none_or(|known| flight < *known);
-            self.0.extend(is_younger.then_some((value, flight)));
-            is_news || is_younger
-        })
-    }
-}
-
-fn find_retirements(function: &Function) -> BTreeMap<Inst, Retired> {
-    let (liveness, positions) = (Liveness::new(function, |_| true), function.positions());
-    let mut on_entry = SecondaryMap::<Block, Flights>::new();
-    let mut stale: BTreeSet<u32> = (0..function.order.len() as u32).collect();
-    let mut retirements = BTreeMap::new();
-    while let Some(position) = stale.pop_first() {
-        let block = function.order[position as usize];
-        let mut flights = on_entry[block].clone();
-        for &inst in function.body(block) {
-            let retired = flights.step(&function[inst]);
-            if Part::of(&function[inst]) == Some(Part::Wait) {
-                retirements.insert(inst, retired);
-            }
-        }
-        for &next in function[block].successors.iter().filter(|_| !flights.0.is_empty()) {
-            let is_news = on_entry[next].include(flights.across(function, &liveness, block, next));
-            stale.extend(is_news.then_some(positions[next]));
-        }
-    }
-    retirements
 }
 
 /// Marks the products' values, and the phis and fences that pass them on.

@@ -6,9 +6,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Age, OLDEST, Part};
+use super::{
+    Age, OLDEST, Part,
+    notes::{Remedy, Repair, Word},
+};
 use crate::{
-    Span,
     codegen::{
         code::{Code, Step},
         schedule::Ordering,
@@ -17,27 +19,6 @@ use crate::{
 };
 
 const REGISTERS: usize = RegisterFile::General.null_index() as usize;
-
-/// A fence or a wait that was added.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Repair {
-    pub is_wait: bool,
-    /// The instruction that it comes before.
-    pub span: Span,
-    /// The register that made it necessary.
-    pub cause: Word,
-}
-
-/// One register of a product.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Word {
-    pub product: Span,
-    /// Whether it is part of the accumulator, and not of `A` or its metadata.
-    pub is_written: bool,
-    pub index: u8,
-    /// The length of its run.
-    pub count: u8,
-}
 
 #[derive(Clone, PartialEq)]
 struct State {
@@ -204,7 +185,7 @@ impl Walk {
         let pending = age.saturating_sub(1);
         self.retire(pending);
         self.edits.push((position, Edit::InsertWait(pending)));
-        self.repairs.push(Repair { is_wait: true, span: step.span, cause });
+        self.repairs.push(Repair { remedy: Remedy::Wait, span: step.span, cause });
     }
 
     fn touch(&mut self, step: &Step, position: usize) {
@@ -238,7 +219,7 @@ impl Walk {
             self.open_batch();
             self.edits.push((position, Edit::InsertFence));
             self.repairs.extend(stale.map(|(_, cause)| Repair {
-                is_wait: false,
+                remedy: Remedy::Fence,
                 span: step.span,
                 cause,
             }));

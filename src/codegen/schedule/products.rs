@@ -1,0 +1,69 @@
+//! What orders the instructions around warpgroup products, besides their operands.
+
+use rustc_hash::FxHashMap;
+
+use super::graph::{Graph, Node};
+use crate::{
+    codegen::warpgroup::Part,
+    ir::{Block, Function, Instruction, Value},
+};
+
+/// What a value is computed for.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Descriptor,
+    Accumulator,
+}
+
+pub struct Products {
+    purposes: FxHashMap<Value, Purpose>,
+    /// With the cycles that it keeps the next one back.
+    last_product: Option<(Node, u16)>,
+    last_wait: Option<Node>,
+}
+
+impl Products {
+    /// `None` for a block that starts no product.
+    pub fn of(function: &Function, block: Block) -> Option<Self> {
+        let mut purposes = None;
+        for instruction in function.body(block).iter().map(|&inst| &function[inst]) {
+            let descriptors = match Part::of(instruction) {
+                Some(Part::Product) => Part::descriptor_positions(instruction),
+                Some(Part::Fence) => 0..0,
+                _ => continue,
+            };
+            let purposes = purposes.get_or_insert_with(FxHashMap::default);
+            for (words, purpose) in [
+                (&instruction.operands[descriptors], Purpose::Descriptor),
+                (instruction.tied(), Purpose::Accumulator),
+            ] {
+                purposes.extend(words.iter().filter_map(|word| Some((word.value()?, purpose))));
+            }
+        }
+        Some(Self { purposes: purposes?, last_product: None, last_wait: None })
+    }
+
+    /// Adds the edges into the graph's latest node, which is `instruction`.
+    pub fn order(&mut self, instruction: &Instruction, graph: &mut Graph) {
+        let node = graph.len() - 1;
+        let earlier = match instruction.results.iter().find_map(|result| self.purposes.get(result))
+        {
+            // One run of uniform registers serves product after product.
+            Some(Purpose::Descriptor) => self.last_product.map(|product| product.0),
+            // One word that comes early would claim a whole run while the last is still in use.
+            Some(Purpose::Accumulator) => self.last_wait,
+            None => None,
+        };
+        earlier.into_iter().for_each(|earlier| graph.follow(earlier));
+        match Part::of(instruction) {
+            Some(Part::Product) => {
+                // Half of its time, so that what is placed after it never starves the tensor cores.
+                let delay = instruction.results.len() as u16 / 2;
+                let earlier = self.last_product.replace((node, delay));
+                earlier.into_iter().for_each(|(earlier, delay)| graph.depend(earlier, delay));
+            }
+            Some(Part::Wait) => self.last_wait = Some(node),
+            _ => {}
+        }
+    }
+}

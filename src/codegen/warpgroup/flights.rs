@@ -1,0 +1,138 @@
+//! Which values are in flight at each point, before registers are allocated.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cranelift_entity::SecondaryMap;
+
+use super::{Age, OLDEST, Part, notes::Word};
+use crate::{
+    ir::{Block, Function, Instruction, Liveness, Role, Value},
+    sass::Modifier,
+};
+
+/// The positions of the words that a product reads while it is in flight, its addend apart.
+pub fn held_positions(product: &Instruction) -> impl Iterator<Item = usize> + use<> {
+    let is_sparse = product.machine().is_some_and(|machine| machine.has(Modifier::SP));
+    (0..Part::descriptor_positions(product).start)
+        .chain(is_sparse.then(|| product.sources().len() - 2))
+}
+
+/// A value in flight.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Flight {
+    /// The least on any path.
+    age: Age,
+    word: Word,
+}
+
+#[derive(Clone, Default)]
+pub struct Flights(BTreeMap<Value, Flight>);
+
+/// The values that a wait retires, each with the role in which it must name them.
+pub type Retired = Vec<(Value, Role)>;
+
+impl Flights {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        self.0.keys().copied()
+    }
+
+    /// A register of the earliest product, and one of its `A` if that has any.
+    pub fn oldest(&self) -> Option<Word> {
+        let rank = |flight: &&Flight| (std::cmp::Reverse(flight.age), flight.word);
+        self.0.values().min_by_key(rank).map(|flight| flight.word)
+    }
+
+    pub fn step(&mut self, instruction: &Instruction) -> Retired {
+        let mut retired = Retired::new();
+        match Part::of(instruction) {
+            Some(Part::Fence) => {
+                for (old, &new) in instruction.tied().iter().zip(&instruction.results) {
+                    let flight = old.value().and_then(|old| self.0.remove(&old));
+                    self.0.extend(flight.map(|flight| (new, flight)));
+                }
+            }
+            Some(Part::Product) => {
+                let addend = instruction.tied().iter().filter_map(|word| word.value());
+                addend.for_each(|old| _ = self.0.remove(&old));
+                let flight = |is_written, index: usize, count: usize| {
+                    let (index, count) = (index as u8, count as u8);
+                    Flight {
+                        age: 0,
+                        word: Word { product: instruction.span, is_written, index, count },
+                    }
+                };
+                let (fragment, sum) =
+                    (Part::descriptor_positions(instruction).start, &instruction.results);
+                for at in held_positions(instruction) {
+                    let flight = if at < fragment {
+                        flight(false, at, fragment)
+                    } else {
+                        flight(false, 0, 1)
+                    };
+                    self.0.extend(instruction.operands[at].value().map(|value| (value, flight)));
+                }
+                self.0.extend(
+                    sum.iter().enumerate().map(|(at, &value)| (value, flight(true, at, sum.len()))),
+                );
+            }
+            Some(Part::Commit) => {
+                self.0.values_mut().for_each(|flight| flight.age = OLDEST.min(flight.age + 1));
+            }
+            Some(Part::Wait) => {
+                let pending = instruction.operands[0].bits().unwrap_or(0) as Age;
+                let role = |flight: Flight| {
+                    if flight.word.is_written { Role::Tied } else { Role::Implicit }
+                };
+                // A wait closes any group that is still open.
+                let done = self.0.extract_if(.., |_, flight| pending == 0 || flight.age > pending);
+                retired.extend(done.map(|(value, flight)| (value, role(flight))));
+            }
+            None => {}
+        }
+        retired
+    }
+
+    /// What is in flight, under its new names, once the phis of `to` have taken their operands.
+    fn across(&self, function: &Function, liveness: &Liveness, from: Block, to: Block) -> Self {
+        let (mut arriving, mut renamed) = (self.clone(), Vec::new());
+        for phi in function.phis(to).iter().map(|&phi| &function[phi]) {
+            let Some(old) = phi.operands[function.edge_index(from, to)].value() else { continue };
+            renamed.extend(self.0.get(&old).map(|&flight| (phi.results[0], flight)));
+            if !liveness.is_live_in(to, old) {
+                arriving.0.remove(&old);
+            }
+        }
+        arriving.0.extend(renamed);
+        arriving
+    }
+
+    /// Adds what is in flight on another path, and says whether that was news.
+    fn include(&mut self, other: Self) -> bool {
+        other.0.into_iter().fold(false, |is_news, (value, flight)| {
+            let is_younger = self.0.get(&value).is_none_or(|known| flight < *known);
+            self.0.extend(is_younger.then_some((value, flight)));
+            is_news || is_younger
+        })
+    }
+}
+
+pub fn flights_on_entry(function: &Function, liveness: &Liveness) -> SecondaryMap<Block, Flights> {
+    let positions = function.positions();
+    let mut on_entry = SecondaryMap::<Block, Flights>::new();
+    on_entry.resize(function.blocks.len());
+    let mut stale: BTreeSet<u32> = (0..function.order.len() as u32).collect();
+    while let Some(position) = stale.pop_first() {
+        let block = function.order[position as usize];
+        let mut flights = on_entry[block].clone();
+        function.body(block).iter().for_each(|&inst| _ = flights.step(&function[inst]));
+        for &next in function[block].successors.iter().filter(|_| !flights.0.is_empty()) {
+            let is_news = on_entry[next].include(flights.across(function, liveness, block, next));
+            stale.extend(is_news.then_some(positions[next]));
+        }
+    }
+    on_entry
+}

@@ -1,0 +1,126 @@
+//! Waits early where the registers in flight would leave no room for the next product's.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    FIRST_REGISTER, Part,
+    flights::{Flights, flights_on_entry},
+    notes::{Remedy, Repair, Word},
+};
+use crate::{
+    ir::{Block, Function, Inst, Liveness, Machine, Operand, Traits, Type, Uniformity, Value},
+    sass::{Modifier, Modifiers, Opcode},
+};
+
+/// Adds the waits that keep the products within `limit` general registers.
+pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
+    let (liveness, uniformity) = (Liveness::new(function, |_| true), Uniformity::new(function));
+    let mut repairs = Vec::new();
+    for (block, flights) in flights_on_entry(function, &liveness).iter() {
+        let is_product = |&inst: &Inst| Part::of(&function[inst]) == Some(Part::Product);
+        if !function[block].insts.iter().any(is_product) {
+            continue;
+        }
+        let is_general =
+            |value: Value| function[value].ty == Type::Word && !uniformity.is_uniform(value);
+        let demand = Demand::new(function, &liveness, block, is_general);
+        for (position, cause) in
+            demand.crowded_places(function, block, flights.clone(), limit).into_iter().rev()
+        {
+            let next = function[block].insts[position];
+            let (span, needs_fence) =
+                (function[next].span, Part::of(&function[next]) != Some(Part::Fence));
+            let mut make = |modifiers: &[Modifier], operands: &[Operand]| {
+                let machine = Machine::new(Opcode::WARPGROUP, Modifiers::new(modifiers));
+                function.create(
+                    machine.with_traits(Traits::ALIGNED).into(),
+                    &[],
+                    operands.into(),
+                    span,
+                )
+            };
+            let wait =
+                make(&[Modifier::DEPBAR, Modifier::LE, Modifier::gsb0], &[Operand::literal(0)]);
+            let fence = needs_fence.then(|| make(&[Modifier::ARRIVE], &[]));
+            function[block].insts.splice(position..position, std::iter::once(wait).chain(fence));
+            repairs.push(Repair { remedy: Remedy::Room, span, cause });
+        }
+    }
+    repairs
+}
+
+/// The general registers that a block needs, apart from those that only products keep busy.
+struct Demand {
+    /// After each instruction.
+    counts: Vec<u32>,
+    last_uses: FxHashMap<Value, usize>,
+}
+
+impl Demand {
+    fn new(
+        function: &Function,
+        liveness: &Liveness,
+        block: Block,
+        is_general: impl Fn(Value) -> bool,
+    ) -> Self {
+        let live_out = liveness.live_out[block].iter().copied().filter(|&value| is_general(value));
+        let mut live: FxHashSet<Value> = live_out.collect();
+        let mut last_uses = FxHashMap::from_iter(live.iter().map(|&value| (value, usize::MAX)));
+        let mut counts = vec![0; function[block].insts.len()];
+        for (position, &inst) in function[block].insts.iter().enumerate().rev() {
+            counts[position] = live.len() as u32;
+            function[inst].results.iter().for_each(|result| _ = live.remove(result));
+            for value in function[inst].uses().filter(|&value| is_general(value)) {
+                live.insert(value);
+                last_uses.entry(value).or_insert(position);
+            }
+        }
+        Self { counts, last_uses }
+    }
+
+    /// The positions that need a wait before them, each with a register that it frees.
+    fn crowded_places(
+        &self,
+        function: &Function,
+        block: Block,
+        mut flights: Flights,
+        limit: u32,
+    ) -> Vec<(usize, Word)> {
+        let is_full = |flights: &Flights| flights.len() as u32 + FIRST_REGISTER > limit;
+        // The open batch's fence, and what would be in flight after a wait before it.
+        let (mut places, mut fence, mut batch) = (Vec::new(), None, Flights::default());
+        for (position, &inst) in function[block].insts.iter().enumerate() {
+            let (instruction, oldest) =
+                (&function[inst], Part::of(&function[inst]).and_then(|_| flights.oldest()));
+            flights.step(instruction);
+            batch.step(instruction);
+            match (Part::of(instruction), oldest) {
+                (Some(Part::Fence), _) => (fence, batch) = (Some(position), Flights::default()),
+                (Some(Part::Commit | Part::Wait), _) => fence = None,
+                (Some(Part::Product), Some(cause)) => {
+                    let held = |flights: &Flights| {
+                        let is_dead = |value: &Value| {
+                            self.last_uses.get(value).is_none_or(|&last| last <= position)
+                        };
+                        flights.values().filter(is_dead).count() as u32
+                    };
+                    let is_crowded = self.counts[position] + held(&flights) > limit
+                        && held(&batch) < held(&flights);
+                    if let Some(fence) = fence.take_if(|_| {
+                        (is_crowded || is_full(&flights)) && batch.len() < flights.len()
+                    }) {
+                        places.push((fence, cause));
+                        flights = batch.clone();
+                    }
+                    if is_full(&flights) {
+                        places.push((position, cause));
+                        (fence, flights) = (None, Flights::default());
+                        flights.step(instruction);
+                    }
+                }
+                _ => {}
+            }
+        }
+        places
+    }
+}
