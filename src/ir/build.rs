@@ -123,7 +123,18 @@ pub trait Build {
         let (_, _, second_carry) = step(self, 1, 0, middle);
         let (top, ..) = step(self, 1, 1, first_carry);
         let second_carry = self.extend(Sign::Unsigned, second_carry);
-        let mut high = self.add(top, second_carry);
+        let high = self.add(top, second_carry);
+        self.with_signs(sign, high, left, right)
+    }
+
+    /// The upper half of a wide product, from that of its factors read as unsigned.
+    fn with_signs(
+        &mut self,
+        sign: Sign,
+        mut high: Operand,
+        left: Operand,
+        right: Operand,
+    ) -> Operand {
         if sign == Sign::Signed {
             // Read as unsigned, a negative factor is 2^64 too large.
             for (factor, other) in [(left, right), (right, left)] {

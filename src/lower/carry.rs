@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Lowering, Outcome, integer::unsigned_if, operands::sign_of};
 use crate::{
-    ir::{Binary, Build, Machine, Operand, Role, Sign, Type, ssa::Variable},
+    ir::{Binary, Build, Machine, Op, Operand, Role, Sign, Type, ssa::Variable},
     ptx::{self, FunctionId, Modifier, Opcode, RegisterId},
     sass::{
         self, Adjust,
@@ -95,7 +95,7 @@ impl Lowering<'_> {
         let is_high = self.take_any(&[Modifier::Lo, Modifier::Hi]) == Some(Modifier::Hi);
         if left.ty == Type::Wide {
             let product = match is_high {
-                true => self.high_product(sign, left, right),
+                true => self.upper_product(sign, left, right),
                 false => self.binary(Binary::Multiply, left, right),
             };
             return Ok(self.chain(product, addend, false, carry_in));
@@ -121,6 +121,37 @@ impl Lowering<'_> {
                 Some(LowStep { factors, addend, carry_in, result, destination });
         }
         Ok(result)
+    }
+
+    /// The upper half of a product. Full wide factors take four products and two carries.
+    pub fn upper_product(&mut self, sign: Sign, left: Operand, right: Operand) -> Operand {
+        // Algebra drops the terms of a word that is zero, but only from neutral operations.
+        let is_short = |factor: Operand| {
+            let words = self.function.matches::<2>(factor, Op::Pack);
+            factor.bits().is_some_and(|bits| bits >> 32 == 0)
+                || words.is_some_and(|it| it[1].is_zero())
+        };
+        if left.ty == Type::Word || is_short(left) || is_short(right) {
+            return self.high_product(sign, left, right);
+        }
+        let (lefts, rights) = (self.words_of(left), self.words_of(right));
+        let [least, cross] = [0, 1].map(|word| {
+            let product = self.binary(Binary::MultiplyWide(Sign::Unsigned), lefts[word], rights[0]);
+            [self.low(product), self.high(product)]
+        });
+        let (unsigned, types) = (Sign::Unsigned, [Type::Word, Type::Word, Type::Predicate]);
+        let middle = self.wide_multiply_add(unsigned, [lefts[0], rights[1]], cross, None, &types);
+        let carry = self.chain(least[1], middle[0], false, None).carry;
+        let addend = [middle[1], self.select(middle[2], Operand::word(1), Operand::ZERO)];
+        let top = self.wide_multiply_add(
+            unsigned,
+            [lefts[1], rights[1]],
+            addend,
+            Some(carry),
+            &types[..2],
+        );
+        let top = self.pack(top[0], top[1]);
+        self.with_signs(sign, top, left, right)
     }
 
     /// Whether a `madc.hi` takes up where `low` left off, whose result is still in its register.

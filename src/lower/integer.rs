@@ -98,7 +98,7 @@ impl Lowering<'_> {
                 let high = self.binary_with(Binary::ShiftRight(Sign::Unsigned), product, 16);
                 self.resize(high, Type::Word, sign)
             }
-            (Some(Modifier::Hi), _) => self.high_product(sign, left, right),
+            (Some(Modifier::Hi), _) => self.upper_product(sign, left, right),
             (Some(Modifier::Wide), 32) => self.binary(Binary::MultiplyWide(sign), left, right),
             _ => self.binary(Binary::Multiply, left, right),
         })
@@ -141,10 +141,11 @@ impl Lowering<'_> {
 
     fn extreme(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
         let (ty, is_minimum) = (instruction.types[0], instruction.opcode == Opcode::Min);
-        let [left, right] = self.extended_pair(instruction)?;
+        // A lone half is the low one of a pair, and so needs no extension.
+        let [left, right] = self.sources(instruction, ty)?;
         let modifiers: &[M] = match (ty, self.take(Modifier::Relu)) {
-            (ptx::Type::U16x2, _) => &[M::U16x2],
-            (ptx::Type::S16x2, false) => &[M::S16x2],
+            (ptx::Type::U16x2 | ptx::Type::U16, _) => &[M::U16x2],
+            (ptx::Type::S16x2 | ptx::Type::S16, false) => &[M::S16x2],
             (ptx::Type::S16x2, true) => &[M::S16x2, M::RELU],
             (_, true) => &[M::RELU],
             (_, false) => {

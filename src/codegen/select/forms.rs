@@ -208,8 +208,10 @@ pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
         (Source::Immediate(0), Some(Source::Immediate(high)), Some(Float::Double)) => high as u32,
         _ => return None,
     };
-    let is_integer =
-        matches!(machine.opcode, Opcode::IADD3 | Opcode::UIADD3 | Opcode::IMAD | Opcode::LEA);
+    let is_integer = matches!(
+        machine.opcode,
+        Opcode::IADD3 | Opcode::UIADD3 | Opcode::IMAD | Opcode::LEA | Opcode::VIADDMNMX
+    );
     match (format, adjust) {
         _ if adjust.is_empty() => Some(bits),
         (None, Adjust::NEGATE) if is_integer => Some(bits.wrapping_neg()),
@@ -224,7 +226,7 @@ pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
 fn exchanges(machine: Machine) -> &'static [[usize; 2]] {
     use Opcode::*;
     match machine.opcode {
-        IADD3 | UIADD3 | LOP3 | ULOP3 => &[[0, 1], [1, 2]],
+        IADD3 | UIADD3 | LOP3 | ULOP3 | VIMNMX3 => &[[0, 1], [1, 2]],
         IMAD | UIMAD | VIMNMX | FADD | FMUL | FFMA | FMNMX | DADD | DMUL | DFMA | SEL | USEL
         | FSEL | HMUL2 | HFMA2 | HMNMX2 | HSET2 | HSETP2 => &[[0, 1]],
         HADD2 if !machine.reads_one_half() => &[[0, 1]],

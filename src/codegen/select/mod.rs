@@ -6,6 +6,7 @@ mod forms;
 mod fragments;
 mod guards;
 mod half_pipes;
+mod idioms;
 mod literals;
 mod logic;
 mod operands;

@@ -11,7 +11,7 @@ use crate::{
         Binary, Block, Build, Builder, Condition, Function, Inst, Machine, Op, Operand, Operands,
         Sign, Type, Value,
     },
-    sass::{Adjust, Modifier::*, Opcode::*},
+    sass::{Adjust, Modifier::*, Modifiers, Opcode::*},
 };
 
 /// Selects every neutral operation. Without `fuses`, each gets an instruction of its own.
@@ -47,11 +47,18 @@ impl Selector<'_, '_> {
             (Op::Binary(Binary::And | Binary::Or | Binary::Xor), _) => self.logic(inst),
             (Op::Select, _) if is_predicate => self.logic(inst),
             (Op::Select, &[predicate, left, right]) => {
-                self.builder.word(SEL, &[], &[left, right, predicate])
+                self.fused(Machine::new(SEL, Modifiers::NONE), &[left, right, predicate])
             }
             (Op::Binary(binary), &[left, right]) => self.arithmetic(binary, left, right),
             (Op::Compare(condition, sign), &[left, right]) => {
                 self.compare(condition, sign, left, right)
+            }
+            (Op::Machine(machine), operands) if matches!(machine.opcode, VIMNMX | FADD | I2IP) => {
+                let operands = Operands::from_slice(operands);
+                let Some(fused) = self.idiom(machine, &operands) else {
+                    return self.builder.keep(inst);
+                };
+                fused
             }
             _ => return self.builder.keep(inst),
         };
@@ -98,11 +105,7 @@ impl Selector<'_, '_> {
             }
             Binary::Minimum(sign) | Binary::Maximum(sign) => {
                 let wants_minimum = Operand::TRUE.inverted_if(binary == Binary::Maximum(sign));
-                builder.value(
-                    with_sign(VIMNMX, &[], sign),
-                    Type::Word,
-                    &[left, right, wants_minimum],
-                )
+                self.fused(with_sign(VIMNMX, &[], sign), &[left, right, wants_minimum])
             }
             _ => unreachable!("logic and wide products are selected elsewhere"),
         }

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use super::Simplifier;
 use crate::{
-    ir::{Build, Float, Inst, Machine, Operand, Operands, Source, Traits, Type},
+    ir::{Binary, Build, Float, Inst, Machine, Op, Operand, Operands, Sign, Source, Traits, Type},
     sass::{Modifier::*, Modifiers, Opcode::*},
 };
 
@@ -13,7 +13,8 @@ impl Simplifier<'_> {
     pub fn fold_float(&mut self, inst: Inst) -> Option<Operand> {
         let machine = self.builder.function[inst].machine()?;
         let Some(format) = machine.float_sources() else {
-            return convert_constant(machine, &self.builder.function[inst].operands);
+            return convert_constant(machine, &self.builder.function[inst].operands)
+                .or_else(|| self.fold_extension(machine, inst));
         };
         for index in 0..self.builder.function[inst].operands.len() {
             let mut operand = self.builder.function[inst].operands[index];
@@ -47,8 +48,60 @@ impl Simplifier<'_> {
                 })
             }
             (FADD, &[Operand::ZERO, value]) if machine.has(SAT) => self.fold_clamp(machine, value),
+            (FMNMX, &[left, right, Operand::TRUE]) if left == one || right == one => {
+                self.fold_unit_interval(machine, if left == one { right } else { left })
+            }
+            (F2I, &[whole]) => {
+                self.fold_rounding(machine, self.builder.function.result(inst).ty, whole)
+            }
             _ => None,
         }
+    }
+
+    /// `min(max(x, 0), 1)`, which is 0 for NaN just as saturation is.
+    fn fold_unit_interval(&mut self, minimum: Machine, maximum: Operand) -> Option<Operand> {
+        let value = match self.matches(maximum, minimum.into())? {
+            [value, Operand::ZERO, Operand::FALSE] | [Operand::ZERO, value, Operand::FALSE] => {
+                value
+            }
+            _ => return None,
+        };
+        let clamp = Machine::new(FADD, minimum.modifiers.with(SAT));
+        (minimum.modifiers.without(FTZ).is_empty())
+            .then(|| self.value(clamp, Type::Word, &[Operand::ZERO, value]))
+    }
+
+    /// A conversion to an integer rounds as the instruction that made its operand `whole` did.
+    fn fold_rounding(&mut self, conversion: Machine, ty: Type, whole: Operand) -> Option<Operand> {
+        let definition =
+            self.builder.function.definition(whole).filter(|_| whole.adjust.is_empty())?;
+        let (rounding, &[value]) = (definition.machine()?, &definition.operands[..]) else {
+            return None;
+        };
+        let is_direction = |one: &_| matches!(one, TRUNC | FLOOR | CEIL);
+        let kept = conversion.modifiers.iter().filter(|one| !is_direction(one));
+        let modifiers = kept.chain(rounding.modifiers.iter().filter(is_direction)).collect();
+        let is_alike = rounding.float_sources() == conversion.float_sources()
+            && rounding.has(FTZ) == conversion.has(FTZ);
+        (rounding.opcode == FRND && is_alike)
+            .then(|| self.value(Machine::new(F2I, modifiers), ty, &[value]))
+    }
+
+    /// A wide integer that was extended from a word is converted to a single as that word.
+    fn fold_extension(&mut self, conversion: Machine, inst: Inst) -> Option<Operand> {
+        let is = |from| conversion == Machine::new(I2F, Modifiers::new(&[from]));
+        let &wide = self.builder.function[inst]
+            .operands
+            .first()
+            .filter(|_| is(FROM_S64) || is(FROM_U64))?;
+        let [low, high] = self.matches(wide, Op::Pack)?;
+        let sign_of = self.matches(high, Op::Binary(Binary::ShiftRight(Sign::Signed)));
+        let from = match () {
+            () if high.is_zero() => FROM_U32,
+            () if is(FROM_S64) && sign_of == Some([low, Operand::word(31)]) => FROM_S32,
+            () => return None,
+        };
+        Some(self.word(I2FP, &[F32, from], &[low]))
     }
 
     /// Has what computes `value` clamp it too.
