@@ -19,6 +19,8 @@ const IF_CONVERSION: OptionalPass = ("if-conversion", O2, opt::convert_ifs);
 const INVARIANTS: OptionalPass = ("invariants", O2, opt::hoist_invariants);
 const UNROLL: OptionalPass = ("unroll", O3, opt::unroll_loops);
 const RARE_PATHS: OptionalPass = ("rare-paths", O2, opt::merge_rare_paths);
+const REDUNDANT_LOADS: OptionalPass = ("redundant-loads", O2, opt::remove_redundant_loads);
+const WARP_ATOMICS: OptionalPass = ("warp-atomics", O2, opt::combine_atomics);
 const TRIM: OptionalPass = ("trim", O1, select::trim_results);
 const GUARDS: OptionalPass = ("guards", O1, select::fuse_guards);
 const UNIFORM: OptionalPass = ("uniform", O2, select::use_uniform_datapath);
@@ -36,6 +38,8 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
         UNROLL,
         RARE_PATHS,
         INVARIANTS,
+        REDUNDANT_LOADS,
+        WARP_ATOMICS,
         TRIM,
         GUARDS,
         FRAGMENTS,
@@ -44,6 +48,9 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
     ];
     passes.into_iter().map(|pass| pass.0).chain([
         "inline",
+        "address-spaces",
+        "local-arrays",
+        "vectors",
         "fusion",
         "literals",
         "schedule",
@@ -61,6 +68,7 @@ impl Compilation<'_> {
 
     fn optimize(&mut self) -> Result<(), Failure> {
         self.run_optional(&[SIMPLIFY, DEAD_CODE, BRANCHES])?;
+        self.simplify_memory()?;
         self.run("divisions", select::expand_divisions)?;
         if self.options.fuse_multiply_add {
             self.run_optional(&[CONTRACT])?;
@@ -68,7 +76,39 @@ impl Compilation<'_> {
         if self.function.order.len() > 1 {
             self.run_optional(&[IF_CONVERSION, BRANCHES, UNROLL, SIMPLIFY, BRANCHES])?;
         }
-        self.run_optional(&[DEAD_CODE, RARE_PATHS])
+
+        self.run_optional(&[DEAD_CODE])?;
+        // Unrolling makes indices constant.
+        if self.storage.local_size > 0 {
+            self.simplify_memory()?;
+        }
+        self.run_optional(&[REDUNDANT_LOADS])?;
+        if self.is_enabled("vectors", O2) {
+            let given = self.storage.alignments();
+            self.run("vectors", |function| opt::vectorize_accesses(function, &given))?;
+        }
+        self.run_optional(&[WARP_ATOMICS, RARE_PATHS])
+    }
+
+    /// Accesses that turn out to be local may go to registers, and pointers with them.
+    fn simplify_memory(&mut self) -> Result<(), Failure> {
+        loop {
+            if self.is_enabled("address-spaces", O1)
+                && self.run("address-spaces", opt::infer_address_spaces)?
+            {
+                self.run_optional(&[SIMPLIFY, BRANCHES, DEAD_CODE])?;
+            }
+            let size = self.storage.local_size;
+            if size == 0
+                || !self.is_enabled("local-arrays", O1)
+                || !self
+                    .run("local-arrays", |function| opt::promote_local_arrays(function, size))?
+            {
+                return Ok(());
+            }
+            (self.storage.local_size, self.storage.local_alignment) = (0, 1);
+            self.run_optional(&[SIMPLIFY, BRANCHES, DEAD_CODE])?;
+        }
     }
 
     fn select(&mut self) -> Result<(), Failure> {
@@ -78,7 +118,9 @@ impl Compilation<'_> {
         self.run_optional(&[SIMPLIFY, DEAD_CODE, INVARIANTS])?;
         let fuses = self.is_enabled("fusion", O1);
         self.run("select", |function| select::select_instructions(function, fuses))?;
-        self.run_optional(&[DEAD_CODE, TRIM, GUARDS, FRAGMENTS])?;
+        self.run_optional(&[DEAD_CODE, TRIM])?;
+        self.run("textures", codegen::finish_textures)?;
+        self.run_optional(&[GUARDS, FRAGMENTS])?;
         if warpgroup::has_products(&self.function) {
             let limit = RegisterPolicy::new(
                 self.target,

@@ -14,6 +14,7 @@ mod regions;
 mod schedule;
 pub mod select;
 mod serialize;
+mod textures;
 pub mod warpgroup;
 
 pub use binary::encode;
@@ -28,3 +29,4 @@ pub use reconverge::reconverge;
 pub use regions::{divide_into_regions, withhold_registers};
 pub use schedule::{Ordering, schedule, schedule_code};
 pub use serialize::{find_lone_lanes, serialize};
+pub use textures::finish_textures;

@@ -181,6 +181,13 @@ pub trait Build {
         }
     }
 
+    /// `word` with `count` of its bytes, from number `first` on, taken from the low end of `part`.
+    fn insert_bytes(&mut self, word: Operand, part: Operand, first: u32, count: u32) -> Operand {
+        let source =
+            |byte: u32| if byte.wrapping_sub(first) < count { 4 + byte - first } else { byte };
+        self.permute(word, part, (0..4).map(|byte| source(byte) << (4 * byte)).sum())
+    }
+
     /// The bytes of `low` (0 to 3) and `high` (4 to 7) that the digits of `selector` pick.
     fn permute(&mut self, low: Operand, high: Operand, selector: u32) -> Operand {
         self.word(Opcode::PRMT, &[], &[low, Operand::word(selector), high])

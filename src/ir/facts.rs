@@ -5,7 +5,7 @@ use crate::sass::{Modifier, Opcode, SpecialRegister};
 
 bitflags::bitflags! {
     /// Kinds of memory that never overlap.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Spaces: u8 {
         const GLOBAL = 1;
         const SHARED = 1 << 1;

@@ -1,6 +1,6 @@
 //! What an instruction does.
 
-use super::Type;
+use super::{Spaces, Type};
 use crate::sass::{Adjust, Modifier, Modifiers, Opcode};
 
 /// An operation. The neutral ones take their width from their operands.
@@ -9,8 +9,11 @@ pub enum Op {
     /// One operand for each predecessor of the block, in their order.
     Phi,
     Copy,
-    /// A copy that says that a generic address lies in global memory.
-    FromGlobal,
+    /// `generic, within`: a copy of a generic address, which names the place that the second
+    /// operand names within this space.
+    Generic(Spaces),
+    /// `local, generic`: a copy of a local address that was computed from a generic one.
+    FromGeneric,
     Binary(Binary),
     Compare(Condition, Sign),
     /// `predicate, if true, if false`

@@ -89,9 +89,7 @@ fn is_well_typed(function: &Function, instruction: &Instruction) -> bool {
         instruction.results.iter().map(|&result| function[result].ty).collect();
     let operands: Vec<Type> = instruction.operands.iter().map(|operand| operand.ty).collect();
     match (instruction.op, &results[..], &operands[..]) {
-        (Op::Phi | Op::Copy | Op::FromGlobal, &[result], _) => {
-            operands.iter().all(|&ty| ty == result)
-        }
+        (Op::Phi | Op::Copy, &[result], _) => operands.iter().all(|&ty| ty == result),
         (Op::Binary(Binary::ShiftLeft | Binary::ShiftRight(_)), [result], [left, Word]) => {
             result == left
         }
@@ -110,6 +108,7 @@ fn is_well_typed(function: &Function, instruction: &Instruction) -> bool {
                     .all(|one| !matches!(one.role, Role::Tied | Role::Guard))
         }
         (Op::Pack, [Wide], [Word, Word])
+        | (Op::Generic(_) | Op::FromGeneric, [Wide], [Wide, _])
         | (Op::Low | Op::High, [Word], [Wide])
         | (Op::Spill, [Slot], [Word])
         | (Op::Reload, [Word], [Slot])

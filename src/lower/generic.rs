@@ -8,7 +8,7 @@ use super::{
     memory::{Place, SPACES},
 };
 use crate::{
-    ir::{Binary, Build, Condition, Op, Operand, Sign, Type},
+    ir::{Binary, Build, Condition, Op, Operand, Sign, Spaces, Type},
     ptx::{self, Modifier, Space},
     sass::{Modifier as M, Opcode, SpecialRegister},
 };
@@ -32,10 +32,10 @@ impl Lowering<'_> {
         }
     }
 
+    /// A shared place may be in any block of the cluster.
     pub fn as_generic(&mut self, Place { space, address }: Place) -> Place {
         let address = match space {
-            None => address,
-            Some(Space::Global) => self.value(Op::FromGlobal, Type::Wide, &[address]),
+            None | Some(Space::Global) => address,
             Some(Space::Shared) => {
                 let low = self.resize(address, Type::Word, Sign::Unsigned);
                 let high =
@@ -55,18 +55,45 @@ impl Lowering<'_> {
     pub fn convert_address(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let [address] = self.sources(instruction, ptx::Type::U64)?;
         let space = self.choose(&SPACES).ok_or(Refusal::Unsupported)?;
-        let result = match space {
-            _ if !self.take(Modifier::To) => {
-                self.as_generic(Place { space: Some(space), address }).address
-            }
-            Space::Global => address,
-            Space::Shared => self.low(address),
-            _ => {
-                let window = self.window(space);
-                self.subtract(address, window)
-            }
+        let result = match self.take(Modifier::To) {
+            true => self.leave_window(space, address),
+            false => self.enter_window(instruction, space, address),
         };
         self.finish_with(instruction, result)
+    }
+
+    fn enter_window(
+        &mut self,
+        instruction: &ptx::Instruction,
+        space: Space,
+        address: Operand,
+    ) -> Operand {
+        let generic = self.as_generic(Place { space: Some(space), address }).address;
+        let (origin, within) = match space {
+            Space::Global => (Spaces::GLOBAL, address),
+            Space::Shared if !instruction.has(Modifier::SharedCluster) => {
+                (Spaces::SHARED, self.low(address))
+            }
+            Space::Local => (Spaces::LOCAL, self.low(address)),
+            _ => return generic,
+        };
+        self.value(Op::Generic(origin), Type::Wide, &[generic, within])
+    }
+
+    fn leave_window(&mut self, space: Space, generic: Operand) -> Operand {
+        match space {
+            Space::Global => generic,
+            Space::Shared => self.low(generic),
+            _ => {
+                let window = self.window(space);
+                let within = self.subtract(generic, window);
+                if space == Space::Local {
+                    self.value(Op::FromGeneric, Type::Wide, &[within, generic])
+                } else {
+                    within
+                }
+            }
+        }
     }
 
     /// Whether a generic address lies in the window that a modifier of `QSPC` names.

@@ -27,13 +27,15 @@ mod routines;
 mod special;
 mod stack;
 mod storage;
+mod surface;
+mod texture;
 mod units;
 mod variables;
 mod video;
 mod warp;
 
 use context::{Lowering, Outcome, Refusal};
-pub use storage::{STACK_POINTER, Storage, too_much};
+pub use storage::{FRAME, STACK_POINTER, Storage, too_much};
 pub use units::{Lowered, LoweredUnit, lower};
 pub use variables::ModuleLayout;
 
@@ -115,6 +117,10 @@ impl<'m> Lowering<'m> {
             Redux => self.reduce_lanes(instruction),
             Elect => self.elect(instruction),
             Nanosleep | Pmevent | Brkpt => self.signal(instruction),
+            Tex | Tld4 => self.fetch_texture(instruction),
+            Txq | Suq => self.query_texture(instruction),
+            Istypep => self.test_handle(instruction),
+            Suld | Sust | Sured => self.access_surface(instruction),
             Shfl => self.shuffle(instruction),
             Vote => self.vote(instruction),
             Activemask => self.active_mask(instruction),

@@ -214,19 +214,6 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// `word` with `count` of its bytes, from number `first` on, taken from the low end of `part`.
-    pub fn insert_bytes(
-        &mut self,
-        word: Operand,
-        part: Operand,
-        first: u32,
-        count: u32,
-    ) -> Operand {
-        let source =
-            |byte: u32| if byte.wrapping_sub(first) < count { 4 + byte - first } else { byte };
-        self.permute(word, part, (0..4).map(|byte| source(byte) << (4 * byte)).sum())
-    }
-
     /// `count` bytes of `word` from number `first` on, extended by `sign`.
     pub fn extract_bytes(&mut self, word: Operand, first: u32, count: u32, sign: Sign) -> Operand {
         let filler = if sign == Sign::Signed { 8 + first + count - 1 } else { 4 };

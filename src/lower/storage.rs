@@ -37,6 +37,8 @@ pub struct Storage {
     pub allocates: bool,
     /// Whether its callers, its callees or `alloca` need the stack pointer.
     pub keeps_stack_pointer: bool,
+    /// What divides the addresses of global variables, and the parameters that promise it.
+    pub pointer_alignments: FxHashMap<Source, u32>,
     pub barrier_count: u8,
     /// The most registers that a `setmaxnreg` leaves it with.
     pub highest_register_limit: Option<u32>,
@@ -48,6 +50,12 @@ impl Storage {
     /// Whether the stack pointer's register is taken even if nothing is spilled.
     pub fn has_frame(&self) -> bool {
         self.local_size > 0 || self.keeps_stack_pointer
+    }
+
+    /// What is known to divide each address that the function does not compute.
+    pub fn alignments(&self) -> FxHashMap<Source, u32> {
+        let pointers = self.pointer_alignments.iter().map(|(&source, &bytes)| (source, bytes));
+        pointers.chain([(FRAME.source, self.local_alignment)]).collect()
     }
 }
 
@@ -111,6 +119,9 @@ impl Placement {
                 let variable = &module.variables[id];
                 let offset = append(&mut end, variable.size, variable.alignment);
                 placement.parameters.insert(id, offset);
+                let promise =
+                    variable.pointee.map(|to| (Source::Constant { bank: 0, offset }, to.alignment));
+                placement.storage.pointer_alignments.extend(promise);
                 let (offset, size) = (offset.wrapping_sub(first), variable.size as u32);
                 placement.storage.parameters.push(container::Parameter { offset, size });
             }
@@ -209,7 +220,12 @@ impl Lowering<'_> {
         let name = variable.name;
         match (variable.space, self.layout.offsets[id]) {
             (Space::Global, Some(offset)) => {
-                Ok(Operand::constant(Type::Wide, ADDRESS_BANK, offset))
+                let address = Operand::constant(Type::Wide, ADDRESS_BANK, offset);
+                self.placement
+                    .storage
+                    .pointer_alignments
+                    .insert(address.source, variable.alignment);
+                Ok(address)
             }
             (Space::Const, Some(offset)) => Ok(Operand::word(offset)),
             (Space::Global | Space::Const, None) => {

@@ -120,7 +120,7 @@ fn cost(instruction: &Instruction) -> usize {
     let facts = instruction.facts();
     match instruction.op {
         _ if facts.is_convergent || facts.is_fence => usize::MAX,
-        Op::Pack | Op::Low | Op::High | Op::Copy => 0,
+        Op::Pack | Op::Low | Op::High | Op::Copy | Op::Generic(_) | Op::FromGeneric => 0,
         Op::Machine(_) => 1,
         _ if instruction.operands.iter().any(|operand| operand.ty == Type::Wide) => 2,
         _ => 1,

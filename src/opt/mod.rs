@@ -5,6 +5,7 @@ mod contract;
 mod dead_code;
 mod if_conversion;
 mod invariants;
+mod memory;
 mod rare_paths;
 mod simplify;
 mod unroll;
@@ -14,6 +15,10 @@ pub use contract::contract;
 pub use dead_code::remove_dead_code;
 pub use if_conversion::convert_ifs;
 pub use invariants::hoist_invariants;
+pub use memory::{
+    combine_atomics, infer_address_spaces, promote_local_arrays, remove_redundant_loads,
+    vectorize_accesses,
+};
 pub use rare_paths::merge_rare_paths;
 pub use simplify::simplify;
 pub use unroll::unroll_loops;

@@ -76,6 +76,12 @@ impl Translator<'_> {
             Some(Part::Product) => name_addend(&mut translated),
             _ => {}
         }
+        if matches!(
+            machine.opcode,
+            Opcode::TEX | Opcode::TLD | Opcode::TLD4 | Opcode::TXD | Opcode::TXQ
+        ) {
+            split_components(&mut translated);
+        }
         translated
     }
 
@@ -135,4 +141,15 @@ fn name_addend(product: &mut Instruction) {
         let stand_in = product.sources.iter_mut().find(|source| **source == Register::RZ.into());
         stand_in.into_iter().for_each(|addend| *addend = product.results[0].into());
     }
+}
+
+/// A texture's components go to two runs, the later pair first.
+fn split_components(fetch: &mut Instruction) {
+    let run = fetch.results[0];
+    let rest = match run.count {
+        ..=2 => Register::RZ,
+        count => Register { index: run.index + 2, count: count - 2, ..run },
+    };
+    fetch.results[0].count = run.count.min(2);
+    fetch.results.insert(0, rest);
 }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::logic::{INPUTS, compose};
 use crate::{
     ir::{Float, Function, Instruction, Machine, Operand, Role, Source, Type, Value},
-    sass::{self, Adjust, Modifier, Opcode, OperandKind},
+    sass::{self, Adjust, Modifier, Opcode, OperandKind, timing::Class},
 };
 
 /// The operands that make one source in the encoding.
@@ -101,7 +101,11 @@ pub fn plan(
 }
 
 fn needs_uniform_sources(opcode: Opcode) -> bool {
-    matches!(opcode, Opcode::HGMMA | Opcode::IGMMA | Opcode::QGMMA | Opcode::BGMMA | Opcode::SYNCS)
+    Class::of(opcode, Default::default()) == Class::Texture
+        || matches!(
+            opcode,
+            Opcode::HGMMA | Opcode::IGMMA | Opcode::QGMMA | Opcode::BGMMA | Opcode::SYNCS
+        )
 }
 
 pub fn is_warp_product(machine: Machine) -> bool {

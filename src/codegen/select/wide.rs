@@ -72,7 +72,7 @@ impl Splitter<'_, '_> {
                 phis.push((inst, halves));
                 halves.map(|half| self.builder.function.result(half))
             }
-            (Op::Copy | Op::FromGlobal, &[wide]) => self.pair(wide),
+            (Op::Copy | Op::Generic(_) | Op::FromGeneric, &[wide, ..]) => self.pair(wide),
             (Op::Pack, &[low, high]) => [low, high],
             (Op::Select, &[predicate, left, right]) => {
                 self.select(predicate, self.pair(left), self.pair(right))

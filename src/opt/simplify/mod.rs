@@ -103,7 +103,7 @@ impl Simplifier<'_> {
         let instruction = &self.builder.function[inst];
         let folded = match (instruction.op, &instruction.operands[..]) {
             (Op::Phi, _) => self.fold_phi(inst),
-            (Op::Copy | Op::FromGlobal, &[source]) => Some(source),
+            (Op::Copy, &[source]) => Some(source),
             (Op::Binary(Binary::ShiftLeft), &[half, distance])
                 if distance.bits() == Some(16) && self.is_permuted_half(half) =>
             {

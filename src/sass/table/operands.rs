@@ -142,7 +142,7 @@ pub const FLOAT_COMPARISON: Field = field!(76..80:
 pub fn words(modifiers: Modifiers) -> u8 {
     if with!(_128 | F32x4 | F16x8 | BF16x8)(modifiers) {
         4
-    } else if with!(_64 | U64 | S64 | F64 | F32x2 | F16x4 | BF16x4)(modifiers) {
+    } else if with!(_64 | U64 | S64 | SD64 | F64 | F32x2 | F16x4 | BF16x4)(modifiers) {
         2
     } else {
         1

@@ -104,7 +104,7 @@ const IN_BYTES: Field = field!(72: BA);
 const OUT_OF_BOUNDS: Field = field!(59..61: 0 = IGN, 1, 2 = TRAP);
 const CHANNELS: Field = field!(72..76: 1 = R, 3 = RG, 15);
 const SURFACE_TYPE: Field =
-    field!(73..76: 0, 1 = S32, 2 = U64, 3 = F32.FTZ.RN, 4 = F16x2.RN, 5 = S64);
+    field!(73..76: 0, 1 = S32, 2 = U64, 3 = F32.FTZ.RN, 4 = F16x2.RN, 5 = S64, 6 = SD32, 7 = SD64);
 
 fn channel_count(modifiers: Modifiers) -> u8 {
     if with!(R)(modifiers) { 1 } else { 4 - 2 * u8::from(with!(RG)(modifiers)) }

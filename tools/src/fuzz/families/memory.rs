@@ -12,7 +12,7 @@ use super::{
 use crate::fuzz::{
     generator::Generator,
     machine::{Block, Defined, Region, SLOT, TABLE, THREADS},
-    program::{Class, Register, Value},
+    program::{Class, Condition, Register, Value},
 };
 
 impl Region {
@@ -58,6 +58,11 @@ fn place(
 ) -> Place {
     let fixed = generator.random.usize(..=extent / 2) / size * size;
     let variable = generator.masked((extent / 2 - size) as u64);
+    place_at(generator, region, base, Offset { variable, fixed })
+}
+
+fn place_at(generator: &mut Generator, region: Region, base: &str, offset: Offset) -> Place {
+    let Offset { variable, fixed } = offset;
     let (name, is_narrow) = (region.name(), region == Region::Shared);
     let (mut setup, mut register, displacement) = match variable {
         Value::Constant(_, bits) => (String::new(), base, fixed + bits as usize),
@@ -77,12 +82,7 @@ fn place(
         setup += &format!("cvta.{name}.u64 %address, {register};\n");
         (register, space) = ("%address", String::new());
     }
-    Place {
-        setup,
-        space,
-        operand: format!("[{register}+{displacement}]"),
-        offset: Offset { variable, fixed },
-    }
+    Place { setup, space, operand: format!("[{register}+{displacement}]"), offset }
 }
 
 fn place_in_slot(generator: &mut Generator, region: Region, size: usize) -> Place {
@@ -140,10 +140,11 @@ impl Shape {
 fn load(
     generator: &mut Generator,
     shape: Shape,
+    guard: Option<Condition>,
     Place { setup, space, operand, offset }: Place,
     fetch: impl Fn(&Block, usize, usize) -> Defined<u64> + 'static,
 ) {
-    let (guard, targets) = (generator.guard(), shape.targets(generator));
+    let targets = shape.targets(generator);
     let (suffix, data) = shape.text(&targets);
     generator.action(
         guard,
@@ -169,21 +170,57 @@ pub fn global(generator: &mut Generator) {
     if !place.space.is_empty() && generator.one_in(2) {
         place.space += ".nc";
     }
-    load(generator, shape, place, move |block, _, offset| {
+    let guard = generator.guard();
+    load(generator, shape, guard, place, move |block, _, offset| {
         Ok(number(&block.table[offset..][..shape.element_size()]))
     });
 }
 
 pub fn access(generator: &mut Generator, region: Region) {
-    let shape = Shape::any(generator);
-    let (place, size) = (place_in_slot(generator, region, shape.size()), shape.element_size());
-    if generator.one_in(2) {
-        return load(generator, shape, place, move |block, thread, offset| {
+    if generator.one_in(4) {
+        return burst(generator, region);
+    }
+    let (shape, guard, is_load) = (Shape::any(generator), generator.guard(), generator.one_in(2));
+    let place = place_in_slot(generator, region, shape.size());
+    transfer(generator, region, shape, guard, place, is_load);
+}
+
+/// Accesses to neighbouring words from one aligned base, which may be merged or may repeat each other.
+fn burst(generator: &mut Generator, region: Region) {
+    const VECTOR: usize = 16;
+    let word = Shape { ty: Integer { bits: 32, is_signed: false }, lanes: 1, class: Class::B32 };
+    let (variable, common_guard) = (generator.masked(VECTOR as u64), generator.guard());
+    let (base, mut is_load) = (format!("%{}", region.name()), generator.one_in(2));
+    for _ in 0..generator.random.usize(2..10) {
+        let shape = if generator.one_in(6) { Shape::any(generator) } else { word };
+        let guard = if generator.one_in(6) { generator.guard() } else { common_guard };
+        let fixed = generator.random.usize(..VECTOR + 8) / shape.size() * shape.size();
+        let mut place = place_at(generator, region, &base, Offset { variable, fixed });
+        // Nothing else tells the assembler that a slot of global memory is aligned.
+        if place.operand.contains("%address") {
+            place.setup += &format!("and.b64 %address, %address, -{VECTOR};\n");
+        }
+        is_load ^= generator.one_in(4);
+        transfer(generator, region, shape, guard, place, is_load);
+    }
+}
+
+fn transfer(
+    generator: &mut Generator,
+    region: Region,
+    shape: Shape,
+    guard: Option<Condition>,
+    place: Place,
+    is_load: bool,
+) {
+    let size = shape.element_size();
+    if is_load {
+        return load(generator, shape, guard, place, move |block, thread, offset| {
             block.load(region, thread * SLOT + offset, size)
         });
     }
     let sources: Vec<_> = (0..shape.lanes).map(|_| generator.register(shape.class)).collect();
-    let (Place { setup, space, operand, offset }, guard) = (place, generator.guard());
+    let Place { setup, space, operand, offset } = place;
     let (suffix, data) = shape.text(&sources);
     generator.action(
         guard,

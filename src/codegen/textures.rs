@@ -1,0 +1,105 @@
+//! Gives texture and surface instructions their final operands.
+//!
+//! Their handle is read from a uniform register, so lanes whose handles may differ take turns.
+
+use crate::{
+    ir::{Block, Build, Builder, Function, Inst, Op, Operand, Role, Type, Uniformity, cfg},
+    sass::{Modifier, Opcode, timing::Class},
+};
+
+/// Which texture or surface is meant, counting from the handle's.
+const INDEX: Operand = Operand::literal(0);
+
+pub fn finish_textures(function: &mut Function) {
+    let is_texture = |function: &Function, inst: Inst| {
+        function[inst]
+            .machine()
+            .is_some_and(|one| Class::of(one.opcode, one.modifiers) == Class::Texture)
+    };
+    if !function.layout().any(|(_, inst)| is_texture(function, inst)) {
+        return;
+    }
+    let (uniformity, use_counts) = (Uniformity::new(function), function.use_counts());
+    for block in function.order.clone() {
+        for (index, inst) in function[block].insts.clone().into_iter().enumerate().rev() {
+            if is_texture(function, inst)
+                && function[inst].operands[handle_position(function, inst)]
+                    .value()
+                    .is_some_and(|handle| !uniformity.is_uniform(handle))
+            {
+                take_turns(function, block, index);
+            }
+        }
+    }
+    cfg::reorder(function);
+    function.rewrite(|builder, inst| {
+        if is_texture(builder.function, inst) {
+            let results = &builder.function[inst].results;
+            let used = results
+                .iter()
+                .take(4)
+                .rev()
+                .fold(0, |mask, &one| mask << 1 | u32::from(use_counts[one] > 0));
+            complete(builder, inst, used.max(1));
+        }
+        builder.keep(inst);
+    });
+}
+
+fn handle_position(function: &Function, inst: Inst) -> usize {
+    function[inst].sources().len() - 1
+}
+
+/// Puts a loop round an instruction, in which the lanes that have the first one's handle run it.
+fn take_turns(function: &mut Function, block: Block, index: usize) {
+    let rest = cfg::split_block(function, block, index + 1);
+    let turn = cfg::split_block(function, block, index);
+    let inst = function[turn].insts[0];
+    let position = handle_position(function, inst);
+    let (handle, guard) = (function[inst].operands[position], function[inst].guard());
+    let mut builder = Builder::new(function);
+    builder.open(turn);
+    builder.span = builder.function[inst].span;
+    let first = builder.word(Opcode::R2UR, &[], &[handle]);
+    first.value().into_iter().for_each(|value| builder.function[value].is_uniform = true);
+    let mut is_same = |also| {
+        builder.test(
+            Opcode::ISETP,
+            &[Modifier::EQ, Modifier::U32, Modifier::AND],
+            &[handle, first, also],
+        )
+    };
+    let is_done = is_same(Operand::TRUE);
+    let runs = guard.map_or(is_done, is_same);
+    builder.function[inst].operands[position] = first;
+    builder.function[inst].set_guard(runs);
+    builder.keep(inst);
+    builder.emit(Op::Branch, &[], &[is_done]);
+    debug_assert_eq!(function[turn].successors[..], [rest]);
+    function.add_edge(turn, turn);
+}
+
+/// `used` has a bit for each of a texture's components that is wanted.
+fn complete(builder: &mut Builder, inst: Inst, used: u32) {
+    let position = handle_position(builder.function, inst);
+    let coordinates = builder.function[inst].runs().next().map_or(0, <[_]>::len);
+    // They cannot be read from the zero register.
+    if builder.function[inst].operands[0].value().is_none() {
+        let first = builder.function[inst].operands[0];
+        builder.function[inst].operands[0] = builder.word(Opcode::MOV, &[], &[first]);
+    }
+    let function = &mut *builder.function;
+    let (values, instruction) = (&function.values, &mut function.insts[inst]);
+    if matches!(instruction.opcode(), Some(Opcode::SULD | Opcode::SUST | Opcode::SURED)) {
+        instruction.operands.insert(position + 1, INDEX);
+        instruction.operands[0].role = Role::Base;
+        instruction.operands.insert(coordinates, Operand::ZERO.with_role(Role::Offset));
+    } else {
+        let sampler = Operand::ZERO.with_role(Role::Continued);
+        instruction.operands.insert_many(position + 1, [sampler, INDEX, Operand::literal(used)]);
+        let mut bits = (0..).map(|index| used >> index & 1 != 0);
+        instruction
+            .results
+            .retain(|result| bits.next() == Some(true) || values[*result].ty == Type::Predicate);
+    }
+}

@@ -1,0 +1,316 @@
+//! Textures, named by bindless handles.
+//!
+//! A fetch is given its coordinates, its other parameters if it has any, and its handle, and gives
+//! all four components. Code generation drops the unused ones and makes the handle uniform.
+
+use super::{
+    Lowering, Outcome, Refusal,
+    operands::{Words, elements, sides},
+};
+use crate::{
+    ir::{Binary, Build, Machine, Op, Operand, Operands, Results, Sign, Type},
+    ptx::{self, Modifier},
+    sass::{Modifier as M, Opcode},
+};
+
+/// A level of detail so low that no bias lifts it above the base level.
+const BASE_LEVEL: Operand = Operand::float(-32.0);
+const LAST_LAYER: u64 = 0xffff;
+
+#[derive(Clone, Copy)]
+struct Geometry {
+    shape: M,
+    axes: usize,
+    is_array: bool,
+    is_multisampled: bool,
+}
+
+const fn geometry(shape: M, axes: usize, is_array: bool, is_multisampled: bool) -> Geometry {
+    Geometry { shape, axes, is_array, is_multisampled }
+}
+
+const GEOMETRIES: [(Modifier, Geometry); 9] = [
+    (Modifier::Dim1, geometry(M::_1D, 1, false, false)),
+    (Modifier::Dim2, geometry(M::_2D, 2, false, false)),
+    (Modifier::Dim3, geometry(M::_3D, 3, false, false)),
+    (Modifier::Array1, geometry(M::ARRAY_1D, 1, true, false)),
+    (Modifier::Array2, geometry(M::ARRAY_2D, 2, true, false)),
+    (Modifier::Cube, geometry(M::CUBE, 3, false, false)),
+    (Modifier::ArrayCube, geometry(M::ARRAY_CUBE, 3, true, false)),
+    (Modifier::Dim2Ms, geometry(M::_2D, 2, false, true)),
+    (Modifier::Array2Ms, geometry(M::ARRAY_2D, 2, true, true)),
+];
+
+/// What a fetch has been told, in no particular order.
+#[derive(Default)]
+struct Fetch {
+    point: Words,
+    layer: Option<Operand>,
+    sample: Option<Operand>,
+    level: Option<Operand>,
+    gradients: Option<[Words; 2]>,
+    offsets: Option<Words>,
+    depth: Option<Operand>,
+}
+
+impl Lowering<'_> {
+    /// The word of a texture's or a surface's handle that the hardware reads.
+    pub fn handle(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
+        let handle = self.whole_handle(operand)?;
+        Ok(self.low(handle))
+    }
+
+    fn whole_handle(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
+        match *operand {
+            ptx::Operand::Variable(id, _) => Err(Refusal::Because(format!(
+                "The reference '{}' is not supported: use a texture or surface object",
+                self.module.variables[id].name
+            ))),
+            _ => self.read(operand, ptx::Type::U64),
+        }
+    }
+
+    /// The handle and the coordinates of `[handle, {x, y}]`.
+    pub fn texel(&mut self, operand: &ptx::Operand) -> Outcome<(Operand, Words)> {
+        let ptx::Operand::Indexed(parts) = operand else { return Err(Refusal::Unsupported) };
+        let [handle, coordinates] = &parts[..] else {
+            return Err(Refusal::Because("A separate sampler is not supported".into()));
+        };
+        Ok((self.handle(handle)?, self.read_packed(coordinates, ptx::Type::B32)?))
+    }
+
+    /// `tex` and `tld4`
+    pub fn fetch_texture(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let mut geometry = self.choose(&GEOMETRIES).ok_or(Refusal::Unsupported)?;
+        self.take_any(&[Modifier::V2, Modifier::V4]);
+        let (handle, coordinates) = self.texel(&instruction.operands[1])?;
+        let mut fetch = self.read_fetch(instruction, geometry, &coordinates)?;
+        let is_filtered = instruction.types[1].is_float();
+        // An array of one dimension is laid out as one row of two.
+        if geometry.shape == M::_1D && is_filtered {
+            geometry.shape = M::_2D;
+            fetch
+                .gradients
+                .iter_mut()
+                .flatten()
+                .chain([&mut fetch.point])
+                .for_each(|one| one.push(Operand::ZERO));
+        }
+        let is_cube = matches!(geometry.shape, M::CUBE | M::ARRAY_CUBE);
+        if is_cube {
+            self.project_onto_cube(&mut fetch);
+        }
+        // The hardware takes gradients along no more than two axes, and not with a depth.
+        let needs_level = fetch.point.len() > 2 || fetch.depth.is_some();
+        if let Some(gradients) = fetch.gradients.take_if(|_| needs_level) {
+            fetch.level = Some(self.level_of_detail(handle, gradients, is_cube));
+        }
+        let component = self.choose(&[
+            (Modifier::R, M::R),
+            (Modifier::G, M::G),
+            (Modifier::B, M::B),
+            (Modifier::A, M::A),
+        ]);
+        let (machine, runs) = match fetch.gradients.take() {
+            Some(gradients) => self.with_gradients(fetch, gradients),
+            None => self.with_level(fetch, component, is_filtered),
+        };
+        let mut operands: Operands = runs.into_iter().flat_map(Operand::run).collect();
+        operands.push(handle);
+        let [data, is_resident] = sides(&instruction.operands[0]);
+        let mut types = vec![Type::Word; 4];
+        types.extend((*is_resident != ptx::Operand::Sink).then_some(Type::Predicate));
+        let results = self.emit(machine.with(geometry.shape).into(), &types, &operands);
+        results
+            .get(4)
+            .map_or(Ok(()), |has_faulted| self.write(is_resident, has_faulted.inverted()))?;
+        let ty = instruction.types[0];
+        let words: Words = match ty {
+            ptx::Type::F16 | ptx::Type::F16x2 => (results[..4].chunks(2))
+                .map(|pair| {
+                    self.word(Opcode::F2FP, &[M::F16, M::FROM_F32, M::PACK_AB], &[pair[1], pair[0]])
+                })
+                .collect(),
+            _ => Words::from_slice(&results[..4]),
+        };
+        self.write_packed(data, ty, &words)
+    }
+
+    fn read_fetch(
+        &mut self,
+        instruction: &ptx::Instruction,
+        geometry: Geometry,
+        coordinates: &[Operand],
+    ) -> Outcome<Fetch> {
+        let (mut fetch, mut coordinates) = (Fetch::default(), coordinates.iter().copied());
+        fetch.sample = geometry.is_multisampled.then(|| coordinates.next()).flatten();
+        let layer = geometry.is_array.then(|| coordinates.next()).flatten();
+        fetch.layer =
+            layer.map(|layer| self.binary_with(Binary::Minimum(Sign::Unsigned), layer, LAST_LAYER));
+        fetch.point = coordinates.take(geometry.axes).collect();
+        let mode = self.take_any(&[Modifier::Base, Modifier::Level, Modifier::Grad]);
+        let mut vector = |operand| -> Outcome<Words> {
+            Ok(self.read_packed(operand, ptx::Type::B32)?.into_iter().take(geometry.axes).collect())
+        };
+        let rest = match (mode, &instruction.operands[2..]) {
+            (Some(Modifier::Level), [level, rest @ ..]) => {
+                fetch.level = Some(vector(level)?[0]);
+                rest
+            }
+            (Some(Modifier::Grad), [across, down, rest @ ..]) => {
+                fetch.gradients = Some([vector(across)?, vector(down)?]);
+                rest
+            }
+            (_, rest) => rest,
+        };
+        for operand in rest {
+            match operand {
+                ptx::Operand::Vector(_) => fetch.offsets = Some(vector(operand)?),
+                _ => fetch.depth = Some(vector(operand)?[0]),
+            }
+        }
+        Ok(fetch)
+    }
+
+    /// Scales a direction so that its longest component is one, and its gradients to lie in that face.
+    fn project_onto_cube(&mut self, Fetch { point: direction, gradients, .. }: &mut Fetch) {
+        let longest = direction[1..].iter().fold(direction[0].absolute(), |longest, next| {
+            self.word(Opcode::FMNMX, &[], &[longest, next.absolute(), Operand::FALSE])
+        });
+        let scale = self.word(Opcode::MUFU, &[M::RCP], &[longest]);
+        for gradient in gradients.iter_mut().flatten() {
+            // How fast the longest component grows, relative to itself.
+            let growth = direction.iter().zip(&*gradient).fold(
+                Operand::ZERO,
+                |other, (&component, &slope)| {
+                    let is_longest = self.test(
+                        Opcode::FSETP,
+                        &[M::EQ, M::AND],
+                        &[component.absolute(), longest, Operand::TRUE],
+                    );
+                    let own = self.float_product(&[slope, component, scale, scale]);
+                    self.select(is_longest, own, other)
+                },
+            );
+            for (slope, &component) in gradient.iter_mut().zip(&*direction) {
+                let within_face =
+                    self.word(Opcode::FFMA, &[], &[component.negated(), growth, *slope]);
+                // A face is two units wide.
+                *slope = self.float_product(&[within_face, scale, Operand::float(0.5)]);
+            }
+        }
+        direction
+            .iter_mut()
+            .for_each(|component| *component = self.float_product(&[*component, scale]));
+    }
+
+    fn float_product(&mut self, factors: &[Operand]) -> Operand {
+        factors[1..]
+            .iter()
+            .fold(factors[0], |product, &factor| self.word(Opcode::FMUL, &[], &[product, factor]))
+    }
+
+    /// The logarithm of the longer gradient's length in texels.
+    fn level_of_detail(
+        &mut self,
+        handle: Operand,
+        gradients: [Words; 2],
+        is_cube: bool,
+    ) -> Operand {
+        let extents = self.extents(handle, Operand::ZERO);
+        let [across, down] = gradients.map(|gradient| {
+            gradient.into_iter().enumerate().fold(Operand::ZERO, |sum, (axis, slope)| {
+                let extent = extents[if is_cube { 0 } else { axis }];
+                let extent = self.word(Opcode::I2FP, &[M::F32, M::FROM_U32], &[extent]);
+                let texels = self.float_product(&[slope, extent]);
+                self.word(Opcode::FFMA, &[], &[texels, texels, sum])
+            })
+        });
+        let longer = self.word(Opcode::FMNMX, &[], &[across, down, Operand::FALSE]);
+        let twice = self.word(Opcode::MUFU, &[M::LG2], &[longer]);
+        self.float_product(&[twice, Operand::float(0.5)])
+    }
+
+    /// The width, height and depth of one level.
+    fn extents(&mut self, handle: Operand, level: Operand) -> Results {
+        self.emit(
+            Op::machine(Opcode::TXQ, &[M::TEX_HEADER_DIMENSION]),
+            &[Type::Word; 3],
+            &[level, handle],
+        )
+    }
+
+    /// The low `bits` of each offset, every `stride` bits from bit `first` on.
+    fn offset_fields(&mut self, offsets: Words, first: u64, stride: u64, bits: u32) -> Operand {
+        offsets.into_iter().zip(0..).fold(Operand::ZERO, |packed, (offset, index)| {
+            let field = self.binary_with(Binary::And, offset, (1 << bits) - 1);
+            let field = self.binary_with(Binary::ShiftLeft, field, first + index * stride);
+            self.or(packed, field)
+        })
+    }
+
+    fn with_gradients(
+        &mut self,
+        mut fetch: Fetch,
+        [across, down]: [Words; 2],
+    ) -> (Machine, [Words; 2]) {
+        let offsets = fetch.offsets.map(|offsets| self.offset_fields(offsets, 16, 4, 4));
+        fetch.point.extend(
+            fetch.layer.into_iter().chain(offsets).reduce(|layer, offsets| self.or(layer, offsets)),
+        );
+        let gradients = across.into_iter().zip(down).flat_map(<[Operand; 2]>::from).collect();
+        (
+            Machine::new(Opcode::TXD, offsets.map(|_| M::AOFFI).into_iter().collect()),
+            [fetch.point, gradients],
+        )
+    }
+
+    fn with_level(
+        &mut self,
+        fetch: Fetch,
+        component: Option<M>,
+        is_filtered: bool,
+    ) -> (Machine, [Words; 2]) {
+        let (opcode, modifiers, level): (_, &[M], _) = match (component, fetch.level) {
+            (Some(component), _) => (Opcode::TLD4, &[component], None),
+            (None, level) if is_filtered => (Opcode::TEX, &[M::LL], level.or(Some(BASE_LEVEL))),
+            (None, None) => (Opcode::TLD, &[M::LZ], None),
+            (None, level) => (Opcode::TLD, &[M::LL, M::CL], level),
+        };
+        let (stride, bits) = if component.is_some() { (8, 6) } else { (4, 4) };
+        let offsets = fetch.offsets.map(|offsets| self.offset_fields(offsets, 0, stride, bits));
+        let extras = [(offsets, M::AOFFI), (fetch.sample, M::MS), (fetch.depth, M::DC)];
+        let present = extras.iter().filter_map(|&(operand, modifier)| operand.map(|_| modifier));
+        let machine = Machine::new(opcode, present.chain(modifiers.iter().copied()).collect());
+        let parameters =
+            level.into_iter().chain(extras.iter().filter_map(|extra| extra.0)).collect();
+        (machine, [fetch.layer.into_iter().chain(fetch.point).collect(), parameters])
+    }
+
+    /// `txq` and `suq`. All but the extents are in tables of the driver's, and not supported.
+    pub fn query_texture(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let extents = [(Modifier::Width, 0), (Modifier::Height, 1), (Modifier::Depth, 2)];
+        let axis: usize = self.choose(&extents).ok_or(Refusal::Unsupported)?;
+        let level = match instruction.operands.get(2).filter(|_| self.take(Modifier::Level)) {
+            Some(level) => self.read(level, ptx::Type::S32)?,
+            None => Operand::ZERO,
+        };
+        let handle = self.handle(&elements(&instruction.operands[1])[0])?;
+        let extent = self.extents(handle, level)[axis];
+        self.finish_with(instruction, extent)
+    }
+
+    /// `istypep`: the high word of a handle has a bit for each kind.
+    pub fn test_handle(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        let handle = self.whole_handle(&instruction.operands[1])?;
+        let bit = match instruction.types[0] {
+            ptx::Type::Texref => 29,
+            ptx::Type::Samplerref => 30,
+            _ => 31,
+        };
+        let high = self.high(handle);
+        let flag = self.binary_with(Binary::And, high, 1 << bit);
+        let is_of_kind = self.is_nonzero(flag);
+        self.finish_with(instruction, is_of_kind)
+    }
+}
