@@ -3,7 +3,10 @@
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
-use super::{Binary, Block, Condition, Function, Inst, Op, Operand, Operands, Sign, Type, Value};
+use super::{
+    Binary, Block, Condition, Function, Inst, Machine, Op, Operand, Operands, Role, Sign, Type,
+    Value,
+};
 use crate::{
     Span,
     sass::{Modifier, Opcode},
@@ -125,6 +128,52 @@ pub trait Build {
         let second_carry = self.extend(Sign::Unsigned, second_carry);
         let high = self.add(top, second_carry);
         self.with_signs(sign, high, left, right)
+    }
+
+    /// The same in fewer instructions, which algebra cannot look into.
+    fn carried_high_product(&mut self, sign: Sign, left: Operand, right: Operand) -> Operand {
+        if left.ty == Type::Word {
+            return self.high_product(sign, left, right);
+        }
+        let [lefts, rights] = [left, right].map(|factor| [self.low(factor), self.high(factor)]);
+        let (unsigned, types) = (Sign::Unsigned, [Type::Word, Type::Word, Type::Predicate]);
+        let [least, cross] = lefts.map(|word| {
+            let product = self.binary(Binary::MultiplyWide(unsigned), word, rights[0]);
+            [self.low(product), self.high(product)]
+        });
+        let middle = self.wide_multiply_add(unsigned, [lefts[0], rights[1]], cross, None, &types);
+        let terms = [least[1], middle[0], Operand::ZERO];
+        let carry = self.emit(Op::machine(Opcode::IADD3, &[]), &types[1..], &terms)[1];
+        let addend = [middle[1], self.select(middle[2], Operand::word(1), Operand::ZERO)];
+        let top = self.wide_multiply_add(
+            unsigned,
+            [lefts[1], rights[1]],
+            addend,
+            Some(carry),
+            &types[..2],
+        );
+        let top = self.pack(top[0], top[1]);
+        self.with_signs(sign, top, left, right)
+    }
+
+    /// The two words of a product plus a wide addend, and the carry out if `types` asks for it.
+    fn wide_multiply_add(
+        &mut self,
+        sign: Sign,
+        [left, right]: [Operand; 2],
+        [low, high]: [Operand; 2],
+        carry: Option<Operand>,
+        types: &[Type],
+    ) -> Results {
+        let modifiers = [
+            Some(Modifier::WIDE),
+            (sign == Sign::Unsigned).then_some(Modifier::U32),
+            carry.map(|_| Modifier::X),
+        ];
+        let operands: Operands =
+            [left, right, low, high.with_role(Role::Continued)].into_iter().chain(carry).collect();
+        let machine = Machine::new(Opcode::IMAD, modifiers.into_iter().flatten().collect());
+        self.emit(machine.into(), types, &operands)
     }
 
     /// The upper half of a wide product, from that of its factors read as unsigned.

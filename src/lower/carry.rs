@@ -5,14 +5,11 @@
 
 use smallvec::SmallVec;
 
-use super::{Lowering, Outcome, integer::unsigned_if, operands::sign_of};
+use super::{Lowering, Outcome, operands::sign_of};
 use crate::{
-    ir::{Binary, Build, Machine, Op, Operand, Role, Sign, Type, ssa::Variable},
+    ir::{Binary, Build, Machine, Op, Operand, Sign, Type, ssa::Variable},
     ptx::{self, FunctionId, Modifier, Opcode, RegisterId},
-    sass::{
-        self, Adjust,
-        Modifier::{WIDE, X},
-    },
+    sass::{self, Adjust, Modifier::X},
 };
 
 #[derive(Default)]
@@ -123,7 +120,7 @@ impl Lowering<'_> {
         Ok(result)
     }
 
-    /// The upper half of a product. Full wide factors take four products and two carries.
+    /// The upper half of a product.
     pub fn upper_product(&mut self, sign: Sign, left: Operand, right: Operand) -> Operand {
         // Algebra drops the terms of a word that is zero, but only from neutral operations.
         let is_short = |factor: Operand| {
@@ -131,27 +128,10 @@ impl Lowering<'_> {
             factor.bits().is_some_and(|bits| bits >> 32 == 0)
                 || words.is_some_and(|it| it[1].is_zero())
         };
-        if left.ty == Type::Word || is_short(left) || is_short(right) {
-            return self.high_product(sign, left, right);
+        match is_short(left) || is_short(right) {
+            true => self.high_product(sign, left, right),
+            false => self.carried_high_product(sign, left, right),
         }
-        let (lefts, rights) = (self.words_of(left), self.words_of(right));
-        let [least, cross] = [0, 1].map(|word| {
-            let product = self.binary(Binary::MultiplyWide(Sign::Unsigned), lefts[word], rights[0]);
-            [self.low(product), self.high(product)]
-        });
-        let (unsigned, types) = (Sign::Unsigned, [Type::Word, Type::Word, Type::Predicate]);
-        let middle = self.wide_multiply_add(unsigned, [lefts[0], rights[1]], cross, None, &types);
-        let carry = self.chain(least[1], middle[0], false, None).carry;
-        let addend = [middle[1], self.select(middle[2], Operand::word(1), Operand::ZERO)];
-        let top = self.wide_multiply_add(
-            unsigned,
-            [lefts[1], rights[1]],
-            addend,
-            Some(carry),
-            &types[..2],
-        );
-        let top = self.pack(top[0], top[1]);
-        self.with_signs(sign, top, left, right)
     }
 
     /// Whether a `madc.hi` takes up where `low` left off, whose result is still in its register.
@@ -160,19 +140,5 @@ impl Lowering<'_> {
             && carry == Some(low.result.carry)
             && low.destination.0 == self.frame.id
             && self.register(low.destination.1) == low.result.value
-    }
-
-    fn wide_multiply_add(
-        &mut self,
-        sign: Sign,
-        [left, right]: [Operand; 2],
-        [low, high]: [Operand; 2],
-        carry: Option<Operand>,
-        types: &[Type],
-    ) -> crate::ir::Results {
-        let modifiers = unsigned_if(sign).iter().copied().chain([WIDE]).chain(carry.map(|_| X));
-        let operands: SmallVec<[Operand; 5]> =
-            [left, right, low, high.with_role(Role::Continued)].into_iter().chain(carry).collect();
-        self.emit(Machine::new(sass::Opcode::IMAD, modifiers.collect()).into(), types, &operands)
     }
 }

@@ -62,6 +62,10 @@ pub struct Frame<'m> {
 }
 
 impl<'m> Frame<'m> {
+    /// The statements up to the current one, latest first.
+    pub fn past(&self) -> impl Iterator<Item = &'m Statement> {
+        self.body.statements[..self.next_statement].iter().rev()
+    }
     pub fn new(id: FunctionId, body: &'m ptx::Body<'m>) -> Self {
         Self {
             id,

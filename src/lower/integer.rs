@@ -113,7 +113,7 @@ impl Lowering<'_> {
         divisor: Operand,
     ) -> Outcome {
         let whole = binary(sign_of(instruction.types[0]));
-        if divisor.ty == Type::Word || divisor.bits().is_some() {
+        if divisor.ty == Type::Word || divisor.bits().is_some() || self.follows_size_test() {
             let result = self.binary(whole, dividend, divisor);
             return self.finish_with(instruction, result);
         }
@@ -137,6 +137,15 @@ impl Lowering<'_> {
         self.jump(after);
         self.start(after);
         Ok(())
+    }
+
+    /// Whether the producer has just tested for small operands itself, as LLVM does.
+    fn follows_size_test(&self) -> bool {
+        const REACH: usize = 16;
+        let high_word = ptx::Operand::Immediate(u64::MAX << 32);
+        self.frame.past().take(REACH).any(|statement| {
+matches!(statement, ptx::Statement::Instruction(test) if test.opcode == Opcode::And && test.operands[2] == high_word)
+})
     }
 
     fn extreme(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {

@@ -59,10 +59,10 @@ fn divide_unsigned(builder: &mut Builder, dividend: Operand, divisor: Operand) -
     // The estimate has 21 good bits, and each step doubles them.
     for _ in 0..divisor.ty.bits() / 32 {
         let error = builder.binary(Binary::Multiply, minus_divisor, reciprocal);
-        let correction = builder.high_product(Sign::Unsigned, reciprocal, error);
+        let correction = builder.carried_high_product(Sign::Unsigned, reciprocal, error);
         reciprocal = builder.add(reciprocal, correction);
     }
-    let mut quotient = builder.high_product(Sign::Unsigned, dividend, reciprocal);
+    let mut quotient = builder.carried_high_product(Sign::Unsigned, dividend, reciprocal);
     let removed = builder.binary(Binary::Multiply, quotient, minus_divisor);
     let mut remainder = builder.add(dividend, removed);
     for _ in 0..2 {

@@ -142,7 +142,10 @@ impl Selector<'_, '_> {
     /// Has the comparison that computes `test` combine its outcome with `other`.
     fn chain(&mut self, binary: Binary, test: Operand, other: Operand) -> Option<Operand> {
         let (machine, mut operands, adjust) = self.selected(test)?;
-        let is_comparison = matches!(machine.opcode, Opcode::ISETP | Opcode::FSETP | Opcode::DSETP);
+        let is_comparison = matches!(
+            machine.opcode,
+            Opcode::ISETP | Opcode::FSETP | Opcode::DSETP | Opcode::HSETP2
+        );
         let position = operands.iter().position(|operand| operand.ty == Type::Predicate)?;
         if !is_comparison
             || !machine.has(Modifier::AND)

@@ -67,6 +67,10 @@ impl Simplifier<'_> {
                 let low = self.low(left);
                 Some(self.compare(Equal, sign, low, Operand::word(bits as u32)))
             }
+            (Equal, _) if ty == Type::Wide && possible as u32 == 0 => {
+                let high = self.high(left);
+                Some(self.compare(Equal, sign, high, Operand::word((bits >> 32) as u32)))
+            }
             (Equal, _) if bits == 0 => {
                 let [left, right] = self.matches(left, Op::Binary(Binary::Xor))?;
                 Some(self.compare(Equal, sign, left, right))

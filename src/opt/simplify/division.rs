@@ -69,8 +69,11 @@ impl Simplifier<'_> {
             }
             Some((factor, shift)) => {
                 let factor = (factor as u64) << ty.bits().saturating_sub(shift);
-                let high =
-                    self.high_product(Sign::Unsigned, dividend, Operand::immediate(ty, factor));
+                let high = self.carried_high_product(
+                    Sign::Unsigned,
+                    dividend,
+                    Operand::immediate(ty, factor),
+                );
                 self.binary_with(down, high, shift.saturating_sub(ty.bits()).into())
             }
             None if divisor.is_multiple_of(2) => {
@@ -82,8 +85,11 @@ impl Simplifier<'_> {
             None => {
                 let above = (2_u128 << divisor.ilog2()) - u128::from(divisor);
                 let factor = (above << ty.bits()).div_ceil(divisor.into()) as u64;
-                let high =
-                    self.high_product(Sign::Unsigned, dividend, Operand::immediate(ty, factor));
+                let high = self.carried_high_product(
+                    Sign::Unsigned,
+                    dividend,
+                    Operand::immediate(ty, factor),
+                );
                 let gap = self.subtract(dividend, high);
                 let half_gap = self.binary_with(down, gap, 1);
                 let mean = self.add(half_gap, high);
@@ -105,7 +111,8 @@ impl Simplifier<'_> {
         let (factor, shift) = reciprocal(divisor, 1 << (bits - 1), bits)
             .expect("half the range leaves a bit to spare");
         let factor = factor as u64;
-        let mut high = self.high_product(Sign::Signed, dividend, Operand::immediate(ty, factor));
+        let mut high =
+            self.carried_high_product(Sign::Signed, dividend, Operand::immediate(ty, factor));
         if ty.signed(factor) < 0 {
             high = self.add(high, dividend);
         }

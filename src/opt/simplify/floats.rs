@@ -51,11 +51,39 @@ impl Simplifier<'_> {
             (FMNMX, &[left, right, Operand::TRUE]) if left == one || right == one => {
                 self.fold_unit_interval(machine, if left == one { right } else { left })
             }
+            (FADD, &[left, right]) => self
+                .fold_tiny_power(machine, left, right)
+                .or_else(|| self.fold_tiny_power(machine, right, left)),
             (F2I, &[whole]) => {
                 self.fold_rounding(machine, self.builder.function.result(inst).ty, whole)
             }
             _ => None,
         }
+    }
+
+    /// In `1 + ex2(x)` and its like a subnormal power counts for nothing, so it may be flushed.
+    fn fold_tiny_power(&mut self, sum: Machine, term: Operand, other: Operand) -> Option<Operand> {
+        let is_large = constant(Float::Single, other)?.abs() >= 2_f64.powi(-64);
+        if !is_large || !sum.modifiers.is_empty() || self.use_counts[term.value()?] > 1 {
+            return None;
+        }
+        // Lowering halves an exponent below that of the least normal number, and squares the power.
+        let [is_low, square, power] = self.matches(term.bare(), Op::Select)?;
+        let [scaled] = self.matches(power, Op::machine(MUFU, &[EX2]))?;
+        let [exponent, limit, Operand::TRUE] =
+            self.matches(is_low, Op::machine(FSETP, &[LT, AND]))?
+        else {
+            return None;
+        };
+        let [is_halved, half, whole] = self.matches(scaled, Op::Select)?;
+        let factors = [square, half].map(|product| self.matches(product, Op::machine(FMUL, &[])));
+        let is_scaling = factors == [Some([power, power]), Some([exponent, Operand::float(0.5)])]
+            && (is_halved, limit) == (is_low, Operand::float(f32::MIN_EXP as f32 - 1.0))
+            && self.fold_sign(sum, Float::Single, whole).unwrap_or(whole) == exponent;
+        is_scaling.then(|| {
+            let power = self.word(MUFU, &[EX2], &[exponent]);
+            self.value(sum, Type::Word, &[term.reading(power), other])
+        })
     }
 
     /// `min(max(x, 0), 1)`, which is 0 for NaN just as saturation is.
