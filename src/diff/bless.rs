@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::DiffError;
 use super::kernel::Resources;
 use super::side::{CUBIN_EXTENSION, FATBIN_EXTENSION, LISTING_EXTENSION, Module, Side};
-use crate::container::Cubin;
+use crate::container::{Cubin, fatbin::holds_machine_code};
 use crate::report::write_listing;
 use crate::sass::Columns;
 use crate::target::Target;
@@ -44,7 +44,10 @@ pub fn bless(golden: &Path, build: &Side) -> Result<usize, DiffError> {
 
 fn contents(module: &Module, destination: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
     let extension = destination.extension().unwrap_or_default();
-    match (&module.cubins[..], extension == CUBIN_EXTENSION || extension == FATBIN_EXTENSION) {
+    let wants_code = extension == CUBIN_EXTENSION
+        || extension == FATBIN_EXTENSION
+        || fs::read(destination).is_ok_and(|old| holds_machine_code(&old));
+    match (&module.cubins[..], wants_code) {
         ([], true) => Err("a cubin cannot be made from a listing".into()),
         (cubins @ [_, ..], false) => {
             Ok(cubins.iter().map(listing_with_resources).collect::<Result<Vec<_>, _>>()?.concat())

@@ -127,6 +127,8 @@ pub(super) fn for_start(source: &str) -> Hint {
         "this is machine code; 'warpsmith dis' lists it"
     } else if source.starts_with("\u{fffd}\u{fffd}") && source.contains('\0') {
         "this looks like UTF-16; save it as UTF-8"
+    } else if source.contains('\r') && !source.contains('\n') {
+        "its lines end in CR alone; save it with LF or CRLF"
     } else if source.contains("__global__") {
         "this looks like CUDA C++; 'nvcc -ptx' makes PTX of it"
     } else {

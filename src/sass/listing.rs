@@ -86,7 +86,7 @@ pub struct ListingError {
 pub fn read(text: &str) -> Result<Listing<'_>, ListingError> {
     let (mut listing, mut current) = (Listing::default(), ListedFunction::default());
     let mut usages = FxHashMap::default();
-    let mut lines = (1..).zip(text.lines().map(str::trim));
+    let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     while let Some((line, text)) = lines.next() {
         if let Some(name) = function_name(text) {
             let (architecture, usage) =
@@ -98,7 +98,7 @@ pub fn read(text: &str) -> Result<Listing<'_>, ListingError> {
         {
             usages.extend(lines.next().map(|(_, usage)| (name, usage)));
         } else if let Some(name) = text.strip_prefix("code for").or(text.strip_prefix(".target")) {
-            listing.architectures.push(name.trim());
+            listing.architectures.extend(name.split_whitespace().next());
         } else if let Some((address, rest)) = split_address(text) {
             let instruction = lines.next().and_then(|(_, next)| instruction(address, rest, next));
             current.instructions.push(instruction.ok_or(ListingError { line })?);

@@ -59,6 +59,13 @@ fn an_excerpt_keeps_escapes_and_long_lines_from_the_terminal() {
     assert!(stderr.contains('^') && !stderr.contains('\x1b') && stderr.len() < 2000, "{stderr}");
 }
 
+#[test]
+fn a_listing_saved_on_windows_reads_the_same() {
+    let text = Folder::new().with_fatbin(Compression::None).run("dis k.cubin --hex").stdout;
+    let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert_eq!(listing::read(&saved), listing::read(&text));
+}
+
 /// Gives `read` the same few hundred damaged copies of `bytes` in every run, of which it must
 /// accept some and refuse some.
 fn survives_damage(bytes: &[u8], read: impl Fn(&[u8]) -> bool) {
