@@ -6,16 +6,21 @@ use std::{
 };
 
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use crate::{
-    Assembled, Diagnostic, Diagnostics, OptimizationLevel, Options, PassTimes, Severity,
+    Assembled, DebugLevel, Diagnostic, Diagnostics, FunctionReport, OptimizationLevel, Options,
+    PassTimes, Severity,
+    codegen::RegisterPolicy,
     compilation::{Failure, internal_error},
-    container::Cubin,
+    container::{self, Cubin},
+    graph::post_order,
     link::{CompiledKernel, Linker},
     lower::{self, ModuleLayout},
     pipeline,
     ptx::{self, FunctionId},
     sass::RegisterFile,
+    source_map::SourceMap,
     target::Target,
 };
 
@@ -65,14 +70,29 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     let target = Target::of(options.architecture).ok_or_else(|| {
         fatal(format!("Machine code for '{}' is not supported", options.architecture))
     })?;
-    let layout = ModuleLayout::new(&module, target)?;
-    let job = Job { module: &module, layout: &layout, target, options };
+    // A module that was compiled for debugging asks for it by itself.
+    let debugging = module.is_debug.then(|| Options {
+        level: OptimizationLevel::O0,
+        debug: DebugLevel::Frames,
+        ..options.clone()
+    });
+    let options = debugging.as_ref().unwrap_or(options);
+    let layout = ModuleLayout::new(&module, target, options.is_relocatable)?;
+    let source_map = (options.debug >= DebugLevel::Lines)
+        .then(|| times.time("lines", || SourceMap::new(ptx, &module)));
+    let job =
+        Job { module: &module, layout: &layout, source_map: source_map.as_ref(), target, options };
     let (mut kernels, mut errors) = (Vec::new(), Vec::new());
     for outcome in job.compile_all() {
         assembled.report.pass_times.merge(&outcome.times);
         assembled.listings += &outcome.listings;
         assembled.warnings.extend(outcome.warnings);
         match outcome.compiled {
+            Ok(CompiledKernel { kernel, report }) if kernel.is_function => {
+                kernels.push(kernel);
+                let function = FunctionReport { name: report.name, frame: report.frame };
+                assembled.report.functions.push(function);
+            }
             Ok(CompiledKernel { kernel, report }) => {
                 kernels.push(kernel);
                 assembled.report.kernels.push(report);
@@ -87,8 +107,25 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         return Err(Diagnostics(errors));
     }
     assembled.report.global_bytes = layout.global_bytes();
-    let ModuleLayout { variables, address_table, .. } = layout;
-    let cubin = Cubin { architecture: options.architecture, kernels, variables, address_table };
+    let aliases =
+        module.functions.values().filter(|_| options.is_relocatable).filter_map(|alias| {
+            let function = module.functions[alias.alias_of?].name.into();
+            Some(container::Alias {
+                name: alias.name.into(),
+                linkage: lower::linkage_of(alias.linkage),
+                function,
+            })
+        });
+    let cubin = Cubin {
+        kernels,
+        is_relocatable: options.is_relocatable,
+        signatures: layout.signatures(&module),
+        aliases: aliases.collect(),
+        variables: layout.variables,
+        address_table: layout.address_table,
+        debug: source_map.map(|map| map.info),
+        ..Cubin::new(options.architecture)
+    };
     assembled.cubin = assembled.report.pass_times.time("write", || cubin.write());
     Ok(assembled)
 }
@@ -96,6 +133,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
 struct Job<'a> {
     module: &'a ptx::Module<'a>,
     layout: &'a ModuleLayout,
+    source_map: Option<&'a SourceMap>,
     target: &'a Target,
     options: &'a Options,
 }
@@ -109,20 +147,55 @@ struct Outcome {
 
 impl Job<'_> {
     fn compile_all(&self) -> Vec<Outcome> {
-        let kernels = self.module.functions.iter().filter(|(_, function)| function.is_kernel);
+        let kernels = self
+            .module
+            .functions
+            .iter()
+            .filter(|&(id, function)| function.is_kernel || self.layout.graph.is_separate(id));
         let (ids, sizes): (Vec<FunctionId>, Vec<usize>) = kernels
             .filter_map(|(id, function)| Some((id, function.body.as_ref()?.statements.len())))
             .unzip();
         let beside_largest = sizes.iter().sum::<usize>() - sizes.iter().max().unwrap_or(&0);
-        let compile = |&id: &FunctionId| self.compile(id, self.options);
+        let limits = self.limits_of_callees();
+        let compile = |id: &FunctionId| match limits.get(id) {
+            Some(&limit) => {
+                self.compile(*id, &Options { max_registers: Some(limit), ..self.options.clone() })
+            }
+            None => self.compile(*id, self.options),
+        };
         match beside_largest >= PARALLEL_STATEMENTS {
             true => ids.par_iter().map(compile).collect(),
             false => ids.iter().map(compile).collect(),
         }
     }
 
+    /// The linker refuses a callee with more registers than its kernel may have, so a function with
+    /// a section of its own keeps to the limits of the kernels that are known to call it.
+    fn limits_of_callees(&self) -> FxHashMap<FunctionId, u32> {
+        let Self { module, layout: ModuleLayout { graph, .. }, target, options, .. } = *self;
+        let mut limits = FxHashMap::default();
+        for (id, kernel) in
+            module.functions.iter().filter(|it| it.1.is_kernel && options.is_relocatable)
+        {
+            let limit =
+                RegisterPolicy::new(target, options, &kernel.directives, &Default::default()).limit;
+            let callees = |id| {
+                let pointees =
+                    graph.pointed_to.iter().filter(move |_| graph.summaries[id].calls_pointers);
+                graph.callees(id).chain(pointees.copied())
+            };
+            if limit < options.max_registers.unwrap_or(target.limits.max_registers) {
+                for callee in post_order(callees(id), callees) {
+                    let least = limits.entry(callee).or_insert(limit);
+                    *least = limit.min(*least);
+                }
+            }
+        }
+        limits
+    }
+
     fn compile(&self, id: FunctionId, options: &Options) -> Outcome {
-        let Self { module, layout, target, .. } = *self;
+        let Self { module, layout, source_map, target, .. } = *self;
         let (start, kernel) = (Instant::now(), &module.functions[id]);
         let (mut times, mut listings, mut warnings) =
             (PassTimes::default(), String::new(), Vec::new());
@@ -132,7 +205,18 @@ impl Job<'_> {
             let mut lowered = lowered.map_err(Failure::Errors)?;
             warnings = std::mem::take(&mut lowered.warnings);
             let (times, listings, warnings) = (&mut times, &mut listings, &mut warnings);
-            Linker { module, kernel, options, target, times, listings, warnings }.link(lowered)
+            Linker {
+                module,
+                layout,
+                source_map,
+                kernel,
+                options,
+                target,
+                times,
+                listings,
+                warnings,
+            }
+            .link(lowered)
         }));
         let outcome = outcome.unwrap_or_else(|payload| {
             let text = payload.downcast_ref::<String>().map(String::as_str);

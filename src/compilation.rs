@@ -5,6 +5,7 @@ use std::fmt::{Display, Write};
 use crate::{
     Diagnostic, Frame, OptimizationLevel, Options, PassTimes, Severity,
     codegen::{self, Code, regalloc::Allocation, select::Literals},
+    container::Unwinding,
     ir::{self, Convention, Footprint, Function, Op},
     lower::Storage,
     pipeline::OptionalPass,
@@ -40,6 +41,7 @@ pub struct CompiledUnit {
     pub frame: Frame,
     /// The most bytes that it takes from the stack, without its callees.
     pub stack_bytes: u32,
+    pub unwinding: Option<Unwinding>,
 }
 
 pub enum Failure {
@@ -101,7 +103,10 @@ impl Compilation<'_> {
         };
         // The standard convention takes a certain number of registers for granted.
         let limits = &self.target.limits;
-        let is_standard = function.footprints().any(|one| one.convention == Convention::Standard);
+        let is_standard = function
+            .footprints()
+            .chain([&footprint])
+            .any(|one| one.convention == Convention::Standard);
         let least = if is_standard { limits.min_registers - limits.reserved_registers } else { 0 };
         footprint.uses_stack |= frame.size() > 0 || self.storage.allocates;
         CompiledUnit {
@@ -116,6 +121,7 @@ impl Compilation<'_> {
                 spill_load_bytes: bytes(Op::Reload),
             },
             stack_bytes: frame.extent(),
+            unwinding: frame.unwinding(&function.calls),
         }
     }
 }

@@ -12,6 +12,7 @@ mod opt;
 mod options;
 mod overrides;
 mod pipeline;
+mod source_map;
 
 // The stages are public for the `warpsmith` binary and the developers' tools. They are not part
 // of the stable interface and change without notice.
@@ -36,6 +37,6 @@ pub mod target;
 
 pub use assemble::assemble;
 pub use diagnostic::{Diagnostic, Diagnostics, Hint, Severity, Span};
-pub use options::{OptimizationLevel, Options};
+pub use options::{DebugLevel, OptimizationLevel, Options};
 pub use report::{Assembled, Frame, FunctionReport, KernelReport, PassTimes, Report};
 pub use target::Architecture;

@@ -1,4 +1,6 @@
-//! One kernel's section: compiling its functions, callees first, and putting them together.
+//! One section of code: compiling its functions, callees first, and putting them together.
+//!
+//! It is a kernel's, or in a relocatable module that of a function which others may call.
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 
@@ -9,8 +11,10 @@ use crate::{
     container,
     graph::post_order,
     ir::{CallTarget, Convention, Footprint, SystemCall, Unit},
-    lower::{Lowered, LoweredUnit, Storage},
+    lower::{Lowered, LoweredUnit, ModuleLayout, Storage, linkage_of},
     ptx,
+    sass::{INSTRUCTION_SIZE, Opcode},
+    source_map::SourceMap,
     target::Target,
 };
 
@@ -21,6 +25,8 @@ pub struct CompiledKernel {
 
 pub struct Linker<'a> {
     pub module: &'a ptx::Module<'a>,
+    pub layout: &'a ModuleLayout,
+    pub source_map: Option<&'a SourceMap>,
     pub kernel: &'a ptx::Function<'a>,
     pub options: &'a Options,
     pub target: &'a Target,
@@ -33,7 +39,7 @@ type Targets = PrimaryMap<Unit, Vec<CallTarget>>;
 
 impl Linker<'_> {
     pub fn link(&mut self, lowered: Lowered) -> Result<CompiledKernel, Failure> {
-        let Lowered { units, pointees, .. } = lowered;
+        let Lowered { units, pointees, pointer_signatures, .. } = lowered;
         let storage = &units[Unit::KERNEL].storage;
         let RegisterPolicy { limit, entry_limit, .. } =
             RegisterPolicy::new(self.target, self.options, &self.kernel.directives, storage);
@@ -51,9 +57,11 @@ impl Linker<'_> {
         }
         let CompiledKernel { mut kernel, report } =
             self.describe(&units, &storage, stack_size as u32, entry_limit.unwrap_or(limit));
+        kernel.indirect_signatures = pointer_signatures;
+        self.annotate(&units, &mut kernel);
         let code = units.into_iter().map(|(_, unit)| unit.code).collect();
         let starts = self.times.time("encode", || codegen::encode(code, &mut kernel))?;
-        let mut end = kernel.code.len() as u32 * crate::sass::INSTRUCTION_SIZE;
+        let mut end = kernel.code.len() as u32 * INSTRUCTION_SIZE;
         for (function, &start) in kernel.functions.iter_mut().rev().zip(starts.values().rev()) {
             (function.offset, function.size) = (start, std::mem::replace(&mut end, start) - start);
         }
@@ -61,6 +69,41 @@ impl Linker<'_> {
         let offsets = pointers.map(|unit| unit.map_or(NOWHERE, |unit| starts[unit].into()));
         kernel.literals = literals.into_bytes(offsets);
         Ok(CompiledKernel { kernel, report })
+    }
+
+    /// Adds what the linker and debuggers need to know of single instructions.
+    fn annotate(&self, units: &PrimaryMap<Unit, CompiledUnit>, kernel: &mut container::Kernel) {
+        let offsets = |start: u32| (start..).step_by(INSTRUCTION_SIZE as usize);
+        let steps = || offsets(0).zip(units.values().flat_map(|unit| unit.code.steps()));
+        if let Some(symbols) = &self.layout.symbols {
+            kernel.relocations.extend(steps().filter_map(|(offset, step)| {
+                let (symbol, part) = step.symbol?;
+                let symbol = symbols.table[symbol].clone();
+                Some(container::Relocation { offset, symbol, part, addend: 0 })
+            }));
+            // The linker sees one function in the section, and adds up the frames by itself.
+            kernel.functions.clear();
+            kernel.frame_size = kernel.stack_size;
+        }
+        if let Some(map) = self.source_map {
+            kernel.lines = map.lines(steps().map(|(offset, step)| (offset, step.span)));
+        }
+        let mut start = 0;
+        for CompiledUnit { code, unwinding, .. } in units.values() {
+            let Some(unwinding) = unwinding else { break };
+            let after = |count: usize| start + count as u32 * INSTRUCTION_SIZE;
+            let end = after(code.steps().count());
+            kernel.unwinding.push(container::Unwinding {
+                code: start..end,
+                opened_at: after(code.blocks[0].steps.len()),
+                closed_at: code
+                    .steps()
+                    .position(|step| step.instruction.opcode == Opcode::RET)
+                    .map(after),
+                ..unwinding.clone()
+            });
+            start = end;
+        }
     }
 
     /// Also returns the kernel's storage.
@@ -91,7 +134,9 @@ impl Linker<'_> {
             for (target, footprint) in unit.function.calls.callees.values_mut() {
                 *footprint = match *target {
                     CallTarget::System(call) => Footprint::of_system_call(call, end),
-                    CallTarget::Pointer => Footprint::standard(end),
+                    CallTarget::Pointer | CallTarget::Symbol(_) | CallTarget::Address => {
+                        Footprint::standard(end)
+                    }
                     CallTarget::Unit(callee) => (compiled[callee].as_ref())
                         .filter(|callee| callee.footprint.convention == Convention::Private)
                         .map_or_else(
@@ -111,8 +156,10 @@ impl Linker<'_> {
                 let callees = || compiled.values().flatten();
                 least_registers = callees().map(|callee| callee.registers).max().unwrap_or(0);
                 // Nothing keeps a uniform predicate from a callee that other lanes are in.
-                let returns_from_driver = |target: &CallTarget| matches!(*target, CallTarget::System(call) if call != SystemCall::FailAssertion);
-                if targets.values().flatten().any(returns_from_driver)
+                let is_unknown = |target: &CallTarget| {
+                    target.is_distant() && *target != CallTarget::System(SystemCall::FailAssertion)
+                };
+                if targets.values().flatten().any(is_unknown)
                     || callees().any(|callee| callee.footprint.uses_uniform_predicates)
                 {
                     options.disabled_passes.push("uniform".into());
@@ -178,17 +225,15 @@ impl Linker<'_> {
         };
         let kernel = container::Kernel {
             name: name.into(),
-            linkage: match self.kernel.linkage {
-                ptx::Linkage::Weak => container::Linkage::Weak,
-                ptx::Linkage::Internal => container::Linkage::Local,
-                _ => container::Linkage::Visible,
-            },
+            linkage: linkage_of(self.kernel.linkage),
+            is_function: !self.kernel.is_kernel,
             register_count,
             register_limit: Some(limit).filter(|&limit| limit < limits.max_registers),
             frame_size: own.stack_bytes,
             stack_size,
             shared_size: storage.shared_size,
             shared_alignment: storage.shared_alignment,
+            uses_reserved_shared: storage.uses_reserved_shared,
             barrier_count: storage.barrier_count,
             parameters: storage.parameters.clone(),
             max_threads: directives.max_threads,
@@ -219,7 +264,7 @@ fn stack_size(
         let callee = |target: &CallTarget| match *target {
             CallTarget::Unit(callee) => Some(callee),
             CallTarget::Pointer => Some(any),
-            CallTarget::System(_) => None,
+            _ => None,
         };
         match targets.get(unit) {
             Some(targets) => targets.iter().filter_map(callee).collect(),

@@ -16,6 +16,18 @@ pub enum OptimizationLevel {
     O3,
 }
 
+/// What a cubin tells debuggers and profilers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DebugLevel {
+    /// Nothing.
+    #[default]
+    None,
+    /// The source line and the line of PTX of each instruction. The code stays the same.
+    Lines,
+    /// Also how to find each function's caller, for which it keeps its return address on the stack.
+    Frames,
+}
+
 /// The settings of one call to the assembler. Start from [`Options::new`] and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -28,6 +40,10 @@ pub struct Options {
     pub max_registers: Option<u32>,
     /// Whether a multiplication and an addition without explicit rounding may fuse.
     pub fuse_multiply_add: bool,
+    /// What to tell debuggers and profilers.
+    pub debug: DebugLevel,
+    /// Whether to write an object for nvlink, in place of a whole program.
+    pub is_relocatable: bool,
     /// The names of the optional passes to leave out.
     pub disabled_passes: Vec<String>,
     /// Whether to verify the program after every pass and to prove the register allocation.
@@ -46,6 +62,8 @@ impl Options {
             level: OptimizationLevel::default(),
             max_registers: None,
             fuse_multiply_add: true,
+            debug: DebugLevel::None,
+            is_relocatable: false,
             disabled_passes: Vec::new(),
             verify: cfg!(debug_assertions),
             print_after: Vec::new(),

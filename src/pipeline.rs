@@ -1,6 +1,7 @@
 //! Every pass, in order.
 
 use crate::{
+    DebugLevel,
     OptimizationLevel::*,
     codegen::{self, Pace, RegisterPolicy, regalloc, select, warpgroup},
     compilation::{Compilation, CompiledUnit, Failure},
@@ -139,7 +140,8 @@ impl Compilation<'_> {
             self.run_optional(&[DEAD_CODE])?;
         }
         self.run("serialize", codegen::serialize)?;
-        if self.is_enabled("literals", O1) {
+        // A function that the linker places has no bank of its own.
+        if self.is_enabled("literals", O1) && !self.options.is_relocatable {
             self.times
                 .time("literals", || select::pool_literals(&mut self.function, self.literals));
         }
@@ -175,7 +177,10 @@ impl Compilation<'_> {
                 .map_err(|fault| self.internal("allocate", fault))?;
         }
         let footprint = Footprint::of(&self.function, &allocation);
-        let frame = codegen::Frame::new(&self.storage, &allocation, &footprint);
+        let (calls, is_described) =
+            (&self.function.calls, self.options.debug == DebugLevel::Frames);
+        let frame =
+            codegen::Frame::new(&self.storage, &allocation, &footprint, calls, is_described);
         let mut code = self
             .times
             .time("emit", || codegen::emit(&self.function, &allocation, &frame, self.target));

@@ -42,7 +42,7 @@ impl Folder {
 
     fn cubin(&self, name: &str, kernel: Kernel) -> &Self {
         let (architecture, kernels) = (Architecture::SM_90, vec![kernel]);
-        let cubin = Cubin { architecture, kernels, variables: vec![], address_table: vec![] };
+        let cubin = Cubin { kernels, ..Cubin::new(architecture) };
         self.write(name, cubin.write())
     }
 

@@ -49,9 +49,7 @@ fn cubin(body: &str) -> Vec<u8> {
         parameters: vec![Parameter { offset: 0, size: 8 }],
         ..Kernel::default()
     };
-    let (variables, address_table) = (Vec::new(), Vec::new());
-    Cubin { architecture: Architecture::SM_90, kernels: vec![kernel], variables, address_table }
-        .write()
+    Cubin { kernels: vec![kernel], ..Cubin::new(Architecture::SM_90) }.write()
 }
 
 fn run(body: &str, seed: u64, expected: impl Fn(u32) -> u32) -> Result<(), Failure> {

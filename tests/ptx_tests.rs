@@ -9,7 +9,7 @@ use warpsmith::cli::parse_options;
 use warpsmith::runner::{Emulator, LaunchFile};
 
 /// The groups of the corpus that have launches for sm_90.
-const GROUPS: [&str; 6] = ["basic", "pitfalls", "hpc", "triton", "inductor", "xla"];
+const GROUPS: [&str; 7] = ["basic", "pitfalls", "hpc", "clang", "triton", "inductor", "xla"];
 
 fn run_case(file: &LaunchFile, option: &str, seeds: u64) -> common::Outcome {
     let mut options =

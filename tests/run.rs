@@ -35,8 +35,7 @@ fn cubin() -> Cubin {
         parameters: parameters.into(),
         ..Kernel::default()
     };
-    let (variables, address_table) = (Vec::new(), Vec::new());
-    Cubin { architecture: Architecture::SM_90, kernels: vec![kernel], variables, address_table }
+    Cubin { kernels: vec![kernel], ..Cubin::new(Architecture::SM_90) }
 }
 
 fn load(text: &str) -> Result<Launch, String> {

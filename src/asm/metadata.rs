@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::TextError;
-use crate::container::{Cubin, Kernel, Storage, Symbol};
+use crate::container::{Cubin, Kernel, Linkage, Storage, Symbol};
 use crate::target::Target;
 
 /// The fields that the text gives in another way.
@@ -77,6 +77,9 @@ pub fn read<T: Serialize + DeserializeOwned>(
 
 /// The writer trusts its input, so whatever it relies on is checked here.
 pub fn check_module(cubin: &Cubin, target: &Target) -> Result<(), String> {
+    if cubin.is_relocatable {
+        return Err("a relocatable module cannot be assembled from text".into());
+    }
     let addresses = cubin.variables.iter().flat_map(|variable| &variable.addresses);
     for symbol in cubin.address_table.iter().chain(addresses.map(|address| &address.symbol)) {
         match symbol {
@@ -93,6 +96,9 @@ pub fn check_module(cubin: &Cubin, target: &Target) -> Result<(), String> {
         let is_stored = variable.contents.is_some() || !variable.addresses.is_empty();
         total = total.saturating_add(room);
         stored = stored.saturating_add(if is_stored { room } else { 0 });
+        let is_local = variable.linkage == Linkage::Local;
+        let is_placed = variable.storage != Storage::Shared
+            && !matches!(variable.linkage, Linkage::External | Linkage::Common);
         let fits_bank = match variable.storage {
             Storage::Constant { offset } => {
                 size.saturating_add(offset.into()) <= target.limits.constant_bytes.into()
@@ -101,7 +107,7 @@ pub fn check_module(cubin: &Cubin, target: &Target) -> Result<(), String> {
         };
         let rules = [
             (
-                is_name(name) && names.insert((name, variable.is_visible)) || !variable.is_visible,
+                is_name(name) && names.insert((name, is_local)) || is_local,
                 "needs a name of its own",
             ),
             (is_alignment(variable.alignment), "has an impossible alignment"),
@@ -110,6 +116,7 @@ pub fn check_module(cubin: &Cubin, target: &Target) -> Result<(), String> {
                 "is too small for its contents",
             ),
             (variable.addresses.iter().all(|it| it.offset < size), "has an address beyond its end"),
+            (is_placed, "needs a linker"),
             (fits_bank, "lies outside the constant bank"),
             (total <= MAX_VARIABLE_BYTES && stored <= MAX_STORED_BYTES, "is too large"),
         ];
@@ -121,6 +128,9 @@ pub fn check_module(cubin: &Cubin, target: &Target) -> Result<(), String> {
 }
 
 pub fn check_kernel(kernel: &Kernel, target: &Target) -> Result<(), String> {
+    if !kernel.relocations.is_empty() {
+        return Err("code with relocations cannot be assembled from text".into());
+    }
     let limits = &target.limits;
     let rules = [
         (is_name(&kernel.name), "name"),

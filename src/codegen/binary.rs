@@ -59,6 +59,7 @@ fn encode_block(
         for source in &mut step.instruction.sources {
             let Operand::Target(index) = *source else { continue };
             *source = match (opcode, block.callee) {
+                _ if step.symbol.is_some() => Operand::Immediate(0),
                 (Opcode::CALL, Some(CallTarget::Unit(unit))) => Operand::Target(starts[unit]),
                 (Opcode::CALL | Opcode::RET, _) => Operand::Target(starts[Unit::KERNEL]),
                 (Opcode::MOV, _) => Operand::Immediate(addresses[index as usize]),
@@ -70,6 +71,7 @@ fn encode_block(
             (Opcode::CALL, Some(CallTarget::System(call))) => {
                 kernel.system_calls.push((address, call.to_string()));
             }
+            (Opcode::CALL, Some(CallTarget::Address)) => kernel.indirect_calls.push(address),
             (Opcode::BRX, _) => {
                 let targets = block.successors.iter().map(|&next| addresses[next]);
                 kernel.indirect_branches.push((address, targets.collect()));

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use super::schedule::Ordering;
 use crate::{
     Span,
-    ir::CallTarget,
+    container::AddressPart,
+    ir::{CallTarget, Symbol},
     sass::{
         Instruction, Opcode, Operand, Register, RegisterFile,
         timing::{Class, Read},
@@ -47,6 +48,12 @@ pub struct Code {
     pub blocks: Vec<CodeBlock>,
 }
 
+impl Code {
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.blocks.iter().flat_map(|block| &block.steps)
+    }
+}
+
 /// Instructions that control enters only at the first, and leaves only at the last or by ending.
 #[derive(Default)]
 pub struct CodeBlock {
@@ -63,6 +70,8 @@ pub struct Step {
     pub class: Class,
     pub ordering: Ordering,
     pub span: Span,
+    /// What the linker puts in place of its [`Operand::Target`].
+    pub symbol: Option<(Symbol, AddressPart)>,
 }
 
 impl Step {
@@ -77,6 +86,7 @@ impl Step {
             instruction,
             ordering,
             span,
+            symbol: None,
         }
     }
 }

@@ -2,18 +2,19 @@
 //!
 //! Words are passed from R4 up under every convention. A private function finds its return address
 //! in R2, so that a small one touches only the first few registers. A standard one finds it in R20.
+//! Within a section that address is an offset, and from another section it is whole, in R20 and R21.
 
 use super::regalloc::Allocation;
 use crate::{
     ir::{
-        Build, Builder, Call, CallTarget, Convention, Flow, Footprint, Function, Inst, Op, Operand,
-        Operands, Role, Source, SystemCall, Type, Value,
+        Build, Builder, Call, CallTarget, Calls, Convention, Flow, Footprint, Function, Inst, Op,
+        Operand, Operands, Role, Source, SystemCall, Type, Value,
     },
     lower::STACK_POINTER,
-    sass::{INSTRUCTION_SIZE, Modifier, Opcode, RegisterFile},
+    sass::{INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile},
 };
 
-/// Holds nothing on entry to a function and at its return.
+/// Holds nothing on entry to a function and at its return. It brings the address of stack arguments.
 pub const SCRATCH: u8 = 0;
 const FIRST_PASSED: u8 = 4;
 /// A standard function preserves the uniform registers from this one on, and callees use no others.
@@ -24,6 +25,20 @@ pub const SCRATCH_BARRIERS: u16 = 0x3f;
 /// The pair that holds the return address.
 pub fn link_register(convention: Convention) -> u8 {
     if convention == Convention::Private { 2 } else { 20 }
+}
+
+/// How many words of that pair arrive.
+pub fn link_words(is_distant: bool) -> usize {
+    1 + usize::from(is_distant)
+}
+
+/// The uniform register that is kept for results which are copied out of it at once.
+pub fn uniform_temporary(function: &Function) -> Register {
+    let end = match function.is_kernel() {
+        true => RegisterFile::Uniform.null_index(),
+        false => FIRST_PRESERVED_UNIFORM as u8,
+    };
+    Register::new(RegisterFile::Uniform, end - 1)
 }
 
 /// Whether a standard function must leave a general register as it found it.
@@ -77,6 +92,10 @@ impl Footprint {
             for copy in allocation.copies_before(function, inst) {
                 footprint.add(Some(copy.file), Some(copy.to));
             }
+            if matches!(function[inst].opcode(), Some(Opcode::REDUX | Opcode::ELECT)) {
+                let Register { file, index, .. } = uniform_temporary(function);
+                footprint.add(Some(file), Some(index));
+            }
             if function[inst].opcode() == Some(Opcode::BSSY)
                 && let Source::Register(file, barrier) = function[inst].operands[0].source
             {
@@ -111,20 +130,28 @@ pub fn apply_conventions(function: &mut Function) {
     {
         return;
     }
-    let link = link_register(function.calls.convention);
-    let mut return_address = Operand::undefined(Type::Word);
+    let Calls { convention, is_distant, takes_stack, .. } = function.calls;
+    let (link, mut return_address) = (link_register(convention), [Operand::ZERO; 2]);
     function.rewrite(|builder, inst| {
         match (builder.function[inst].op, builder.function[inst].opcode()) {
             (Op::Claim, _) => {
-                let arrived = claim(builder, link, 1)[0];
+                let arrived = claim(builder, link, link_words(is_distant));
+                let stack = takes_stack.then(|| builder.function[inst].results.pop()).flatten();
+                let stack = stack.map(|value| (value, claim(builder, SCRATCH, 1)[0]));
                 receive(builder, inst);
-                return_address = copy(builder, arrived, None);
+                if let Some((value, arrived)) = stack {
+                    let moved = copy(builder, arrived, None);
+                    builder.substitution.insert(value, moved);
+                }
+                for (word, arrived) in return_address.iter_mut().zip(arrived) {
+                    *word = copy(builder, arrived, None);
+                }
             }
             (_, Some(Opcode::CALL)) => call(builder, inst),
             (_, Some(Opcode::RET)) => {
                 let results = builder.function[inst].operands.clone();
                 let results = pass(builder, &results, FIRST_PASSED);
-                let address = pass(builder, &[return_address, Operand::ZERO], link);
+                let address = pass(builder, &return_address, link);
                 builder.function[inst].operands = results.into_iter().chain(address).collect();
                 builder.keep(inst);
             }
@@ -143,12 +170,14 @@ pub fn apply_conventions(function: &mut Function) {
 }
 
 fn call(builder: &mut Builder, inst: Inst) {
-    let Some(Call { callee, stack_top, address, arguments }) = builder.function.call(inst) else {
+    let Some(Call { callee, stack_top, stack_bytes, address, arguments }) =
+        builder.function.call(inst)
+    else {
         unreachable!("the instruction is a call")
     };
     let (target, footprint) = &builder.function.calls.callees[callee];
-    let (is_direct, convention) = (matches!(target, CallTarget::Unit(_)), footprint.convention);
-    let link_words = 1 + usize::from(matches!(target, CallTarget::System(_)));
+    let (convention, link_words) = (footprint.convention, link_words(target.is_distant()));
+    let is_direct = matches!(target, CallTarget::Unit(_) | CallTarget::Symbol(_));
     let arguments = Operands::from_slice(arguments);
     let mut arguments = pass(builder, &arguments, FIRST_PASSED);
     let stack_top = match stack_top.source {
@@ -157,7 +186,8 @@ fn call(builder: &mut Builder, inst: Inst) {
     };
     let address = if is_direct { address } else { address.map(|word| copy(builder, word, None)) };
     arguments.extend(claim(builder, link_register(convention), link_words));
-    let mut operands = Call { callee, stack_top, address, arguments: &arguments }.operands();
+    let mut operands =
+        Call { callee, stack_top, stack_bytes, address, arguments: &arguments }.operands();
     operands[Call::ADDRESS + 1].role = Role::Continued;
     builder.function[inst].operands = operands;
     receive(builder, inst);

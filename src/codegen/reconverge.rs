@@ -10,8 +10,8 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     ir::{
-        Block, CallTarget, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Role,
-        Source, Spaces, Traits, Type, Uniformity, cfg,
+        Block, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Role, Source, Spaces,
+        Traits, Type, Uniformity, cfg,
     },
     sass::{Opcode, RegisterFile},
 };
@@ -136,14 +136,12 @@ impl Finder<'_> {
     fn around_call(&self, block: Block) -> Option<Region> {
         let (function, taken) = (self.function, self.in_use[block]);
         let callee = function.call(function[block].insts[0])?.callee;
-        (function.calls.callees[callee].0 == CallTarget::Pointer && taken != u16::MAX).then(|| {
-            Region {
-                opening: function[block].predecessors[0],
-                join: function[block].successors[0],
-                barrier: taken.trailing_ones() as u8,
-                escapes: Vec::new(),
-                is_sealed: false,
-            }
+        (function.calls.callees[callee].0.is_indirect() && taken != u16::MAX).then(|| Region {
+            opening: function[block].predecessors[0],
+            join: function[block].successors[0],
+            barrier: taken.trailing_ones() as u8,
+            escapes: Vec::new(),
+            is_sealed: false,
         })
     }
 

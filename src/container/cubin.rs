@@ -2,23 +2,72 @@
 
 use serde::{Deserialize, Serialize};
 
+use std::collections::BTreeMap;
+
+use super::{DebugInfo, Line, Unwinding};
 use crate::Architecture;
 
-/// A whole-program module of machine code.
+/// A module of machine code.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cubin {
     pub architecture: Architecture,
+    /// Whether it is an object for the linker, and not a program.
+    pub is_relocatable: bool,
+    /// The sections of code: the entry points, and the functions that were compiled for a linker.
     pub kernels: Vec<Kernel>,
     pub variables: Vec<Variable>,
     /// Constant bank 4: the addresses that the loader fills in, eight bytes each.
     pub address_table: Vec<Symbol>,
+    /// What each function of a relocatable module takes and returns, by its name.
+    #[serde(skip)]
+    pub signatures: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub aliases: Vec<Alias>,
+    #[serde(skip)]
+    pub debug: Option<DebugInfo>,
 }
 
 impl Cubin {
-    /// A module with nothing in it.
+    /// A program with nothing in it.
     pub fn new(architecture: Architecture) -> Self {
-        Self { architecture, kernels: Vec::new(), variables: Vec::new(), address_table: Vec::new() }
+        Self {
+            architecture,
+            is_relocatable: false,
+            kernels: Vec::new(),
+            variables: Vec::new(),
+            address_table: Vec::new(),
+            signatures: BTreeMap::new(),
+            aliases: Vec::new(),
+            debug: None,
+        }
     }
+}
+
+/// Another name for a function that has a section of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Alias {
+    pub name: String,
+    pub linkage: Linkage,
+    pub function: String,
+}
+
+/// An instruction whose immediate is an address that the linker or the loader fills in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relocation {
+    pub offset: u32,
+    pub symbol: Symbol,
+    pub part: AddressPart,
+    pub addend: i64,
+}
+
+/// How much of an address an instruction takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum AddressPart {
+    /// The low word, which is all that a shared or a constant variable has.
+    Low,
+    High,
+    /// All of it, as the target of a call.
+    Call,
 }
 
 /// Something whose address only the loader knows.
@@ -26,8 +75,8 @@ impl Cubin {
 pub enum Symbol {
     /// An index into [`Cubin::variables`].
     Variable(usize),
-    /// A function of the driver, such as `vprintf`.
-    SystemCall(String),
+    /// A function with a section of its own, or one of the driver's, such as `vprintf`.
+    Function(String),
 }
 
 /// A variable of the module.
@@ -37,7 +86,7 @@ pub struct Variable {
     pub storage: Storage,
     pub size: u64,
     pub alignment: u32,
-    pub is_visible: bool,
+    pub linkage: Linkage,
     /// The first bytes; the rest are zero. `None` for a variable without an initializer.
     pub contents: Option<Vec<u8>>,
     pub addresses: Vec<StoredAddress>,
@@ -48,6 +97,8 @@ pub struct Variable {
 pub enum Storage {
     Global,
     Managed,
+    /// Only a relocatable module lists these.
+    Shared,
     /// In constant bank 3.
     Constant {
         offset: u32,
@@ -65,11 +116,13 @@ pub struct StoredAddress {
     pub byte: Option<u8>,
 }
 
-/// An entry point, with every function that it calls.
+/// An entry point or a function, with the callees that share its section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,
     pub linkage: Linkage,
+    /// Whether it is called, and not launched.
+    pub is_function: bool,
     /// The instructions, with the closing branch and padding.
     pub code: Vec<u128>,
     /// The highest register used, plus three.
@@ -112,6 +165,18 @@ pub struct Kernel {
     pub is_straight: bool,
     /// The functions that lie in `code` after the kernel's own body.
     pub functions: Vec<Function>,
+    pub relocations: Vec<Relocation>,
+    /// The byte offset of every call through an address that the linker gave out.
+    #[serde(skip)]
+    pub indirect_calls: Vec<u32>,
+    /// The signatures that those calls expect.
+    #[serde(skip)]
+    pub indirect_signatures: Vec<String>,
+    /// In the order of the code.
+    #[serde(skip)]
+    pub lines: Vec<Line>,
+    #[serde(skip)]
+    pub unwinding: Vec<Unwinding>,
 }
 
 impl Kernel {
@@ -173,13 +238,17 @@ pub enum InstructionClass {
     Warpgroup = 4,
 }
 
-/// Who can see a [`Kernel`]'s name.
+/// Who can see the name of a [`Kernel`] or a [`Variable`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Linkage {
     #[default]
     Visible,
     Weak,
     Local,
+    /// Another module defines it.
+    External,
+    /// The linker makes one variable, of zeros, for all the modules that declare it so.
+    Common,
 }
 
 /// A function that a [`Kernel`] calls.

@@ -32,16 +32,16 @@ pub fn find_cubins(
     let images = fatbin::images(bytes)?;
     let is_wanted =
         |held| Target::of(held).is_some() && architecture.is_none_or(|wanted| wanted == held);
-    let (mut found, mut unsupported) = (Vec::new(), None);
+    let mut found = Vec::new();
     for (number, image) in (1..).zip(&images) {
         if image.kind == Kind::Cubin && is_wanted(image.architecture) {
             let bytes = image.contents()?;
-            match Cubin::read(&bytes) {
-                // A linked program still holds the objects that it was linked from.
-                Err(error @ ReadError::Relocatable) => unsupported = Some(error),
-                cubin => found.push(FoundCubin { number, cubin: cubin?, bytes }),
-            }
+            found.push(FoundCubin { number, cubin: Cubin::read(&bytes)?, bytes });
         }
+    }
+    // A linked program still holds the objects that it was linked from.
+    if found.iter().any(|it| !it.cubin.is_relocatable) {
+        found.retain(|it| !it.cubin.is_relocatable);
     }
     if !found.is_empty() {
         return Ok(found);
@@ -51,5 +51,5 @@ pub fn find_cubins(
     held.sort();
     held.dedup();
     let wanted = architecture.map_or("a supported architecture".into(), |it| it.to_string());
-    Err(unsupported.map_or(FindError::Absent { wanted, held: held.join(", ") }, Into::into))
+    Err(FindError::Absent { wanted, held: held.join(", ") })
 }

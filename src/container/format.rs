@@ -7,6 +7,13 @@ pub const TOOLKIT_VERSION: u32 = 130;
 
 pub const SECTION_INFO: u32 = 0x7000_0000;
 pub const SECTION_CALL_GRAPH: u32 = 0x7000_0001;
+pub const SECTION_SIGNATURES: u32 = 0x7000_0002;
+// Data has types of its own in a relocatable file.
+pub const SECTION_ZEROED_GLOBALS: u32 = 0x7000_0007;
+pub const SECTION_INITIALIZED_GLOBALS: u32 = 0x7000_0008;
+pub const SECTION_SHARED: u32 = 0x7000_000a;
+/// That of constant bank 0. Those of the other banks follow it.
+pub const SECTION_CONSTANTS: u32 = 0x7000_0064;
 pub const SECTION_COMPATIBILITY: u32 = 0x7000_0086;
 pub const FLAG_TARGET_NOTE: u64 = 0x100_0000;
 pub const FLAG_TOOL_NOTE: u64 = 0x200_0000;
@@ -14,12 +21,29 @@ pub const FLAG_TOOL_NOTE: u64 = 0x200_0000;
 // Values of `st_other`.
 pub const SYMBOL_MANAGED: u8 = 4;
 pub const SYMBOL_ENTRY: u8 = 0x10;
+pub const SYMBOL_GLOBAL: u8 = 0x20;
+pub const SYMBOL_SHARED: u8 = 0x40;
+pub const SYMBOL_CONSTANT: u8 = 0x80;
 pub const SYMBOL_RESERVED_SHARED: u8 = 0xa0;
+/// The type of a variable's symbol in a relocatable file.
+pub const SYMBOL_TYPE_VARIABLE: u8 = 13;
 
 pub const RELOCATION_ADDRESS: u32 = 2;
 pub const RELOCATION_GENERIC_ADDRESS: u32 = 4;
 /// That of the lowest byte of a generic address. Those of the other seven follow it.
 pub const RELOCATION_GENERIC_BYTE: u32 = 84;
+pub const RELOCATION_FUNCTION: u32 = 102;
+/// Zeroes the size of a function that the linker drops.
+pub const RELOCATION_CLEAR_IF_UNUSED: u32 = 73;
+
+// Relocations of an instruction's immediate. A pair is for the low and the high word.
+pub const RELOCATION_SHARED_OFFSET: u32 = 55;
+pub const RELOCATION_ADDRESS_WORDS: [u32; 2] = [56, 57];
+pub const RELOCATION_CONSTANT_OFFSET: u32 = 59;
+pub const RELOCATION_KERNEL_WORDS: [u32; 2] = [62, 63];
+pub const RELOCATION_CALL: u32 = 75;
+pub const RELOCATION_FUNCTION_WORDS: [u32; 2] = [112, 113];
+pub const RELOCATION_INDIRECT_CALL: u32 = 114;
 
 pub const MODULE_INFO: &str = ".nv.info";
 pub const COMPATIBILITY: &str = ".nv.compat";
@@ -27,6 +51,8 @@ pub const CONSTANT_VARIABLES: &str = ".nv.constant3";
 pub const ADDRESS_TABLE: &str = ".nv.constant4";
 pub const INITIALIZED_GLOBALS: &str = ".nv.global.init";
 pub const ZEROED_GLOBALS: &str = ".nv.global";
+/// The shared variables of a relocatable file, which the linker hands out to the kernels.
+pub const SHARED_VARIABLES: &str = ".nv_debug.shared";
 
 // Prefixes of the sections that are named after a kernel.
 pub const KERNEL_INFO: &str = ".nv.info.";

@@ -32,6 +32,8 @@ pub struct Section {
     pub header: SectionHeader,
     pub contents: Vec<u8>,
     pub segment: Option<Segment>,
+    /// The type that the file gives it, if not the one that says whether it has contents.
+    pub written_type: Option<u32>,
 }
 
 /// What a symbol says, apart from its name.
@@ -41,6 +43,8 @@ pub struct Definition {
     pub kind: elf::SymbolType,
     pub other: u8,
     pub section: Option<SectionIndex>,
+    /// Whether the linker allocates it, and `value` is its alignment.
+    pub is_common: bool,
     pub value: u64,
     pub size: u64,
 }
@@ -91,13 +95,18 @@ impl Image {
         SectionIndex(self.sections.len() as u32 - 1)
     }
 
+    /// Adds text to the names of the symbols, and gives its offset.
+    pub fn add_name(&mut self, name: &str) -> u32 {
+        add_string(&mut self[SYMBOL_NAMES].contents, name)
+    }
+
     pub fn add_symbol(&mut self, name: &str, definition: Definition) -> SymbolIndex {
         let symbol = Sym {
             section: definition.section.map(|index| index.0),
-            st_name: add_string(&mut self[SYMBOL_NAMES].contents, name),
+            st_name: self.add_name(name),
             st_info: elf::SymbolInfo::new(definition.bind, definition.kind),
             st_other: elf::SymbolOther(definition.other),
-            st_shndx: elf::SHN_UNDEF,
+            st_shndx: if definition.is_common { elf::SHN_COMMON } else { elf::SHN_UNDEF },
             st_value: definition.value,
             st_size: definition.size,
         };
@@ -123,9 +132,17 @@ impl Image {
         index
     }
 
-    pub fn add_relocation(&mut self, table: SectionIndex, relocation: &Rel) {
-        let encoder = self.encoder;
-        encoder.relocation(&mut self[table].contents, true, relocation);
+    pub fn add_relocation(
+        &mut self,
+        table: SectionIndex,
+        offset: u64,
+        kind: u32,
+        symbol: SymbolIndex,
+        addend: i64,
+    ) {
+        let (encoder, r_type) = (self.encoder, elf::RelocationType(kind));
+        let relocation = Rel { r_offset: offset, r_sym: symbol.0, r_type, r_addend: addend };
+        encoder.relocation(&mut self[table].contents, true, &relocation);
     }
 
     pub fn into_bytes(mut self, header: &FileHeader) -> Vec<u8> {
@@ -140,23 +157,23 @@ impl Image {
             }
         }
 
-        let segments = self.segments();
         let section_table = pad(&mut file, 8);
+        let end = section_table + self.sections.len() as u64 * encoder.section_header_size();
+        let segments =
+            if header.e_type == elf::ET_REL { Vec::new() } else { self.program_headers(end) };
         let layout = FileHeaderLayout {
             e_shoff: section_table,
             section_num: self.sections.len() as u32,
-            e_phoff: section_table + self.sections.len() as u64 * encoder.section_header_size(),
-            segment_num: segments.len() as u32 + 2,
+            e_phoff: if segments.is_empty() { 0 } else { end },
+            segment_num: segments.len() as u32,
             shstrtab_index: SECTION_NAMES.0,
         };
         encoder.null_section_header(&mut file, &layout);
-        for section in &self.sections[1..] {
-            encoder.section_header(&mut file, &section.header);
+        for Section { header, written_type, .. } in &mut self.sections[1..] {
+            header.sh_type = written_type.map_or(header.sh_type, elf::SectionType);
+            encoder.section_header(&mut file, header);
         }
-        let table_size = u64::from(layout.segment_num) * encoder.program_header_size();
-        let table = load(elf::PF_R, layout.e_phoff, table_size, table_size);
-        encoder.program_header(&mut file, &ProgramHeader { p_type: elf::PT_PHDR, ..table });
-        for segment in std::iter::once(&table).chain(&segments) {
+        for segment in &segments {
             encoder.program_header(&mut file, segment);
         }
         encoder
@@ -180,6 +197,17 @@ impl Image {
             section.header.sh_name = add_string(&mut strings, name);
         }
         self[SECTION_NAMES].contents = strings;
+    }
+
+    /// The table that lies at `offset`. Its first two entries describe the table itself.
+    fn program_headers(&self, offset: u64) -> Vec<ProgramHeader> {
+        let segments = self.segments();
+        let size = (segments.len() as u64 + 2) * self.encoder.program_header_size();
+        let table = load(elf::PF_R, offset, size, size);
+        [ProgramHeader { p_type: elf::PT_PHDR, ..table }, table]
+            .into_iter()
+            .chain(segments)
+            .collect()
     }
 
     fn segments(&self) -> Vec<ProgramHeader> {

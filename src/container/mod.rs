@@ -1,14 +1,17 @@
 //! The files that hold machine code.
 
 mod cubin;
+mod debug;
 mod device_code;
 pub mod fatbin;
 mod format;
 mod image;
 mod read;
 mod records;
+mod relocatable;
 mod write;
 
 pub use cubin::*;
+pub use debug::{DebugInfo, Inlining, Line, SourceFile, SourcePlace, Unwinding};
 pub use device_code::{FindError, FoundCubin, find_cubins};
 pub use read::ReadError;

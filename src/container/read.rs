@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use super::format::*;
 use super::records::{self, Attribute, Value};
 use super::{
-    Cubin, Function, InstructionClass, Kernel, Linkage, Requirements, Storage, StoredAddress,
-    Symbol, Variable,
+    AddressPart, Cubin, Function, InstructionClass, Kernel, Linkage, Relocation, Requirements,
+    Storage, StoredAddress, Symbol, Variable,
 };
 use crate::target::{Architecture, Features, Target};
 
@@ -18,8 +18,7 @@ use crate::target::{Architecture, Features, Target};
 pub enum ReadError {
     #[error("not a cubin")]
     NotACubin,
-    #[error("a relocatable cubin must be linked first")]
-    Relocatable,
+
     #[error("{0} cannot be read yet")]
     Unsupported(&'static str),
     #[error("damaged cubin: {0}")]
@@ -27,20 +26,19 @@ pub enum ReadError {
 }
 
 impl Cubin {
-    /// Reads a whole-program cubin. Debug information is left behind.
+    /// Reads a cubin. What only debuggers and the linker need is left behind, apart from relocations.
     pub fn read(bytes: &[u8]) -> Result<Self, ReadError> {
         let elf = parse(bytes)?;
-        if elf.header.e_type == header::ET_REL {
-            return Err(ReadError::Relocatable);
-        }
+
         let reader = Reader::new(bytes, &elf)?;
         let mut variables = reader.variables()?;
         let architecture = reader.architecture()?;
         Ok(Self {
-            architecture,
-            kernels: reader.kernels(architecture)?,
+            is_relocatable: reader.is_relocatable(),
+            kernels: reader.kernels(architecture, &variables)?,
             address_table: reader.addresses(&mut variables)?,
             variables: variables.into_iter().map(|(_, variable)| variable).collect(),
+            ..Self::new(architecture)
         })
     }
 }
@@ -61,6 +59,19 @@ fn parse(bytes: &[u8]) -> Result<Elf<'_>, ReadError> {
 
 fn damaged(what: impl Into<String>) -> ReadError {
     ReadError::Damaged(what.into())
+}
+
+fn is_zeroed(section: &SectionHeader) -> bool {
+    matches!(section.sh_type, section_header::SHT_NOBITS | SECTION_ZEROED_GLOBALS | SECTION_SHARED)
+}
+
+fn linkage(entry: &Sym) -> Linkage {
+    match (entry.st_shndx as u32, entry.st_bind()) {
+        (section_header::SHN_UNDEF, _) => Linkage::External,
+        (_, sym::STB_LOCAL) => Linkage::Local,
+        (_, sym::STB_WEAK) => Linkage::Weak,
+        _ => Linkage::Visible,
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -106,7 +117,7 @@ impl<'a> Reader<'a> {
     }
 
     fn contents(&self, section: &SectionHeader) -> Result<&'a [u8], ReadError> {
-        if matches!(section.sh_type, section_header::SHT_NOBITS | section_header::SHT_NULL) {
+        if is_zeroed(section) || section.sh_type == section_header::SHT_NULL {
             return Ok(&[]);
         }
         slice(self.bytes, section.sh_offset, section.sh_size)
@@ -120,6 +131,63 @@ impl<'a> Reader<'a> {
 
     fn symbol(&self, index: usize) -> Result<NamedSymbol<'a>, ReadError> {
         self.symbols.get(index).copied().ok_or_else(|| damaged(format!("no symbol {index}")))
+    }
+
+    fn is_relocatable(&self) -> bool {
+        self.elf.header.e_type == header::ET_REL
+    }
+
+    /// The name of the function whose section a symbol lies in.
+    fn owner(&self, symbol: &NamedSymbol) -> Option<&'a str> {
+        self.name(self.elf.section_headers.get(symbol.entry.st_shndx)?).strip_prefix(KERNEL_CODE)
+    }
+
+    /// What a relocation names, given the index of each variable by that of its symbol.
+    fn referent(
+        &self,
+        index: usize,
+        variables: &FxHashMap<usize, usize>,
+    ) -> Result<Option<Symbol>, ReadError> {
+        let named = self.symbol(index)?;
+        // An alias stands for the function that it shares its start with.
+        let name = self.owner(&named).filter(|_| named.entry.st_value == 0).unwrap_or(named.name);
+        let function = || named.entry.is_function().then(|| Symbol::Function(name.into()));
+        Ok(variables.get(&index).map(|&index| Symbol::Variable(index)).or_else(function))
+    }
+
+    /// Gives the sections of code, by their indices, the relocations that [`Relocation`] can express.
+    fn relocate(
+        &self,
+        kernels: &mut BTreeMap<usize, Kernel>,
+        variables: &[(NamedSymbol, Variable)],
+    ) -> Result<(), ReadError> {
+        const WORDS: [[u32; 2]; 3] =
+            [RELOCATION_ADDRESS_WORDS, RELOCATION_FUNCTION_WORDS, RELOCATION_KERNEL_WORDS];
+        let by_symbol = FxHashMap::from_iter(variables.iter().map(|it| it.0.index).zip(0..));
+        for (index, relocations) in &self.elf.shdr_relocs {
+            let code = self.elf.section_headers[*index].sh_info as usize;
+            let Some(kernel) = kernels.get_mut(&code) else { continue };
+            for relocation in relocations {
+                let part = match relocation.r_type {
+                    RELOCATION_CALL => AddressPart::Call,
+                    RELOCATION_SHARED_OFFSET | RELOCATION_CONSTANT_OFFSET => AddressPart::Low,
+                    kind if WORDS.iter().any(|pair| pair[0] == kind) => AddressPart::Low,
+                    kind if WORDS.iter().any(|pair| pair[1] == kind) => AddressPart::High,
+                    _ => continue,
+                };
+                let (offset, addend) =
+                    (relocation.r_offset as u32, relocation.r_addend.unwrap_or(0));
+                let symbol = self.referent(relocation.r_sym, &by_symbol)?;
+                kernel.relocations.extend(symbol.map(|symbol| Relocation {
+                    offset,
+                    symbol,
+                    part,
+                    addend,
+                }));
+            }
+            kernel.relocations.sort_by_key(|relocation| relocation.offset);
+        }
+        Ok(())
     }
 
     fn architecture(&self) -> Result<Architecture, ReadError> {
@@ -146,7 +214,11 @@ impl<'a> Reader<'a> {
         Ok(Requirements { class: class.unwrap_or_default(), uses_tensor_maps })
     }
 
-    fn kernels(&self, architecture: Architecture) -> Result<Vec<Kernel>, ReadError> {
+    fn kernels(
+        &self,
+        architecture: Architecture,
+        variables: &[(NamedSymbol, Variable)],
+    ) -> Result<Vec<Kernel>, ReadError> {
         let mut facts = FxHashMap::default();
         for (id, value) in records::parse(self.contents_of(MODULE_INFO)?)? {
             if let Value::Words(words) = value
@@ -161,14 +233,19 @@ impl<'a> Reader<'a> {
 
         let requirements = self.requirements()?;
         let functions = self.symbols.iter().filter(|symbol| symbol.entry.is_function());
-        let (entries, callees): (Vec<&NamedSymbol>, _) =
-            functions.partition(|symbol| symbol.entry.st_other & SYMBOL_ENTRY != 0);
+        let (entries, callees): (Vec<&NamedSymbol>, _) = functions.partition(|symbol| {
+            symbol.entry.st_other & SYMBOL_ENTRY != 0 || self.owner(symbol) == Some(symbol.name)
+        });
         let mut by_section = BTreeMap::new();
         for symbol in entries.into_iter().filter(|symbol| symbol.entry.st_shndx != 0) {
             let kernel = Kernel {
                 register_count: fact(symbol, Attribute::RegisterCount),
                 frame_size: fact(symbol, Attribute::FrameSize),
-                stack_size: fact(symbol, Attribute::StackSize),
+                // The linker gives up on a recursion.
+                stack_size: match fact(symbol, Attribute::StackSize) {
+                    u32::MAX => fact(symbol, Attribute::FrameSize),
+                    size => size,
+                },
                 requirements,
                 ..self.kernel(symbol, architecture)?
             };
@@ -176,7 +253,7 @@ impl<'a> Reader<'a> {
                 return Err(damaged("two kernels share their code"));
             }
         }
-        for symbol in callees {
+        for symbol in callees.into_iter().filter(|symbol| symbol.entry.st_value != 0) {
             if let Some(kernel) = by_section.get_mut(&symbol.entry.st_shndx) {
                 kernel.functions.push(Function {
                     name: symbol.name.into(),
@@ -186,6 +263,7 @@ impl<'a> Reader<'a> {
                 });
             }
         }
+        self.relocate(&mut by_section, variables)?;
         Ok(by_section.into_values().collect())
     }
 
@@ -202,17 +280,15 @@ impl<'a> Reader<'a> {
         }
         let mut kernel = Kernel {
             name: name.into(),
-            linkage: match symbol.entry.st_bind() {
-                sym::STB_LOCAL => Linkage::Local,
-                sym::STB_WEAK => Linkage::Weak,
-                _ => Linkage::Visible,
-            },
+            linkage: linkage(&symbol.entry),
+            is_function: symbol.entry.st_other & SYMBOL_ENTRY == 0,
             code: code.iter().map(|word| u128::from_le_bytes(*word)).collect(),
             literals: contents(KERNEL_LITERALS)?.to_vec(),
             ..Kernel::default()
         };
         if let Some(shared) = self.sections.get(format!("{KERNEL_SHARED}{name}").as_str()) {
             let reserved = Target::of(architecture).map_or(0, |it| it.reserved_shared_bytes);
+            let reserved = if self.is_relocatable() { 0 } else { reserved };
             kernel.shared_size = Some((shared.sh_size as u32).saturating_sub(reserved));
             kernel.shared_alignment = shared.sh_addralign as u32;
         }
@@ -229,8 +305,14 @@ impl<'a> Reader<'a> {
     fn variables(&self) -> Result<Vec<(NamedSymbol<'a>, Variable)>, ReadError> {
         let mut variables = Vec::new();
         let mut total_size = 0;
-        for &symbol in self.symbols.iter().filter(|one| one.entry.st_type() == sym::STT_OBJECT) {
+        for &symbol in &self.symbols {
             let NamedSymbol { name, entry, .. } = symbol;
+            if let Some(variable) = unplaced_variable(symbol) {
+                variables.push((symbol, variable));
+                continue;
+            } else if ![sym::STT_OBJECT, SYMBOL_TYPE_VARIABLE].contains(&entry.st_type()) {
+                continue;
+            }
             let Some(section) = self.elf.section_headers.get(entry.st_shndx) else { continue };
             let storage = match self.name(section) {
                 CONSTANT_VARIABLES => Storage::Constant { offset: entry.st_value as u32 },
@@ -241,7 +323,7 @@ impl<'a> Reader<'a> {
                 _ => continue,
             };
             let outside = || damaged(format!("{name} lies outside its section"));
-            let contents = if section.sh_type == section_header::SHT_NOBITS {
+            let contents = if is_zeroed(section) {
                 let end = entry.st_value.checked_add(entry.st_size);
                 end.filter(|&end| end <= section.sh_size).ok_or_else(outside)?;
                 None
@@ -257,7 +339,7 @@ impl<'a> Reader<'a> {
                 storage,
                 size: entry.st_size,
                 alignment: 1 << alignment_bits.min(u32::BITS - 1),
-                is_visible: entry.st_bind() != sym::STB_LOCAL,
+                linkage: linkage(&entry),
                 contents,
                 addresses: Vec::new(),
             };
@@ -286,12 +368,9 @@ impl<'a> Reader<'a> {
                 continue;
             }
             for relocation in relocations {
-                let named = self.symbol(relocation.r_sym)?;
-                let symbol = match by_symbol.get(&named.index) {
-                    Some(&index) => Symbol::Variable(index),
-                    None if named.entry.is_function() => Symbol::SystemCall(named.name.into()),
-                    None => return Err(ReadError::Unsupported("the address of a section")),
-                };
+                let symbol = self
+                    .referent(relocation.r_sym, &by_symbol)?
+                    .ok_or(ReadError::Unsupported("the address of a section"))?;
                 let offset = relocation.r_offset;
                 let stray = || damaged(format!("a relocation of {name} points nowhere"));
                 if name == ADDRESS_TABLE {
@@ -320,6 +399,32 @@ impl<'a> Reader<'a> {
         }
         Option::from_iter(table).ok_or(ReadError::Unsupported("a literal in constant bank 4"))
     }
+}
+
+/// The variable of a relocatable file that a symbol stands for, if the linker has yet to place it.
+fn unplaced_variable(NamedSymbol { name, entry, .. }: NamedSymbol) -> Option<Variable> {
+    let linkage = match entry.st_shndx as u32 {
+        _ if entry.st_type() != SYMBOL_TYPE_VARIABLE => return None,
+        section_header::SHN_COMMON => Linkage::Common,
+        _ => linkage(&entry),
+    };
+    let storage = match entry.st_other {
+        SYMBOL_SHARED => Storage::Shared,
+        _ if !matches!(linkage, Linkage::External | Linkage::Common) => return None,
+        SYMBOL_CONSTANT => Storage::Constant { offset: 0 },
+        other if other & SYMBOL_MANAGED != 0 => Storage::Managed,
+        _ => Storage::Global,
+    };
+    let (size, alignment) = (entry.st_size, (entry.st_value as u32).max(1));
+    Some(Variable {
+        name: name.into(),
+        storage,
+        size,
+        alignment,
+        linkage,
+        contents: None,
+        addresses: Vec::new(),
+    })
 }
 
 pub(super) fn slice(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {

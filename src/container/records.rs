@@ -20,6 +20,8 @@ pub enum Attribute {
     RegisterLimit = 0x1b,
     Exits = 0x1c,
     ReconvergenceStackSize = 0x1e,
+    /// Stands in for the stack size until the linker has found that.
+    UnlinkedStackSize = 0x23,
     SynchronizationOffsets = 0x28,
     SynchronizationMasks = 0x29,
     RegisterCount = 0x2f,
@@ -97,7 +99,7 @@ impl Records {
     pub fn of_kernel(
         kernel: &Kernel,
         target: &Target,
-        parameter_bank: SymbolIndex,
+        parameter_bank: Option<SymbolIndex>,
         externals: &[u32],
     ) -> Self {
         let mut records = Self::default();
@@ -113,7 +115,9 @@ impl Records {
         }
         records.add(Attribute::SparseMatrixMask, Value::Short(0));
         let limit = kernel.register_limit.unwrap_or(u32::MAX).min(NO_REGISTER_LIMIT.into());
-        records.add(Attribute::RegisterLimit, Value::Short(limit as u16));
+        if !kernel.is_function {
+            records.add(Attribute::RegisterLimit, Value::Short(limit as u16));
+        }
         if kernel.barrier_count > 0 {
             records.add(Attribute::BarrierCount, Value::Byte(kernel.barrier_count));
         }
@@ -129,7 +133,7 @@ impl Records {
         records.add_list(Attribute::MaxThreads, kernel.max_threads.into_iter().flatten());
         records.add_list(Attribute::RequiredThreads, kernel.required_threads.into_iter().flatten());
         records.add_list(Attribute::ReconvergenceStackSize, (!kernel.is_straight).then_some(0));
-        if !kernel.parameters.is_empty() {
+        if let Some(parameter_bank) = parameter_bank.filter(|_| !kernel.parameters.is_empty()) {
             let size = kernel.parameter_size();
             records.add(Attribute::ParameterSize, Value::Short(size as u16));
             let bank = [parameter_bank.0, size << 16 | target.bank0.parameters];

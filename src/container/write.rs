@@ -1,16 +1,18 @@
 //! Writes a [`Cubin`] as the ELF file that the driver loads, with ptxas's sections in its order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use object::elf::{self, SHT_NOBITS, SHT_PROGBITS, SectionType};
-use object::write::elf::{FileHeader, Rel};
+use object::write::elf::FileHeader;
 
+use super::debug::{self, Anchor, DebugSection};
 use super::format::*;
 use super::image::{
     Definition, Image, SYMBOLS, SectionIndex, Segment, SymbolIndex, add_string, pad, words_to_bytes,
 };
 use super::records::{Attribute, INSTRUCTION_SET_VERSION, Records, Value};
-use super::{Cubin, Kernel, Linkage, Storage, Symbol, Variable};
+use super::relocatable::CallGraph;
+use super::{AddressPart, Cubin, Kernel, Linkage, Storage, Symbol, Variable};
 use crate::target::{Features, Target};
 
 const ALLOCATED: u64 = elf::SHF_ALLOC.0;
@@ -27,27 +29,36 @@ impl Cubin {
     /// If the architecture has no [`Target`].
     pub fn write(&self) -> Vec<u8> {
         let mut image = Image::new();
-        let sections = Sections::add(&mut image, self);
+        let debug = self.debug_sections();
+        let sections = Sections::add(&mut image, self, &debug);
         let mut writer = Writer {
             cubin: self,
             target: Target::of(self.architecture).expect("code is made for known targets only"),
             image,
             sections: &sections,
             variables: Vec::new(),
-            system_calls: BTreeMap::new(),
+            functions: BTreeMap::new(),
+            call_graph: CallGraph::default(),
         };
         writer.write_notes();
         writer.write_reserved_symbols();
         writer.write_variables();
         writer.write_kernels();
         writer.write_addresses();
+        if self.is_relocatable {
+            writer.write_code_relocations();
+            writer.write_signatures();
+        }
+        writer.write_debug_sections(debug);
+        writer.image[sections.call_graph].header.sh_entsize = 8;
+        writer.image[sections.call_graph].contents = writer.call_graph.into_bytes();
 
         const ADDRESSES_ARE_64_BIT: u32 = 4;
         let number = u32::from(self.architecture.number);
         writer.image.into_bytes(&FileHeader {
             os_abi: elf::OsAbi(OS_ABI),
             abi_version: ABI_VERSION,
-            e_type: elf::ET_EXEC,
+            e_type: if self.is_relocatable { elf::ET_REL } else { elf::ET_EXEC },
             e_machine: elf::EM_CUDA,
             e_entry: 0,
             e_flags: elf::FileFlags(
@@ -55,51 +66,74 @@ impl Cubin {
             ),
         })
     }
+    fn debug_sections(&self) -> Vec<DebugSection> {
+        let lines =
+            self.debug.iter().flat_map(|info| info.sections(&self.kernels, self.is_relocatable));
+        [debug::describe_frames(&self.kernels)].into_iter().chain(lines).collect()
+    }
+}
+
+/// Whether a section of this file holds the variable.
+fn is_defined(variable: &Variable) -> bool {
+    !matches!(variable.linkage, Linkage::External | Linkage::Common)
+}
+
+fn binding(linkage: Linkage) -> elf::SymbolBind {
+    match linkage {
+        Linkage::Visible | Linkage::External | Linkage::Common => elf::STB_GLOBAL,
+        Linkage::Weak => elf::STB_WEAK,
+        Linkage::Local => elf::STB_LOCAL,
+    }
 }
 
 /// The name of the section that holds a variable.
 fn home(variable: &Variable) -> &'static str {
     match variable.storage {
         Storage::Constant { .. } => CONSTANT_VARIABLES,
+        Storage::Shared => SHARED_VARIABLES,
         _ if variable.contents.is_some() || !variable.addresses.is_empty() => INITIALIZED_GLOBALS,
         _ => ZEROED_GLOBALS,
     }
 }
 
 /// Every section of the file. They are made first, and empty, because they name each other.
-struct Sections {
-    frames: SectionIndex,
+pub(super) struct Sections {
+    /// Each with its table of relocations, if it needs one.
+    debug: Vec<(SectionIndex, Option<SectionIndex>)>,
     tool_note: SectionIndex,
     target_note: SectionIndex,
     module_info: SectionIndex,
     compatibility: SectionIndex,
     call_graph: SectionIndex,
-    reserved_shared: SectionIndex,
+    pub signatures: Option<SectionIndex>,
+    reserved_shared: Option<SectionIndex>,
     /// The sections of variables and addresses that the module needs, by name.
     data: BTreeMap<&'static str, SectionIndex>,
     /// The relocation tables of those that hold addresses.
     relocations: BTreeMap<&'static str, SectionIndex>,
-    kernels: Vec<KernelSections>,
+    pub kernels: Vec<KernelSections>,
 }
 
 #[derive(Clone, Copy)]
-struct KernelSections {
+pub(super) struct KernelSections {
     info: SectionIndex,
     literals: Option<SectionIndex>,
-    code: SectionIndex,
+    pub code: SectionIndex,
+    pub relocations: Option<SectionIndex>,
     shared: Option<SectionIndex>,
-    parameters: SectionIndex,
+    parameters: Option<SectionIndex>,
 }
 
 impl Sections {
-    fn add(image: &mut Image, cubin: &Cubin) -> Self {
+    fn add(image: &mut Image, cubin: &Cubin, debug: &[DebugSection]) -> Self {
         let table = |image: &mut Image, name: &str, kind, flags| {
             let index = image.add_section(name, SectionType(kind), flags, 4);
             image[index].header.sh_link = SYMBOLS.0;
             index
         };
         let kernels = cubin.kernels.iter();
-        let frames = image.add_section(".debug_frame", SHT_PROGBITS, 0, 1);
+        let debug_indices =
+            Vec::from_iter(debug.iter().map(|it| image.add_section(&it.name, SHT_PROGBITS, 0, 1)));
         let tool_note = image.add_section(".note.nv.tkinfo", elf::SHT_NOTE, FLAG_TOOL_NOTE, 4);
         let target_note =
             image.add_section(".note.nv.cuinfo", elf::SHT_NOTE, FLAG_TARGET_NOTE | LINKED, 4);
@@ -111,13 +145,25 @@ impl Sections {
         }));
         let call_graph = table(image, ".nv.callgraph", SECTION_CALL_GRAPH, 0);
 
+        let signatures =
+            cubin.is_relocatable.then(|| table(image, ".nv.prototype", SECTION_SIGNATURES, 0));
+        let code_relocations = Vec::from_iter(kernels.clone().map(|kernel| {
+            let is_needed = !kernel.relocations.is_empty() || !kernel.indirect_calls.is_empty();
+            is_needed
+                .then(|| image.add_relocation_section(&format!("{KERNEL_CODE}{}", kernel.name)))
+        }));
+        let debug_relocations = debug.iter().map(|section| {
+            (!section.references.is_empty()).then(|| image.add_relocation_section(&section.name))
+        });
+        let debug = debug_indices.into_iter().zip(debug_relocations).collect();
+
         let mut alignments = BTreeMap::new();
         let mut relocations = BTreeMap::new();
         if !cubin.address_table.is_empty() {
             alignments.insert(ADDRESS_TABLE, ADDRESS_SIZE as u32);
             relocations.insert(ADDRESS_TABLE, image.add_relocation_section(ADDRESS_TABLE));
         }
-        for variable in &cubin.variables {
+        for variable in cubin.variables.iter().filter(|variable| is_defined(variable)) {
             let name = home(variable);
             let alignment = alignments.entry(name).or_insert(1);
             *alignment = variable.alignment.max(*alignment);
@@ -152,9 +198,11 @@ impl Sections {
                 per_kernel(image, kernel, KERNEL_SHARED, SHT_NOBITS, Segment::Data, alignment)
             })
         }));
-        let reserved_shared =
-            add_loaded(image, ".nv.shared.reserved.0".into(), SHT_NOBITS, Segment::Data, 1);
+        let reserved_shared = (!cubin.is_relocatable).then(|| {
+            add_loaded(image, ".nv.shared.reserved.0".into(), SHT_NOBITS, Segment::Data, 1)
+        });
         add_data(image, ZEROED_GLOBALS, SHT_NOBITS, Segment::Data);
+        add_data(image, SHARED_VARIABLES, SHT_NOBITS, Segment::Data);
         let kernels = Vec::from_iter(kernels.enumerate().map(|(index, kernel)| {
             let segment = Segment::Parameters;
             KernelSections {
@@ -162,20 +210,48 @@ impl Sections {
                 literals: literals[index],
                 code: code[index],
                 shared: shared[index],
-                parameters: per_kernel(image, kernel, KERNEL_PARAMETERS, SHT_PROGBITS, segment, 4),
+                relocations: code_relocations[index],
+                parameters: (!kernel.is_function).then(|| {
+                    per_kernel(image, kernel, KERNEL_PARAMETERS, SHT_PROGBITS, segment, 4)
+                }),
             }
         }));
-        Self {
-            frames,
+        let sections = Self {
+            debug,
             tool_note,
             target_note,
             module_info,
             compatibility,
             call_graph,
+            signatures,
             reserved_shared,
             data,
             relocations,
             kernels,
+        };
+        if cubin.is_relocatable {
+            sections.retype_for_linker(image);
+        }
+        sections
+    }
+
+    fn retype_for_linker(&self, image: &mut Image) {
+        let data = [
+            (CONSTANT_VARIABLES, SECTION_CONSTANTS + 3),
+            (INITIALIZED_GLOBALS, SECTION_INITIALIZED_GLOBALS),
+            (ZEROED_GLOBALS, SECTION_ZEROED_GLOBALS),
+            (SHARED_VARIABLES, SECTION_SHARED),
+        ];
+        let data = data.map(|(name, kind)| (self.data.get(name).copied(), kind));
+        let own = self.kernels.iter().flat_map(|kernel| {
+            [
+                (kernel.parameters, SECTION_CONSTANTS),
+                (kernel.literals, SECTION_CONSTANTS + 2),
+                (kernel.shared, SECTION_SHARED),
+            ]
+        });
+        for (section, kind) in data.into_iter().chain(own) {
+            section.into_iter().for_each(|section| image[section].written_type = Some(kind));
         }
     }
 }
@@ -197,14 +273,15 @@ fn add_loaded(
     index
 }
 
-struct Writer<'a> {
-    cubin: &'a Cubin,
+pub(super) struct Writer<'a> {
+    pub cubin: &'a Cubin,
     target: &'a Target,
-    image: Image,
-    sections: &'a Sections,
+    pub image: Image,
+    pub sections: &'a Sections,
     /// The symbol of each variable, and its offset in its section.
     variables: Vec<(SymbolIndex, u64)>,
-    system_calls: BTreeMap<&'a str, SymbolIndex>,
+    pub functions: BTreeMap<&'a str, SymbolIndex>,
+    pub call_graph: CallGraph,
 }
 
 impl<'a> Writer<'a> {
@@ -255,10 +332,13 @@ impl<'a> Writer<'a> {
         let weak = Definition { bind: elf::STB_WEAK, ..Definition::default() };
         let offset = Definition { kind: elf::STT_OBJECT, size: 4, ..weak };
         self.image.add_symbol(".nv.reservedSmem.offset0", offset);
-        let section = Some(self.sections.reserved_shared);
-        let alias = Definition { other: SYMBOL_RESERVED_SHARED, section, ..weak };
-        self.image.add_symbol("__nv_reservedSMEM_offset_0_alias", alias);
-        self.image.add_section_symbol(self.sections.frames);
+        match self.sections.reserved_shared {
+            None => self.write_table_symbols(),
+            section => {
+                let alias = Definition { other: SYMBOL_RESERVED_SHARED, section, ..weak };
+                self.image.add_symbol("__nv_reservedSMEM_offset_0_alias", alias);
+            }
+        }
         self.image.add_section_symbol(self.sections.call_graph);
     }
 
@@ -267,37 +347,56 @@ impl<'a> Writer<'a> {
             self.image.add_section_symbol(section);
         }
         for variable in &self.cubin.variables {
-            let index = self.sections.data[home(variable)];
-            let section = &mut self.image[index];
-            let offset = match variable.storage {
-                Storage::Constant { offset } => offset.into(),
-                _ => section.header.sh_size.next_multiple_of(variable.alignment.max(1).into()),
-            };
-            section.header.sh_size = section.header.sh_size.max(offset + variable.size);
-            if section.header.sh_type != SHT_NOBITS {
-                section.contents.resize(section.header.sh_size as usize, 0);
-                let contents = variable.contents.as_deref().unwrap_or_default();
-                section.contents[offset as usize..][..contents.len()].copy_from_slice(contents);
-            }
-            let definition = Definition {
-                bind: if variable.is_visible { elf::STB_GLOBAL } else { elf::STB_LOCAL },
+            let section = is_defined(variable).then(|| self.sections.data[home(variable)]);
+            let offset = section.map_or(0, |section| self.place(variable, section));
+            let is_common = variable.linkage == Linkage::Common;
+            let mut definition = Definition {
+                bind: binding(variable.linkage),
                 kind: elf::STT_OBJECT,
                 other: if variable.storage == Storage::Managed { SYMBOL_MANAGED } else { 0 },
-                section: Some(index),
+                section,
+                is_common,
                 value: offset,
                 size: variable.size,
             };
+            if self.cubin.is_relocatable {
+                definition.kind = elf::SymbolType(SYMBOL_TYPE_VARIABLE);
+                definition.other |= match variable.storage {
+                    Storage::Global | Storage::Managed => SYMBOL_GLOBAL,
+                    Storage::Shared => SYMBOL_SHARED,
+                    Storage::Constant { .. } => SYMBOL_CONSTANT,
+                };
+                // The linker places these, and needs only their alignments.
+                if is_common || variable.storage == Storage::Shared && section.is_some() {
+                    definition.value = variable.alignment.into();
+                }
+            }
             self.variables.push((self.image.add_symbol(&variable.name, definition), offset));
         }
     }
 
+    /// Puts a variable in its section, and gives its offset.
+    fn place(&mut self, variable: &Variable, section: SectionIndex) -> u64 {
+        let section = &mut self.image[section];
+        let offset = match variable.storage {
+            Storage::Constant { offset } => offset.into(),
+            _ => section.header.sh_size.next_multiple_of(variable.alignment.max(1).into()),
+        };
+        section.header.sh_size = section.header.sh_size.max(offset + variable.size);
+        if section.header.sh_type != SHT_NOBITS {
+            section.contents.resize(section.header.sh_size as usize, 0);
+            let contents = variable.contents.as_deref().unwrap_or_default();
+            section.contents[offset as usize..][..contents.len()].copy_from_slice(contents);
+        }
+        offset
+    }
+
     fn write_kernels(&mut self) {
         let (mut records, mut stacks) = (Records::default(), Records::default());
-        // The graph's four markers open the lists of calls, of functions whose address is taken,
-        // of indirect callers, and of references. Only the first has entries in a whole program.
-        let mut call_graph = vec![0, -1_i32 as u32];
-        for (kernel, &sections) in self.cubin.kernels.iter().zip(&self.sections.kernels) {
+        let kernels = self.cubin.kernels.iter().zip(&self.sections.kernels);
+        for (kernel, &sections) in kernels.clone() {
             let symbol = self.write_code(kernel, sections);
+            self.functions.insert(&kernel.name, symbol);
             records.add_words(Attribute::RegisterCount, &[symbol.0, kernel.register_count]);
             for function in &kernel.functions {
                 let definition = Definition {
@@ -311,37 +410,79 @@ impl<'a> Writer<'a> {
                 records.add_words(Attribute::FrameSize, &[symbol.0, function.frame_size]);
             }
             records.add_words(Attribute::FrameSize, &[symbol.0, kernel.frame_size]);
-            stacks.add_words(Attribute::StackSize, &[symbol.0, kernel.stack_size]);
-
-            let names = kernel.system_calls.iter().map(|(_, name)| name);
-            let mut callees = Vec::from_iter(names.map(|name| self.system_call(name).0));
-            callees.sort_unstable();
-            callees.dedup();
-            call_graph.extend(callees.iter().rev().flat_map(|&callee| [symbol.0, callee]));
-
-            let bank = self.image.add_section_symbol(sections.parameters);
-            self.image[sections.info].contents =
-                Records::of_kernel(kernel, self.target, bank, &callees).0;
+            match (self.cubin.is_relocatable, kernel.is_function) {
+                (true, _) => stacks.add_words(Attribute::UnlinkedStackSize, &[symbol.0, 0]),
+                (_, false) => {
+                    stacks.add_words(Attribute::StackSize, &[symbol.0, kernel.stack_size])
+                }
+                _ => {}
+            }
         }
         if self.cubin.kernels.is_empty() {
             records.add(Attribute::InstructionSetVersion, Value::Short(INSTRUCTION_SET_VERSION));
         }
         self.image[self.sections.module_info].contents = [records.0, stacks.0].concat();
-        call_graph.extend([0, -2, 0, -3, 0, -4].map(i32::cast_unsigned));
-        self.image[self.sections.call_graph].header.sh_entsize = 8;
-        self.image[self.sections.call_graph].contents = words_to_bytes(&call_graph);
+
+        let homes =
+            BTreeMap::from_iter(kernels.clone().map(|(it, at)| (it.name.as_str(), at.code)));
+        for alias in &self.cubin.aliases {
+            let (bind, section) = (binding(alias.linkage), homes.get(&*alias.function).copied());
+            let definition =
+                Definition { bind, kind: elf::STT_FUNC, section, ..Definition::default() };
+            let symbol = self.image.add_symbol(&alias.name, definition);
+            self.functions.insert(&alias.name, symbol);
+            let function = self.function(&alias.function);
+            self.call_graph.calls.insert([symbol.0, function.0]);
+        }
+        for (kernel, sections) in kernels {
+            let (own, mut externals) = (self.function(&kernel.name), BTreeSet::new());
+            for (name, part) in kernel.named_functions() {
+                let SymbolIndex(callee) = self.function(name);
+                externals.extend((!homes.contains_key(name)).then_some(callee));
+                self.call_graph
+                    .calls
+                    .extend((part == AddressPart::Call).then_some([own.0, callee]));
+            }
+            let bank = sections.parameters.map(|bank| self.image.add_section_symbol(bank));
+            self.image[sections.info].contents =
+                Records::of_kernel(kernel, self.target, bank, &Vec::from_iter(externals)).0;
+        }
+    }
+
+    fn write_debug_sections(&mut self, contents: Vec<DebugSection>) {
+        let is_relocatable = self.cubin.is_relocatable;
+        for (DebugSection { mut bytes, references, .. }, &(section, table)) in
+            contents.into_iter().zip(&self.sections.debug)
+        {
+            let own = self.image.add_section_symbol(section);
+            for debug::Reference { offset, kind, anchor, addend } in references {
+                let symbol = match anchor {
+                    Anchor::Code(index) => self.function(&self.cubin.kernels[index].name),
+                    Anchor::OwnSection => own,
+                };
+                let is_for_loader = kind == RELOCATION_ADDRESS && symbol != own;
+                if let Some(table) = table.filter(|_| is_relocatable || is_for_loader) {
+                    self.image[table].header.sh_info = section.0;
+                    self.image.add_relocation(table, offset, kind, symbol, addend);
+                }
+                if is_relocatable && kind == RELOCATION_ADDRESS {
+                    bytes[offset as usize..][..ADDRESS_SIZE].fill(0);
+                }
+            }
+            self.image[section].contents = bytes;
+        }
     }
 
     /// Fills a kernel's loaded sections and gives its symbol.
     fn write_code(&mut self, kernel: &Kernel, sections: KernelSections) -> SymbolIndex {
         let image = &mut self.image;
-        let KernelSections { info, literals, code, shared, parameters } = sections;
-        for section in [Some(info), literals, shared, Some(parameters)].into_iter().flatten() {
+        let KernelSections { info, literals, code, shared, parameters, .. } = sections;
+        for section in [Some(info), literals, shared, parameters].into_iter().flatten() {
             image[section].header.sh_flags |= elf::SHF_INFO_LINK;
             image[section].header.sh_info = code.0;
         }
         let bank_size = self.target.bank0.parameters + kernel.parameter_size();
-        image[parameters].contents = vec![0; bank_size as usize];
+        parameters.into_iter().for_each(|bank| image[bank].contents = vec![0; bank_size as usize]);
         image[code].contents = kernel.code.iter().flat_map(|word| word.to_le_bytes()).collect();
         image.add_section_symbol(code);
         if let (Some(section), Some(size)) = (shared, kernel.shared_size) {
@@ -355,16 +496,12 @@ impl<'a> Writer<'a> {
             image.add_section_symbol(section);
         }
         let definition = Definition {
-            bind: match kernel.linkage {
-                Linkage::Visible => elf::STB_GLOBAL,
-                Linkage::Weak => elf::STB_WEAK,
-                Linkage::Local => elf::STB_LOCAL,
-            },
+            bind: binding(kernel.linkage),
             kind: elf::STT_FUNC,
-            other: SYMBOL_ENTRY,
+            other: if kernel.is_function { 0 } else { SYMBOL_ENTRY },
             section: Some(code),
-            value: 0,
             size: image[code].contents.len() as u64,
+            ..Definition::default()
         };
         let symbol = image.add_symbol(&kernel.name, definition);
         image[code].header.sh_link = SYMBOLS.0;
@@ -395,6 +532,11 @@ impl<'a> Writer<'a> {
                 let kind = match address.byte {
                     Some(byte) => RELOCATION_GENERIC_BYTE + u32::from(byte),
                     None if is_generic => RELOCATION_GENERIC_ADDRESS,
+                    None if cubin.is_relocatable
+                        && matches!(address.symbol, Symbol::Function(_)) =>
+                    {
+                        RELOCATION_FUNCTION
+                    }
                     None => RELOCATION_ADDRESS,
                 };
                 self.relocate(home(variable), offset, kind, &address.symbol, address.addend);
@@ -403,18 +545,21 @@ impl<'a> Writer<'a> {
     }
 
     fn relocate(&mut self, section: &str, offset: u64, kind: u32, symbol: &'a Symbol, addend: i64) {
-        let symbol = match symbol {
-            Symbol::Variable(index) => self.variables[*index].0,
-            Symbol::SystemCall(name) => self.system_call(name),
-        };
-        let r_type = elf::RelocationType(kind);
-        let relocation = Rel { r_offset: offset, r_sym: symbol.0, r_type, r_addend: addend };
-        self.image.add_relocation(self.sections.relocations[section], &relocation);
+        let symbol = self.symbol(symbol);
+        self.image.add_relocation(self.sections.relocations[section], offset, kind, symbol, addend);
     }
 
-    fn system_call(&mut self, name: &'a str) -> SymbolIndex {
+    pub fn symbol(&mut self, symbol: &'a Symbol) -> SymbolIndex {
+        match symbol {
+            Symbol::Variable(index) => self.variables[*index].0,
+            Symbol::Function(name) => self.function(name),
+        }
+    }
+
+    /// The symbol of a function, which is left undefined if the module has no code for it.
+    pub fn function(&mut self, name: &'a str) -> SymbolIndex {
         let undefined =
             Definition { bind: elf::STB_GLOBAL, kind: elf::STT_FUNC, ..Definition::default() };
-        *self.system_calls.entry(name).or_insert_with(|| self.image.add_symbol(name, undefined))
+        *self.functions.entry(name).or_insert_with(|| self.image.add_symbol(name, undefined))
     }
 }

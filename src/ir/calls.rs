@@ -11,7 +11,7 @@ use crate::sass::Opcode;
 /// The most words that go to a callee, or come back, in registers.
 pub const PASSED_WORDS: usize = 12;
 
-/// A function in a kernel's section. The kernel itself is the first.
+/// A function in a section of code. The kernel, or the function that the section is for, is the first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Unit(u32);
 entity_impl!(Unit, "unit");
@@ -19,6 +19,11 @@ entity_impl!(Unit, "unit");
 impl Unit {
     pub const KERNEL: Self = Self(0);
 }
+
+/// A variable or a function of a relocatable module.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Symbol(u32);
+entity_impl!(Symbol, "symbol");
 
 /// An index into [`Calls::callees`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,6 +48,21 @@ pub enum CallTarget {
     /// The function of the kernel whose offset each lane has.
     Pointer,
     System(SystemCall),
+    /// A function in a section of its own, which the linker finds.
+    Symbol(Symbol),
+    /// The function in a section of its own whose address each lane has.
+    Address,
+}
+
+impl CallTarget {
+    /// Whether it lies outside the caller's section, and so needs a whole return address.
+    pub fn is_distant(self) -> bool {
+        !matches!(self, Self::Unit(_) | Self::Pointer)
+    }
+
+    pub fn is_indirect(self) -> bool {
+        matches!(self, Self::Pointer | Self::Address)
+    }
 }
 
 /// A function of the driver.
@@ -90,6 +110,10 @@ pub struct Flow {
 #[derive(Clone, Debug, Default)]
 pub struct Calls {
     pub convention: Convention,
+    /// Whether its callers lie in other sections.
+    pub is_distant: bool,
+    /// Whether it has arguments on the stack, and so claims its caller's stack pointer last.
+    pub takes_stack: bool,
     /// The footprints are filled in once the callees are compiled.
     pub callees: PrimaryMap<Callee, (CallTarget, Footprint)>,
     /// Its own, which reconvergence finds.
@@ -99,20 +123,23 @@ pub struct Calls {
 /// The operands of a `CALL`.
 pub struct Call<'a> {
     pub callee: Callee,
-    /// The lowest address that `alloca` has given out, or undefined.
+    /// The callee's stack pointer, or undefined if it is the caller's and passes nothing.
     pub stack_top: Operand,
-    /// The words of the callee's address, which are undefined if it is a known [`Unit`].
+    /// The bytes that are passed there. If it has moved, the caller's stack pointer follows them.
+    pub stack_bytes: u32,
+    /// The words of the callee's address, which are undefined if the target says it all.
     pub address: [Operand; 2],
     pub arguments: &'a [Operand],
 }
 
 impl Call<'_> {
     /// The position of the address among the operands.
-    pub const ADDRESS: usize = 2;
+    pub const ADDRESS: usize = 3;
     pub const NO_ADDRESS: [Operand; 2] = [Operand::undefined(Type::Word); 2];
 
     pub fn operands(&self) -> Operands {
-        let head = [Operand::word(self.callee.as_u32()), self.stack_top];
+        let head =
+            [Operand::word(self.callee.as_u32()), self.stack_top, Operand::word(self.stack_bytes)];
         let all = head.iter().chain(&self.address).chain(self.arguments);
         all.map(|operand| operand.with_role(Role::Implicit)).collect()
     }
@@ -130,9 +157,10 @@ impl Function {
 
     pub fn call(&self, inst: Inst) -> Option<Call<'_>> {
         match (self[inst].opcode(), self[inst].sources()) {
-            (Some(Opcode::CALL), &[callee, stack_top, low, high, ref arguments @ ..]) => {
+            (Some(Opcode::CALL), &[callee, stack_top, bytes, low, high, ref arguments @ ..]) => {
                 let callee = Callee::new(callee.bits()? as usize);
-                Some(Call { callee, stack_top, address: [low, high], arguments })
+                let stack_bytes = bytes.bits()? as u32;
+                Some(Call { callee, stack_top, stack_bytes, address: [low, high], arguments })
             }
             _ => None,
         }

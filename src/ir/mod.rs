@@ -24,7 +24,8 @@ mod verify;
 
 pub use build::{Build, Builder, Results, Substitution};
 pub use calls::{
-    Call, CallTarget, Callee, Calls, Convention, Flow, Footprint, PASSED_WORDS, SystemCall, Unit,
+    Call, CallTarget, Callee, Calls, Convention, Flow, Footprint, PASSED_WORDS, Symbol, SystemCall,
+    Unit,
 };
 pub use dominators::Dominators;
 pub use facts::{Facts, Spaces};

@@ -1,6 +1,7 @@
 //! What an instruction reads.
 
-use super::{Block, Value};
+use super::{Block, Symbol, Value};
+use crate::container::AddressPart;
 use crate::sass::{Adjust, RegisterFile, SpecialRegister};
 
 /// The shape of a value. What its bits mean is up to the instruction that reads it.
@@ -53,6 +54,8 @@ pub enum Source {
     Register(RegisterFile, u8),
     /// The address of a block.
     Block(Block),
+    /// A word of an address that the linker fills in.
+    Symbol(Symbol, AddressPart),
     /// Any bits will do.
     Undefined,
 }
@@ -197,6 +200,13 @@ impl Operand {
     pub fn value(self) -> Option<Value> {
         match self.source {
             Source::Value(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn symbol(self) -> Option<(Symbol, AddressPart)> {
+        match self.source {
+            Source::Symbol(symbol, part) => Some((symbol, part)),
             _ => None,
         }
     }

@@ -87,6 +87,7 @@ impl Display for Operand {
             Source::Special(register) => write!(out, "SR_{register:?}"),
             Source::Register(file, index) => write!(out, "{}#{index}", lowercase(file)),
             Source::Block(block) => write!(out, "{block}"),
+            Source::Symbol(symbol, part) => write!(out, "{symbol}.{}", lowercase(part)),
             Source::Undefined => out.write_str("undefined"),
         }?;
         others.iter_names().try_for_each(|(name, _)| write!(out, ".{name}"))

@@ -5,9 +5,10 @@
 
 use super::{
     Lowering, Outcome, Refusal,
-    call_graph::is_variadic,
     context::{Frame, Return},
     operands::{Words, held_in},
+    passing::{Passed, Shape},
+    symbols::{prototype_of, signature},
     units::Origin,
     variables::{ADDRESS_BANK, POINTER_BANK},
 };
@@ -15,7 +16,7 @@ use crate::{
     ir::{
         Build, CallTarget, Convention, Op, Operand, Role, SystemCall, Traits, Type, ssa::Variable,
     },
-    ptx::{self, FunctionId, Modifier, Parameter, VariableId},
+    ptx::{self, FunctionId, Modifier, Parameter, Slot, VariableId},
     sass::{self, Opcode},
 };
 
@@ -31,71 +32,80 @@ impl<'m> Lowering<'m> {
             return Err(Refusal::Unsupported);
         };
         self.unguard();
-        let (target, address, types) = match (callee, prototype) {
+        let (callee, prototype) = match (callee, prototype) {
             (&Function(id), _) => {
-                let callee = &self.module.functions[id];
-                let types = [&callee.parameters, &callee.returns].map(|list| self.types_of(list));
-                let (target, address) = match (&callee.body, self.outlined.0.get(&id)) {
-                    (None, _) => self.system_call(id)?,
-                    (Some(_), Some(&convention)) => (self.request(id, convention)?, None),
-                    (Some(body), None) => {
-                        let passed = self.read_all(arguments, &types[0])?;
-                        return self.inline(Frame::new(id, body), results, &passed);
-                    }
-                };
-                (target, address, types)
+                let function = &self.module.functions[id];
+                let prototype = prototype_of(self.module, function);
+                if let (Some(body), None) = (&function.body, self.outlined.0.get(&id)) {
+                    let passed = self.read_all(arguments, &prototype.parameters)?;
+                    return self.inline(Frame::new(id, body), results, &passed);
+                }
+                (self.direct_callee(id)?, prototype)
             }
             (&Register(pointer), &[Prototype(id)]) => {
-                let prototype = &self.frame.body.prototypes[id];
-                let types = [&prototype.parameters, &prototype.returns]
-                    .map(|slots| slots.iter().map(|slot| slot.element).collect());
-                self.request_pointees(prototype)?;
-                let pointer = self.register(pointer);
-                (CallTarget::Pointer, Some(self.look_up(pointer)), types)
+                let (pointer, prototype) =
+                    (self.register(pointer), &self.frame.body.prototypes[id]);
+                (self.indirect_callee(pointer, prototype), prototype.clone())
             }
             _ => return Err(Refusal::Unsupported),
         };
-        let passed = self.read_all(arguments, &types[0])?;
-        let sizes = self.sizes_of(results, &types[1])?;
-        let returned = self.call_out(target, address, Traits::empty(), &passed, &sizes);
-        if target == CallTarget::System(SystemCall::FailAssertion) {
+        let passed = self.read_all(arguments, &prototype.parameters)?;
+        let sent = self.shapes_of(arguments, &prototype.parameters)?;
+        let returned = self.shapes_of(results, &prototype.returns)?;
+        let returned = self.call_out(callee, Traits::empty(), &passed, [&sent, &returned]);
+        if callee.0 == CallTarget::System(SystemCall::FailAssertion) {
             self.trap();
         }
-        self.write_all(results, &types[1], &returned)
+        self.write_all(results, &prototype.returns, &returned)
     }
 
-    fn system_call(&mut self, id: FunctionId) -> Outcome<(CallTarget, Option<Operand>)> {
-        let Some(&(call, offset)) = self.layout.system_calls.get(&id) else {
-            let name = self.module.functions[id].name;
-            return Err(Refusal::Because(format!("Unresolved extern function '{name}'")));
-        };
-        Ok((CallTarget::System(call), Some(Operand::constant(Type::Wide, ADDRESS_BANK, offset))))
-    }
-
-    fn request(&mut self, id: FunctionId, convention: Convention) -> Outcome<CallTarget> {
-        let function = &self.module.functions[id];
-        if is_variadic(self.module, function) {
-            return Err(Refusal::Because(format!(
-                "Recursive and indirect calls to '{}', which has an unsized parameter, are not supported",
-                function.name
-            )));
+    /// What a call to a function that is not inlined runs, and the address that it needs for that.
+    fn direct_callee(&mut self, id: FunctionId) -> Outcome<(CallTarget, Option<Operand>)> {
+        let layout = self.layout;
+        match (self.outlined.0.get(&id), &layout.symbols, layout.system_calls.get(&id)) {
+            (None | Some(Convention::Standard), Some(symbols), _) => {
+                Ok((CallTarget::Symbol(symbols.of_function(id)), None))
+            }
+            (Some(&convention), ..) => Ok((self.request(id, convention), None)),
+            (.., Some(&(call, offset))) => {
+                let address = Operand::constant(Type::Wide, ADDRESS_BANK, offset);
+                Ok((CallTarget::System(call), Some(address)))
+            }
+            _ => {
+                let name = self.module.functions[id].name;
+                Err(Refusal::Because(format!("Unresolved extern function '{name}'")))
+            }
         }
-        let unit = self.units.request(Origin { library: None, id }, convention, self.span);
-        Ok(CallTarget::Unit(unit))
+    }
+
+    fn indirect_callee(
+        &mut self,
+        pointer: Operand,
+        prototype: &ptx::Prototype,
+    ) -> (CallTarget, Option<Operand>) {
+        if self.layout.symbols.is_some() {
+            self.units.pointer_signatures.insert(signature(prototype));
+            return (CallTarget::Address, Some(pointer));
+        }
+        self.request_pointees(prototype);
+        (CallTarget::Pointer, Some(self.look_up(pointer)))
+    }
+
+    fn request(&mut self, id: FunctionId, convention: Convention) -> CallTarget {
+        CallTarget::Unit(self.units.request(Origin { library: None, id }, convention, self.span))
     }
 
     /// Adds to the kernel every function that a call through a pointer might reach.
-    fn request_pointees(&mut self, prototype: &ptx::Prototype) -> Outcome {
+    fn request_pointees(&mut self, prototype: &ptx::Prototype) {
         let shape = (prototype.parameters.len(), prototype.returns.len());
         if self.units.pointer_shapes.insert(shape) {
             for &id in &self.layout.graph.pointed_to {
                 let function = &self.module.functions[id];
                 if (function.parameters.len(), function.returns.len()) == shape {
-                    self.request(id, Convention::Standard)?;
+                    self.request(id, Convention::Standard);
                 }
             }
         }
-        Ok(())
     }
 
     /// Where in this kernel's code the function that a pointer stands for lies.
@@ -117,21 +127,31 @@ impl<'m> Lowering<'m> {
         frame.returns =
             Some((self.new_block(), Return::Inlined { results, skipped_to, stack_top }));
         self.callers.push(std::mem::replace(&mut self.frame, frame));
-        let types = self.types_of(&callee.parameters);
-        self.write_all(&as_operands(&callee.parameters), &types, passed)
+        let slots = prototype_of(self.module, callee).parameters;
+        self.write_all(&as_operands(&callee.parameters), &slots, passed)
     }
 
     /// Starts a function that is called for real.
     pub fn enter_function(&mut self) -> Outcome {
         let function = &self.module.functions[self.frame.id];
-        let [parameters, returns] =
-            [&function.parameters, &function.returns].map(|list| as_operands(list));
-        let types = self.types_of(&function.parameters);
-        let sizes = self.sizes_of(&parameters, &types)?;
-        let result_sizes = self.sizes_of(&returns, &self.types_of(&function.returns))?;
-        let (passed, buffer) = self.receive(&sizes, &result_sizes);
+        let (prototype, parameters) =
+            (prototype_of(self.module, function), as_operands(&function.parameters));
+        let shapes = self.shapes_of(&parameters, &prototype.parameters)?;
+        let results = self.shapes_of(&as_operands(&function.returns), &prototype.returns)?;
+        let (passed, buffer) = self.receive(&shapes, &results);
         self.frame.returns = Some((self.new_block(), Return::Real { buffer }));
-        self.write_all(&parameters, &types, &passed)
+        for (index, passed) in passed.into_iter().enumerate() {
+            let words = match (passed, function.parameters[index]) {
+                (Passed::InRegisters(words), _) => words,
+                (Passed::InMemory(address), Parameter::Variable(id)) => {
+                    self.placement.incoming.insert(id, address);
+                    continue;
+                }
+                (Passed::InMemory(address), _) => self.load_words(address, shapes[index].words),
+            };
+            self.write_all(&parameters[index..], &prototype.parameters[index..], &[words])?;
+        }
+        Ok(())
     }
 
     /// Hands the function's results to its caller, and goes on there if it is inlined.
@@ -139,28 +159,23 @@ impl<'m> Lowering<'m> {
         let Some((last, how)) = self.frame.returns.take() else { return Ok(()) };
         self.jump(last);
         self.start(last);
-        let returns = &self.module.functions[self.frame.id].returns;
-        let types = self.types_of(returns);
-        let returned = self.read_all(&as_operands(returns), &types)?;
+        let function = &self.module.functions[self.frame.id];
+        let (returns, slots) =
+            (as_operands(&function.returns), prototype_of(self.module, function).returns);
+        let returned = self.read_all(&returns, &slots)?;
         match how {
-            Return::Real { buffer } => self.return_to_caller(&returned, buffer),
+            Return::Real { buffer } => {
+                self.return_to_caller(&returned, &self.shapes_of(&returns, &slots)?, buffer);
+            }
             Return::Inlined { results, skipped_to, stack_top } => {
                 self.frame = self.callers.pop().expect("an inlined function has a caller");
                 self.set_stack_top(stack_top);
-                self.write_all(results, &types, &returned)?;
+                self.write_all(results, &slots, &returned)?;
                 self.skipped_to = skipped_to;
                 self.rejoin();
             }
         }
         Ok(())
-    }
-
-    fn types_of(&self, parameters: &[Parameter]) -> Vec<ptx::Type> {
-        let scalar_type = |parameter: &Parameter| match *parameter {
-            Parameter::Variable(id) => self.module.variables[id].element,
-            Parameter::Register(_, ty) => ty,
-        };
-        parameters.iter().map(scalar_type).collect()
     }
 
     /// The `.param` variable that an operand is, with its size in words.
@@ -175,32 +190,33 @@ impl<'m> Lowering<'m> {
         Ok((space == ptx::Space::Param).then_some((id, size.div_ceil(4))))
     }
 
-    fn sizes_of(&self, operands: &[ptx::Operand], types: &[ptx::Type]) -> Outcome<Vec<usize>> {
-        let size = |(operand, ty): (_, &ptx::Type)| {
-            let variable = self.passed_variable(operand)?;
-            Ok(variable.map_or(ty.bits().div_ceil(32) as usize, |(_, count)| count as usize))
+    fn shapes_of(&self, operands: &[ptx::Operand], slots: &[Slot]) -> Outcome<Vec<Shape>> {
+        let shape = |(operand, &Slot { size, alignment, .. }): (_, &Slot)| {
+            let words = self.passed_variable(operand)?.map_or(size.div_ceil(4), |found| found.1);
+            Ok(Shape { words: words as usize, alignment, is_unsized: size == 0 })
         };
-        operands.iter().zip(types).map(size).collect()
+        operands.iter().zip(slots).map(shape).collect()
     }
 
     /// The words, or the one predicate, of each operand.
-    fn read_all(&mut self, operands: &[ptx::Operand], types: &[ptx::Type]) -> Outcome<Vec<Words>> {
-        let read = |(operand, &ty)| match self.passed_variable(operand)? {
+    fn read_all(&mut self, operands: &[ptx::Operand], slots: &[Slot]) -> Outcome<Vec<Words>> {
+        let read = |(operand, slot): (_, &Slot)| match self.passed_variable(operand)? {
             Some((id, count)) => {
                 Ok((0..count).map(|index| self.read_parameter_word(id, index)).collect())
             }
-            None => self.read_packed(operand, ty),
+            None => self.read_packed(operand, slot.element),
         };
-        operands.iter().zip(types).map(read).collect()
+        operands.iter().zip(slots).map(read).collect()
     }
 
     fn write_all(
         &mut self,
         operands: &[ptx::Operand],
-        types: &[ptx::Type],
+        slots: &[Slot],
         values: &[Words],
     ) -> Outcome {
-        for ((operand, &ty), words) in operands.iter().zip(types).zip(values) {
+        for ((operand, &Slot { element: ty, .. }), words) in operands.iter().zip(slots).zip(values)
+        {
             if let Some((id, _)) = self.passed_variable(operand)? {
                 self.placement.note_size(id, 4 * words.len() as u64);
                 (0..)
@@ -222,10 +238,15 @@ impl<'m> Lowering<'m> {
         *entry.or_insert_with(|| self.variables.declare(Type::Word))
     }
 
+    fn is_in_memory(&self, parameter: VariableId) -> bool {
+        self.layout.graph.addressed.contains(&parameter)
+            || self.placement.incoming.contains_key(&parameter)
+    }
+
     pub fn read_parameter_word(&mut self, id: VariableId, index: u64) -> Operand {
         if let Some(&offset) = self.placement.parameters.get(&id) {
             return Operand::constant(Type::Word, 0, offset + 4 * index as u32);
-        } else if self.layout.graph.addressed.contains(&id) {
+        } else if self.is_in_memory(id) {
             let base = self.local_address(id);
             return self.load_word(base, index);
         }
@@ -234,7 +255,7 @@ impl<'m> Lowering<'m> {
     }
 
     pub fn write_parameter_word(&mut self, id: VariableId, index: u64, word: Operand) {
-        if self.layout.graph.addressed.contains(&id) {
+        if self.is_in_memory(id) {
             let base = self.local_address(id);
             return self.store_word(base, index, word);
         }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{
     graph::post_order,
     ir::Convention,
-    ptx::{self, FunctionId, Opcode, Operand, Parameter, Space, Statement, Symbol, VariableId},
+    ptx::{self, FunctionId, Linkage, Opcode, Operand, Space, Statement, Symbol, VariableId},
 };
 
 /// A function of no more statements than this, with what is inlined in it, is always inlined.
@@ -23,6 +23,9 @@ pub struct CallGraph {
     numbers: FxHashMap<FunctionId, usize>,
     /// The parameters of functions that live in local memory, as their addresses are taken.
     pub addressed: FxHashSet<VariableId>,
+    /// In a relocatable module, the functions that get sections of their own, and whether calls go
+    /// there. If not, each caller has a copy.
+    separate: Option<FxHashMap<FunctionId, bool>>,
 }
 
 #[derive(Clone, Default)]
@@ -39,7 +42,7 @@ pub struct Summary {
 pub struct Outlined(pub FxHashMap<FunctionId, Convention>);
 
 impl CallGraph {
-    pub fn new(module: &ptx::Module) -> Self {
+    pub fn new(module: &ptx::Module, is_relocatable: bool) -> Self {
         let mut graph = Self::default();
         let initializers = module.variables.values().filter_map(|one| one.initializer.as_ref());
         for fixup in initializers.flat_map(|initializer| &initializer.fixups) {
@@ -54,7 +57,42 @@ impl CallGraph {
                 }
             }
         }
+        graph.separate = is_relocatable.then(|| graph.find_separate(module));
         graph
+    }
+
+    fn find_separate(&self, module: &ptx::Module) -> FxHashMap<FunctionId, bool> {
+        let mut separate = FxHashMap::default();
+        let mut finished = FxHashSet::default();
+        let aliased = FxHashSet::from_iter(module.functions.values().filter_map(|it| it.alias_of));
+        for id in post_order(module.functions.keys(), |id| self.callees(id)) {
+            // One function of each cycle is enough to break it.
+            let recursive = self.callees(id).filter(|callee| !finished.contains(callee));
+            separate.extend(recursive.map(|callee| (callee, true)));
+            finished.insert(id);
+            let ptx::Function { body: Some(body), is_kernel: false, linkage, .. } =
+                &module.functions[id]
+            else {
+                continue;
+            };
+            if *linkage != Linkage::Internal || self.number(id).is_some() || aliased.contains(&id) {
+                // The linker may prefer another module's definition to a weak one.
+                let is_called = *linkage == Linkage::Weak
+                    || body.statements.len() > SMALL
+                    || self.callees(id).next().is_some();
+                separate.entry(id).or_insert(is_called);
+            }
+        }
+        separate
+    }
+
+    pub fn callees(&self, id: FunctionId) -> impl Iterator<Item = FunctionId> {
+        self.summaries[id].callees.iter().copied()
+    }
+
+    /// Whether a function that is not a kernel has a section of its own.
+    pub fn is_separate(&self, id: FunctionId) -> bool {
+        self.separate.as_ref().is_some_and(|separate| separate.contains_key(&id))
     }
 
     fn add(&mut self, module: &ptx::Module, id: FunctionId, instruction: &ptx::Instruction) {
@@ -99,10 +137,13 @@ impl CallGraph {
     /// Decides what is inlined in `kernel`. Each function adds a bounded number of statements for
     /// itself and for each call to it, so the kernel's size stays linear in the module's.
     pub fn outline(&self, module: &ptx::Module, kernel: FunctionId, inlines: bool) -> Outlined {
-        let callees = |id: FunctionId| self.summaries[id].callees.iter().copied();
+        let is_distant =
+            |id: &FunctionId| self.separate.as_ref().is_some_and(|all| all.get(id) == Some(&true));
+        let is_here = |id: &FunctionId| module.functions[*id].body.is_some() && !is_distant(id);
+        let callees = |id: FunctionId| self.callees(id).filter(is_here);
         let mut order = post_order([kernel], callees);
         let mut pointed_to = &[][..];
-        if order.iter().any(|&id| self.summaries[id].calls_pointers) {
+        if self.separate.is_none() && order.iter().any(|&id| self.summaries[id].calls_pointers) {
             pointed_to = &self.pointed_to;
             order = post_order([kernel].iter().chain(pointed_to).copied(), callees);
         }
@@ -114,6 +155,8 @@ impl CallGraph {
         for id in order {
             let function = &module.functions[id];
             let mut size = function.body.as_ref().map_or(0, |body| body.statements.len());
+            let distant = self.callees(id).filter(is_distant);
+            outlined.0.extend(distant.map(|callee| (callee, Convention::Standard)));
             for callee in callees(id) {
                 match sizes.get(&callee) {
                     Some(inlined) => size += inlined,
@@ -123,7 +166,7 @@ impl CallGraph {
             }
             let growth = size.saturating_mul(copies.get(&id).map_or(0, |count| count - 1));
             let pays = inlines && (size <= SMALL || growth <= MAX_GROWTH);
-            if !pays && !is_variadic(module, function) {
+            if !pays && id != kernel {
                 let is_pointed_to = !pointed_to.is_empty() && self.number(id).is_some();
                 let convention =
                     if is_pointed_to { Convention::Standard } else { Convention::Private };
@@ -133,9 +176,4 @@ impl CallGraph {
         }
         outlined
     }
-}
-
-/// Whether the size of its last parameter is up to each call.
-pub fn is_variadic(module: &ptx::Module, function: &ptx::Function) -> bool {
-    matches!(function.parameters.last(), Some(&Parameter::Variable(id)) if module.variables[id].is_unsized)
 }

@@ -38,7 +38,7 @@ pub type Outcome<T = ()> = Result<T, Refusal>;
 /// How a function's results get to its caller.
 pub enum Return<'m> {
     /// In registers, and through the caller's buffer if there are too many.
-    Real { buffer: Option<Operand> },
+    Real { buffer: Operand },
     Inlined {
         results: &'m [ptx::Operand],
         /// Where the caller goes on, if its call was guarded.

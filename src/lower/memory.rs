@@ -92,7 +92,15 @@ impl Lowering<'_> {
         let &ptx::Operand::Address(ptx::Address { base, offset }) = operand else {
             return Err(Refusal::Unsupported);
         };
-        let mut space = self.choose(&SPACES);
+        let names_kernel_parameter = self.take(Modifier::ParamEntry);
+        let mut space = self.choose(&SPACES).or(names_kernel_parameter.then_some(Space::Param));
+        // A function's parameter that has an address lies in its frame.
+        if space == Some(Space::Param)
+            && !self.module.functions[self.frame.id].is_kernel
+            && !names_kernel_parameter
+        {
+            space = Some(Space::Local);
+        }
         let base = match base {
             Base::Register(register) => self.register(register),
             Base::Absolute => Operand::ZERO,

@@ -28,6 +28,7 @@ mod special;
 mod stack;
 mod storage;
 mod surface;
+mod symbols;
 mod texture;
 mod units;
 mod variables;
@@ -35,9 +36,10 @@ mod video;
 mod warp;
 
 use context::{Lowering, Outcome, Refusal};
+pub use passing::STACK_ALIGNMENT;
 pub use storage::{FRAME, STACK_POINTER, Storage, too_much};
 pub use units::{Lowered, LoweredUnit, lower};
-pub use variables::ModuleLayout;
+pub use variables::{ModuleLayout, linkage_of};
 
 use crate::ptx::{self, Opcode};
 

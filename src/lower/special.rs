@@ -68,9 +68,11 @@ impl Lowering<'_> {
             Globaltimer => self.counter(Type::Wide, GLOBALTIMERLO),
             Pm(index) => self.counter(Type::Word, COUNTERS[usize::from(index)]),
             Pm64(index) => self.counter(Type::Wide, COUNTERS[usize::from(index)]),
-            ReservedSmemOffsetBegin | ReservedSmemOffset(0) => Operand::ZERO,
-            ReservedSmemOffsetEnd => bank_word(bank0.reserved_shared_offsets),
-            ReservedSmemOffset(_) => bank_word(bank0.reserved_shared_offsets + 4),
+            ReservedSmemOffsetBegin | ReservedSmemOffset(0) => self.reserved_shared(Operand::ZERO),
+            ReservedSmemOffsetEnd => self.reserved_shared(bank_word(bank0.reserved_shared_offsets)),
+            ReservedSmemOffset(_) => {
+                self.reserved_shared(bank_word(bank0.reserved_shared_offsets + 4))
+            }
             ReservedSmemOffsetCap => Operand::word(self.target.reserved_shared_bytes),
             DynamicSmemSize => bank_word(bank0.dynamic_shared_size),
             TotalSmemSize => {

@@ -30,6 +30,7 @@ pub struct Storage {
     /// The static bytes, or `None` where no shared variable is used.
     pub shared_size: Option<u32>,
     pub shared_alignment: u32,
+    pub uses_reserved_shared: bool,
     /// The bytes of its local variables, which start at the stack pointer.
     pub local_size: u32,
     pub local_alignment: u32,
@@ -73,8 +74,10 @@ pub struct Placement {
     local: StandIns,
     /// The most bytes that have been passed as each parameter.
     passed_sizes: FxHashMap<VariableId, u64>,
-    /// The offset and the size of the place for what calls cannot pass in registers.
-    passing_buffer: Option<(Value, u64)>,
+    /// The local addresses of the parameters that arrive on the stack.
+    pub incoming: FxHashMap<VariableId, Operand>,
+    /// The size and the alignment of what is passed to callees, at the bottom of the frame.
+    outgoing: (u32, u32),
     shared_window: Option<Operand>,
     descriptor: Option<Operand>,
 }
@@ -114,7 +117,7 @@ impl Placement {
         let mut placement = Self::default();
         let first = target.bank0.parameters;
         let mut end = first.into();
-        for parameter in &kernel.parameters {
+        for parameter in kernel.parameters.iter().filter(|_| kernel.is_kernel) {
             if let &ptx::Parameter::Variable(id) = parameter {
                 let variable = &module.variables[id];
                 let offset = append(&mut end, variable.size, variable.alignment);
@@ -133,6 +136,12 @@ impl Placement {
     /// That of the kernel's next function.
     pub fn following(storage: Storage) -> Self {
         Self { storage, ..Self::default() }
+    }
+
+    pub fn reserve_outgoing(&mut self, bytes: u32, alignment: u32) {
+        if bytes > 0 {
+            self.outgoing = (bytes.max(self.outgoing.0), alignment.max(self.outgoing.1));
+        }
     }
 
     pub fn note_size(&mut self, parameter: VariableId, size: u64) {
@@ -157,9 +166,9 @@ impl Placement {
                 _ => (value, size, alignment),
             }
         });
-        let buffer = self.passing_buffer.map(|(value, size)| (value, size, 4));
-        let (mut substitution, mut end, mut local_alignment) = (Substitution::default(), 0, 1);
-        for (value, size, alignment) in variables.chain(buffer) {
+        let (mut end, mut local_alignment) = (self.outgoing.0.into(), self.outgoing.1.max(1));
+        let mut substitution = Substitution::default();
+        for (value, size, alignment) in variables {
             substitution.insert(value, Operand::word(append(&mut end, size, alignment)));
             local_alignment = alignment.max(local_alignment);
         }
@@ -216,6 +225,9 @@ pub fn place_shared<'f>(
 impl Lowering<'_> {
     /// A variable's address in its own state space: wide for a global, and otherwise a word.
     pub fn address_of(&mut self, id: VariableId) -> Outcome<Operand> {
+        if let Some(address) = self.linked_address(ptx::Symbol::Variable(id)) {
+            return Ok(address);
+        }
         let variable = &self.module.variables[id];
         let name = variable.name;
         match (variable.space, self.layout.offsets[id]) {
@@ -250,24 +262,27 @@ impl Lowering<'_> {
 
     /// The address of a variable that lives in the frame.
     pub fn local_address(&mut self, id: VariableId) -> Operand {
+        if let Some(&address) = self.placement.incoming.get(&id) {
+            return address;
+        }
         let stand_in = self.placement.local.entry(id);
         let offset = *stand_in.or_insert_with(|| self.function.add_value(Type::Word));
         self.add(FRAME, self.function.operand(offset))
     }
 
-    /// The local address of room for some words that are passed to a callee.
-    pub fn passing_buffer(&mut self, words: usize) -> Operand {
-        let buffer = &mut self.placement.passing_buffer;
-        let (offset, size) = buffer.get_or_insert_with(|| (self.function.add_value(Type::Word), 0));
-        *size = (4 * words as u64).max(*size);
-        let offset = self.function.operand(*offset);
-        self.add(FRAME, offset)
-    }
-
     /// The value of a pointer to a function.
-    pub fn address_of_function(&self, id: ptx::FunctionId) -> Outcome<Operand> {
+    pub fn address_of_function(&mut self, id: ptx::FunctionId) -> Outcome<Operand> {
+        if let Some(address) = self.linked_address(ptx::Symbol::Function(id)) {
+            return Ok(address);
+        }
         let pointer = self.layout.pointer_to(self.module, id);
         pointer.map(Operand::wide).map_err(Refusal::Because)
+    }
+
+    /// An offset into the shared memory that belongs to the system, which the driver is told of.
+    pub fn reserved_shared(&mut self, offset: Operand) -> Operand {
+        self.placement.storage.uses_reserved_shared = true;
+        offset
     }
 
     /// The constant bank that holds a state space.
@@ -277,9 +292,14 @@ impl Lowering<'_> {
 
     /// Where this block's shared memory starts among that of its cluster.
     pub fn shared_window(&mut self) -> Operand {
+        let rank = Operand::special(SpecialRegister::CgaCtaId);
+        // A callee may be entered by part of a warp, so it keeps nothing in uniform registers.
+        if !self.function.is_kernel() {
+            let rank = self.word(Opcode::S2R, &[], &[rank]);
+            return self.binary_with(ir::Binary::ShiftLeft, rank, 24);
+        }
         let window = self.placement.shared_window.unwrap_or_else(|| {
             self.at_entry(|entry| {
-                let rank = Operand::special(SpecialRegister::CgaCtaId);
                 let rank = entry.word(Opcode::S2UR, &[], &[rank]);
                 let shift = [entry.make_uniform(rank), Operand::word(24), Operand::ZERO];
                 let window = entry.word(Opcode::USHF, &[Modifier::L, Modifier::U32], &shift);

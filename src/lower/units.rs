@@ -1,5 +1,7 @@
 //! The functions in one kernel's section, each lowered once its first call has been seen.
 
+use std::collections::BTreeSet;
+
 use cranelift_entity::PrimaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -21,6 +23,8 @@ pub struct Lowered {
     pub units: PrimaryMap<Unit, LoweredUnit>,
     /// For each function whose address the module takes, its unit if the kernel may call it.
     pub pointees: Vec<Option<Unit>>,
+    /// Those of its calls through pointers, in a relocatable module.
+    pub pointer_signatures: Vec<String>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -48,6 +52,7 @@ pub struct Units {
     numbers: FxHashMap<Origin, Unit>,
     /// The counts of parameters and results that calls through pointers have had.
     pub pointer_shapes: FxHashSet<(usize, usize)>,
+    pub pointer_signatures: BTreeSet<String>,
 }
 
 impl Units {
@@ -66,7 +71,8 @@ pub struct Surroundings<'m> {
     pub outlined: &'m Outlined,
 }
 
-/// Lowers a kernel and everything that it calls. Without `inlines`, every call is a real one.
+/// Lowers a kernel, or a function that has a section of its own, and its callees in that section.
+/// Without `inlines`, every call is a real one.
 pub fn lower(
     module: &ptx::Module,
     layout: &ModuleLayout,
@@ -78,7 +84,8 @@ pub fn lower(
     let (outlined, nothing) = (layout.graph.outline(module, id, inlines), Outlined::default());
     let own = Surroundings { module, layout, target, kernel, outlined: &outlined };
     let mut units = Units::default();
-    units.request(Origin { library: None, id }, Convention::Kernel, kernel.span);
+    let convention = if kernel.is_kernel { Convention::Kernel } else { Convention::Standard };
+    units.request(Origin { library: None, id }, convention, kernel.span);
     let mut placement = Placement::new(module, kernel, target)?;
     let (mut lowered, mut warnings) = (PrimaryMap::<Unit, LoweredUnit>::new(), Vec::new());
     let mut shared = Vec::<StandIns>::new();
@@ -107,6 +114,7 @@ pub fn lower(
     let mut storage = placement.storage;
     let functions = lowered.values_mut().map(|unit| &mut unit.function);
     storage::place_shared(&mut storage, functions.zip(&shared), own)?;
+    lowered[Unit::KERNEL].function.calls.is_distant = !kernel.is_kernel;
     let own_storage = &mut lowered[Unit::KERNEL].storage;
     *own_storage = Storage {
         local_size: own_storage.local_size,
@@ -121,5 +129,7 @@ pub fn lower(
     };
     let pointed_to =
         if units.pointer_shapes.is_empty() { &[][..] } else { &layout.graph.pointed_to };
-    Ok(Lowered { units: lowered, pointees: pointed_to.iter().map(pointee).collect(), warnings })
+    let pointees = pointed_to.iter().map(pointee).collect();
+    let pointer_signatures = units.pointer_signatures.into_iter().collect();
+    Ok(Lowered { units: lowered, pointees, pointer_signatures, warnings })
 }

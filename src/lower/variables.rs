@@ -1,9 +1,14 @@
 //! Where a module's global and constant variables live.
 
+use std::collections::BTreeMap;
+
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
-use super::call_graph::CallGraph;
+use super::{
+    call_graph::CallGraph,
+    symbols::{self, Symbols},
+};
 use crate::{
     Diagnostic,
     container::{self, StoredAddress},
@@ -28,16 +33,28 @@ pub struct ModuleLayout {
     pub(super) offsets: SecondaryMap<VariableId, Option<u32>>,
     /// The declarations that stand for functions of the driver, with the offsets of their addresses.
     pub(super) system_calls: FxHashMap<FunctionId, (SystemCall, u32)>,
-    pub(super) graph: CallGraph,
+    pub graph: CallGraph,
+    /// What stands for the addresses in a relocatable module, which has no table of them.
+    pub symbols: Option<Symbols>,
+    constant_end: u64,
+    bank_size: u64,
 }
 
 impl ModuleLayout {
-    pub fn new(module: &ptx::Module, target: &Target) -> Result<Self, Diagnostic> {
-        let mut layout = Self { graph: CallGraph::new(module), ..Self::default() };
+    pub fn new(
+        module: &ptx::Module,
+        target: &Target,
+        is_relocatable: bool,
+    ) -> Result<Self, Diagnostic> {
+        let limit = u64::from(target.limits.constant_bytes);
+        let graph = CallGraph::new(module, is_relocatable);
+        let mut layout = Self { graph, bank_size: limit, ..Self::default() };
+        if is_relocatable {
+            layout.add_symbols(module)?;
+            return Ok(layout);
+        }
         layout.add_system_calls(module);
         let mut indices = SecondaryMap::<VariableId, Option<usize>>::new();
-        let mut constant_bytes = 0_u64;
-        let limit = u64::from(target.limits.constant_bytes);
         let defined = || {
             module.variables.iter().filter(|(_, variable)| {
                 matches!(variable.space, Space::Global | Space::Const)
@@ -47,40 +64,24 @@ impl ModuleLayout {
         };
         for (id, variable) in defined() {
             let index = layout.variables.len();
-            let (offset, storage) = if variable.space == Space::Const {
-                let offset = constant_bytes.next_multiple_of(variable.alignment.into());
-                constant_bytes = offset.saturating_add(variable.size);
-                (offset as u32, container::Storage::Constant { offset: offset as u32 })
-            } else {
-                layout.address_table.push(container::Symbol::Variable(index));
-                let storage = match variable.is_managed {
-                    true => container::Storage::Managed,
-                    false => container::Storage::Global,
-                };
-                (8 * (layout.address_table.len() as u32 - 1), storage)
+            let storage = layout.place(variable)?;
+            let offset = match storage {
+                container::Storage::Constant { offset } => offset,
+                _ => {
+                    layout.address_table.push(container::Symbol::Variable(index));
+                    8 * (layout.address_table.len() as u32 - 1)
+                }
             };
             if 8 * layout.address_table.len() as u64 > limit {
                 let message = format!("File has more than {} global variables", limit / 8);
                 return Err(Diagnostic::error(variable.span, message));
-            } else if constant_bytes > limit {
-                let message = format!(
-                    "File uses too much global constant data ({constant_bytes:#x} bytes, {limit:#x} max)"
-                );
-                return Err(Diagnostic::error(variable.span, message));
             }
             (layout.offsets[id], indices[id]) = (Some(offset), Some(index));
-            layout.variables.push(container::Variable {
-                name: variable.name.into(),
-                storage,
-                size: variable.size,
-                alignment: variable.alignment,
-                is_visible: variable.linkage != Linkage::Internal,
-                contents: variable
-                    .initializer
-                    .as_ref()
-                    .map(|initializer| initializer.bytes.clone()),
-                addresses: Vec::new(),
-            });
+            let mut described = describe(variable, storage);
+            if variable.linkage == Linkage::Common {
+                described.linkage = container::Linkage::Visible;
+            }
+            layout.variables.push(described);
         }
         if let Some(&id) = layout.graph.pointed_to.get(limit as usize / 8 - 1) {
             let message =
@@ -96,12 +97,37 @@ impl ModuleLayout {
         Ok(layout)
     }
 
+    /// Chooses a variable's storage, and gives a constant its place in the bank.
+    pub(super) fn place(
+        &mut self,
+        variable: &ptx::Variable,
+    ) -> Result<container::Storage, Diagnostic> {
+        use container::Storage::*;
+        match variable.space {
+            Space::Const if variable.linkage == Linkage::Extern => {
+                return Ok(Constant { offset: 0 });
+            }
+            Space::Const => {}
+            Space::Shared => return Ok(Shared),
+            _ => return Ok(if variable.is_managed { Managed } else { Global }),
+        }
+        let offset = self.constant_end.next_multiple_of(variable.alignment.into());
+        let (end, limit) = (offset.saturating_add(variable.size), self.bank_size);
+        if end > limit {
+            let message =
+                format!("File uses too much global constant data ({end:#x} bytes, {limit:#x} max)");
+            return Err(Diagnostic::error(variable.span, message));
+        }
+        self.constant_end = end;
+        Ok(Constant { offset: offset as u32 })
+    }
+
     fn add_system_calls(&mut self, module: &ptx::Module) {
         for &id in self.graph.summaries.values().flat_map(|summary| &summary.callees) {
             let function = &module.functions[id];
             if let (None, Ok(call)) = (&function.body, function.name.parse()) {
                 self.system_calls.entry(id).or_insert_with(|| {
-                    self.address_table.push(container::Symbol::SystemCall(function.name.into()));
+                    self.address_table.push(container::Symbol::Function(function.name.into()));
                     (call, 8 * (self.address_table.len() as u32 - 1))
                 });
             }
@@ -124,20 +150,11 @@ impl ModuleLayout {
                     return Err(format!("Unresolved extern variable '{name}'"));
                 };
                 if space == Space::Global || fixup.is_generic {
-                    // The loader fills in whole addresses, or single bytes of them.
-                    let bytes = match fixup.size {
-                        8 => vec![None],
-                        size => (0..size).map(|byte| Some(fixup.first_byte + byte)).collect(),
-                    };
-                    let stored =
-                        bytes.into_iter().zip(fixup.offset..).map(|(byte, offset)| StoredAddress {
-                            offset,
-                            symbol: container::Symbol::Variable(target),
-                            addend: fixup.addend,
-                            is_generic: fixup.is_generic,
-                            byte,
-                        });
-                    self.variables[index].addresses.extend(stored);
+                    store_address(
+                        &mut self.variables[index],
+                        fixup,
+                        &container::Symbol::Variable(target),
+                    );
                     return Ok(());
                 }
                 offset.into()
@@ -162,20 +179,70 @@ impl ModuleLayout {
         }
     }
 
-    /// The bytes of the bank that constant variables take.
+    /// The bytes of the bank that constant variables take, or may take once linked.
     pub fn constant_bytes(&self) -> u64 {
-        let end = |variable: &container::Variable| match variable.storage {
-            container::Storage::Constant { offset } => u64::from(offset) + variable.size,
-            _ => 0,
-        };
-        self.variables.iter().map(end).max().unwrap_or(0)
+        if self.symbols.is_some() { self.bank_size } else { self.constant_end }
+    }
+
+    /// The signature of each function that the linker may have to match, by its name.
+    pub fn signatures(&self, module: &ptx::Module) -> BTreeMap<String, String> {
+        let functions =
+            module.functions.values().filter(|it| !it.is_kernel && self.symbols.is_some());
+        let signature = |function| symbols::signature(&symbols::prototype_of(module, function));
+        functions.map(|function| (function.name.into(), signature(function))).collect()
     }
 
     /// The bytes of all global variables.
     pub fn global_bytes(&self) -> u64 {
         let is_global = |one: &&container::Variable| {
-            !matches!(one.storage, container::Storage::Constant { .. })
+            matches!(one.storage, container::Storage::Global | container::Storage::Managed)
+                && one.linkage != container::Linkage::External
         };
         self.variables.iter().filter(is_global).fold(0, |sum, one| sum.saturating_add(one.size))
     }
+}
+
+pub fn linkage_of(linkage: Linkage) -> container::Linkage {
+    match linkage {
+        Linkage::Internal => container::Linkage::Local,
+        Linkage::Visible => container::Linkage::Visible,
+        Linkage::Extern => container::Linkage::External,
+        Linkage::Weak => container::Linkage::Weak,
+        Linkage::Common => container::Linkage::Common,
+    }
+}
+
+/// The variable as the cubin holds it, without the addresses in its initializer.
+pub(super) fn describe(
+    variable: &ptx::Variable,
+    storage: container::Storage,
+) -> container::Variable {
+    container::Variable {
+        name: variable.name.into(),
+        storage,
+        size: variable.size,
+        alignment: variable.alignment,
+        linkage: match (variable.linkage, &variable.initializer) {
+            (Linkage::Common, Some(_)) => container::Linkage::Visible,
+            (linkage, _) => linkage_of(linkage),
+        },
+        contents: variable.initializer.as_ref().map(|initializer| initializer.bytes.clone()),
+        addresses: Vec::new(),
+    }
+}
+
+/// Asks the loader, which fills in whole addresses or single bytes of them, to make a fix-up.
+pub(super) fn store_address(
+    holder: &mut container::Variable,
+    fixup: &ptx::Fixup,
+    symbol: &container::Symbol,
+) {
+    let bytes = match fixup.size {
+        8 => vec![None],
+        size => (0..size).map(|byte| Some(fixup.first_byte + byte)).collect(),
+    };
+    let ptx::Fixup { addend, is_generic, .. } = *fixup;
+    let stored =
+        |(byte, offset)| StoredAddress { offset, symbol: symbol.clone(), addend, is_generic, byte };
+    holder.addresses.extend(bytes.into_iter().zip(fixup.offset..).map(stored));
 }

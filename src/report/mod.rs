@@ -34,6 +34,8 @@ pub struct Report {
     pub global_bytes: u64,
     /// Its kernels, in source order.
     pub kernels: Vec<KernelReport>,
+    /// The functions that a relocatable module compiles apart from any kernel.
+    pub functions: Vec<FunctionReport>,
     /// The time that each pass took.
     pub pass_times: PassTimes,
 }

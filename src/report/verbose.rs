@@ -11,6 +11,9 @@ impl Report {
         let info = format!("{program} info    :");
         fmt::from_fn(move |out| {
             writeln!(out, "{info} {} bytes gmem", self.global_bytes)?;
+            for function in &self.functions {
+                write_frame(out, &info, &function.name, function.frame)?;
+            }
             for kernel in self.kernels.iter().rev() {
                 let name = &kernel.name;
                 writeln!(out, "{info} Compiling entry function '{name}' for '{architecture}'")?;

@@ -138,7 +138,8 @@ impl Launch {
 
     /// Finds the launch's kernel, and makes sure that the shape and the arguments suit it.
     pub fn kernel_in<'a>(&self, cubin: &'a Cubin) -> Result<&'a Kernel, Failure> {
-        let kernel = cubin.kernels.iter().find(|kernel| kernel.name == self.kernel);
+        let kernel =
+            cubin.kernels.iter().find(|kernel| kernel.name == self.kernel && !kernel.is_function);
         let kernel = kernel
             .ok_or_else(|| Failure::Invalid(format!("the module has no kernel {}", self.kernel)))?;
         self.check_arguments(kernel).map_err(Failure::Invalid)?;

@@ -134,7 +134,7 @@ fn a_bad_option_is_named_and_nothing_is_written() {
         ("-o", "argument expected after '-o'"),
         ("-v=1", "no argument expected after '-v'"),
         ("-g -O3", "Optimized debugging not supported"),
-        ("-c", "Option '--compile-only' (-c) is not supported"),
+        ("-ewp", "Option '--extensible-whole-program' (-ewp) is not supported"),
         ("-dlcm=wb", "Value 'wb' is not a cache operator of a load"),
         ("-maxregcount=9", "Unknown option '-maxregcount'; did you mean -maxrregcount?"),
         ("-optf missing", "Could not open options file 'missing'"),
@@ -301,9 +301,7 @@ fn check_tells_clean_code_from_hazards_and_from_other_files() {
         });
         let kernel =
             Kernel { name: "k".into(), code: code.into(), register_count, ..Kernel::default() };
-        let (variables, address_table) = Default::default();
-        Cubin { architecture: Architecture::SM_90, kernels: vec![kernel], variables, address_table }
-            .write()
+        Cubin { kernels: vec![kernel], ..Cubin::new(Architecture::SM_90) }.write()
     };
     let folder = Folder::new().with("good", cubin(11)).with("bad", cubin(10));
     assert_eq!(folder.run("check good").status, 0);

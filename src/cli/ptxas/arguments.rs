@@ -10,7 +10,7 @@ use super::log::Format;
 use super::overrides::OverrideArguments;
 use super::spelling::respell;
 use crate::target::Target;
-use crate::{Architecture, OptimizationLevel, Options};
+use crate::{Architecture, DebugLevel, OptimizationLevel, Options};
 
 /// A command line that cannot be followed. The message is ptxas's, where ptxas has one.
 #[derive(Debug, thiserror::Error)]
@@ -49,9 +49,18 @@ pub(super) struct Arguments {
     /// The width of an address, which is 64
     #[arg(long, alias = "m", value_name = "BITS", value_parser = machine)]
     machine: Option<()>,
-    /// The same as -O0; no debug information is written
+    /// Write an object for nvlink, in place of a whole program
+    #[arg(long, alias = "c")]
+    compile_only: bool,
+    /// Do not optimize, and write line tables and frame descriptions
     #[arg(long, alias = "g")]
     device_debug: bool,
+    /// Write line tables
+    #[arg(long, alias = "lineinfo")]
+    generate_line_info: bool,
+    /// Write nothing for debuggers, whatever -g and -lineinfo ask
+    #[arg(long, alias = "suppress-debug-info")]
+    suppress_debug_info: bool,
 
     /// Print each kernel's registers, stack, spills and shared memory
     #[arg(long, alias = "v")]
@@ -130,6 +139,8 @@ impl Invocation {
         let mut warnings = respelled.warnings;
         let mut options = Options::new(architecture);
         options.level = arguments.level()?;
+        options.debug = arguments.debug_level();
+        options.is_relocatable = arguments.compile_only;
         options.fuse_multiply_add = arguments.fmad.unwrap_or(options.fuse_multiply_add);
         options.disabled_passes.clone_from(&arguments.disable_pass);
         options.print_after.clone_from(&arguments.print_after);
@@ -148,6 +159,15 @@ impl Invocation {
 }
 
 impl Arguments {
+    fn debug_level(&self) -> DebugLevel {
+        match self {
+            Self { suppress_debug_info: true, .. } => DebugLevel::None,
+            Self { device_debug: true, .. } => DebugLevel::Frames,
+            Self { generate_line_info: true, .. } => DebugLevel::Lines,
+            _ => DebugLevel::None,
+        }
+    }
+
     fn level(&self) -> Result<OptimizationLevel, OptionError> {
         match (self.device_debug, self.opt_level) {
             (false, level) => Ok(level.unwrap_or_default()),

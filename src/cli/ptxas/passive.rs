@@ -89,9 +89,7 @@ pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     valued("split-compile", "split-compile", Number, Ignored),
     // Annotations and messages that are never written.
     flag("compiler-annotations", "annotate", Ignored),
-    flag("generate-line-info", "lineinfo", Ignored),
     plain("suppress-async-bulk-multicast-advisory-warning", Ignored),
-    plain("suppress-debug-info", Ignored),
     plain("suppress-double-demote-warning", Ignored),
     plain("suppress-sparse-mma-advisory-info", Ignored),
     plain("suppress-stack-size-warning", Ignored),
@@ -104,7 +102,6 @@ pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     valued("position-independent-code", "pic", Boolean, Ignored),
     // Other kinds of output.
     flag("compile-as-tools-patch", "astoolspatch", Refused),
-    flag("compile-only", "c", Refused),
     flag("extensible-whole-program", "ewp", Refused),
     plain("preserve-relocs", Refused),
     // Checks at run time.

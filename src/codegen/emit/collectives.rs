@@ -3,7 +3,7 @@
 
 use super::{Emitter, instruction};
 use crate::{
-    codegen::{regalloc::UNIFORM_TEMPORARY, schedule::Ordering},
+    codegen::{convention::uniform_temporary, schedule::Ordering},
     sass::{Instruction, Modifier, Opcode, Operand, Register, RegisterFile},
 };
 
@@ -30,7 +30,8 @@ impl Emitter<'_> {
             (Opcode::REDUX | Opcode::ELECT, Some(result))
                 if result.file == RegisterFile::General =>
             {
-                let temporary = if result.is_null() { Register::URZ } else { UNIFORM_TEMPORARY };
+                let temporary =
+                    if result.is_null() { Register::URZ } else { uniform_temporary(self.function) };
                 let wanted = std::mem::replace(result, temporary);
                 (!wanted.is_null())
                     .then(|| instruction(Opcode::MOV, &[], &[wanted], &[temporary.into()]))

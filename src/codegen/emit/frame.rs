@@ -1,25 +1,24 @@
 //! The stack frame, and the instructions that open and close it.
 //!
-//! From the stack pointer up, a frame holds the local variables, the spill slots, the registers and
-//! barriers that are saved for the caller, and the caller's stack pointer if it was realigned.
+//! From the stack pointer up, a frame holds what is passed to callees, the local variables, the spill
+//! slots, the registers and barriers that are saved for the caller, and the caller's stack pointer if it was realigned.
 
 use super::{Emitter, instruction};
 use crate::{
     codegen::{
-        convention::{SCRATCH, SCRATCH_BARRIERS, is_preserved},
+        convention::{SCRATCH, SCRATCH_BARRIERS, is_preserved, link_register, link_words},
         regalloc::Allocation,
         schedule::Ordering,
     },
-    ir::{Convention, Footprint},
-    lower::{STACK_POINTER, Storage},
+    container::Unwinding,
+    ir::{Calls, Convention, Footprint},
+    lower::{STACK_ALIGNMENT, STACK_POINTER, Storage},
     sass::{Address, Adjust, Constant, Modifier, Opcode, Operand, Register, RegisterFile},
     target::Target,
 };
 
 pub const STACK: Register = Register::new(RegisterFile::General, STACK_POINTER);
 pub const SPARE: Register = Register::new(RegisterFile::General, SCRATCH);
-/// The stack pointer keeps at least this alignment.
-pub const STACK_ALIGNMENT: u32 = 8;
 
 pub struct Frame {
     size: u32,
@@ -30,10 +29,18 @@ pub struct Frame {
     is_kernel: bool,
     /// Whether the stack pointer is read even if the frame is empty.
     is_needed: bool,
+    /// Whether debuggers are told about it.
+    is_described: bool,
 }
 
 impl Frame {
-    pub fn new(storage: &Storage, allocation: &Allocation, footprint: &Footprint) -> Self {
+    pub fn new(
+        storage: &Storage,
+        allocation: &Allocation,
+        footprint: &Footprint,
+        calls: &Calls,
+        is_described: bool,
+    ) -> Self {
         let mut saved = Vec::new();
         if footprint.convention == Convention::Standard {
             let general = footprint.registers.iter().filter(|&&index| is_preserved(index));
@@ -43,13 +50,18 @@ impl Frame {
             saved.extend(barriers.map(|index| Register::new(RegisterFile::Barrier, index)));
         }
         let is_kernel = footprint.convention == Convention::Kernel;
+        if is_described && !is_kernel {
+            // The return address moves about, so a debugger gets a copy that stays put.
+            let link = (link_register(calls.convention)..).take(link_words(calls.is_distant));
+            saved.extend(link.map(|index| Register::new(RegisterFile::General, index)));
+        }
         let alignment = if storage.local_size > 0 { storage.local_alignment } else { 1 };
         let first_slot = storage.local_size.next_multiple_of(4);
         let first_save = first_slot + 4 * allocation.slot_count;
         let words = saved.len() as u32 + u32::from(!is_kernel && alignment > STACK_ALIGNMENT);
         let size = (first_save + 4 * words).next_multiple_of(STACK_ALIGNMENT);
         let is_needed = storage.keeps_stack_pointer;
-        Self { size, alignment, first_slot, first_save, saved, is_kernel, is_needed }
+        Self { size, alignment, first_slot, first_save, saved, is_kernel, is_needed, is_described }
     }
 
     pub fn size(&self) -> u32 {
@@ -64,6 +76,19 @@ impl Frame {
     /// The bytes of the caller's registers that it holds.
     pub fn saved_bytes(&self) -> u32 {
         4 * self.saved.len() as u32
+    }
+
+    /// What a debugger needs to know of it, without the places in the code.
+    pub fn unwinding(&self, calls: &Calls) -> Option<Unwinding> {
+        let general = self.saves().filter(|(register, _)| register.file == RegisterFile::General);
+        let saved = general.map(|(register, offset)| (register.index, offset));
+        self.is_described.then(|| Unwinding {
+            frame_size: self.size,
+            saved: saved.chain(self.chain().map(|offset| (STACK_POINTER, offset))).collect(),
+            link: (!self.is_kernel).then(|| link_register(calls.convention)),
+            is_link_absolute: calls.is_distant,
+            ..Unwinding::default()
+        })
     }
 
     fn saves(&self) -> impl DoubleEndedIterator<Item = (Register, u32)> {
@@ -89,7 +114,10 @@ impl Emitter<'_> {
         if frame.chain().is_some() {
             self.compute(Opcode::MOV, SPARE, &[STACK.into()]);
         }
-        self.move_stack(frame.size.wrapping_neg());
+        if frame.size > 0 {
+            let distance = Operand::Immediate(frame.size.wrapping_neg());
+            self.compute(Opcode::IADD3, STACK, &[STACK.into(), distance]);
+        }
         if frame.alignment > STACK_ALIGNMENT {
             let [mask, and] = [frame.alignment.wrapping_neg(), 0xc0].map(Operand::Immediate);
             self.compute(Opcode::LOP3, STACK, &[STACK.into(), mask, Register::RZ.into(), and]);
@@ -101,6 +129,24 @@ impl Emitter<'_> {
                 register = SPARE;
             }
             self.store(STACK, offset, register);
+        }
+        if self.function.calls.takes_stack {
+            self.find_caller_frame(SPARE);
+        }
+        // The first block then tells where the frame is open.
+        if frame.is_described {
+            self.cut(true);
+        }
+    }
+
+    /// Puts the stack pointer that the function was entered with in a register.
+    fn find_caller_frame(&mut self, register: Register) {
+        match (self.frame.chain(), self.frame.size) {
+            (Some(offset), _) => self.load(register, offset),
+            (None, 0) if register == STACK => {}
+            (None, size) => {
+                self.compute(Opcode::IADD3, register, &[STACK.into(), Operand::Immediate(size)]);
+            }
         }
     }
 
@@ -114,16 +160,7 @@ impl Emitter<'_> {
                 self.load(register, offset);
             }
         }
-        match frame.chain() {
-            Some(offset) => self.load(STACK, offset),
-            None => self.move_stack(frame.size),
-        }
-    }
-
-    fn move_stack(&mut self, distance: u32) {
-        if distance != 0 {
-            self.compute(Opcode::IADD3, STACK, &[STACK.into(), Operand::Immediate(distance)]);
-        }
+        self.find_caller_frame(STACK);
     }
 
     fn move_barrier(&mut self, modifiers: &[Modifier], to: Register, from: Register) {

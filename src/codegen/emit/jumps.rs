@@ -2,11 +2,12 @@
 
 use super::{
     Destination, Emitter,
-    frame::{SPARE, STACK, STACK_ALIGNMENT},
+    frame::{SPARE, STACK},
     instruction,
 };
 use crate::{
     codegen::{convention::link_register, schedule::Ordering},
+    container::AddressPart,
     ir::{Call, CallTarget, Convention, Inst},
     sass::{Modifier::*, Opcode, Operand, Register, RegisterFile},
 };
@@ -22,19 +23,16 @@ impl Emitter<'_> {
     pub(super) fn call(&mut self, inst: Inst, call: Call) {
         let (target, footprint) = &self.function.calls.callees[call.callee];
         let (link, after) = (link_pair(footprint.convention), self.blocks.len() as u32);
-        // The callee's frame goes below what `alloca` gave out, and the way back goes between them.
         let has_moved = !call.stack_top.is_undefined();
         if has_moved {
-            let below = Operand::Immediate(STACK_ALIGNMENT.wrapping_neg());
-            self.compute(Opcode::IADD3, SPARE, &[SPARE.into(), below]);
-            self.store(SPARE, 0, STACK);
             self.compute(Opcode::MOV, STACK, &[SPARE.into()]);
         }
         let address = Register { count: 2, ..self.translator(inst).register(Call::ADDRESS) };
         let (kind, sources): (_, &[Operand]) = match target {
             CallTarget::Unit(_) => (REL, &[ORIGIN]),
             CallTarget::Pointer => (REL, &[address.into(), ORIGIN]),
-            CallTarget::System(_) => (ABS, &[address.into()]),
+            CallTarget::System(_) | CallTarget::Address => (ABS, &[address.into()]),
+            CallTarget::Symbol(_) => (ABS, &[ORIGIN]),
         };
         match kind {
             ABS => self.compute(Opcode::LEPC, link, &[Operand::Target(after)]),
@@ -43,17 +41,23 @@ impl Emitter<'_> {
             }
         }
         self.push(instruction(Opcode::CALL, &[kind, NOINC], &[], sources), Ordering::fence());
+        if let CallTarget::Symbol(symbol) = *target {
+            self.relocate(Some((symbol, AddressPart::Call)));
+        }
         self.current().callee = Some(*target);
         self.cut(true);
         if has_moved {
-            self.load(STACK, 0);
+            self.load(STACK, call.stack_bytes);
         }
     }
 
     pub(super) fn return_to_caller(&mut self) {
         self.close_frame();
-        let sources = [link_pair(self.function.calls.convention).into(), ORIGIN];
-        self.push(instruction(Opcode::RET, &[REL, NODEC], &[], &sources), Ordering::fence());
+        let calls = &self.function.calls;
+        let (kind, base) =
+            if calls.is_distant { (ABS, Operand::Immediate(0)) } else { (REL, ORIGIN) };
+        let sources = [link_pair(calls.convention).into(), base];
+        self.push(instruction(Opcode::RET, &[kind, NODEC], &[], &sources), Ordering::fence());
         self.cut(false);
     }
 

@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     Span,
-    ir::{Block, Function, Inst, Op, Traits},
+    container::AddressPart,
+    ir::{Block, Function, Inst, Op, Symbol, Traits},
     sass::{Adjust, Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile},
     target::Target,
 };
@@ -104,6 +105,11 @@ impl Emitter<'_> {
         let step = self.current().steps.len();
         self.references.push((self.blocks.len() - 1, step, label));
         self.push(instruction, Ordering::fence());
+    }
+
+    /// Has the linker complete the latest instruction.
+    fn relocate(&mut self, symbol: Option<(Symbol, AddressPart)>) {
+        self.current().steps.last_mut().into_iter().for_each(|step| step.symbol = symbol);
     }
 
     /// Starts a new block of code, and returns its index.
@@ -261,6 +267,7 @@ impl Emitter<'_> {
             self.push(translated, Ordering::fence());
         } else {
             self.push_warp_wide(translated, Ordering::of(source));
+            self.relocate(source.operands.iter().find_map(|operand| operand.symbol()));
         }
         if machine.opcode == Opcode::BSYNC {
             self.resumptions[block] = self.cut(true);

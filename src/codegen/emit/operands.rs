@@ -67,6 +67,7 @@ impl Translator<'_> {
                 (Role::Literal, Source::Immediate(bits)) => {
                     translated.sources.push(Operand::Immediate(bits as u32))
                 }
+                (_, Source::Symbol(..)) => translated.sources.push(Operand::Target(0)),
                 (_, Source::Special(special)) => translated.sources.push(Operand::Special(special)),
                 _ => translated.sources.push(register().into()),
             }

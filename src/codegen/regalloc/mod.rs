@@ -27,7 +27,7 @@ use self::{
     assign::{Assignment, RegisterSet},
     coalesce::Sets,
 };
-use super::{budget::RegisterPolicy, convention::FIRST_PRESERVED_UNIFORM};
+use super::{budget::RegisterPolicy, convention::uniform_temporary};
 use crate::{
     ir::{Block, Function, Inst, Value},
     lower::STACK_POINTER,
@@ -37,9 +37,6 @@ use crate::{
 
 /// The uniform registers below this one are left alone, as ptxas leaves them.
 const FIRST_UNIFORM: u32 = 4;
-/// The last uniform register is kept for results that are copied out of it at once.
-pub const UNIFORM_TEMPORARY: crate::sass::Register =
-    crate::sass::Register::new(RegisterFile::Uniform, 62);
 /// How often spilling is tried again with more room for alignment.
 const MAX_ATTEMPTS: u32 = 12;
 
@@ -203,13 +200,9 @@ fn place(
 fn allocate_uniform(function: &Function, allocation: &mut Allocation) -> Option<()> {
     let homes = function.homes();
     // A callee has only scratch values, which live across no call. The kernel's come above those.
-    let (mut first, end) = match function.is_kernel() {
-        true => (
-            function.footprints().map(|callee| callee.uniform_end).fold(FIRST_UNIFORM, u32::max),
-            UNIFORM_TEMPORARY.index.into(),
-        ),
-        false => (FIRST_UNIFORM, FIRST_PRESERVED_UNIFORM),
-    };
+    let callees = function.footprints().filter(|_| function.is_kernel());
+    let mut first = callees.map(|callee| callee.uniform_end).fold(FIRST_UNIFORM, u32::max);
+    let end = uniform_temporary(function).index.into();
     for is_converged in [true, false] {
         let is_wanted = |value: Value| {
             function[value].file() == Some(RegisterFile::Uniform)

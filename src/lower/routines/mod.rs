@@ -9,6 +9,7 @@ use std::{hash::Hash, sync::OnceLock};
 use super::{
     Lowering, ModuleLayout,
     operands::{Words, held_in},
+    passing::Shape,
     units::Origin,
 };
 use crate::{
@@ -32,7 +33,8 @@ impl Library {
     pub fn parsed(&self, target: &Target) -> &(ptx::Module<'static>, ModuleLayout) {
         self.parsed.get_or_init(|| {
             let module = ptx::check(self.source, Architecture::SM_90).expect("routines are valid");
-            let layout = ModuleLayout::new(&module, target).expect("routines have no variables");
+            let layout =
+                ModuleLayout::new(&module, target, false).expect("routines have no variables");
             (module, layout)
         })
     }
@@ -70,10 +72,12 @@ impl Lowering<'_> {
             ptx::Parameter::Register(_, ty) => held_in(ty),
             ptx::Parameter::Variable(_) => unreachable!("routines return registers"),
         });
-        let sizes: Vec<usize> = types.clone().map(|ty| 1 + usize::from(ty == Type::Wide)).collect();
+        let shape = |ty| Shape::scalar(1 + usize::from(ty == Type::Wide));
+        let sent: Vec<Shape> = arguments.iter().map(|argument| shape(argument.ty)).collect();
+        let returned: Vec<Shape> = types.clone().map(shape).collect();
         let arguments: Vec<Words> = arguments.iter().map(|&one| self.words_of(one)).collect();
-        let results =
-            self.call_out(CallTarget::Unit(unit), None, Traits::ROUTINE, &arguments, &sizes);
+        let callee = (CallTarget::Unit(unit), None);
+        let results = self.call_out(callee, Traits::ROUTINE, &arguments, [&sent, &returned]);
         let whole = |(ty, words): (Type, Words)| match ty {
             Type::Wide => self.pack(words[0], words[1]),
             Type::Predicate => self.is_nonzero(words[0]),

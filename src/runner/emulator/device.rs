@@ -1,8 +1,9 @@
 //! What the driver sets up for a launch: global memory, the module's variables, constant banks.
 
+use super::loader::Loader;
 use super::memory::{GlobalMemory, LOCAL_WINDOW, STACK_TOP};
 use super::tensor_map::Map;
-use super::{MULTIPROCESSOR_COUNT, Noise, system_calls, unmodelled};
+use super::{MULTIPROCESSOR_COUNT, Noise, unmodelled};
 use crate::container::{Cubin, Kernel, Storage, Symbol};
 use crate::runner::{Failure, Launch};
 use crate::target::Target;
@@ -22,6 +23,8 @@ pub struct Device<'a> {
     pub register_count: u32,
     /// The launch's buffers come first, in order.
     pub global: GlobalMemory,
+    /// The instructions as the loader leaves them.
+    pub code: Vec<u128>,
     parameter_bank: Vec<u8>,
     variable_bank: Vec<u8>,
     address_bank: Vec<u8>,
@@ -55,6 +58,7 @@ impl<'a> Device<'a> {
             kernel,
             target,
             global: GlobalMemory::default(),
+            code: Vec::new(),
             parameter_bank: Vec::new(),
             variable_bank: Vec::new(),
             address_bank: Vec::new(),
@@ -121,6 +125,7 @@ impl<'a> Device<'a> {
 
     /// Places the module's variables and fills in addresses. Gives the generic address of bank 3.
     fn load_variables(&mut self, cubin: &Cubin) -> Result<u64, Failure> {
+        let loader = Loader::new(cubin, self.kernel)?;
         let mut bank_size = 0;
         let mut total_size = 0_u64;
         for variable in &cubin.variables {
@@ -139,13 +144,13 @@ impl<'a> Device<'a> {
         let addresses =
             Vec::from_iter(cubin.variables.iter().map(|variable| match variable.storage {
                 Storage::Constant { offset } => window + u64::from(offset),
-                Storage::Global | Storage::Managed => {
+                _ => {
                     let zeros = vec![0; variable.size as usize];
                     self.global.allocate(&variable.name, zeros, variable.alignment).address
                 }
             }));
         let address_of = |symbol: &Symbol, is_generic: bool| match symbol {
-            Symbol::SystemCall(name) => system_calls::address_of(name),
+            Symbol::Function(name) => loader.address_of(name),
             &Symbol::Variable(index) => match cubin.variables[index].storage {
                 Storage::Constant { offset } if !is_generic => offset.into(),
                 _ => addresses[index],
@@ -160,6 +165,7 @@ impl<'a> Device<'a> {
                 self.initialize(address + stored.offset, &value.to_le_bytes()[part]);
             }
         }
+        self.code = loader.load(|symbol| address_of(symbol, false))?;
         let table = cubin.address_table.iter();
         self.address_bank = table.flat_map(|it| address_of(it, false).to_le_bytes()).collect();
         self.variable_bank = self.global.nearest(window).map_or(Vec::new(), |it| it.bytes.clone());

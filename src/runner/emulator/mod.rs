@@ -11,6 +11,7 @@ mod device;
 mod flights;
 mod instructions;
 mod lanes;
+mod loader;
 mod memory;
 mod operands;
 mod paths;
@@ -61,7 +62,8 @@ impl Backend for Emulator {
         let target = Target::of(cubin.architecture)
             .ok_or_else(|| unmodelled(format!("code for {}", cubin.architecture)))?;
         let mut device = Device::new(launch, &cubin, kernel, target, self.seed)?;
-        self.run_grid(&Program::new(kernel), &mut device)?;
+        let code = std::mem::take(&mut device.code);
+        self.run_grid(&Program::new(&code), &mut device)?;
         let mut execution = launch.collect(|index| Ok(device.take_buffer(index)))?;
         execution.printed = device.printed;
         Ok(execution)

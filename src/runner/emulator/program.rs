@@ -7,7 +7,6 @@ use super::instructions::{Action, translate};
 use super::operands::{Condition, Operands};
 use super::warp::Step;
 use super::{Trap, device::Device};
-use crate::container::Kernel;
 use crate::sass::{self, INSTRUCTION_SIZE, Instruction, RegisterFile};
 
 pub struct Program<'a> {
@@ -27,9 +26,9 @@ struct Operation {
 }
 
 impl<'a> Program<'a> {
-    pub fn new(kernel: &'a Kernel) -> Self {
-        let operations = kernel.code.iter().map(|_| OnceCell::new()).collect();
-        Self { code: &kernel.code, operations }
+    pub fn new(code: &'a [u128]) -> Self {
+        let operations = code.iter().map(|_| OnceCell::new()).collect();
+        Self { code, operations }
     }
 
     /// Executes the instruction at `address` for those of the step's lanes that pass its guard.

@@ -11,7 +11,8 @@ use super::printf;
 use super::warp::Step;
 
 /// The addresses of system calls count up from this one, which stands for those not modelled.
-const FIRST_ADDRESS: u64 = 0x7ffc_0000_0000;
+pub const FIRST_ADDRESS: u64 = 0x7ffc_0000;
+const SPACING: u64 = crate::sass::INSTRUCTION_SIZE as u64;
 const FIRST_ARGUMENT: usize = 4;
 const RETURN_ADDRESS: usize = 20;
 /// The driver's heap, unless a program asks for more.
@@ -33,7 +34,7 @@ enum SystemCall {
 }
 
 pub fn address_of(name: &str) -> u64 {
-    FIRST_ADDRESS + name.parse().map_or(0, |call: SystemCall| 1 + call as u64)
+    FIRST_ADDRESS + SPACING * name.parse().map_or(0, |call: SystemCall| 1 + call as u64)
 }
 
 /// Runs the function at each executing lane's address, and returns from it.
@@ -42,7 +43,7 @@ pub fn call(step: &mut Step, addresses: &Lanes<u64>) -> Result<(), Trap> {
         return Err(Trap::fault("a system call from a kernel with too few registers for one"));
     }
     for lane in lanes_in(step.lanes) {
-        let number = addresses[lane].wrapping_sub(FIRST_ADDRESS);
+        let number = addresses[lane].wrapping_sub(FIRST_ADDRESS) / SPACING;
         if number == 0 {
             return Err(Trap::Unmodelled("this system call".into()));
         }

@@ -47,7 +47,7 @@ pub fn jump(it: &mut Operands) -> Action {
         return it.refuse("the hardware's count of calls");
     }
     it.ignore(&[REL]);
-    let is_system_call = it.has(ABS) && it.opcode == Opcode::CALL;
+    let may_leave_module = it.has(ABS) && it.opcode == Opcode::CALL;
     let (base, target) = (it.wide_integer(), it.target().unwrap_or(0));
     let displacement = match it.opcode {
         Opcode::BRX | Opcode::BRXU if it.value_count() > 0 => {
@@ -59,7 +59,9 @@ pub fn jump(it: &mut Operands) -> Action {
         let bases = step.read_pair(base);
         let targets =
             step.each(|lane| bases[lane].wrapping_add_signed((displacement as i32).into()));
-        if is_system_call {
+        if may_leave_module
+            && lanes_in(step.lanes).any(|lane| targets[lane] >= system_calls::FIRST_ADDRESS)
+        {
             return system_calls::call(step, &targets);
         }
         if let Some(lane) = lanes_in(step.lanes).find(|&lane| targets[lane] > u32::MAX.into()) {

@@ -1,5 +1,10 @@
 //! Cubins survive being written and read, and damaged ones are refused without a panic.
 
+#[path = "../common/mod.rs"]
+mod common;
+mod lines;
+mod linking;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use warpsmith::Architecture;
@@ -11,7 +16,7 @@ fn variable(name: &str, storage: Storage, contents: Option<Vec<u8>>) -> Variable
         storage,
         size: 16,
         alignment: 8,
-        is_visible: contents.is_some(),
+        linkage: if contents.is_some() { Linkage::Visible } else { Linkage::Local },
         contents,
         addresses: Vec::new(),
     }
@@ -57,14 +62,14 @@ fn sample() -> Cubin {
     let large =
         Kernel { parameters: vec![Parameter { offset: 0, size: 30000 }], ..plain_kernel("large") };
     Cubin {
-        architecture: Architecture::SM_90A,
         kernels: vec![kernel, large],
         variables: vec![
             table,
             variable("counter", Storage::Managed, None),
             variable("weights", Storage::Constant { offset: 8 }, Some(vec![9; 16])),
         ],
-        address_table: vec![Symbol::Variable(1), Symbol::SystemCall("vprintf".into())],
+        address_table: vec![Symbol::Variable(1), Symbol::Function("vprintf".into())],
+        ..Cubin::new(Architecture::SM_90A)
     }
 }
 

@@ -1,0 +1,64 @@
+//! Loads the code of a linked module, whose functions have sections of their own.
+//!
+//! The kernel lies at address zero, and the functions follow it.
+
+use rustc_hash::FxHashMap;
+
+use super::system_calls;
+use crate::container::{AddressPart, Cubin, Kernel, Relocation, Symbol};
+use crate::runner::Failure;
+use crate::sass::{self, INSTRUCTION_SIZE, Operand};
+
+pub struct Loader<'a> {
+    sections: Vec<&'a Kernel>,
+    addresses: FxHashMap<&'a str, u32>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(cubin: &'a Cubin, kernel: &'a Kernel) -> Result<Self, Failure> {
+        if cubin.is_relocatable {
+            return Err(Failure::Invalid("a relocatable cubin has to be linked first".into()));
+        }
+        let sections = Vec::from_iter(
+            [kernel].into_iter().chain(cubin.kernels.iter().filter(|it| it.is_function)),
+        );
+        let (mut addresses, mut end) = (FxHashMap::default(), 0);
+        for section in &sections {
+            addresses.insert(section.name.as_str(), end);
+            end += section.code.len() as u32 * INSTRUCTION_SIZE;
+        }
+        Ok(Self { sections, addresses })
+    }
+
+    pub fn address_of(&self, function: &str) -> u64 {
+        self.addresses.get(function).map_or(system_calls::address_of(function), |&at| at.into())
+    }
+
+    /// All the instructions, with their addresses filled in.
+    pub fn load(&self, address_of: impl Fn(&Symbol) -> u64) -> Result<Vec<u128>, Failure> {
+        let mut code = Vec::new();
+        for section in &self.sections {
+            let start = code.len();
+            code.extend(&section.code);
+            for relocation in &section.relocations {
+                let address = address_of(&relocation.symbol).wrapping_add_signed(relocation.addend);
+                let word = code[start..].get_mut((relocation.offset / INSTRUCTION_SIZE) as usize);
+                word.and_then(|word| relocate(word, relocation, address)).ok_or_else(|| {
+                    let (name, offset) = (&section.name, relocation.offset);
+                    Failure::Invalid(format!("no address fits at {offset:#x} in {name}"))
+                })?;
+            }
+        }
+        Ok(code)
+    }
+}
+
+fn relocate(word: &mut u128, relocation: &Relocation, address: u64) -> Option<()> {
+    let mut instruction = sass::decode(*word, relocation.offset).ok()?;
+    let mut sources = instruction.sources.iter_mut();
+    let immediate = sources.find(|source| matches!(source, Operand::Immediate(_)))?;
+    let shift = if relocation.part == AddressPart::High { 32 } else { 0 };
+    *immediate = Operand::Immediate((address >> shift) as u32);
+    *word = sass::encode(&instruction, relocation.offset).ok()?;
+    Some(())
+}
