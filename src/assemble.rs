@@ -77,6 +77,12 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         ..options.clone()
     });
     let options = debugging.as_ref().unwrap_or(options);
+    if options.level >= OptimizationLevel::O1
+        && !options.is_relocatable
+        && !options.disables("devirtualize")
+    {
+        times.time("devirtualize", || lower::devirtualize(&mut module));
+    }
     let layout = ModuleLayout::new(&module, target, options.is_relocatable)?;
     let source_map = (options.debug >= DebugLevel::Lines)
         .then(|| times.time("lines", || SourceMap::new(ptx, &module)));

@@ -48,6 +48,7 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
         PIPES,
     ];
     passes.into_iter().map(|pass| pass.0).chain([
+        "devirtualize",
         "inline",
         "address-spaces",
         "local-arrays",

@@ -184,6 +184,12 @@ impl Finder<'_> {
             .iter()
             .flat_map(|&from| function.living_successors(from).map(move |to| (from, to)));
         let escapes: Vec<(Block, Block)> = edges.filter(|&(_, to)| !is_inside(to)).collect();
+        // Every case of a switch would pay for the few that share a tail.
+        let leaves_switch =
+            |&(from, _): &(Block, Block)| function[function.terminator(from)].op == Op::Switch;
+        if escapes.iter().any(leaves_switch) {
+            return None;
+        }
         // In a cycle with several entries, lanes that escape could come back in.
         if !members.iter().any(parts_lanes)
             || taken == u16::MAX

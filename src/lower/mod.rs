@@ -11,6 +11,7 @@ mod carry;
 mod compare;
 mod context;
 mod control;
+mod devirtualize;
 mod fields;
 mod float;
 mod fragments;
@@ -36,6 +37,7 @@ mod video;
 mod warp;
 
 use context::{Lowering, Outcome, Refusal};
+pub use devirtualize::devirtualize;
 pub use passing::STACK_ALIGNMENT;
 pub use storage::{FRAME, STACK_POINTER, Storage, too_much};
 pub use units::{Lowered, LoweredUnit, lower};

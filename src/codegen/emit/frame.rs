@@ -20,6 +20,9 @@ use crate::{
 pub const STACK: Register = Register::new(RegisterFile::General, STACK_POINTER);
 pub const SPARE: Register = Register::new(RegisterFile::General, SCRATCH);
 
+/// The registers through which barriers are saved. A standard function may overwrite both.
+const CARRIERS: [Register; 2] = [SPARE, Register::new(RegisterFile::General, 3)];
+
 pub struct Frame {
     size: u32,
     alignment: u32,
@@ -41,25 +44,34 @@ impl Frame {
         calls: &Calls,
         is_described: bool,
     ) -> Self {
-        let mut saved = Vec::new();
+        let (mut words, mut barriers) = (Vec::new(), 0);
         if footprint.convention == Convention::Standard {
-            let general = footprint.registers.iter().filter(|&&index| is_preserved(index));
-            saved.extend(general.map(|&index| Register::new(RegisterFile::General, index)));
-            let barriers = footprint.barriers & !SCRATCH_BARRIERS;
-            let barriers = (0..u16::BITS as u8).filter(|index| barriers >> index & 1 != 0);
-            saved.extend(barriers.map(|index| Register::new(RegisterFile::Barrier, index)));
+            words.extend(footprint.registers.iter().filter(|&&index| is_preserved(index)));
+            barriers = footprint.barriers & !SCRATCH_BARRIERS;
         }
         let is_kernel = footprint.convention == Convention::Kernel;
         if is_described && !is_kernel {
             // The return address moves about, so a debugger gets a copy that stays put.
-            let link = (link_register(calls.convention)..).take(link_words(calls.is_distant));
-            saved.extend(link.map(|index| Register::new(RegisterFile::General, index)));
+            words.extend((link_register(calls.convention)..).take(link_words(calls.is_distant)));
         }
+        // Pairs go first, where they are aligned for one access each.
+        let runs = words.chunk_by(|&low, &high| low % 2 == 0 && high == low + 1);
+        let run = |run: &[u8]| Register {
+            count: run.len() as u8,
+            ..Register::new(RegisterFile::General, run[0])
+        };
+        let mut saved = Vec::from_iter(runs.map(run));
+        saved.sort_by_key(|register| register.count == 1);
+        let barriers = (0..u16::BITS as u8).filter(|index| barriers >> index & 1 != 0);
+        saved.extend(barriers.map(|index| Register::new(RegisterFile::Barrier, index)));
+
         let alignment = if storage.local_size > 0 { storage.local_alignment } else { 1 };
         let first_slot = storage.local_size.next_multiple_of(4);
-        let first_save = first_slot + 4 * allocation.slot_count;
-        let words = saved.len() as u32 + u32::from(!is_kernel && alignment > STACK_ALIGNMENT);
-        let size = (first_save + 4 * words).next_multiple_of(STACK_ALIGNMENT);
+        let first_size = saved.first().map_or(4, bytes_of);
+        let first_save = (first_slot + 4 * allocation.slot_count).next_multiple_of(first_size);
+        let chain_bytes = if !is_kernel && alignment > STACK_ALIGNMENT { 4 } else { 0 };
+        let size = (first_save + saved.iter().map(bytes_of).sum::<u32>() + chain_bytes)
+            .next_multiple_of(STACK_ALIGNMENT);
         let is_needed = storage.keeps_stack_pointer;
         Self { size, alignment, first_slot, first_save, saved, is_kernel, is_needed, is_described }
     }
@@ -75,13 +87,14 @@ impl Frame {
 
     /// The bytes of the caller's registers that it holds.
     pub fn saved_bytes(&self) -> u32 {
-        4 * self.saved.len() as u32
+        self.saved.iter().map(bytes_of).sum()
     }
 
     /// What a debugger needs to know of it, without the places in the code.
     pub fn unwinding(&self, calls: &Calls) -> Option<Unwinding> {
         let general = self.saves().filter(|(register, _)| register.file == RegisterFile::General);
-        let saved = general.map(|(register, offset)| (register.index, offset));
+        let saved = general
+            .flat_map(|(run, offset)| (run.index..run.index + run.count).zip([offset, offset + 4]));
         self.is_described.then(|| Unwinding {
             frame_size: self.size,
             saved: saved.chain(self.chain().map(|offset| (STACK_POINTER, offset))).collect(),
@@ -91,9 +104,10 @@ impl Frame {
         })
     }
 
-    fn saves(&self) -> impl DoubleEndedIterator<Item = (Register, u32)> {
-        let offset = |index| self.first_save + 4 * index as u32;
-        self.saved.iter().enumerate().map(move |(index, &register)| (register, offset(index)))
+    fn saves(&self) -> impl Iterator<Item = (Register, u32)> {
+        self.saved.iter().scan(self.first_save, |next, register| {
+            Some((*register, std::mem::replace(next, *next + bytes_of(register))))
+        })
     }
 
     /// Where the caller's stack pointer is kept, if adding the size would not give it back.
@@ -123,10 +137,10 @@ impl Emitter<'_> {
             self.compute(Opcode::LOP3, STACK, &[STACK.into(), mask, Register::RZ.into(), and]);
         }
         frame.chain().into_iter().for_each(|offset| self.store(STACK, offset, SPARE));
-        for (mut register, offset) in frame.saves() {
+        for ((mut register, offset), carrier) in frame.saves().zip(CARRIERS.into_iter().cycle()) {
             if register.file == RegisterFile::Barrier {
-                self.move_barrier(&[Modifier::CLEAR], SPARE, register);
-                register = SPARE;
+                self.move_barrier(&[Modifier::CLEAR], carrier, register);
+                register = carrier;
             }
             self.store(STACK, offset, register);
         }
@@ -151,15 +165,18 @@ impl Emitter<'_> {
     }
 
     pub(super) fn close_frame(&mut self) {
-        let frame = self.frame;
-        for (register, offset) in frame.saves().rev() {
-            if register.file == RegisterFile::Barrier {
-                self.load(SPARE, offset);
-                self.move_barrier(&[], register, SPARE);
-            } else {
-                self.load(register, offset);
-            }
+        let (barriers, mut general): (Vec<_>, Vec<_>) =
+            self.frame.saves().partition(|save| save.0.file == RegisterFile::Barrier);
+        // All that can be is in flight before the first barrier waits for its load.
+        for batch in barriers.chunks(CARRIERS.len()) {
+            batch.iter().zip(CARRIERS).for_each(|(save, carrier)| self.load(carrier, save.1));
+            general.drain(..).for_each(|(register, offset)| self.load(register, offset));
+            batch
+                .iter()
+                .zip(CARRIERS)
+                .for_each(|(save, carrier)| self.move_barrier(&[], save.0, carrier));
         }
+        general.into_iter().for_each(|(register, offset)| self.load(register, offset));
         self.find_caller_frame(STACK);
     }
 
@@ -174,16 +191,30 @@ impl Emitter<'_> {
     }
 
     pub(super) fn store(&mut self, base: Register, offset: u32, register: Register) {
-        let store = instruction(Opcode::STL, &[], &[], &[address(base, offset), register.into()]);
+        let store = instruction(
+            Opcode::STL,
+            width_of(register),
+            &[],
+            &[address(base, offset), register.into()],
+        );
         self.push(store, Ordering::of_slot(offset as i32, true));
     }
 
     pub(super) fn load(&mut self, register: Register, offset: u32) {
-        let load = instruction(Opcode::LDL, &[], &[register], &[address(STACK, offset)]);
+        let load =
+            instruction(Opcode::LDL, width_of(register), &[register], &[address(STACK, offset)]);
         self.push(load, Ordering::of_slot(offset as i32, false));
     }
 }
 
 fn address(base: Register, offset: u32) -> Operand {
     Operand::Address(Address { descriptor: None, base, uniform: None, offset: offset as i32 })
+}
+
+fn bytes_of(run: &Register) -> u32 {
+    4 * u32::from(run.count)
+}
+
+fn width_of(run: Register) -> &'static [Modifier] {
+    if run.count == 2 { &[Modifier::_64] } else { &[] }
 }

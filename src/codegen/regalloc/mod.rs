@@ -27,9 +27,12 @@ use self::{
     assign::{Assignment, RegisterSet},
     coalesce::Sets,
 };
-use super::{budget::RegisterPolicy, convention::uniform_temporary};
+use super::{
+    budget::RegisterPolicy,
+    convention::{is_preserved, uniform_temporary},
+};
 use crate::{
-    ir::{Block, Function, Inst, Value},
+    ir::{Block, Convention, Function, Inst, Value},
     lower::STACK_POINTER,
     opt,
     sass::RegisterFile,
@@ -187,7 +190,12 @@ fn place(
         available.remove(STACK_POINTER.into());
     }
     let sets = Sets::new(function, ranges, RegisterFile::General);
-    let assignment = assign::assign(&sets, available, goal)?;
+    // A function that calls nothing has no use for registers that it would have to save.
+    let is_leaf = function.calls.convention == Convention::Standard
+        && function.footprints().all(|it| it.convention != Convention::Standard);
+    let unsaved = || available & (0..goal as u8).filter(|&it| !is_preserved(it)).collect();
+    let assignment = is_leaf.then(|| assign::assign(&sets, unsaved(), goal)).flatten();
+    let assignment = assignment.or_else(|| assign::assign(&sets, available, goal))?;
     let least = if has_frame { u32::from(STACK_POINTER) + 1 } else { 0 };
     let mut allocation =
         Allocation { register_count: assignment.end.max(least), ..Allocation::default() };
