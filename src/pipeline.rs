@@ -22,6 +22,7 @@ const UNROLL: OptionalPass = ("unroll", O3, opt::unroll_loops);
 const RARE_PATHS: OptionalPass = ("rare-paths", O2, opt::merge_rare_paths);
 const REDUNDANT_LOADS: OptionalPass = ("redundant-loads", O2, opt::remove_redundant_loads);
 const WARP_ATOMICS: OptionalPass = ("warp-atomics", O2, opt::combine_atomics);
+const PRODUCTS: OptionalPass = ("products", O1, select::share_products);
 const TRIM: OptionalPass = ("trim", O1, select::trim_results);
 const GUARDS: OptionalPass = ("guards", O1, select::fuse_guards);
 const UNIFORM: OptionalPass = ("uniform", O2, select::use_uniform_datapath);
@@ -41,6 +42,7 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
         INVARIANTS,
         REDUNDANT_LOADS,
         WARP_ATOMICS,
+        PRODUCTS,
         TRIM,
         GUARDS,
         FRAGMENTS,
@@ -117,7 +119,7 @@ impl Compilation<'_> {
         let block_shape = self.kernel.directives.required_threads;
         self.run("lone-lanes", |function| codegen::find_lone_lanes(function, block_shape))?;
         self.run("split", select::split_wide_values)?;
-        self.run_optional(&[SIMPLIFY, DEAD_CODE, INVARIANTS])?;
+        self.run_optional(&[SIMPLIFY, DEAD_CODE, INVARIANTS, PRODUCTS])?;
         let fuses = self.is_enabled("fusion", O1);
         self.run("select", |function| select::select_instructions(function, fuses))?;
         self.run_optional(&[DEAD_CODE, TRIM])?;
