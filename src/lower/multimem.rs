@@ -34,6 +34,10 @@ impl Lowering<'_> {
         let (machine, mut operands) = match operation {
             Some(operation) if is_load => {
                 let mut load = coherent(Opcode::LDGMC, operation, Scope::System).without(M::FTZ);
+                // Unlike an atomic, it names the size of a plain word.
+                if data_modifiers(operation, ty, bytes).is_empty() {
+                    load = load.with(M::_32);
+                }
                 if self.take(Modifier::AccF32) {
                     load = load.without(M::ADD).with(M::F32ADD);
                 }

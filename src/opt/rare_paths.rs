@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::branches::absorb_successor;
-use crate::ir::{Block, Build, Builder, Function, Inst, Op, Substitution, Value, cfg};
+use crate::ir::{Block, Build, Builder, Function, Inst, Op, Substitution, Type, Value, cfg};
 
 /// The operands of all that share a branch stay in registers until it.
 const MAX_SHARERS: usize = 4;
@@ -44,7 +44,9 @@ impl Detour {
             && function[rare].successors[..] == [join]
             && function[rare].predecessors.len() == 1
             && function.phi_count(rare) == 0
-            && function[join].predecessors.len() == 2;
+            && function[join].predecessors.len() == 2
+// The steps of several doubles take so many registers that fewer warps fit.
+&& function.phis(join).iter().all(|&phi| function.result(phi).ty == Type::Word);
         is_detour.then_some(Self { head, rare, join })
     }
 

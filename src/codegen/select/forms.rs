@@ -206,7 +206,8 @@ pub fn constant(run: &[Operand]) -> Option<Source> {
 pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
     let (format, adjust) = (machine.float_sources(), run[0].adjust);
     let bits = match (run[0].source, run.get(1).map(|high| high.source), format) {
-        _ if machine.reads_one_half() => return None,
+        // `XORSIGN` reads the sign that an adjustment would remove.
+        _ if machine.reads_one_half() || machine.has(Modifier::XORSIGN) => return None,
         (Source::Immediate(bits), None, _) => bits as u32,
         // Only the high word of a double can be written.
         (Source::Immediate(0), Some(Source::Immediate(high)), Some(Float::Double)) => high as u32,

@@ -74,6 +74,10 @@ impl Format {
         2 - (1 << (self.exponent_bits - 1))
     }
 
+    pub fn least_normal(self) -> f64 {
+        power_of_two(self.min_exponent())
+    }
+
     /// The value of the low bits of `code`.
     pub fn decode(self, code: u64) -> f64 {
         match self {

@@ -31,6 +31,7 @@ const LEVELS: [OptimizationLevel; 2] = [OptimizationLevel::O3, OptimizationLevel
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Same,
+    EmulatedNearly,
     OtherNan,
     WithinBounds,
     AsUnoptimized,
@@ -51,6 +52,7 @@ impl Verdict {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Same => "give the same bits as ptxas",
+            Self::EmulatedNearly => "do too, but the emulator gives another NaN or approximation",
             Self::OtherNan => "differ only in which NaN they give",
             Self::WithinBounds => "are approximate, and within the manual's bounds",
             Self::AsUnoptimized => "differ from ptxas, but not from ptxas -O0",
@@ -158,18 +160,19 @@ impl Judge {
                             continue;
                         }
                         let inputs = batch.inputs(probe, thread);
-                        let verdict = manual::excuse(probe, ty, &inputs, got, wanted)
+                        let verdict = manual::excuse(probe, (register, ty), &inputs, got, wanted)
                             .or_else(|| {
-                                let settles = unoptimized().map(value) == Some(got);
+                                let settles =
+                                    *run != Run::Emulator && unoptimized().map(value) == Some(got);
                                 settles.then_some(Verdict::AsUnoptimized)
                             })
-                            .unwrap_or(match run {
-                                Run::Emulator if manual::is_approximate(probe) => {
-                                    Verdict::WithinBounds
-                                }
-                                Run::Emulator => Verdict::Misemulated,
-                                Run::Level(_) => Verdict::Different,
-                            });
+                            .unwrap_or(Verdict::Different);
+                        let verdict = match verdict {
+                            _ if *run != Run::Emulator => verdict,
+                            Verdict::OtherNan => Verdict::EmulatedNearly,
+                            _ if manual::is_approximate(probe) => Verdict::EmulatedNearly,
+                            _ => Verdict::Misemulated,
+                        };
                         if verdict > worst.verdict {
                             let inputs = describe(probe, &inputs);
                             let detail = format!(

@@ -6,24 +6,25 @@ use warpsmith::ptx::{Modifier, Opcode, Type};
 
 use super::{
     judge::Verdict,
-    probe::{Decoration, Probe},
+    probe::{Decoration, Probe, Register},
     values::{Format, ones},
 };
 
-/// Why `ours`, a result of type `ty`, is right all the same, if it is.
+/// Why `ours`, the result in a register, is right all the same, if it is.
 pub fn excuse(
     probe: &Probe,
-    ty: Type,
+    (register, ty): (Register, Type),
     inputs: &[u128],
     ours: u128,
     theirs: u128,
 ) -> Option<Verdict> {
     use Opcode::*;
     let opcode = probe.mnemonic.opcode;
+    if let Some(old) = probe.value_kept(register, inputs) {
+        return (ours == old).then_some(Verdict::AsManual);
+    }
     if opcode >= Vadd {
-        let is_stopped = probe.instruction.starts_with('@') && inputs.last() == Some(&0);
-        return (!is_stopped && u128::from(video(probe, inputs)) == ours)
-            .then_some(Verdict::AsManual);
+        return (u128::from(video(probe, inputs)) == ours).then_some(Verdict::AsManual);
     }
     let copies_bits = matches!(opcode, Mov | Selp | Slct | Copysign | Ld | Ldu | St);
     let format = Format::of(ty).filter(|_| !copies_bits)?;

@@ -82,9 +82,15 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let deadline = arguments.seconds.map(|seconds| start + Duration::from_secs(seconds));
     let judge = Judge::new(arguments.gpu, deadline);
     let families: Vec<_> = opcodes.par_iter().map(|&opcode| probes(opcode, &arguments)).collect();
-    let batches = families.iter().flat_map(|family| family.probes.chunks(BATCH_SIZE));
-    let findings: Vec<_> =
-        batches.par_bridge().map(|probes| judge.examine(probes)).collect::<Result<_>>()?;
+    let mut batches: Vec<_> =
+        families.iter().flat_map(|family| family.probes.chunks(BATCH_SIZE)).collect();
+    // A run that is cut short has then sampled every family.
+    Rng::with_seed(arguments.seed).shuffle(&mut batches);
+    let findings: Vec<_> = batches
+        .into_iter()
+        .par_bridge()
+        .map(|probes| judge.examine(probes))
+        .collect::<Result<_>>()?;
     let findings: Vec<_> = findings.into_iter().flatten().collect();
     let form_count: usize = families.iter().map(|family| family.form_count).sum();
     print_findings(&findings, arguments.show);
@@ -146,7 +152,7 @@ fn print_findings(findings: &[Finding], limit: usize) {
         println!("  {}", counts.join(", "));
         for all in opcodes.values_mut() {
             all.sort_by_key(|finding| &finding.probe.instruction);
-            let shown = if verdict.passes() { limit / 3 } else { limit };
+            let shown = if verdict.passes() { limit.div_ceil(6) } else { limit };
             let spread = all.iter().step_by(all.len().div_ceil(shown.max(1))).take(shown);
             for Finding { probe, detail, .. } in spread.filter(|one| !one.detail.is_empty()) {
                 println!("    {} {detail}", probe.instruction);

@@ -40,7 +40,7 @@ pub fn is_runnable(Entry { mnemonic, .. }: &Entry) -> bool {
     !mnemonic.modifiers.iter().any(needs_more) && !writes_parameter
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Register {
     number: usize,
     /// One for a predicate.
@@ -80,6 +80,7 @@ pub struct Probe {
     pub outputs: Vec<(Register, Type)>,
     /// One for each operand of a video instruction.
     pub decorations: Vec<Decoration>,
+    guard: Option<Register>,
 }
 
 impl Probe {
@@ -97,9 +98,15 @@ impl Probe {
         })
     }
 
+    /// What `register` held before, if the guard stops a thread with these `values` of the inputs.
+    pub fn value_kept(&self, register: Register, values: &[u128]) -> Option<u128> {
+        let value = |wanted| Some(values[self.inputs.iter().position(|input| input.0 == wanted)?]);
+        value(register).filter(|_| self.guard.and_then(value) == Some(0))
+    }
+
     pub fn bare(mnemonic: Mnemonic) -> Self {
         let (instruction, around, registers, inputs, outputs, decorations) = Default::default();
-        Self { mnemonic, instruction, around, registers, inputs, outputs, decorations }
+        Self { mnemonic, instruction, around, registers, inputs, outputs, decorations, guard: None }
     }
 
     pub fn register(&mut self, bits: u32) -> Register {
@@ -319,6 +326,7 @@ impl Writer<'_> {
         }
         let guard = self.probe.register(1);
         self.probe.lane_input(guard, Domain::of(Type::Pred), 6);
+        self.probe.guard = Some(guard);
         format!("@{guard} ")
     }
 

@@ -36,7 +36,8 @@ pub fn probe(entry: &Entry, random: &mut Rng) -> Option<Probe> {
         Bar | Barrier => scene.barrier()?,
         _ => scene.bystander()?,
     };
-    Some(Probe { instruction: format!("{} {operands};", entry.mnemonic), ..scene.probe })
+    scene.probe.instruction = format!("{} {operands};", entry.mnemonic);
+    Some(scene.probe)
 }
 
 fn name(space: Space) -> &'static str {

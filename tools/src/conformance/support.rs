@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use warpsmith::{
     OptimizationLevel,
     ptx::{
-        Opcode,
+        Opcode, Space,
         signatures::{EXAMPLE_DECLARATIONS, Mnemonic},
     },
 };
@@ -21,12 +21,23 @@ use super::{
 /// The most words or mnemonics that one cell of the table lists.
 const MAX_LISTED: usize = 6;
 
+/// Only the arguments of a call can be written, and only by name.
+const ARGUMENT: &str = ".param .align 16 .b8 argument[32];";
+
+fn example(Entry { mnemonic, form }: &Entry) -> String {
+    let text = form.example(mnemonic);
+    match mnemonic.opcode == Opcode::St && mnemonic.space(0) == Some(Space::Param) {
+        true => text.replace("[%b64_0]", "[argument]"),
+        false => text,
+    }
+}
+
 /// A module in which the examples start on line [`first_line`], one to a line.
 fn module(examples: &[String]) -> String {
     let (header, body) = (forms::header(), examples.join("\n"));
     format!(
         "{header}.func callee() {{ ret; }}\n\
-         .entry k() .maxntid 128 .maxnreg 128 {{ {EXAMPLE_DECLARATIONS}\n{body}\n}}\n"
+         .entry k() .maxntid 128 .maxnreg 128 {{ {EXAMPLE_DECLARATIONS} {ARGUMENT}\n{body}\n}}\n"
     )
 }
 
@@ -42,7 +53,8 @@ fn ptxas_accepts(examples: &[String]) -> Result<Vec<bool>> {
     };
     let first = first_line();
     let place = |line: &str| line.split_once(", line ")?.1.split_once(';')?.0.parse().ok();
-    let refused: BTreeSet<usize> = log.lines().filter_map(place).collect();
+    let refused: BTreeSet<usize> =
+        log.lines().filter(|line| line.contains("; error")).filter_map(place).collect();
     let is_complete = log.contains("aborted due to errors") && !log.contains("; fatal");
     if examples.len() == 1 || is_complete && !refused.is_empty() {
         let accepts = |index| examples.len() > 1 && !refused.contains(&(first + index));
@@ -74,7 +86,7 @@ impl Row {
                 forms::entries(opcode, limit, &mut Rng::with_seed(0), is_wanted)
             });
         let entries: Vec<_> = present.sample.into_iter().chain(absent.sample).collect();
-        let examples: Vec<_> = entries.iter().map(|it| it.form.example(&it.mnemonic)).collect();
+        let examples: Vec<_> = entries.iter().map(example).collect();
         let theirs = ptxas_accepts(&examples)?;
         let forms =
             entries.into_par_iter().zip(examples).zip(theirs).map(|((entry, example), theirs)| {

@@ -89,7 +89,16 @@ impl Mode {
     }
 
     pub fn encode(self, value: f64) -> u64 {
-        self.flush(self.format.encode(self.clamp(value), self.rounding))
+        let value = self.clamp(value);
+        // What is flushed is rounded as if the exponent had no lower limit.
+        let is_tiny = || {
+            let doubled = self.format.decode(self.format.encode(2.0 * value, self.rounding));
+            doubled.abs() < 2.0 * self.format.least_normal()
+        };
+        if self.flushes && is_tiny() {
+            return self.format.encode(0_f64.copysign(value), self.rounding);
+        }
+        self.format.encode(value, self.rounding)
     }
 
     pub fn multiply(self, a: f64, b: f64) -> f64 {
@@ -142,7 +151,7 @@ pub fn double(it: &mut Operands) -> Action {
     const INVALID: u64 = 0xfff8 << 48;
     let (opcode, rounding) = (it.opcode, rounding(it));
     let (sources, result): ([Pair; 3], _) = ([(); 3].map(|()| it.double()), it.result(2));
-    let compute = move |codes: [u64; 3]| {
+    let compute = move |codes: [u64; 3], unadjusted_highs: [u32; 3]| {
         let value = if rounding == Rounding::Nearest {
             let [a, b, c] = codes.map(f64::from_bits);
             match opcode {
@@ -162,14 +171,21 @@ pub fn double(it: &mut Operands) -> Action {
         if !value.is_nan() {
             return value.to_bits();
         }
-        // Unlike the narrower formats, this one passes a source's NaN on.
-        let given =
-            [1, 2, 0].into_iter().map(|at| codes[at]).find(|&it| f64::from_bits(it).is_nan());
-        given.map_or(INVALID, |code| code | QUIET)
+        // Unlike the narrower formats, this one passes a source's NaN on, with its own sign.
+        let given = [1, 2, 0].into_iter().find(|&at| f64::from_bits(codes[at]).is_nan());
+        given.map_or(INVALID, |at| {
+            u64::from(unadjusted_highs[at]) << 32 | u64::from(codes[at] as u32) | QUIET
+        })
     };
     infallible(move |step| {
-        let [a, b, c] = sources.map(|source| step.read_pair(source));
-        step.write_pair(result, &step.each(|lane| compute([a[lane], b[lane], c[lane]])));
+        let codes = sources.map(|source| step.read_pair(source));
+        let highs = sources.map(|source| step.read(source.high.word.into()));
+        step.write_pair(
+            result,
+            &step.each(|lane| {
+                compute([0, 1, 2].map(|at| codes[at][lane]), [0, 1, 2].map(|at| highs[at][lane]))
+            }),
+        );
     })
 }
 
