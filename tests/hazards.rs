@@ -178,3 +178,10 @@ fn registers_are_aligned_and_within_the_count() {
     assert!(matches!(hazards[0].fault, hazard::Fault::Misaligned { alignment: 2, .. }));
     assert_rule("1 | MOV ?, RZ\n5 | EXIT", "R61", "R62", "needs a register count of 65");
 }
+
+#[test]
+fn a_cluster_waits_only_once_its_arrival_has_counted() {
+    let barrier = |stall| check(&format!("{stall} | UCGABAR_ARV\n1 | UCGABAR_WAIT\n5 | EXIT"));
+    assert!(barrier(5)[0].contains("the gap is 5 and must be 6"));
+    assert_eq!(barrier(6), [""; 0]);
+}

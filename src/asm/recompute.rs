@@ -66,6 +66,9 @@ fn drains(instruction: &Instruction) -> bool {
         Class::of(instruction.opcode, instruction.modifiers),
         CacheControl
             | Fence
+            | ClusterFence
+            | ClusterArrival
+            | ClusterWait
             | BlockBarrier
             | Transaction
             | UniformTransaction

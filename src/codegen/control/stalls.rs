@@ -255,5 +255,10 @@ fn fit_into_control_words(steps: &mut Vec<Step>) {
         let control = &mut step.instruction.control;
         control.yields = control.stall > MAX_STALL_WITHOUT_YIELD
             || control.stall >= YIELDING_STALL && step.class.has_fixed_latency();
+        // A stall of zero is a pause until the pipeline is empty, which ptxas always makes after these.
+        let Instruction { opcode, modifiers, control, .. } = &mut step.instruction;
+        if *opcode == Opcode::ERRBAR || modifiers.contains(Modifier::DEALLOC) {
+            (control.stall, control.yields) = (0, true);
+        }
     }
 }

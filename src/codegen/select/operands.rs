@@ -2,7 +2,7 @@
 //!
 //! Afterwards a run, a tied operand and the operand of a phi hold only values of the right file.
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -13,8 +13,8 @@ use super::{
 use crate::{
     Diagnostic,
     ir::{
-        Block, Builder, Dominators, Function, Inst, Loops, Op, Operand, Operands, Role, Source,
-        Type,
+        Block, Builder, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Operands,
+        Role, Source, Type, Value,
     },
     sass::{Adjust, Modifier, Opcode, OperandKind},
 };
@@ -27,8 +27,12 @@ type Words = SmallVec<[Operand; 2]>;
 pub fn legalize_operands(function: &mut Function) -> Result<(), Diagnostic> {
     let dominators = Dominators::new(function);
     let loops = Loops::new(function, &dominators);
-    let mut legalizer =
-        Legalizer { loops, moved: FxHashMap::default(), hoisted: SecondaryMap::new() };
+    let mut legalizer = Legalizer {
+        loops,
+        moved: FxHashMap::default(),
+        hoisted: SecondaryMap::new(),
+        homes: function.homes(),
+    };
     let mut failure = None;
     function.rewrite(|builder, inst| {
         if builder.function[inst].op.is_terminator() {
@@ -49,6 +53,7 @@ struct Legalizer {
     /// What has been moved already, by the block that it was moved in and whether it is uniform.
     moved: FxHashMap<(Block, bool, Words), Words>,
     hoisted: SecondaryMap<Block, u32>,
+    homes: SecondaryMap<Value, PackedOption<Block>>,
 }
 
 impl Legalizer {
@@ -95,10 +100,41 @@ impl Legalizer {
                 _ => {}
             }
         }
+        if !builder.function[builder.block].is_converged {
+            self.copy_to_scratch(builder, inst);
+        }
         plan.exchange
             .into_iter()
             .for_each(|pair| forms::exchange(&mut builder.function[inst], pair));
         Some(())
+    }
+
+    /// Part of a warp may write only scratch uniform registers, so that is where its runs are put
+    /// together. One that was computed as a whole stays where it is.
+    fn copy_to_scratch(&self, builder: &mut Builder, inst: Inst) {
+        let function = &*builder.function;
+        let is_lasting = |value: Value| {
+            function[value].is_uniform
+                && self.homes[value].expand().is_some_and(|home| function[home].is_converged)
+        };
+        let (mut start, mut copied) = (0, SmallVec::<[usize; 8]>::new());
+        for run in function[inst].runs() {
+            let values = run.iter().map(|word| word.value());
+            let is_whole = |definition: &Instruction| {
+                definition.results.iter().copied().map(Some).eq(values.clone())
+            };
+            if run.len() > 1 && !function.definition(run[0]).is_some_and(is_whole) {
+                let words = (start..).zip(values.clone());
+                copied
+                    .extend(words.filter(|word| word.1.is_some_and(is_lasting)).map(|word| word.0));
+            }
+            start += run.len();
+        }
+        for position in copied {
+            let copy = create_move(builder, builder.function[inst].operands[position].bare(), true);
+            builder.keep(copy);
+            builder.function[inst].operands[position].source = builder.function.result(copy).source;
+        }
     }
 
     /// Makes the phis of the block's successors take plain values of their own files from it.

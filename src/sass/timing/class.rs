@@ -81,8 +81,12 @@ pub enum Class {
     Branch,
     /// `BAR`
     BlockBarrier,
-    /// `MEMBAR` and the error barriers.
+    /// `MEMBAR` and `ERRBAR`
     Fence,
+    /// `CGAERRBAR`
+    ClusterFence,
+    ClusterArrival,
+    ClusterWait,
     /// `CCTL`
     CacheControl,
     /// `DEPBAR`
@@ -161,14 +165,16 @@ impl Class {
             BRA | BREAK | BRX | BRXU | BSYNC | CALL | EXIT | JMP | JMX | JMXU | KILL
             | NANOSLEEP | RET | WARPSYNC | YIELD => Branch,
             BAR | R2B => BlockBarrier,
-            CGAERRBAR | ERRBAR | MEMBAR => Fence,
+            ERRBAR | MEMBAR => Fence,
+            CGAERRBAR => ClusterFence,
+            UCGABAR_ARV => ClusterArrival,
+            UCGABAR_WAIT => ClusterWait,
             CCTL | CCTLL | CCTLT => CacheControl,
             DEPBAR => ScoreboardWait,
             WARPGROUP if has(Modifier::DEPBAR) => WarpgroupWait,
             WARPGROUP => WarpgroupFence,
             FENCE | LDGDEPBAR | USETMAXREG => Signal,
-            ACQBULK | BPT | BSSY | ENDCOLLECTIVE | NOP | PMTRIG | PREEXIT | UCGABAR_ARV
-            | UCGABAR_WAIT => Marker,
+            ACQBULK | BPT | BSSY | ENDCOLLECTIVE | NOP | PMTRIG | PREEXIT => Marker,
         }
     }
 
@@ -217,11 +223,10 @@ impl Class {
             Global => (Pipe::Memory, 4, 400),
             Texture => (Pipe::Texture, 2, 400),
             Transaction | UniformTransaction | Bulk | CacheControl => (Pipe::Memory, 4, 30),
-            Fence => (Pipe::Control, 1, 270),
+            Fence | ClusterFence => (Pipe::Control, 1, 270),
             BarrierMove | BlockBarrier | Signal => (Pipe::Control, 1, 20),
-            Branch | ScoreboardWait | WarpgroupFence | WarpgroupWait | Marker => {
-                (Pipe::Control, 1, 1)
-            }
+            Branch | ScoreboardWait | WarpgroupFence | WarpgroupWait | ClusterArrival
+            | ClusterWait | Marker => (Pipe::Control, 1, 1),
         }
     }
 
@@ -242,7 +247,8 @@ impl Class {
     /// The stall that is enough whatever comes next.
     pub const fn min_stall(self) -> u8 {
         match self {
-            BlockBarrier | Fence => 6,
+            ClusterFence => 8,
+            BlockBarrier | Fence | ClusterArrival => 6,
             Branch | BarrierMove => 5,
             ScoreboardWait | CacheControl => 4,
             WarpgroupWait => 2,
@@ -254,6 +260,11 @@ impl Class {
     /// instructions are above [`Self::min_stall`].
     pub const fn min_gap_to(self, next: Self) -> u8 {
         match (self, next) {
+            // A wait that comes sooner misses the warp's own arrival, and lets it through.
+            (ClusterArrival, ClusterWait) => 6,
+            (ClusterArrival, _) => 1,
+            (ClusterFence, ClusterArrival) => 8,
+            (ClusterFence, _) => 6,
             (WarpgroupFence, MatrixAsync) => 6,
             (MatrixAsync, MatrixAsync) => 4,
             (MatrixAsync, WarpgroupWait) => 3,
@@ -272,7 +283,16 @@ impl Class {
     /// Whether a use of its results, in any file but the barriers, must wait on a write scoreboard.
     pub const fn is_scoreboarded(self) -> bool {
         !self.has_fixed_latency()
-            && !matches!(self, MatrixAsync | WarpgroupFence | WarpgroupWait | Branch | Marker)
+            && !matches!(
+                self,
+                MatrixAsync
+                    | WarpgroupFence
+                    | WarpgroupWait
+                    | ClusterArrival
+                    | ClusterWait
+                    | Branch
+                    | Marker
+            )
     }
 
     /// Whether it reads its sources in `file` some time after it issues. Overwriting one must then
