@@ -6,6 +6,7 @@ mod compilation;
 mod diagnostic;
 mod graph;
 mod ir;
+
 mod link;
 mod lower;
 mod opt;

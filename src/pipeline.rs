@@ -58,6 +58,7 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
         "fusion",
         "literals",
         "schedule",
+        "repeat-comparisons",
         "reschedule",
         "overlap",
     ])
@@ -168,7 +169,9 @@ impl Compilation<'_> {
         self.run("conventions", codegen::apply_conventions)?;
         self.run("split-edges", cfg::split_critical_edges)?;
         codegen::withhold_registers(&mut self.function, &policy);
-        self.run("predicates", regalloc::allocate_predicates)?
+        let repeats = self.is_enabled("repeat-comparisons", O1);
+        let is_crowded = self
+            .run("predicates", |function| regalloc::allocate_predicates(function, repeats))?
             .map_err(|error| self.internal("predicates", error))?;
         let has_frame = self.storage.has_frame();
         let allocation = self
@@ -189,7 +192,7 @@ impl Compilation<'_> {
             .time("emit", || codegen::emit(&self.function, &allocation, &frame, self.target));
         if self.is_enabled("reschedule", O1) {
             self.times.time("reschedule", || codegen::pair_zeros(&mut code));
-            self.times.time("reschedule", || codegen::schedule_code(&mut code));
+            self.times.time("reschedule", || codegen::schedule_code(&mut code, is_crowded));
         }
         if warpgroup::has_products(&self.function) {
             let repairs = self.times.time("protect", || warpgroup::protect_registers(&mut code));

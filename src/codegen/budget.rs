@@ -79,11 +79,7 @@ impl<'t> RegisterPolicy<'t> {
         if self.entry_limit.is_some() {
             return self.usable();
         }
-        let warps = |registers| {
-            let needs =
-                BlockNeeds { threads: self.threads, registers, shared_bytes: self.shared_bytes };
-            self.target.occupancy(needs).warps
-        };
+        let warps = |registers| self.warps_declaring(registers);
         let least = (needed + HEADROOM + self.overhead())
             .max(self.least + self.target.limits.reserved_registers)
             .min(self.limit);
@@ -95,6 +91,29 @@ impl<'t> RegisterPolicy<'t> {
             .take_while(|&count| warps(count) == warps(least))
             .last();
         most.unwrap_or(least) - self.overhead()
+    }
+
+    fn warps_declaring(&self, registers: u32) -> u32 {
+        let needs =
+            BlockNeeds { threads: self.threads, registers, shared_bytes: self.shared_bytes };
+        self.target.occupancy(needs).warps
+    }
+
+    /// How many warps share a scheduler when the kernel uses `budget` registers.
+    pub fn warps(&self, budget: u32) -> f64 {
+        let partitions = self.target.multiprocessor.partitions;
+        f64::from(self.warps_declaring(budget + self.overhead()).max(partitions))
+            / f64::from(partitions)
+    }
+
+    /// The largest budget that lets more warps be resident than `budget` does.
+    pub fn step_down(&self, budget: u32) -> Option<u32> {
+        let (declared, step) = (budget + self.overhead(), self.target.multiprocessor.register_step);
+        let counts = (1..declared.div_ceil(step)).rev().map(|steps| steps * step);
+        let mut counts = counts.take_while(|&count| count >= self.least + self.overhead());
+        let count =
+            counts.find(|&count| self.warps_declaring(count) > self.warps_declaring(declared));
+        count.filter(|_| self.entry_limit.is_none()).map(|count| count - self.overhead())
     }
 
     /// The pressure that a schedule may reach if its allocation is to stay within `budget`.

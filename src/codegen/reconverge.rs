@@ -16,6 +16,9 @@ use crate::{
     sass::{Opcode, RegisterFile},
 };
 
+/// A join that most ways pass by, as where one case falls into the next, is not worth their `BREAK`s.
+const MAX_ESCAPES: usize = 4;
+
 pub fn reconverge(function: &mut Function) {
     let scattering = isolate_scattering_calls(function);
     place_barriers(function, &scattering);
@@ -194,6 +197,7 @@ impl Finder<'_> {
         if !members.iter().any(parts_lanes)
             || taken == u16::MAX
             || self.loops.is_irreducible && !escapes.is_empty()
+            || escapes.len() > MAX_ESCAPES.max(function[join].predecessors.len())
         {
             return None;
         }

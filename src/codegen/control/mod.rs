@@ -1,5 +1,6 @@
 //! Control words: what each instruction waits for, and for how long it holds up the next.
 
+mod bookings;
 mod reuse;
 mod scoreboards;
 mod stalls;

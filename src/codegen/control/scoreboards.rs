@@ -1,24 +1,22 @@
 //! Tracks instructions of variable latency with the six scoreboards.
 //!
-//! First each such instruction gets its scoreboards, sharing one where that delays least. Then a
-//! dataflow pass finds what is pending on each, across branches and round loops, and makes the
-//! first instruction that touches a pending register wait.
+//! Once each such instruction has its scoreboards, a dataflow pass finds what is pending on each,
+//! across branches and round loops, and makes the first instruction that touches a pending register
+//! wait.
 
 use std::collections::BTreeSet;
 
-use super::Pace;
+use super::{Pace, bookings};
 use crate::{
     codegen::{
         code::{Code, Step, UNITS, reads, units},
         warpgroup::Part,
     },
-    sass::{Modifier, Opcode, Register, RegisterFile, Scoreboard, timing::Read},
+    sass::{
+        Modifier, Opcode, Register, RegisterFile, Scoreboard,
+        timing::{Class, Read},
+    },
 };
-
-/// About how long an instruction takes to read its late sources.
-const READ_LATENCY: u32 = 16;
-/// When a register is taken to be needed if its own block does not need it.
-const BEYOND_BLOCK: u32 = 8;
 
 pub fn assign(code: &mut Code, pace: Pace) {
     let steps = || code.blocks.iter().flat_map(|block| &block.steps);
@@ -40,11 +38,7 @@ pub fn assign(code: &mut Code, pace: Pace) {
             }
         }
         Pace::Overlapped => {
-            let mut chooser = Chooser { first: first.into(), ..Chooser::default() };
-            for block in &mut code.blocks {
-                let returns = block.steps.last().is_some_and(Step::leaves_function);
-                chooser.choose(&mut block.steps, block.successors.is_empty() && !returns);
-            }
+            bookings::choose(code, first);
             add_waits(code);
         }
     }
@@ -58,11 +52,11 @@ pub fn assign(code: &mut Code, pace: Pace) {
     }
 }
 
-fn awaited_results(step: &Step) -> impl Iterator<Item = Register> {
+pub fn awaited_results(step: &Step) -> impl Iterator<Item = Register> {
     step.instruction.writes().filter(|_| step.class.is_scoreboarded())
 }
 
-fn late_sources(step: &Step, mut visit: impl FnMut(Register)) {
+pub fn late_sources(step: &Step, mut visit: impl FnMut(Register)) {
     if !step.class.has_fixed_latency() {
         reads(&step.instruction, |register, read| {
             if read != Read::Guard && !register.is_null() && step.class.reads_late(register.file) {
@@ -80,12 +74,12 @@ fn has_late_sources(step: &Step) -> bool {
 
 /// Whether it is a fence that lets later accesses overtake it unless they wait on its read
 /// scoreboard. Those of wider scopes hold up the warp themselves.
-fn is_late_fence(step: &Step) -> bool {
+pub fn is_late_fence(step: &Step) -> bool {
     step.instruction.opcode == Opcode::MEMBAR && step.instruction.modifiers.contains(Modifier::CTA)
 }
 
 /// Whether later accesses may overtake it unless they wait on its write scoreboard.
-fn has_late_effect(step: &Step) -> bool {
+pub fn has_late_effect(step: &Step) -> bool {
     let has = |modifier| step.instruction.modifiers.contains(modifier);
     match step.instruction.opcode {
         Opcode::SYNCS => has(Modifier::EXCH) || has(Modifier::CCTL),
@@ -101,97 +95,9 @@ fn hands_over(step: &Step) -> bool {
         || step.instruction.modifiers.contains(Modifier::TRYWAIT)
 }
 
-/// The estimated times at which a scoreboard's work is done and at which it is first awaited.
-#[derive(Clone, Copy, Default)]
-struct Booking {
-    done: u32,
-    awaited: u32,
-}
-
-#[derive(Default)]
-struct Chooser {
-    bookings: [Booking; Scoreboard::COUNT],
-    /// The scoreboards below this one are reserved.
-    first: usize,
-    /// The time at the start of the current block.
-    clock: u32,
-}
-
-impl Chooser {
-    fn choose(&mut self, steps: &mut [Step], is_last: bool) {
-        if steps.iter().all(|step| step.class.has_fixed_latency()) {
-            return self.clock += steps.len() as u32;
-        }
-        let (start, end) = (self.clock, self.clock + steps.len() as u32);
-        let (mut next_touch, mut next_write) = ([u32::MAX; UNITS], [u32::MAX; UNITS]);
-        let mut needs = Vec::new();
-        for (step, time) in steps.iter().zip(start..end).rev() {
-            let result = awaited_results(step).flat_map(units).map(|unit| next_touch[unit]).min();
-            step.instruction.writes().flat_map(units).for_each(|unit| {
-                next_write[unit] = next_write[unit].max(result.map_or(0, |_| u32::MAX))
-            });
-            let mut source = None;
-            late_sources(step, |register| {
-                source = units(register).map(|unit| next_write[unit]).chain(source).min()
-            });
-            // Once the results are there, the sources have been read.
-            let source = source.filter(|&source| {
-                result.is_none_or(|result| source < result || result == u32::MAX)
-            });
-            let source = source.filter(|&source| {
-                source != u32::MAX || !is_last || step.class.reads_late(RegisterFile::Uniform)
-            });
-            let result = result.or(has_late_effect(step).then_some(time + 1));
-            needs.push((result, source.or(is_late_fence(step).then_some(time + 1))));
-            step.instruction
-                .writes()
-                .flat_map(units)
-                .for_each(|unit| (next_write[unit], next_touch[unit]) = (time, time));
-            reads(&step.instruction, |register, _| {
-                units(register).for_each(|unit| next_touch[unit] = time)
-            });
-        }
-        for ((step, (result, source)), time) in
-            steps.iter_mut().zip(needs.into_iter().rev()).zip(start..)
-        {
-            let mut book = |awaited: u32, latency| {
-                self.book(
-                    time,
-                    Booking { done: time + latency, awaited: awaited.min(end + BEYOND_BLOCK) },
-                )
-            };
-            step.instruction.control.write_scoreboard =
-                result.map(|awaited| book(awaited, step.class.typical_latency().into()));
-            step.instruction.control.read_scoreboard =
-                source.map(|awaited| book(awaited, READ_LATENCY));
-        }
-        self.clock = end;
-    }
-
-    /// The scoreboard on which new work delays the others' waits, and they delay its wait, least.
-    fn book(&mut self, now: u32, new: Booking) -> Scoreboard {
-        let delay = |waiter: Booking, other: Booking| {
-            other.done.saturating_sub(waiter.done.max(waiter.awaited))
-        };
-        let cost = |old: Booking| match old.awaited <= now {
-            // A free one is kept for later if sharing costs nothing.
-            true => 1,
-            false => {
-                2 * (delay(old, new) + delay(new, old))
-                    + u32::from(old.awaited.abs_diff(new.awaited) > READ_LATENCY) * 2
-            }
-        };
-        let index = (self.first..Scoreboard::COUNT)
-            .min_by_key(|&index| cost(self.bookings[index]))
-            .unwrap_or(0);
-        let old = &mut self.bookings[index];
-        *old = if old.awaited <= now {
-            new
-        } else {
-            Booking { done: old.done.max(new.done), awaited: old.awaited.min(new.awaited) }
-        };
-        Scoreboard(index as u8)
-    }
+/// Whether its results come after every earlier access to shared memory has read its sources.
+pub fn writes_behind_shared_reads(step: &Step) -> bool {
+    step.class == Class::Shared && step.instruction.guard == Register::PT
 }
 
 /// For each register, a bit for each scoreboard that its write, or a read of it, is pending on.
@@ -199,6 +105,8 @@ impl Chooser {
 struct Pending {
     writes: [u8; UNITS],
     reads: [u8; UNITS],
+    /// Those of the reads that are not by accesses to shared memory.
+    other_reads: [u8; UNITS],
     /// For a pending read, the write scoreboard that would do as well as its own. It has no bit,
     /// or several, where there is no such one for every read.
     implied_by: [u8; UNITS],
@@ -207,8 +115,13 @@ struct Pending {
 }
 
 impl Pending {
-    const NOTHING: Self =
-        Self { writes: [0; UNITS], reads: [0; UNITS], implied_by: [0; UNITS], fences: 0 };
+    const NOTHING: Self = Self {
+        writes: [0; UNITS],
+        reads: [0; UNITS],
+        other_reads: [0; UNITS],
+        implied_by: [0; UNITS],
+        fences: 0,
+    };
     /// In `implied_by`, for a read that has no write scoreboard.
     const NEVER: u8 = 0x80;
 
@@ -248,6 +161,9 @@ impl Pending {
         });
         step.instruction.writes().flat_map(units).for_each(|unit| waits |= self.writes[unit]);
         for unit in step.instruction.writes().flat_map(units) {
+            if writes_behind_shared_reads(step) {
+                self.reads[unit] &= self.other_reads[unit];
+            }
             waits |= if self.implied_by[unit] & !waits == 0 { 0 } else { self.reads[unit] };
         }
         if step.leaves_function() {
@@ -258,6 +174,7 @@ impl Pending {
             for unit in 0..UNITS {
                 self.writes[unit] &= !waits;
                 self.reads[unit] &= if self.implied_by[unit] & !waits == 0 { 0 } else { !waits };
+                self.other_reads[unit] &= self.reads[unit];
                 self.implied_by[unit] &= if self.reads[unit] == 0 { 0 } else { !waits };
             }
         }
@@ -271,7 +188,9 @@ impl Pending {
             .for_each(|unit| self.writes[unit] |= write.unwrap_or(0));
         late_sources(step, |register| {
             for unit in units(register) {
-                self.reads[unit] |= read.or(write).unwrap_or(0);
+                let pending = read.or(write).unwrap_or(0);
+                self.reads[unit] |= pending;
+                self.other_reads[unit] |= if step.class == Class::Shared { 0 } else { pending };
                 self.implied_by[unit] |= write.unwrap_or(Self::NEVER);
             }
         });
@@ -284,6 +203,7 @@ impl Pending {
         for (own, other) in [
             (&mut self.writes, &other.writes),
             (&mut self.reads, &other.reads),
+            (&mut self.other_reads, &other.other_reads),
             (&mut self.implied_by, &other.implied_by),
         ] {
             own.iter_mut().zip(other).for_each(|(own, other)| *own |= other);

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// From this stall on, another warp may as well have the scheduler.
-const YIELDING_STALL: u8 = 3;
+const YIELDING_STALL: u8 = 2;
 
 type Cycle = u32;
 

@@ -1,7 +1,11 @@
 //! The registers, constants and addresses that an allocated instruction names.
 
 use crate::{
-    codegen::{regalloc::Allocation, select::is_uniform_opcode, warpgroup::Part},
+    codegen::{
+        regalloc::Allocation,
+        select::{can_discard_word, is_uniform_opcode},
+        warpgroup::Part,
+    },
     ir::{Block, Function, Inst, Machine, Role, Source, Type},
     sass::{
         Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
@@ -101,7 +105,10 @@ impl Translator<'_> {
             .first()
             .map(register)
             .map(|first| Register { count: count as u8, ..first });
-        words.into_iter().chain(results[count..].iter().map(register))
+        let discarded = function[self.inst].opcode().filter(|&opcode| can_discard_word(opcode));
+        let null = discarded
+            .map(|opcode| if is_uniform_opcode(opcode) { Register::URZ } else { Register::RZ });
+        words.or(null).into_iter().chain(results[count..].iter().map(register))
     }
 
     pub fn register(&self, position: usize) -> Register {

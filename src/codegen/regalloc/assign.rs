@@ -17,11 +17,15 @@ const CHUNK: usize = 32;
 /// For how many points after a late read its register is better left alone.
 const LINGERING: Point = 16;
 
+/// The base of a set that found no room.
+const NOWHERE: u32 = 256;
+
 pub struct Assignment {
     /// The register of each set's first lane.
     bases: Vec<u32>,
     /// One more than the highest register.
     pub end: u32,
+    is_complete: bool,
 }
 
 impl Assignment {
@@ -43,24 +47,26 @@ enum Order {
 
 /// The assignment with the fewest registers, or the first that ends within `goal`.
 pub fn assign(sets: &Sets, available: RegisterSet, goal: u32) -> Option<Assignment> {
-    let mut best: Option<Assignment> = None;
+    let mut urgencies = vec![0; sets.sets.len()];
     let spare = available & RegisterSet::range(0..goal);
-    let attempts = [
-        (Order::Widest, Some(spare)),
-        (Order::Widest, None),
-        (Order::Longest, None),
-        (Order::Earliest, None),
-    ];
-    for (order, spare) in attempts {
-        best = best
-            .into_iter()
-            .chain(assign_in(order, sets, available, spare))
-            .min_by_key(|assignment| assignment.end);
-        if best.as_ref().is_some_and(|best| best.end <= goal) {
-            break;
+    let mut best = assign_in(Order::Widest, sets, available, Some(spare), &urgencies);
+    // Each order gets more tries the more that it usually gains from them.
+    let orders = [(Order::Widest, 8), (Order::Longest, 3), (Order::Earliest, 1)];
+    for (order, rounds) in orders {
+        urgencies.fill(0);
+        for _ in 0..if sets.pressure <= goal { rounds } else { 1 } {
+            if best.end <= goal {
+                return best.is_complete.then_some(best);
+            }
+            let attempt = assign_in(order, sets, available, None, &urgencies);
+            // What did not fit goes earlier next time.
+            for ((set, base), urgency) in sets.sets.iter().zip(&attempt.bases).zip(&mut urgencies) {
+                *urgency += u32::from(base + set.lanes.len() as u32 > goal);
+            }
+            best = std::cmp::min_by_key(best, attempt, |assignment| assignment.end);
         }
     }
-    best
+    best.is_complete.then_some(best)
 }
 
 /// Registers that are `spare` may be spent on sparing an instruction the wait for a late read.
@@ -69,7 +75,8 @@ fn assign_in(
     sets: &Sets,
     available: RegisterSet,
     spare: Option<RegisterSet>,
-) -> Option<Assignment> {
+    urgencies: &[u32],
+) -> Assignment {
     let mut queue: Vec<usize> =
         (0..sets.sets.len()).filter(|&set| !sets.sets[set].lanes.is_empty()).collect();
     queue.sort_by_cached_key(|&index| {
@@ -85,11 +92,16 @@ fn assign_in(
                     | ranges().map(|range| range.end - range.start).sum::<u32>().max(1).ilog2() / 2
             }
         };
-        (set.fixed.is_none(), Reverse(sets.withheld_from(set)), Reverse(rank), start)
+        (
+            set.fixed.is_none(),
+            Reverse(sets.withheld_from(set)),
+            Reverse((width / 8, urgencies[index], rank)),
+            start,
+        )
     });
     let mut exact = Occupancy::new(sets.point_count, 0);
     let mut roomy = spare.map(|spare| (Occupancy::new(sets.point_count, LINGERING), spare));
-    let mut assignment = Assignment { bases: vec![0; sets.sets.len()], end: 0 };
+    let mut assignment = Assignment { bases: vec![0; sets.sets.len()], end: 0, is_complete: true };
     let hints: FxHashMap<usize, u32> = sets.hints().collect();
     let mut clobbers = &sets.clobbers[..];
     for index in queue {
@@ -114,7 +126,13 @@ fn assign_in(
         });
         let base = hinted
             .or_else(|| roomy.as_ref().and_then(|(roomy, spare)| first_free(roomy, *spare)))
-            .or_else(|| first_free(&exact, available))?;
+            .or_else(|| first_free(&exact, available));
+        let Some(base) = base else {
+            assignment.bases[index] = NOWHERE;
+            assignment.end = assignment.end.max(NOWHERE) + 1;
+            assignment.is_complete = false;
+            continue;
+        };
         for occupancy in roomy.iter_mut().map(|roomy| &mut roomy.0).chain([&mut exact]) {
             for (lane, register) in set.lanes.iter().zip(base..) {
                 lane.iter().for_each(|&range| occupancy.occupy(range, register));
@@ -123,7 +141,7 @@ fn assign_in(
         assignment.bases[index] = base;
         assignment.end = assignment.end.max(base + set.lanes.len() as u32);
     }
-    Some(assignment)
+    assignment
 }
 
 /// The registers that are taken at each point.

@@ -48,6 +48,9 @@ struct Affinity {
     priority: (u32, usize, Option<Value>),
 }
 
+/// The most steps of a sum that are followed back to its phi.
+const MAX_CHAIN: usize = 256;
+
 /// The priority of a value that cannot be copied without a wait.
 const PINNED: (u32, usize, Option<Value>) = (u32::MAX, usize::MAX, None);
 
@@ -63,6 +66,8 @@ pub struct Sets {
     pub file: RegisterFile,
     pub sets: Vec<Set>,
     pub point_count: Point,
+    /// No assignment takes fewer registers than this.
+    pub pressure: u32,
     /// The points at which calls overwrite registers, and which those are.
     pub clobbers: Vec<(Point, RegisterSet)>,
     /// The registers that values are moved to or from, where being there would save the move.
@@ -76,6 +81,7 @@ pub struct Sets {
 
 impl Sets {
     pub fn new(function: &Function, ranges: Ranges, file: RegisterFile) -> Self {
+        let pressure = ranges.max_pressure(|_| true);
         let Ranges { lists, indices, point_count, mut withheld } = ranges;
         withheld.retain(|part| part.count > 0 && file == RegisterFile::General);
         let members = lists.iter().map(|entry| entry.0).collect();
@@ -90,6 +96,7 @@ impl Sets {
             file,
             sets: singles.collect(),
             point_count,
+            pressure,
             clobbers: Vec::new(),
             hints: Vec::new(),
             withheld,
@@ -139,10 +146,37 @@ impl Sets {
             sets.try_to_move(affinity.value, affinity.place);
         }
         demands.for_each(|demand| sets.satisfy(function, demand));
+        sets.update_in_place(function, &loops);
         if file == RegisterFile::General {
             sets.restrict_products(function);
         }
         sets
+    }
+
+    /// Keeps what a loop accumulates in its phi's lane throughout, which would otherwise have a gap
+    /// that little else fits into.
+    fn update_in_place(&mut self, function: &Function, loops: &Loops) {
+        let headers = function.order.iter().filter(|&&block| loops.headed_by(block).is_some());
+        for phi in headers.flat_map(|&header| function.phis(header)).map(|&phi| &function[phi]) {
+            let Some(place) = self.place(phi.results[0]) else { continue };
+            for incoming in phi.uses() {
+                let addend = |&value: &Value| {
+                    let definition = function.definition(function.operand(value))?;
+                    let is_sum = matches!(
+                        definition.opcode()?,
+                        Opcode::FFMA | Opcode::DFMA | Opcode::HFMA2 | Opcode::IDP | Opcode::IMAD
+                    );
+                    let results = &definition.results;
+                    let from_last = results.iter().rev().position(|&result| result == value)?;
+                    definition.sources().iter().rev().nth(from_last).filter(|_| is_sum)?.value()
+                };
+                let chain: Vec<Value> =
+                    std::iter::successors(Some(incoming), addend).take(MAX_CHAIN).collect();
+                if chain.last() == Some(&phi.results[0]) {
+                    chain.into_iter().for_each(|value| self.try_to_move(value, place));
+                }
+            }
+        }
     }
 
     /// Keeps the operands of warpgroup products in the registers that those can reach.

@@ -1,7 +1,7 @@
 //! Allocates the predicates with regalloc2, which sees only the instructions that touch them.
 //!
 //! Afterwards a predicate operand names its register, and a predicate result is fixed to one, or
-//! to none if it is never read. A spill slot becomes an ordinary word.
+//! to none if it is never read. A spill slot becomes an ordinary word, or a bit of one.
 
 use cranelift_entity::SecondaryMap;
 use regalloc2::{
@@ -10,20 +10,41 @@ use regalloc2::{
 };
 use rustc_hash::FxHashMap;
 
+use super::{Ranges, spill};
 use crate::{
+    codegen::select::INPUTS,
     ir::{
         Block, Build, Builder, Convention, Function, Inst, Op, Operand, Source, Type, Value,
         ssa::{Variable, Variables},
     },
+    opt,
     sass::{Modifier, Opcode, RegisterFile},
 };
 
 const PRIVATE_PREDICATES: usize = 2;
+/// From so many slots on, saving registers is worth a second instruction for each spill.
+const MIN_PACKED: usize = 5;
 
-pub fn allocate_predicates(function: &mut Function) -> Result<(), allocator::RegAllocError> {
-    let view = View::new(function);
+/// Says whether there were too many, so that instructions were added.
+pub fn allocate_predicates(
+    function: &mut Function,
+    repeats: bool,
+) -> Result<bool, allocator::RegAllocError> {
+    let mut view = View::new(function);
     if view.register_count == 0 {
-        return Ok(());
+        return Ok(false);
+    }
+    let limit = RegisterFile::Predicate.null_index().into();
+    let is_counted = |value: Value| {
+        view.registers[value].is_some_and(|register| register.class() == RegClass::Int)
+    };
+    let is_crowded = repeats
+        && view.register_count > limit as usize
+        && Ranges::new(function, is_counted).max_pressure(|_| true) > limit;
+    if is_crowded {
+        spill::repeat_comparisons(function, limit);
+        opt::remove_dead_code(function);
+        view = View::new(function);
     }
     // The callers of a private function avoid whatever it uses, so it keeps to the first few.
     let end = RegisterFile::Predicate.null_index().into();
@@ -44,6 +65,9 @@ pub fn allocate_predicates(function: &mut Function) -> Result<(), allocator::Reg
         builder: Builder::new(function),
         variables: Variables::default(),
         slots: FxHashMap::default(),
+        packs: repeats && output.num_spillslots >= MIN_PACKED,
+        bits: FxHashMap::default(),
+        newest_word: None,
     };
     for (place, block) in rewriter.builder.function.order.clone().into_iter().enumerate() {
         let mut insts = rewriter.builder.open(block).into_iter();
@@ -65,10 +89,10 @@ pub fn allocate_predicates(function: &mut Function) -> Result<(), allocator::Reg
             }
         }
     }
-    if !rewriter.slots.is_empty() {
+    if !rewriter.slots.is_empty() || !rewriter.bits.is_empty() {
         rewriter.variables.finish(function);
     }
-    Ok(())
+    Ok(is_crowded)
 }
 
 fn file_of(register: PReg) -> RegisterFile {
@@ -87,6 +111,10 @@ struct Rewriter<'f> {
     builder: Builder<'f>,
     variables: Variables,
     slots: FxHashMap<(Allocation, RegClass), Variable>,
+    /// Whether slots are bits of shared words, and for each such slot its word and its mask.
+    packs: bool,
+    bits: FxHashMap<Allocation, (Variable, u32)>,
+    newest_word: Option<Variable>,
 }
 
 impl Rewriter<'_> {
@@ -97,10 +125,42 @@ impl Rewriter<'_> {
         }
     }
 
+    fn transfer_bit(&mut self, from: Allocation, to: Allocation) {
+        let (variable, mask) = self.bit(if to.is_stack() { to } else { from });
+        let (block, builder) = (self.builder.block, &mut self.builder);
+        let word = self.variables.read(builder.function, block, variable);
+        let mask = Operand::literal(mask);
+        let [first, second, third] = INPUTS.map(u32::from);
+        if let Some(register) = from.as_reg() {
+            let source = Operand::new(source_of(register), Type::Predicate);
+            let bit = builder.word(Opcode::SEL, &[], &[Operand::ZERO, mask, source.inverted()]);
+            let table = Operand::literal(first & !second | third);
+            let word = builder.word(Opcode::LOP3, &[], &[word, mask, bit, table]);
+            self.variables.write(block, variable, word);
+        } else {
+            let table = Operand::literal(first & second);
+            let test = builder.test(Opcode::LOP3, &[], &[word, mask, Operand::ZERO, table]);
+            builder.function[test.value().expect("a test gives a value")].fixed =
+                to.as_reg().map(|register| register.hw_enc() as u8);
+        }
+    }
+
+    fn bit(&mut self, slot: Allocation) -> (Variable, u32) {
+        let count = self.bits.len();
+        if count % 32 == 0 && !self.bits.contains_key(&slot) {
+            self.newest_word = Some(self.variables.declare(Type::Word));
+        }
+        let word = self.newest_word.expect("the first slot declares a word");
+        *self.bits.entry(slot).or_insert((word, 1 << (count % 32)))
+    }
+
     fn transfer(&mut self, from: Allocation, to: Allocation) {
         let class =
             from.as_reg().or(to.as_reg()).expect("regalloc2 moves through a register").class();
         let is_uniform = class != RegClass::Int;
+        if self.packs && !is_uniform && (from.is_stack() || to.is_stack()) {
+            return self.transfer_bit(from, to);
+        }
         let pick = |vector, uniform| if is_uniform { uniform } else { vector };
         let source =
             from.as_reg().map(|register| Operand::new(source_of(register), Type::Predicate));

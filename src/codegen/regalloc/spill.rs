@@ -5,7 +5,7 @@
 //! its definition is cheap enough to repeat. Next uses are read off the layout, where leaving a
 //! loop counts as a long way.
 
-use cranelift_entity::{EntitySet, SecondaryMap};
+use cranelift_entity::{EntitySet, SecondaryMap, packed_option::PackedOption};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -15,11 +15,15 @@ use crate::{
         Block, Function, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Source, Type,
         Value, ssa,
     },
-    sass::{RegisterFile, timing::Class},
+    sass::{Opcode, RegisterFile, timing::Class},
 };
 
 /// How much further away a use seems if the value can be computed again.
 const REPEAT_BONUS: u64 = 8;
+/// How many uses suggest that the operand of a comparison is live anyway, or serves several.
+const MIN_SHARED_USES: u32 = 3;
+
+type Homes = SecondaryMap<Value, PackedOption<Block>>;
 
 /// What may be done with a value that loses its register.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +34,7 @@ pub enum Means {
 
 /// Says whether the limit was met. If it was not, the function is left half done.
 pub fn spill(function: &mut Function, limit: u32, means: Means) -> bool {
-    let mut spiller = Spiller::new(function, limit as usize, means);
+    let mut spiller = Spiller::new(function, RegisterFile::General, limit, means);
     let is_met = spiller.function.order.clone().into_iter().all(|block| {
         spiller.limit = limit.saturating_sub(spiller.function[block].withheld) as usize;
         spiller.walk(block).is_some()
@@ -41,8 +45,17 @@ pub fn spill(function: &mut Function, limit: u32, means: Means) -> bool {
     is_met
 }
 
+/// Repeats comparisons where there are too many predicates. That costs no more than a reload would,
+/// and many of them share an operand. What is still too many is left for regalloc2 to spill.
+pub fn repeat_comparisons(function: &mut Function, limit: u32) {
+    let mut spiller = Spiller::new(function, RegisterFile::Predicate, limit, Means::Repetition);
+    spiller.function.order.clone().into_iter().for_each(|block| _ = spiller.walk(block));
+    spiller.finish();
+}
+
 struct Spiller<'f> {
     function: &'f mut Function,
+    file: RegisterFile,
     limit: usize,
     means: Means,
     liveness: Liveness,
@@ -58,8 +71,22 @@ struct Spiller<'f> {
     restored: Vec<Value>,
 }
 
-fn is_general(function: &Function, value: Value) -> bool {
-    function[value].file() == Some(RegisterFile::General)
+/// Whether the instruction is a comparison that keeps at most one word alive until it is repeated.
+fn is_cheap_test(function: &Function, homes: &Homes, instruction: &Instruction) -> bool {
+    let lasts = |value: Value| {
+        let data = function[value];
+        data.ty == Type::Word
+            && data.fixed.is_none()
+            && !data.is_pinned
+            && (!data.is_uniform
+                || homes[value].expand().is_some_and(|home| function[home].is_converged))
+    };
+    let mut words = instruction.uses().filter(|&value| !function[value].is_uniform);
+    let first = words.next();
+    matches!(instruction.opcode(), Some(Opcode::ISETP | Opcode::FSETP | Opcode::LOP3))
+        && matches!(instruction.results[..], [only] if function[only].ty == Type::Predicate)
+        && instruction.uses().all(lasts)
+        && words.all(|word| Some(word) == first)
 }
 
 /// Whether the instruction needs no register, and gives the same one word anywhere.
@@ -78,7 +105,7 @@ pub fn is_repeatable(instruction: &Instruction) -> bool {
 }
 
 impl<'f> Spiller<'f> {
-    fn new(function: &'f mut Function, limit: usize, means: Means) -> Self {
+    fn new(function: &'f mut Function, file: RegisterFile, limit: u32, means: Means) -> Self {
         let mut definitions = function.value_map(None);
         function
             .values
@@ -86,14 +113,26 @@ impl<'f> Spiller<'f> {
             .for_each(|(value, data)| definitions[value] = data.definition.expand());
         let mut repeatable = EntitySet::new();
         let instructions = function.layout().map(|(_, inst)| &function[inst]);
-        repeatable.extend(instructions.filter(|one| is_repeatable(one)).map(|one| one.results[0]));
+        let homes =
+            (file == RegisterFile::Predicate).then(|| (function.homes(), function.use_counts()));
+        let may_repeat = |one: &&Instruction| match &homes {
+            Some((homes, use_counts)) => {
+                is_cheap_test(function, homes, one)
+                    && one.uses().all(|value| {
+                        use_counts[value] >= MIN_SHARED_USES || function[value].is_uniform
+                    })
+            }
+            None => is_repeatable(one),
+        };
+        repeatable.extend(instructions.filter(may_repeat).map(|one| one.results[0]));
         Self {
             repeatable,
-            liveness: Liveness::new(function, |value| is_general(function, value)),
+            liveness: Liveness::new(function, |value| function[value].file() == Some(file)),
             distances: Distances::new(function),
             definitions,
             function,
-            limit,
+            file,
+            limit: limit as usize,
             means,
             resident: Vec::new(),
             on_entry: SecondaryMap::new(),
@@ -101,6 +140,15 @@ impl<'f> Spiller<'f> {
             slots: FxHashMap::default(),
             restored: Vec::new(),
         }
+    }
+
+    fn is_ours(&self, value: Value) -> bool {
+        self.function[value].file() == Some(self.file)
+    }
+
+    /// What becomes of the walk when the limit cannot be met.
+    fn give_up(&self) -> Option<()> {
+        (self.file == RegisterFile::Predicate).then_some(())
     }
 
     fn repeatable(&self, value: Value) -> Option<&Instruction> {
@@ -114,6 +162,7 @@ impl<'f> Spiller<'f> {
         let distance = next_use.saturating_sub(position.into());
         match (self.repeatable.contains(value), self.means) {
             _ if self.function[value].fixed.is_some() => None,
+
             // Giving it up means waiting for the product that is using it.
             (_, means) if self.function[value].is_pinned => (means == Means::Memory).then_some(0),
             (true, _) => Some(distance.saturating_mul(REPEAT_BONUS)),
@@ -130,7 +179,7 @@ impl<'f> Spiller<'f> {
             let scores = candidates.filter_map(|(index, &(value, next))| {
                 Some((self.dispensability(value, next, position)?, index))
             });
-            let (_, index) = scores.max()?;
+            let Some((_, index)) = scores.max() else { return self.give_up() };
             self.resident.swap_remove(index);
         }
         Some(())
@@ -142,17 +191,17 @@ impl<'f> Spiller<'f> {
         let insts = std::mem::take(&mut self.function[block].insts);
         let mut output = Vec::with_capacity(insts.len());
         for (inst, position) in insts.into_iter().zip(start..) {
-            let (function, instruction) = (&*self.function, &self.function[inst]);
+            let instruction = &self.function[inst];
             if instruction.op != Op::Phi {
                 let mut needed: SmallVec<[Value; 4]> =
-                    instruction.uses().filter(|&value| is_general(function, value)).collect();
+                    instruction.uses().filter(|&value| self.is_ours(value)).collect();
                 needed.sort_unstable();
                 needed.dedup();
                 let results: SmallVec<[Value; 4]> = instruction
                     .results
                     .iter()
                     .copied()
-                    .filter(|&value| is_general(function, value))
+                    .filter(|&value| self.is_ours(value))
                     .collect();
                 for &value in &needed {
                     if self.resident.iter().all(|entry| entry.0 != value) {
@@ -164,10 +213,10 @@ impl<'f> Spiller<'f> {
                 self.resident.retain(|entry| !needed.contains(&entry.0));
                 self.admit(&needed, block, position + 1, end);
                 let room = match self.function.footprint(inst) {
-                    Some(callee) => {
+                    Some(callee) if self.file == RegisterFile::General => {
                         self.limit.saturating_sub(callee.registers.len().max(results.len()))
                     }
-                    None => self.limit.checked_sub(results.len())?,
+                    _ => self.limit.checked_sub(results.len())?,
                 };
                 self.evict(room, position, &[])?;
                 self.admit(&results, block, position + 1, end);
@@ -211,7 +260,8 @@ impl<'f> Spiller<'f> {
                 && sources
                     .iter()
                     .any(|&from| !function[from].is_cold && is_resident_after(from, value));
-            if is_used_in_loop || is_everywhere || is_due {
+            let is_stuck = self.dispensability(value, next_use, start).is_none();
+            if is_used_in_loop || is_everywhere || is_due || is_stuck {
                 resident.push((value, next_use));
             }
         }
@@ -219,7 +269,7 @@ impl<'f> Spiller<'f> {
             .phis(block)
             .iter()
             .map(|&phi| function[phi].results[0])
-            .filter(|&value| is_general(function, value));
+            .filter(|&value| self.is_ours(value));
         resident.extend(phis.map(|value| (value, self.distances.next_use(value, block, start))));
         // What only passes through a loop must leave room for what happens in it, or it would be
         // reloaded for every trip.
@@ -245,7 +295,7 @@ impl<'f> Spiller<'f> {
         self.on_entry[block] = resident.iter().map(|entry| entry.0).collect();
         self.on_entry[block].sort_unstable();
         self.resident = resident;
-        (self.resident.len() <= self.limit).then_some(())
+        if self.resident.len() <= self.limit { Some(()) } else { self.give_up() }
     }
 
     /// The most values that are live at once in a loop which has not been walked yet.
@@ -258,7 +308,7 @@ impl<'f> Spiller<'f> {
             let counts = function.body(block).iter().rev().map(|&inst| {
                 let before = live.len();
                 function[inst].results.iter().for_each(|result| _ = live.remove(result));
-                live.extend(function[inst].uses().filter(|&value| is_general(function, value)));
+                live.extend(function[inst].uses().filter(|&value| self.is_ours(value)));
                 before.max(live.len())
             });
             counts.max().unwrap_or(0)
@@ -326,7 +376,7 @@ impl<'f> Spiller<'f> {
             let result = self.function[phi].results[0];
             if on_entry.binary_search(&result).is_ok() {
                 register_phis.push(phi);
-            } else if is_general(self.function, result) {
+            } else if self.is_ours(result) {
                 let slot = self.slot(result).value().expect("a slot is a value");
                 self.function[slot].definition = phi.into();
                 self.function[phi].results[0] = slot;

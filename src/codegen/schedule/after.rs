@@ -7,14 +7,16 @@ use super::{
     list,
 };
 use crate::{
-    codegen::code::{Code, Step, UNITS, reads, units},
+    codegen::code::{Code, CodeBlock, Step, UNITS, reads, units},
     sass::timing::{self, Read},
 };
 
-pub fn schedule_code(code: &mut Code) {
-    for block in code.blocks.iter_mut().filter(|block| block.is_disturbed && block.steps.len() > 2)
-    {
-        let order = list::run(&graph(&block.steps), &mut ());
+/// With `everywhere`, any block may have instructions that the first scheduling did not see.
+pub fn schedule_code(code: &mut Code, everywhere: bool) {
+    let is_due =
+        |block: &&mut CodeBlock| (everywhere || block.is_disturbed) && block.steps.len() > 2;
+    for block in code.blocks.iter_mut().filter(is_due) {
+        let order = list::run(&graph(&block.steps), &mut ()).order;
         let mut steps: Vec<Option<Step>> = block.steps.drain(..).map(Some).collect();
         block.steps.extend(order.into_iter().filter_map(|node| steps[node].take()));
     }

@@ -8,10 +8,11 @@ use super::{
     list,
     pressure::{Budget, Counts, GENERAL, PREDICATE, Usage},
     products::Products,
+    recompute::{Effort, recompute},
 };
 use crate::{
     codegen::budget::RegisterPolicy,
-    ir::{Block, Function, Inst, Liveness, Op, Role, Value},
+    ir::{Block, Dominators, Function, Inst, Liveness, Loops, Op, Role, Value},
     sass::timing::{self, Class, Read},
 };
 
@@ -20,29 +21,98 @@ const ALWAYS_AFFORDABLE: i16 = 24;
 const UNIFORM_LIMIT: i16 = 48;
 const PREDICATE_LIMIT: i16 = 6;
 
+/// The part of its estimated time that a kernel must save to be given another budget.
+const WORTHWHILE_GAIN: f64 = 0.04;
+
 /// Schedules every block, and returns the number of general registers that it aimed at.
 pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> u32 {
-    let liveness = Liveness::new(function, |_| true);
-    let mut scheduler = Scheduler {
-        numbers: function.value_map(None),
-        writers: function.value_map(None),
-        function,
-        liveness,
-    };
-    let limit = policy.usable() as i16;
-    let blocks = scheduler.function.order.clone();
-    let prepared: Vec<_> = blocks.iter().map(|&block| scheduler.relieve(block, limit)).collect();
-    let peak = prepared.iter().map(|block| block.peak[GENERAL]).max().unwrap_or(0);
-    let budget = policy.budget(peak as u32);
-    for (block, Prepared { graph, usage, .. }) in blocks.into_iter().zip(prepared) {
-        if graph.len() > 1 {
-            let general = policy.schedulable(budget - scheduler.function[block].withheld);
-            let limits = [general as i16, UNIFORM_LIMIT, PREDICATE_LIMIT];
-            let order = list::run(&graph, &mut Budget::new(usage, limits));
-            scheduler.reorder(block, &order);
-        }
+    let weights = weights(function);
+    let mut scheduler = Scheduler::new(function);
+    let mut blocks = scheduler.relieve_all(policy);
+    let mut best = Outcome::best(&blocks, &weights, policy);
+
+    if scheduler.recompute(&blocks, &weights, policy, &best) {
+        scheduler = Scheduler::new(function);
+        blocks = scheduler.relieve_all(policy);
+        best = Outcome::best(&blocks, &weights, policy);
     }
-    budget
+    for (prepared, order) in blocks.iter().zip(&best.orders) {
+        scheduler.reorder(prepared.block, order);
+    }
+    best.budget
+}
+
+fn weights(function: &Function) -> SecondaryMap<Block, u32> {
+    let loops = Loops::new(function, &Dominators::new(function));
+    let mut weights = SecondaryMap::new();
+    function.order.iter().for_each(|&block| weights[block] = loops.weight(function, block));
+    weights
+}
+
+fn peak(blocks: &[Prepared]) -> u32 {
+    blocks.iter().map(|block| block.peak[GENERAL] + block.withheld as i16).max().unwrap_or(0) as u32
+}
+
+/// What one budget gives.
+struct Outcome {
+    budget: u32,
+    orders: Vec<Vec<Node>>,
+    /// The cycles that one warp takes on its own, with blocks counted by their weights.
+    alone: f64,
+    /// Those for which it keeps its busiest unit busy.
+    busy: f64,
+    /// Whether it waits for loads that more registers would let start earlier.
+    may_gain: bool,
+}
+
+impl Outcome {
+    /// That of the least budget, or of a larger one whose earlier loads make up for its occupancy.
+    fn best(
+        blocks: &[Prepared],
+        weights: &SecondaryMap<Block, u32>,
+        policy: &RegisterPolicy,
+    ) -> Self {
+        let mut best = Self::new(blocks, weights, policy, policy.budget(peak(blocks)));
+        while best.may_gain && best.budget < policy.usable() {
+            let roomier = Self::new(blocks, weights, policy, policy.budget(best.budget));
+            let [old, new] = [&best, &roomier].map(|one| one.time(policy.warps(one.budget)));
+            if new > old * (1.0 - WORTHWHILE_GAIN) {
+                break;
+            }
+            best = roomier;
+        }
+        best
+    }
+
+    /// A scheduler's cycles for each of its `warps`. They fill in for each other, never perfectly.
+    fn time(&self, warps: f64) -> f64 {
+        (self.alone / warps).hypot(self.busy)
+    }
+    fn new(
+        blocks: &[Prepared],
+        weights: &SecondaryMap<Block, u32>,
+        policy: &RegisterPolicy,
+        budget: u32,
+    ) -> Self {
+        let (mut alone, mut busy, mut held_back) = (0.0, 0.0, 0.0);
+        let mut orders = Vec::with_capacity(blocks.len());
+        for Prepared { block, graph, usage, withheld, .. } in blocks {
+            if graph.len() < 2 {
+                orders.push(Vec::new());
+                continue;
+            }
+            let limits =
+                [policy.schedulable(budget - withheld) as i16, UNIFORM_LIMIT, PREDICATE_LIMIT];
+            let schedule = list::run(graph, &mut Budget::new(usage, limits));
+            let weighted = |cycles: u32| f64::from(cycles) * f64::from(weights[*block]);
+            alone += weighted(schedule.cycles);
+            busy += weighted(graph.busiest_unit());
+            held_back += if schedule.holds_back_loads { weighted(schedule.cycles) } else { 0.0 };
+            orders.push(schedule.order);
+        }
+        let may_gain = 3.0 * held_back > alone && 2.0 * alone > busy * policy.warps(budget);
+        Self { budget, orders, alone, busy, may_gain }
+    }
 }
 
 /// A predicate that does not fit takes a general register, and instructions to get there and back.
@@ -51,6 +121,8 @@ fn cost(peak: Counts) -> i16 {
 }
 
 struct Prepared {
+    block: Block,
+    withheld: u32,
     graph: Graph,
     usage: Usage,
     peak: Counts,
@@ -64,10 +136,86 @@ struct Scheduler<'f> {
     writers: SecondaryMap<Value, Option<(Block, u32)>>,
 }
 
-impl Scheduler<'_> {
+impl<'f> Scheduler<'f> {
+    fn new(function: &'f mut Function) -> Self {
+        Self {
+            liveness: Liveness::new(function, |_| true),
+            numbers: function.value_map(None),
+            writers: function.value_map(None),
+            function,
+        }
+    }
+
+    fn relieve_all(&mut self, policy: &RegisterPolicy) -> Vec<Prepared> {
+        let blocks = self.function.order.clone().into_iter();
+        blocks.map(|block| self.relieve(block, policy.usable() as i16)).collect()
+    }
+
+    /// Repeats cheap instructions if that avoids spills or gains occupancy, and says whether it did.
+    fn recompute(
+        &mut self,
+        blocks: &[Prepared],
+        weights: &SecondaryMap<Block, u32>,
+        policy: &RegisterPolicy,
+        outcome: &Outcome,
+    ) -> bool {
+        let mut goals = Vec::new();
+        if peak(blocks) >= policy.usable() {
+            goals.push((policy.usable(), Effort::Any));
+        } else if outcome.budget == policy.budget(peak(blocks)) {
+            let to_beat = outcome.time(policy.warps(outcome.budget)) * (1.0 - WORTHWHILE_GAIN);
+            let lower = |&budget: &u32| policy.step_down(budget);
+            for budget in std::iter::successors(lower(&outcome.budget), lower).take(2) {
+                // An added instruction takes a pipe for two cycles.
+                let allowance = (to_beat - outcome.time(policy.warps(budget))) / 2.0;
+                goals.extend(
+                    (allowance > 0.0).then_some((budget, Effort::Within(allowance as u64))),
+                );
+            }
+        }
+        blocks.len() > 1
+            && goals.into_iter().rev().any(|(budget, effort)| {
+                let room = policy.schedulable(budget) as i16;
+                let excess = blocks
+                    .iter()
+                    .map(|one| (one.block, one.peak[GENERAL] + one.withheld as i16 - room));
+                let excess = excess.filter(|entry| entry.1 > 0).collect();
+                recompute(self.function, &self.liveness, weights, excess, effort)
+            })
+    }
+
+    /// Moves what replaces a phi's value below the last reader of that value, so that the two can
+    /// share a register. Says whether anything moved.
+    fn delay_replacements(&mut self, block: Block) -> bool {
+        let (function, replaced) = (&*self.function, self.replaced_phis(block));
+        if replaced.is_empty() {
+            return false;
+        }
+        let body = function.body(block);
+        let mut readers = rustc_hash::FxHashMap::<Value, (Node, Node)>::default();
+        for (node, &inst) in body.iter().enumerate() {
+            function[inst]
+                .uses()
+                .for_each(|value| readers.entry(value).or_insert((node, node)).1 = node);
+        }
+        let delayed = |node: Node| {
+            let instruction = &function[body[node]];
+            let [result] = instruction.results[..] else { return None };
+            let last = readers.get(replaced.get(&result)?)?.1;
+            let is_free = instruction.facts().is_pure()
+                && instruction.uses().all(|value| function[value].fixed.is_none());
+            (is_free && node < last && readers.get(&result).is_none_or(|own| own.0 > last))
+                .then_some(2 * last + 1)
+        };
+        let mut order: Vec<Node> = (0..body.len()).collect();
+        order.sort_by_cached_key(|&node| delayed(node).unwrap_or(2 * node));
+        self.reorder(block, &order);
+        !order.is_sorted()
+    }
     /// Gives the block the order that needs the fewest registers, if that is worth having.
     fn relieve(&mut self, block: Block, limit: i16) -> Prepared {
-        let limit = limit - self.function[block].withheld as i16;
+        // What has moved may now be the last reader of another phi.
+        _ = self.delay_replacements(block) && self.delay_replacements(block);
         let mut best = self.prepare(block);
         if best.peak[PREDICATE] > PREDICATE_LIMIT {
             let order = best.usage.sunk_order(&best.graph, PREDICATE, false);
@@ -104,7 +252,13 @@ impl Scheduler<'_> {
             self.function.body(block),
             &mut self.numbers,
         );
-        Prepared { peak: usage.peak(0..graph.len()), graph, usage }
+        Prepared {
+            block,
+            withheld: self.function[block].withheld,
+            peak: usage.peak(0..graph.len()),
+            graph,
+            usage,
+        }
     }
 
     fn reorder(&mut self, block: Block, order: &[Node]) {

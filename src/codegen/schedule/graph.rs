@@ -1,8 +1,13 @@
 //! What must come before what in one block.
 
+use strum::EnumCount;
+
 use crate::{
     ir::{Facts, Instruction, Operand, Role, Source, Spaces},
-    sass::{Modifier, timing::Class},
+    sass::{
+        Modifier,
+        timing::{Class, Pipe},
+    },
 };
 
 /// How many accesses to one space are told apart by their addresses.
@@ -124,6 +129,15 @@ fn may_overlap(left: Option<Extent>, right: Option<Extent>) -> bool {
 impl Graph {
     pub fn len(&self) -> usize {
         self.classes.len()
+    }
+
+    /// The cycles that the nodes take of the unit that has most to do, the issue slot included.
+    pub fn busiest_unit(&self) -> u32 {
+        let mut pipes = [0; Pipe::COUNT];
+        for class in &self.classes {
+            pipes[class.pipe() as usize] += u32::from(class.issue_interval());
+        }
+        pipes.into_iter().fold(self.len() as u32, u32::max)
     }
 
     pub fn edges_into(&self, node: Node) -> &[Edge] {

@@ -4,7 +4,7 @@
 //! pipeline, and a long way if it is a load or leads to one. That keeps huge blocks linear, and
 //! keeps the registers that early results need for the latencies that matter.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use strum::EnumCount;
 
@@ -13,20 +13,28 @@ use crate::sass::timing::{Class, Pipe};
 
 /// How far any instruction may jump.
 const NEAR: usize = 20;
+const SHARED_REACH: usize = 72;
 /// How many ready instructions of each kind are considered at each step.
 const NEAR_CANDIDATES: usize = 10;
 const FAR_CANDIDATES: usize = 4;
+const CHAIN_CANDIDATES: usize = 4;
+const CHAIN_REACH: usize = 400;
+/// The shortest stall that is worth the registers of another chain.
+const FILLED_STALL: u32 = 2;
+/// The most that one latency adds to a chain. Slow loads go early by their own reach.
+const MAX_CHAIN_STEP: u16 = 32;
 
 /// What may forbid pulling an instruction forward.
 pub trait Constraint {
     /// Whether `node` may go before the unscheduled nodes from `front` on.
-    fn allows(&self, front: Node, node: Node) -> bool;
+    /// It is urgent if a load from global memory waits for it.
+    fn allows(&self, front: Node, node: Node, is_urgent: bool) -> bool;
 
     fn commit(&mut self, front: Node, node: Node);
 }
 
 impl Constraint for () {
-    fn allows(&self, _: Node, _: Node) -> bool {
+    fn allows(&self, _: Node, _: Node, _: bool) -> bool {
         true
     }
 
@@ -37,33 +45,49 @@ impl Constraint for () {
 fn reach(class: Class) -> usize {
     match class {
         Class::Global | Class::Texture => 400,
-        Class::Shared => 72,
+        Class::Shared => SHARED_REACH,
         _ if class.is_scoreboarded() => 32,
         _ => NEAR,
     }
 }
 
-/// The nodes in their new order.
-pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Vec<Node> {
+pub struct Schedule {
+    /// The nodes in their new order.
+    pub order: Vec<Node>,
+    /// How long one warp takes on its own.
+    pub cycles: u32,
+    /// Whether the constraint kept a load from going early.
+    pub holds_back_loads: bool,
+}
+
+pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
     let count = graph.len();
     let successors = Successors::new(graph);
     let mut reaches = vec![NEAR; count];
+    // The cycles from each node to the end of the block, along the longest chain.
+    let mut heights = vec![0_u32; count];
     for node in (0..count).rev() {
         for edge in graph.edges_into(node) {
             let from = edge.from as usize;
             // A store has no result to wait for, so it gains nothing by going early.
+            heights[from] =
+                heights[from].max(heights[node] + u32::from(edge.latency.min(MAX_CHAIN_STEP)));
             let own = if edge.is_data { reach(graph.classes[from]) } else { 0 };
             reaches[from] = reaches[from].max(own).max(reaches[node].saturating_sub(node - from));
         }
     }
     let mut waiting_for: Vec<usize> = (0..count).map(|node| graph.edges_into(node).len()).collect();
     let mut ready: [BTreeSet<u32>; 2] = Default::default();
+    let mut by_height = BTreeSet::new();
+
+    let rank = |node: Node| (count > 2 * NEAR).then_some((Reverse(heights[node]), node));
     let kind = |node: Node| usize::from(reaches[node] == NEAR);
-    (0..count)
-        .filter(|&node| waiting_for[node] == 0)
-        .for_each(|node| _ = ready[kind(node)].insert(node as u32));
+    for node in (0..count).filter(|&node| waiting_for[node] == 0) {
+        ready[kind(node)].insert(node as u32);
+        by_height.extend(rank(node));
+    }
     let (mut starts, mut pipes, mut cycle) = (vec![0_u32; count], [0_u32; Pipe::COUNT], 0);
-    let mut order = Vec::with_capacity(count);
+    let (mut order, mut holds_back_loads) = (Vec::with_capacity(count), false);
     // The first unscheduled node is always ready.
     while let Some(front) =
         ready.iter().filter_map(BTreeSet::first).min().map(|&node| node as usize)
@@ -76,14 +100,32 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Vec<Node> {
         for node in
             candidates.map(|&node| node as usize).filter(|&node| node - front <= reaches[node])
         {
-            if start(node) < best.0 && (node == front || constraint.allows(front, node)) {
-                best = (start(node), node);
-                if best.0 == cycle {
-                    break;
-                }
+            if start(node) >= best.0 {
+                continue;
+            }
+            if node != front && !constraint.allows(front, node, reaches[node] > SHARED_REACH) {
+                holds_back_loads |= reaches[node] >= SHARED_REACH;
+                continue;
+            }
+            best = (start(node), node);
+            if best.0 == cycle {
+                break;
             }
         }
+        // A stall is filled from another long chain, even one that starts far ahead.
+        if start(best.1) >= cycle + FILLED_STALL {
+            let mut chains = by_height.iter().take(CHAIN_CANDIDATES);
+            let filler = chains.find(|&&(Reverse(height), node)| {
+                height >= heights[best.1]
+                    && node - front <= CHAIN_REACH
+                    && start(node) <= cycle + 1
+                    && start(node) < start(best.1)
+                    && constraint.allows(front, node, false)
+            });
+            best.1 = filler.map_or(best.1, |filler| filler.1);
+        }
         let (issue, node) = (start(best.1), best.1);
+        rank(node).iter().for_each(|rank| _ = by_height.remove(rank));
         constraint.commit(front, node);
         ready[kind(node)].remove(&(node as u32));
         order.push(node);
@@ -96,10 +138,11 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Vec<Node> {
             waiting_for[next] -= 1;
             if waiting_for[next] == 0 {
                 ready[kind(next)].insert(next as u32);
+                by_height.extend(rank(next));
             }
         }
     }
-    order
+    Schedule { order, cycles: cycle, holds_back_loads }
 }
 
 /// The edges of a graph by their sources.

@@ -7,6 +7,7 @@ mod graph;
 mod list;
 mod pressure;
 mod products;
+mod recompute;
 
 pub use after::schedule_code;
 pub use before::schedule;

@@ -18,6 +18,8 @@ use crate::{
 pub type Counts = [i16; 3];
 pub const GENERAL: usize = 0;
 pub const PREDICATE: usize = 2;
+/// How many predicates an early load from global memory may displace.
+const URGENT_PREDICATES: i16 = 3;
 
 /// A value that the block reads or defines.
 #[derive(Clone, Copy)]
@@ -212,28 +214,30 @@ impl Usage {
 }
 
 /// Lets an instruction go early only if the rest of the block, in its old order, still fits.
-pub struct Budget {
-    usage: Usage,
+pub struct Budget<'u> {
+    usage: &'u Usage,
     locals: Vec<Local>,
     /// For each file, the count before each node.
     profiles: [Vec<i16>; 3],
     limits: Counts,
 }
 
-impl Budget {
-    pub fn new(usage: Usage, limits: Counts) -> Self {
+impl<'u> Budget<'u> {
+    pub fn new(usage: &'u Usage, limits: Counts) -> Self {
         let counts: Vec<Counts> = usage.profile(0..usage.reads.len()).collect();
         let profiles = [0, 1, 2].map(|file| counts.iter().map(|counts| counts[file]).collect());
         Self { locals: usage.locals.clone(), usage, profiles, limits }
     }
 }
 
-impl Constraint for Budget {
-    fn allows(&self, front: Node, node: Node) -> bool {
+impl Constraint for Budget<'_> {
+    fn allows(&self, front: Node, node: Node, is_urgent: bool) -> bool {
+        let mut limits = self.limits;
+        limits[PREDICATE] += if is_urgent { URGENT_PREDICATES } else { 0 };
         let change = self.usage.change(&self.locals, node);
         let peak =
             |file: usize| self.profiles[file][front..=node].iter().copied().fold(0, i16::max);
-        (0..3).all(|file| change[file] <= 0 || peak(file) <= self.limits[file] - change[file])
+        (0..3).all(|file| change[file] <= 0 || peak(file) <= limits[file] - change[file])
     }
 
     fn commit(&mut self, front: Node, node: Node) {

@@ -188,7 +188,15 @@ impl Legalizer {
                 |&block: &Block| is_fixed && (!to_uniform || builder.function[block].is_converged);
             let place = self
                 .preheader(builder.function, builder.block, &words, to_uniform)
-                .filter(may_hoist);
+                .filter(may_hoist)
+                .or_else(|| {
+                    // Where the warp may have parted, each use would otherwise need a move of its own.
+                    let entry = builder.function.entry();
+                    let is_parted = to_uniform && !builder.function[builder.block].is_converged;
+                    Some(entry).filter(|entry| {
+                        is_parted && may_hoist(entry) && self.has_room(*entry, &words, true)
+                    })
+                });
             self.shared_move(builder, place, words, to_uniform)
         } else {
             let own = |words: &Words, builder: &mut Builder| -> Words {
@@ -217,11 +225,14 @@ impl Legalizer {
     ) -> Option<Block> {
         let outermost =
             self.loops.around(block).take(4).last().filter(|_| !function[block].is_cold)?;
-        let has_room = |&before: &Block| {
-            self.hoisted[before] < MAX_HOISTED
-                || self.moved.contains_key(&(before, to_uniform, words.clone()))
-        };
-        self.loops.preheader(function, outermost).filter(has_room)
+        self.loops
+            .preheader(function, outermost)
+            .filter(|&before| self.has_room(before, words, to_uniform))
+    }
+
+    fn has_room(&self, block: Block, words: &Words, to_uniform: bool) -> bool {
+        self.hoisted[block] < MAX_HOISTED
+            || self.moved.contains_key(&(block, to_uniform, words.clone()))
     }
 
     /// Registers that hold `words`, moved at the end of `place` or else here.

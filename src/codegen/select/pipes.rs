@@ -4,7 +4,7 @@
 //! runs at half speed. Moves, plain sums and left shifts can all be written as multiplications.
 
 use crate::{
-    ir::{Function, Instruction, Op, Operand, Operands, Role, Source},
+    ir::{Function, Instruction, Op, Operand, Operands, Role, Source, Type},
     sass::{
         Modifier, Opcode,
         timing::{Class, Pipe},
@@ -43,7 +43,9 @@ pub fn balance_pipes(function: &mut Function) {
 
 /// The same operation as an `IMAD`.
 fn as_product(function: &Function, instruction: &Instruction) -> Option<(Op, Operands)> {
-    let machine = instruction.machine().filter(|_| instruction.results.len() == 1)?;
+    let machine = instruction
+        .machine()
+        .filter(|_| matches!(instruction.results[..], [only] if function[only].ty == Type::Word))?;
     let is_register =
         |operand: Operand| operand.value().is_some_and(|value| !function[value].is_uniform);
     let is_factor = |operand: Operand| is_register(operand) && operand.adjust.is_empty();

@@ -1,10 +1,10 @@
 //! Picks a cheaper form for each instruction that has results which nothing reads.
 
 use crate::{
-    ir::{Function, Machine, Role, Type},
+    ir::{Function, Machine, Role, Traits, Type},
     sass::{
         Modifier::{self, *},
-        Opcode::*,
+        Opcode::{self, *},
     },
 };
 
@@ -58,5 +58,21 @@ pub fn trim_results(function: &mut Function) {
             }
             _ => {}
         }
+        // A word that nothing reads goes to the null register, where nothing waits for it.
+        if let [word, ref tests @ ..] = instruction.results[..]
+            && can_discard_word(machine.opcode)
+            && values[word].ty == Type::Word
+            && use_counts[word] == 0
+            && tests.iter().all(|&test| values[test].ty == Type::Predicate)
+            && instruction.tied().is_empty()
+            && !machine.traits.contains(Traits::VOLATILE)
+        {
+            instruction.results.remove(0);
+        }
     }
+}
+
+/// Whether the instruction has a word as its first result even where the IR gives it none.
+pub fn can_discard_word(opcode: Opcode) -> bool {
+    matches!(opcode, LOP3 | ULOP3 | IADD3 | UIADD3 | ATOMS)
 }

@@ -18,11 +18,17 @@ use crate::{
 
 /// How many reads pay for a copy to a uniform register, and how many values may get one.
 const MIN_CROSSING_USES: usize = 16;
+const MIN_UNIFORM_USES: usize = 4;
 const MAX_CROSSINGS: usize = 8;
 
 pub fn use_uniform_datapath(function: &mut Function) {
-    let users = Users::new(function, |_, inst, _, _| inst);
+    let mut users = Users::new(function, |_, inst, _, _| inst);
     let uniformity = Uniformity::new(function);
+    let loads = loads_worth_crossing(function, &uniformity, &users);
+    if !loads.is_empty() {
+        cross_over(function, &loads);
+        users = Users::new(function, |_, inst, _, _| inst);
+    }
     let mut chooser =
         Chooser { function, uniformity, users, able: EntitySet::new(), chosen: EntitySet::new() };
     chooser.find_able();
@@ -45,21 +51,47 @@ pub fn use_uniform_datapath(function: &mut Function) {
     overflow::move_overflow(function);
 }
 
-/// Has the readers of each instruction's result read a uniform copy of it.
-fn cross_over(function: &mut Function, insts: &[Inst]) {
-    if insts.is_empty() {
+/// The loaded words, such as a seed, from which the warp computes many more uniform values.
+fn loads_worth_crossing(
+    function: &Function,
+    uniformity: &Uniformity,
+    users: &Users<Inst>,
+) -> Vec<Value> {
+    let is_load = |&(block, inst): &(Block, Inst)| {
+        function[inst].opcode() == Some(Opcode::LDG)
+            && function[inst].guard().is_none()
+            && function[block].is_converged
+    };
+    let stays_uniform = |user: &&Inst| {
+        let instruction = &function[**user];
+        instruction.machine().and_then(twin).is_some()
+            && instruction.results.iter().all(|&result| uniformity.is_uniform(result))
+    };
+    let pays = |&word: &Value| {
+        uniformity.is_uniform(word)
+            && users.of(word).iter().filter(stays_uniform).count() >= MIN_UNIFORM_USES
+    };
+    let words = function.layout().filter(is_load).flat_map(|(_, inst)| &function[inst].results);
+    words.copied().filter(pays).take(MAX_CROSSINGS).collect()
+}
+
+/// Has the readers of each value read a uniform copy of it.
+fn cross_over(function: &mut Function, values: &[Value]) {
+    if values.is_empty() {
         return;
     }
     function.rewrite(|builder, inst| {
         builder.keep(inst);
-        if insts.contains(&inst) {
-            let outer = builder.function[inst].results[0];
-            let inner = builder.function.add_value_like(outer);
-            builder.function[inner].definition = inst.into();
-            builder.function[inst].results[0] = inner;
-            let copy = builder.word(Opcode::R2UR, &[], &[builder.function.operand(inner)]);
-            let copy = builder.make_uniform(copy);
-            builder.substitution.insert(outer, copy);
+        for index in 0..builder.function[inst].results.len() {
+            let outer = builder.function[inst].results[index];
+            if values.contains(&outer) {
+                let inner = builder.function.add_value_like(outer);
+                builder.function[inner].definition = inst.into();
+                builder.function[inst].results[index] = inner;
+                let copy = builder.word(Opcode::R2UR, &[], &[builder.function.operand(inner)]);
+                let copy = builder.make_uniform(copy);
+                builder.substitution.insert(outer, copy);
+            }
         }
     });
 }
@@ -176,7 +208,7 @@ impl Chooser<'_> {
 
     /// The floats that are the same in every lane and that are read often. Only the ordinary
     /// datapath can compute them, but each read of a uniform copy spares a register bank.
-    fn floats_worth_crossing(&self) -> Vec<Inst> {
+    fn floats_worth_crossing(&self) -> Vec<Value> {
         let function = self.function;
         let is_candidate = |&(block, inst): &(Block, Inst)| {
             let instruction = &function[inst];
@@ -191,12 +223,11 @@ impl Chooser<'_> {
             let reads_well = |user: Inst| {
                 let is_float =
                     function[user].machine().is_some_and(|it| it.float_sources().is_some());
-                let has_rival =
-                    function[user].uses().any(|value| crossing.contains(&self.definition(value)));
+                let has_rival = function[user].uses().any(|value| crossing.contains(&value));
                 is_float && !has_rival && self.reads_freely(user, inst)
             };
             if self.users_of(function[inst].results[0]).all(reads_well) {
-                crossing.push(inst);
+                crossing.push(function[inst].results[0]);
             }
         }
         crossing

@@ -1,0 +1,133 @@
+//! Chooses the scoreboards of each instruction of variable latency, sharing one where that delays
+//! least. Times count instructions along the layout.
+
+use super::scoreboards::{
+    awaited_results, has_late_effect, is_late_fence, late_sources, writes_behind_shared_reads,
+};
+use crate::{
+    codegen::code::{Code, Step, UNITS, reads, units},
+    sass::{RegisterFile, Scoreboard, timing::Class},
+};
+
+/// About how long an instruction takes to read its late sources.
+const READ_LATENCY: u32 = 16;
+/// When a source is taken to be overwritten if its own block leaves it alone.
+const BEYOND_BLOCK: u32 = 8;
+const NEVER: u32 = u32::MAX;
+
+/// When an instruction's results and its late sources are next needed, if they need a scoreboard.
+#[derive(Clone, Copy, Default)]
+struct Needs {
+    results: Option<u32>,
+    sources: Option<u32>,
+    /// Whether it is a slow load for the next trip of its loop.
+    is_prefetch: bool,
+}
+
+/// The times at which a scoreboard's work is done and at which it is first awaited.
+#[derive(Clone, Copy, Default)]
+struct Booking {
+    done: u32,
+    awaited: u32,
+}
+
+/// Uses the scoreboards from `first` on.
+pub fn choose(code: &mut Code, first: u8) {
+    let needs = find_needs(code);
+    // Anything else that shared a scoreboard with a prefetch would end it at the top of the loop.
+    let prefetches = needs.iter().any(|needs| needs.is_prefetch);
+    let end = Scoreboard::COUNT - usize::from(prefetches);
+    let mut bookings = [Booking::default(); Scoreboard::COUNT];
+    let steps = code.blocks.iter_mut().flat_map(|block| &mut block.steps);
+    for ((step, needs), now) in steps.zip(needs).zip(0..) {
+        let mut book = |awaited: u32, latency: u32| {
+            let new = Booking { done: now + latency, awaited };
+            Scoreboard(first + share(&mut bookings[first.into()..end], now, new))
+        };
+        let control = &mut step.instruction.control;
+        control.write_scoreboard = match needs.is_prefetch {
+            true => Some(Scoreboard(end as u8)),
+            false => needs.results.map(|time| book(time, step.class.typical_latency().into())),
+        };
+        control.read_scoreboard = needs.sources.map(|time| book(time, READ_LATENCY));
+    }
+}
+
+fn find_needs(code: &Code) -> Vec<Needs> {
+    let mut end: u32 = code.blocks.iter().map(|block| block.steps.len() as u32).sum();
+    let mut needs = vec![Needs::default(); end as usize];
+    let mut next_touch = [NEVER; UNITS];
+    // With each write, whether it waits its turn behind the reads of shared memory.
+    let mut next_write = [(NEVER, false); UNITS];
+    // The first block and the end of each loop around the current block, the innermost last.
+    let mut loops: Vec<(usize, u32)> = Vec::new();
+    for (index, block) in code.blocks.iter().enumerate().rev() {
+        loops.retain(|&(header, _)| header <= index);
+        loops.extend(block.successors.iter().filter(|&&to| to <= index).map(|&to| (to, end)));
+        let ends_thread =
+            block.successors.is_empty() && !block.steps.last().is_some_and(Step::leaves_function);
+        let start = end - block.steps.len() as u32;
+        for (step, time) in block.steps.iter().zip(start..end).rev() {
+            if !step.class.has_fixed_latency() {
+                let results =
+                    awaited_results(step).flat_map(units).map(|unit| next_touch[unit]).min();
+                let mut sources = None;
+                late_sources(step, |register| {
+                    let is_own =
+                        |unit| step.instruction.writes().any(|run| units(run).contains(&unit));
+                    for unit in units(register).filter(|&unit| !is_own(unit)) {
+                        let (write, is_in_order) = next_write[unit];
+                        let overwritten = match write < end {
+                            true => (!is_in_order || step.class != Class::Shared).then_some(write),
+                            false => (!ends_thread || step.class.reads_late(RegisterFile::Uniform))
+                                .then_some(end + BEYOND_BLOCK),
+                        };
+                        sources = sources.into_iter().chain(overwritten).min();
+                    }
+                });
+                // Once the results are there, the sources have been read.
+                let sources = sources.filter(|&time| results.is_none_or(|results| time < results));
+                let is_slow = matches!(step.class, Class::Global | Class::Texture);
+                needs[time as usize] = Needs {
+                    results: results
+                        .map(|touch| if touch == NEVER { end + BEYOND_BLOCK } else { touch })
+                        .or(has_late_effect(step).then_some(time + 1)),
+                    sources: sources.or(is_late_fence(step).then_some(time + 1)),
+                    is_prefetch: is_slow
+                        && results.zip(loops.last()).is_some_and(|(touch, this)| touch >= this.1),
+                };
+            }
+            let is_in_order = writes_behind_shared_reads(step);
+            for unit in step.instruction.writes().flat_map(units) {
+                (next_write[unit], next_touch[unit]) = ((time, is_in_order), time);
+            }
+            reads(&step.instruction, |register, _| {
+                units(register).for_each(|unit| next_touch[unit] = time)
+            });
+        }
+        end = start;
+    }
+    needs
+}
+
+/// Adds new work to the booking where it delays the others' waits, and they delay its wait, least.
+fn share(bookings: &mut [Booking], now: u32, new: Booking) -> u8 {
+    let delay = |waiter: Booking, other: Booking| {
+        other.done.saturating_sub(waiter.done.max(waiter.awaited))
+    };
+    let cost = |old: Booking| match old.awaited <= now {
+        // A free one is kept for later if sharing costs nothing.
+        true => 1,
+        false => {
+            2 * (delay(old, new) + delay(new, old))
+                + u32::from(old.awaited.abs_diff(new.awaited) > READ_LATENCY) * 2
+        }
+    };
+    let index = (0..bookings.len()).min_by_key(|&index| cost(bookings[index])).unwrap_or(0);
+    let old = &mut bookings[index];
+    *old = match old.awaited <= now {
+        true => new,
+        false => Booking { done: old.done.max(new.done), awaited: old.awaited.min(new.awaited) },
+    };
+    index as u8
+}

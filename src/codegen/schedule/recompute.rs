@@ -1,0 +1,255 @@
+//! Frees registers in crowded blocks by computing cheap values again where they are used.
+//!
+//! Producers work out a thread's indices and addresses once, at the top of the kernel. Most of them
+//! are a few operations on the thread's number, or on something that is live anyway.
+
+use cranelift_entity::{EntitySet, SecondaryMap, packed_option::PackedOption};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::{
+    ir::{Block, Function, Inst, Liveness, Op, Source, Type, Users, Value},
+    opt,
+    sass::{
+        RegisterFile,
+        timing::{Class, Pipe},
+    },
+};
+
+/// The most instructions that stand in for one value at one place.
+const MAX_LENGTH: usize = 8;
+/// The most blocks that a value is computed again in.
+const MAX_PLACES: usize = 8;
+
+/// How far to go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// As far as it helps, because the alternative is to spill.
+    Any,
+    /// Only if that removes all the excess, for no more than so many weighted instructions.
+    Within(u64),
+}
+
+/// How to do without one value between blocks.
+#[derive(Default)]
+struct Plan {
+    /// The weighted instructions that it adds.
+    cost: u64,
+    /// The values that are computed on the way, itself included.
+    repeated: SmallVec<[Value; 8]>,
+    /// The values that it starts from, which have to stay live.
+    anchors: SmallVec<[Value; 4]>,
+}
+
+/// `excess` has the blocks that need too many registers, with how many. Says if anything changed.
+pub fn recompute(
+    function: &mut Function,
+    liveness: &Liveness,
+    weights: &SecondaryMap<Block, u32>,
+    mut excess: Vec<(Block, i16)>,
+    effort: Effort,
+) -> bool {
+    let users = Users::new(function, |block, inst, _, index| match function[inst].op {
+        Op::Phi => function[block].predecessors[index],
+        _ => block,
+    });
+    let mut planner = Planner {
+        function,
+        liveness,
+        weights,
+        users,
+        homes: function.homes(),
+        chosen: EntitySet::new(),
+        anchored: EntitySet::new(),
+    };
+    let crossing = |&(block, _): &(Block, i16)| {
+        liveness.live_in[block].iter().chain(&liveness.live_out[block])
+    };
+    let mut candidates = EntitySet::new();
+    candidates.extend(excess.iter().flat_map(crossing).copied());
+    let mut queue: Vec<_> = (candidates.iter())
+        .filter_map(|value| Some((planner.plan(value)?.cost, std::cmp::Reverse(value))))
+        .collect();
+    queue.sort_unstable();
+    let mut total = 0;
+    for (_, std::cmp::Reverse(value)) in queue {
+        // Where a value is used it still needs a register, if not for as long.
+        let is_relieved = |block: Block| {
+            liveness.is_live_out(block, value)
+                && (liveness.is_live_in(block, value) || !planner.users.of(value).contains(&block))
+        };
+        if planner.anchored.contains(value) || !excess.iter().any(|entry| is_relieved(entry.0)) {
+            continue;
+        }
+        let Some(plan) = planner.plan(value) else { continue };
+        excess.iter_mut().for_each(|entry| entry.1 -= i16::from(is_relieved(entry.0)));
+        excess.retain(|entry| entry.1 > 0);
+        total += plan.cost;
+        planner.chosen.insert(value);
+        planner.anchored.extend(plan.anchors);
+    }
+    let pays = match effort {
+        Effort::Any => !planner.chosen.is_empty(),
+        Effort::Within(allowance) => excess.is_empty() && total <= allowance,
+    };
+    let Planner { homes, chosen, .. } = planner;
+    if pays {
+        let (copies, originals) = Default::default();
+        Rewriter { liveness, homes, chosen, copies, originals }.run(function);
+    }
+    pays
+}
+
+struct Planner<'a> {
+    function: &'a Function,
+    liveness: &'a Liveness,
+    weights: &'a SecondaryMap<Block, u32>,
+    /// For a phi, the block that the operand comes from.
+    users: Users<Block>,
+    homes: SecondaryMap<Value, PackedOption<Block>>,
+    chosen: EntitySet<Value>,
+    anchored: EntitySet<Value>,
+}
+
+impl Planner<'_> {
+    fn plan(&self, value: Value) -> Option<Plan> {
+        self.definition(value)?;
+        let home = self.homes[value].expand()?;
+        let mut places: SmallVec<[Block; 8]> = self.users.of(value).into();
+        places.sort_unstable();
+        places.dedup();
+        if places.len() > MAX_PLACES {
+            return None;
+        }
+        let mut plan = Plan::default();
+        for &place in places.iter().filter(|&&place| place != home) {
+            plan.repeated.clear();
+            self.extend(&mut plan, value, place)?;
+            plan.cost += plan.repeated.len() as u64 * u64::from(self.weights[place]);
+        }
+        let saved = if places.contains(&home) { 0 } else { self.weights[home] };
+        Some(Plan { cost: plan.cost.saturating_sub(saved.into()), ..plan })
+    }
+
+    /// Adds what it takes to compute `value` in `place`.
+    fn extend(&self, plan: &mut Plan, value: Value, place: Block) -> Option<()> {
+        plan.repeated.push(value);
+        for source in self.function[self.definition(value)?].uses() {
+            if self.function[source].is_uniform {
+                // One that is written where the warp may have parted lasts only for its block.
+                self.function[self.homes[source].expand()?].is_converged.then_some(())?;
+            } else if !self.chosen.contains(source) && self.liveness.is_live_in(place, source) {
+                plan.anchors.push(source);
+            } else if !plan.repeated.contains(&source) {
+                (plan.repeated.len() < MAX_LENGTH).then_some(())?;
+                self.extend(plan, source, place)?;
+            }
+        }
+        Some(())
+    }
+
+    /// The instruction that computes the value, if it may be repeated.
+    fn definition(&self, value: Value) -> Option<Inst> {
+        let (function, inst) = (self.function, self.function[value].definition.expand()?);
+        let (instruction, machine) = (&function[inst], function[inst].machine()?);
+        let class = Class::of(machine.opcode, machine.modifiers);
+        let is_free = |&result: &Value| {
+            let data = function[result];
+            data.file() == Some(RegisterFile::General) && data.fixed.is_none() && !data.is_pinned
+        };
+        let is_lasting = |operand: &crate::ir::Operand| match operand.source {
+            Source::Value(value) => operand.ty == Type::Word && function[value].fixed.is_none(),
+            Source::Register(file, _) => file == RegisterFile::General,
+            _ => true,
+        };
+        let is_cheap = matches!(class.pipe(), Pipe::Alu | Pipe::Fma | Pipe::Index);
+        (is_cheap
+            && instruction.facts().is_pure()
+            && instruction.results.iter().all(is_free)
+            && instruction.operands.iter().all(is_lasting))
+        .then_some(inst)
+    }
+}
+
+struct Rewriter<'a> {
+    liveness: &'a Liveness,
+    homes: SecondaryMap<Value, PackedOption<Block>>,
+    chosen: EntitySet<Value>,
+    /// What has been computed again in the current block.
+    copies: FxHashMap<Value, Value>,
+    /// What each copy stands for, in any block.
+    originals: FxHashMap<Value, Value>,
+}
+
+impl Rewriter<'_> {
+    fn run(mut self, function: &mut Function) {
+        for block in function.order.clone() {
+            self.copies.clear();
+            let mut output = Vec::with_capacity(function[block].insts.len());
+            for inst in function[block].insts.clone() {
+                if function[inst].op.is_terminator() {
+                    for next in function[block].successors.clone() {
+                        for phi in function.phis(next).to_vec() {
+                            let edge = function.edge_index(block, next);
+                            self.redirect(function, block, (phi, edge), &mut output);
+                        }
+                    }
+                }
+                if function[inst].op != Op::Phi {
+                    for index in 0..function[inst].operands.len() {
+                        self.redirect(function, block, (inst, index), &mut output);
+                    }
+                }
+                output.push(inst);
+            }
+            function[block].insts = output;
+        }
+        opt::remove_dead_code(function);
+    }
+
+    fn redirect(
+        &mut self,
+        function: &mut Function,
+        block: Block,
+        (inst, index): (Inst, usize),
+        output: &mut Vec<Inst>,
+    ) {
+        if let Some(value) = function[inst].operands[index].value()
+            && self.chosen.contains(value)
+            && self.homes[value] != block.into()
+        {
+            let copy = self.repeat(function, block, value, output);
+            function[inst].operands[index].source = Source::Value(copy);
+        }
+    }
+
+    /// Follows the choices of [`Planner::extend`].
+    fn repeat(
+        &mut self,
+        function: &mut Function,
+        block: Block,
+        value: Value,
+        output: &mut Vec<Inst>,
+    ) -> Value {
+        if let Some(&copy) = self.copies.get(&value) {
+            return copy;
+        }
+        let original = function[value].definition.unwrap();
+        let copy = function.duplicate(original);
+        for index in 0..function[copy].operands.len() {
+            let Some(source) = function[copy].operands[index].value() else { continue };
+            let source = self.originals.get(&source).copied().unwrap_or(source);
+            let is_at_hand = function[source].is_uniform
+                || !self.chosen.contains(source) && self.liveness.is_live_in(block, source);
+            let source =
+                if is_at_hand { source } else { self.repeat(function, block, source, output) };
+            function[copy].operands[index].source = Source::Value(source);
+        }
+        output.push(copy);
+        for (&old, &new) in function[original].results.iter().zip(&function[copy].results) {
+            self.copies.insert(old, new);
+            self.originals.insert(new, old);
+        }
+        self.copies[&value]
+    }
+}
