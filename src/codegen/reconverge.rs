@@ -83,8 +83,14 @@ fn place_barriers(function: &mut Function, scattering: &[Block]) {
     );
     (function.calls.flow.yields, function.calls.flow.gathers) =
         (!yielding.is_empty(), !gathering.is_empty());
+    let (mut forks_before, mut count) = (SecondaryMap::new(), 0);
+    for &block in &function.order {
+        forks_before[block] = count;
+        count += u32::from(uniformity.diverges(block));
+    }
     let mut finder = Finder {
         function,
+        forks_before,
         uniformity: &uniformity,
         dominators,
         loops,
@@ -124,6 +130,8 @@ struct Region {
 struct Finder<'f> {
     function: &'f Function,
     uniformity: &'f Uniformity,
+    /// How many divergent branches come before each block in the layout.
+    forks_before: SecondaryMap<Block, u32>,
     dominators: Dominators,
     loops: Loops,
     /// The blocks in which lanes may step aside, so that a barrier stops waiting for them.
@@ -159,7 +167,9 @@ impl Finder<'_> {
         {
             opening = self.loops.preheader(function, left)?;
         }
-        if function[join].predecessors[..] == [opening] {
+        let stays_together =
+            !self.loops.is_irreducible && self.forks_before[opening] == self.forks_before[join];
+        if stays_together || function[join].predecessors[..] == [opening] {
             return None;
         }
         let (mut members, mut seen) = (vec![opening], FxHashSet::from_iter([opening]));

@@ -51,13 +51,34 @@ pub fn reorder(function: &mut Function) {
 
 /// Forgets the edges into `block` that `keep` rejects. Their sources still list it.
 pub fn retain_predecessors(function: &mut Function, block: Block, keep: impl Fn(Block) -> bool) {
-    let kept: Vec<bool> = function[block].predecessors.iter().map(|&from| keep(from)).collect();
+    let sources = std::mem::take(&mut function[block].predecessors);
     for index in 0..function.phi_count(block) {
         let phi = function[block].insts[index];
-        let mut kept = kept.iter();
-        function[phi].operands.retain(|_| kept.next() == Some(&true));
+        let mut sources = sources.iter();
+        function[phi].operands.retain(|_| sources.next().is_some_and(|&from| keep(from)));
     }
-    function[block].predecessors.retain(|from| keep(*from));
+    sources
+        .into_iter()
+        .filter(|&from| keep(from))
+        .for_each(|from| function.add_predecessor(block, from));
+}
+
+/// Whether `from` still has the edge that `to` lists. A switch loses all its edges but one, or none.
+pub fn leads_to(function: &Function, from: Block, to: Block) -> bool {
+    function[from].successors.len() > 2 || function[from].successors.contains(&to)
+}
+
+/// Forgets, all at once, the edges that their sources have dropped.
+pub fn prune_edges(function: &mut Function) {
+    for position in 0..function.order.len() {
+        let block = function.order[position];
+        let sources = function[block].predecessors.iter().copied();
+        let dropped: FxHashSet<Block> =
+            sources.filter(|&from| !leads_to(function, from, block)).collect();
+        if !dropped.is_empty() {
+            retain_predecessors(function, block, |from| !dropped.contains(&from));
+        }
+    }
 }
 
 pub fn replace(blocks: &mut [Block], old: Block, new: Block) {
@@ -76,7 +97,7 @@ pub fn split_edge(function: &mut Function, to: Block, index: usize) -> Block {
     function[middle].is_cold = function[from].is_cold || function[to].is_cold;
     function[middle].is_converged = function[from].is_converged && function[to].is_converged;
     replace(&mut function[from].successors, to, middle);
-    function[to].predecessors[index] = middle;
+    function.set_predecessor(to, index, middle);
     middle
 }
 
@@ -109,7 +130,7 @@ pub fn split_block(function: &mut Function, block: Block, index: usize) -> Block
 pub fn move_successors(function: &mut Function, old: Block, new: Block) {
     let successors = std::mem::take(&mut function[old].successors);
     for &next in &successors {
-        replace(&mut function[next].predecessors, old, new);
+        function.set_predecessor(next, function.edge_index(old, next), new);
     }
     function[new].successors = successors;
 }
@@ -137,7 +158,7 @@ pub fn gather(function: &mut Function, to: Block, sources: &[Block]) -> Block {
     retain_predecessors(function, to, |from| !gathered.contains(&from));
     for from in edges.into_iter().filter(|from| gathered.contains(from)) {
         replace(&mut function[from].successors, to, join);
-        function[join].predecessors.push(from);
+        function.add_predecessor(join, from);
     }
     function.add_jump(join, to, function[function[to].insts[0]].span);
     merged.into_iter().for_each(|(phi, operand)| function[phi].operands.push(operand));

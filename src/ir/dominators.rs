@@ -1,6 +1,8 @@
-//! Dominator trees, by the iteration of Cooper, Harvey and Kennedy.
+//! Dominator trees, by the algorithm of Lengauer and Tarjan.
 
-use cranelift_entity::{EntitySet, SecondaryMap, packed_option::PackedOption};
+use std::{mem::replace, ops::Range};
+
+use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
 
 use super::{Block, Function};
 
@@ -32,18 +34,13 @@ impl Dominators {
         successors: impl Fn(Block) -> &'g [Block],
         predecessors: impl Fn(Block) -> &'g [Block],
     ) -> Self {
-        let order = reverse_postorder(root, successors);
+        let (mut search, order) = Search::new(root, successors);
+        search.find_dominators(predecessors);
         let mut tree = Self { nodes: SecondaryMap::new(), order: Vec::new() };
+
         order.iter().zip(1..).for_each(|(&block, number)| tree.nodes[block].number = number);
-        let mut changed = true;
-        while std::mem::take(&mut changed) {
-            for &block in &order[1..] {
-                let is_placed = |&other: &Block| other == root || tree.parent(other).is_some();
-                let placed = predecessors(block).iter().copied().filter(is_placed);
-                let parent = placed.reduce(|left, right| tree.common(left, right));
-                changed |= tree.parent(block) != parent;
-                tree.nodes[block].parent = parent.into();
-            }
+        for vertex in &search.vertices[1..] {
+            tree.nodes[vertex.block].parent = search.vertices[vertex.dominator].block.into();
         }
         tree.number_subtrees(&order);
         Self { order, ..tree }
@@ -80,14 +77,10 @@ impl Dominators {
         self.nodes[block].first.wrapping_sub(above.first) < above.size
     }
 
-    /// The nearest block that dominates both.
-    pub fn common(&self, mut left: Block, mut right: Block) -> Block {
-        while left != right {
-            let is_left_later = self.nodes[left].number > self.nodes[right].number;
-            let later = if is_left_later { &mut left } else { &mut right };
-            *later = self.nodes[*later].parent.unwrap();
-        }
-        left
+    /// The numbers, in a preorder walk, of the blocks that `block` dominates. Its own is the first.
+    pub fn subtree(&self, block: Block) -> Range<u32> {
+        let Node { first, size, .. } = self.nodes[block];
+        first..first + size
     }
 
     /// Whether an edge goes against the reverse postorder, as one edge of every cycle does.
@@ -96,20 +89,144 @@ impl Dominators {
     }
 }
 
-fn reverse_postorder<'g>(root: Block, successors: impl Fn(Block) -> &'g [Block]) -> Vec<Block> {
-    let mut seen = EntitySet::new();
-    seen.insert(root);
-    let mut stack = vec![(root, successors(root).iter())];
-    let mut order = Vec::new();
-    while let Some((block, rest)) = stack.last_mut() {
-        match rest.find(|&&next| seen.insert(next)) {
-            Some(&next) => stack.push((next, successors(next).iter())),
-            None => {
-                order.push(*block);
-                stack.pop();
+/// A block in a depth-first search. Vertices are named by their places in its preorder.
+#[derive(Clone, Copy)]
+struct Vertex {
+    block: Block,
+    parent: usize,
+    /// The earliest vertex with a path to this one that otherwise passes only later vertices.
+    semidominator: usize,
+    dominator: usize,
+    /// A shortcut up the search tree, and the vertex below it with the earliest semidominator.
+    ancestor: usize,
+    best: usize,
+    /// The list of the vertices whose semidominator this is. The root ends a list.
+    first_waiting: usize,
+    next_waiting: usize,
+}
+
+struct Search {
+    vertices: Vec<Vertex>,
+    indices: SecondaryMap<Block, Option<u32>>,
+    /// Scratch space.
+    path: Vec<usize>,
+}
+
+impl Search {
+    /// Also returns the blocks in reverse postorder.
+    fn new<'g>(root: Block, successors: impl Fn(Block) -> &'g [Block]) -> (Self, Vec<Block>) {
+        let mut search =
+            Self { vertices: Vec::new(), indices: SecondaryMap::new(), path: Vec::new() };
+        let (mut stack, mut order) =
+            (vec![(search.add(root, 0), successors(root).iter())], Vec::new());
+        while let Some(&mut (index, ref mut rest)) = stack.last_mut() {
+            match rest.find(|&&next| search.indices[next].is_none()) {
+                Some(&next) => stack.push((search.add(next, index), successors(next).iter())),
+                None => {
+                    order.push(search.vertices[index].block);
+                    stack.pop();
+                }
+            }
+        }
+        order.reverse();
+        (search, order)
+    }
+
+    fn add(&mut self, block: Block, parent: usize) -> usize {
+        let index = self.vertices.len();
+        self.indices[block] = Some(index as u32);
+        self.vertices.push(Vertex {
+            block,
+            parent,
+            semidominator: index,
+            dominator: parent,
+            ancestor: parent,
+            best: index,
+            first_waiting: 0,
+            next_waiting: 0,
+        });
+        index
+    }
+
+    fn find_dominators<'g>(&mut self, predecessors: impl Fn(Block) -> &'g [Block]) {
+        for index in (1..self.vertices.len()).rev() {
+            let Vertex { block, parent, .. } = self.vertices[index];
+            let mut semidominator = parent;
+            for &from in predecessors(block) {
+                let Some(from) = self.indices[from] else { continue };
+                let best = self.best_above(from as usize, index + 1);
+                semidominator = semidominator.min(self.vertices[best].semidominator);
+            }
+            self.vertices[index].semidominator = semidominator;
+            self.vertices[index].next_waiting =
+                replace(&mut self.vertices[semidominator].first_waiting, index);
+            let mut waiting = replace(&mut self.vertices[parent].first_waiting, 0);
+            while waiting != 0 {
+                let best = self.best_above(waiting, index);
+                self.vertices[waiting].dominator =
+                    if self.vertices[best].semidominator < parent { best } else { parent };
+                waiting = self.vertices[waiting].next_waiting;
+            }
+        }
+        for index in 1..self.vertices.len() {
+            let Vertex { dominator, semidominator, .. } = self.vertices[index];
+            if dominator != semidominator {
+                self.vertices[index].dominator = self.vertices[dominator].dominator;
             }
         }
     }
-    order.reverse();
-    order
+
+    /// Of a vertex and its ancestors from number `first` on, that with the earliest semidominator.
+    fn best_above(&mut self, index: usize, first: usize) -> usize {
+        let mut top = index;
+        while self.vertices[top].ancestor >= first {
+            self.path.push(top);
+            top = self.vertices[top].ancestor;
+        }
+        while let Some(below) = self.path.pop() {
+            let Vertex { ancestor, best, .. } = self.vertices[replace(&mut top, below)];
+            if self.vertices[best].semidominator
+                < self.vertices[self.vertices[below].best].semidominator
+            {
+                self.vertices[below].best = best;
+            }
+            self.vertices[below].ancestor = ancestor;
+        }
+        self.vertices[index].best
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cranelift_entity::EntityRef;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::graph::post_order;
+
+    const COUNT: usize = 9;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_block_dominates_what_cannot_be_reached_without_it(
+            edges in proptest::collection::vec((0..COUNT, 1..COUNT), 0..2 * COUNT),
+        ) {
+            let (mut forward, mut backward) = (vec![Vec::new(); COUNT], vec![Vec::new(); COUNT]);
+            for (from, to) in edges {
+                forward[from].push(Block::new(to));
+                backward[to].push(Block::new(from));
+            }
+            let root = Block::new(0);
+            let tree = Dominators::of_graph(root, |it| &forward[it.index()], |it| &backward[it.index()]);
+            for &above in &tree.order {
+                let onward = |block: Block| forward[block.index()].iter().copied().filter(move |_| block != above);
+                let reached = post_order([root], onward);
+                for &block in &tree.order {
+                    prop_assert_eq!(tree.dominates(above, block), block == above || !reached.contains(&block));
+                }
+            }
+        }
+    }
 }

@@ -23,6 +23,9 @@ entity_impl!(Inst, "inst");
 pub struct Value(u32);
 entity_impl!(Value, "v");
 
+/// A list of this many edges is searched in no time.
+const FEW_EDGES: usize = 8;
+
 #[derive(Clone, Debug, Default)]
 pub struct BlockData {
     /// Phis first, and one terminator last.
@@ -30,6 +33,8 @@ pub struct BlockData {
     /// No block occurs twice in either list.
     pub successors: SmallVec<[Block; 2]>,
     pub predecessors: SmallVec<[Block; 2]>,
+    /// Where it was last put in a long list of predecessors, which spares searching that.
+    edge_hint: u32,
     /// Where it would like to be: the layout follows ranks as far as the edges allow.
     pub rank: u32,
     /// Whether it runs so rarely that it belongs out of line.
@@ -90,7 +95,20 @@ impl Function {
 
     pub fn add_edge(&mut self, from: Block, to: Block) {
         self[from].successors.push(to);
+        self.add_predecessor(to, from);
+    }
+
+    /// Lists an edge at its target alone.
+    pub fn add_predecessor(&mut self, to: Block, from: Block) {
         self[to].predecessors.push(from);
+        self.set_predecessor(to, self[to].predecessors.len() - 1, from);
+    }
+
+    pub fn set_predecessor(&mut self, to: Block, index: usize, from: Block) {
+        self[to].predecessors[index] = from;
+        if index >= FEW_EDGES {
+            self[from].edge_hint = index as u32;
+        }
     }
 
     /// A value that nothing defines yet.
@@ -199,7 +217,11 @@ impl Function {
 
     /// Which operand of the phis of `to` belongs to the edge that comes from `from`.
     pub fn edge_index(&self, from: Block, to: Block) -> usize {
-        let position = self[to].predecessors.iter().position(|&block| block == from);
+        let (sources, hint) = (&self[to].predecessors, self[from].edge_hint as usize);
+        if sources.get(hint) == Some(&from) {
+            return hint;
+        }
+        let position = sources.iter().position(|&block| block == from);
         position.expect("the blocks are joined by an edge")
     }
 

@@ -5,7 +5,7 @@
 //! only where one is reached.
 
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
-use rustc_hash::FxHashMap;
+
 use smallvec::SmallVec;
 
 use super::{Block, Dominators, Function, Inst, Op, Operand, Operands, Substitution, Type, Value};
@@ -62,13 +62,12 @@ impl Variables {
 
     /// Replaces every placeholder. The function's layout must be up to date.
     pub fn finish(self, function: &mut Function) {
-        let dominators = Dominators::new(function);
         let mut solver = Solver {
-            frontiers: frontiers(function, &dominators),
-            dominators,
+            dominators: Dominators::new(function),
+            frontiers: None,
             joins: EntitySet::new(),
-            on_entry: FxHashMap::default(),
-            on_exit: FxHashMap::default(),
+            sites: Vec::new(),
+            scopes: Vec::new(),
             unfilled: Vec::new(),
             phis: SecondaryMap::new(),
             substitution: Substitution::default(),
@@ -130,17 +129,29 @@ pub fn repair(function: &mut Function, values: impl IntoIterator<Item = Value>) 
 
 type Frontiers = SecondaryMap<Block, SmallVec<[Block; 2]>>;
 
-/// For each block, the joins where its dominance ends.
+/// For each block, the joins where its dominance ends, less those that follow from the header of a
+/// loop around it. With them, nested loops would make the lists quadratic.
 fn frontiers(function: &Function, dominators: &Dominators) -> Frontiers {
     let mut frontiers = Frontiers::new();
-    for &join in &function.order {
+    let mut headers = SecondaryMap::<Block, Option<Block>>::new();
+    for &join in dominators.order.iter().rev() {
+        let top = dominators.parent(join);
         for &from in &function[join].predecessors {
+            let is_back_edge = dominators.dominates(join, from);
             let mut runner = Some(from);
-            while let Some(block) = runner.filter(|_| runner != dominators.parent(join)) {
+            while let Some(mut block) = runner.filter(|_| runner != top) {
+                let is_below_top =
+                    |&header: &Block| top.is_some_and(|top| !dominators.dominates(header, top));
+                while let Some(header) = headers[block].filter(is_below_top) {
+                    block = header;
+                }
                 if frontiers[block].last() == Some(&join) {
                     break;
                 }
                 frontiers[block].push(join);
+                if is_back_edge && block != join {
+                    headers[block] = Some(join);
+                }
                 runner = dominators.parent(block);
             }
         }
@@ -148,13 +159,24 @@ fn frontiers(function: &Function, dominators: &Dominators) -> Frontiers {
     frontiers
 }
 
+/// A block that gives the current variable a new value, by a write or a phi or both.
+#[derive(Clone, Copy)]
+struct Site {
+    block: Block,
+    written: Option<Operand>,
+    phi: Option<Operand>,
+}
+
 struct Solver {
     dominators: Dominators,
-    frontiers: Frontiers,
+    /// Found only if some variable needs them.
+    frontiers: Option<Frontiers>,
     /// Where different writes of the current variable may meet.
     joins: EntitySet<Block>,
-    on_entry: FxHashMap<Block, Operand>,
-    on_exit: FxHashMap<Block, Operand>,
+    /// In the preorder of the dominator tree.
+    sites: Vec<Site>,
+    /// The nearest site that dominates the blocks from each preorder number on.
+    scopes: Vec<(u32, Option<usize>)>,
     /// The phis that have no operands yet.
     unfilled: Vec<(Block, Inst)>,
     phis: SecondaryMap<Block, Vec<Inst>>,
@@ -173,59 +195,86 @@ impl Solver {
             reads.iter().for_each(|read| self.substitution.insert(read.1, operand));
             return;
         }
-        self.on_entry = FxHashMap::default();
-        self.on_exit = history.writes.iter().copied().collect();
-        let mut reached: Vec<Block> = history.writes.iter().map(|write| write.0).collect();
-        let mut next = 0;
-        while let Some(&block) = reached.get(next) {
-            reached.extend(self.frontiers[block].iter().filter(|&&join| self.joins.insert(join)));
-            next += 1;
-        }
+        self.find_sites(function, history);
+        self.find_scopes();
         for (block, placeholder) in reads {
-            let operand = self.entering(function, history, block);
-            self.substitution.insert(placeholder, operand);
+            let operand = match self.joins.contains(block) {
+                true => self.nearest_site(block).map(|site| self.phi(function, history, site)),
+                false => self
+                    .dominators
+                    .parent(block)
+                    .map(|above| self.leaving(function, history, above)),
+            };
+            self.substitution
+                .insert(placeholder, operand.unwrap_or(Operand::undefined(history.ty)));
         }
         while let Some((block, phi)) = self.unfilled.pop() {
             for from in function[block].predecessors.clone() {
-                let written = self.on_exit.get(&from).copied();
-                let operand = written.unwrap_or_else(|| self.entering(function, history, from));
+                let operand = self.leaving(function, history, from);
                 function[phi].operands.push(operand);
             }
         }
-        for block in reached {
-            self.joins.remove(block);
+        self.sites.drain(..).for_each(|site| _ = self.joins.remove(site.block));
+    }
+
+    fn find_sites(&mut self, function: &Function, history: &History) {
+        let (dominators, sites) = (&self.dominators, &mut self.sites);
+        let frontiers = self.frontiers.get_or_insert_with(|| frontiers(function, dominators));
+        let writes = history.writes.iter().rev().filter(|write| dominators.contains(write.0));
+        sites.extend(writes.map(|&(block, operand)| Site {
+            block,
+            written: Some(operand),
+            phi: None,
+        }));
+        let mut next = 0;
+        while let Some(&Site { block, .. }) = sites.get(next) {
+            let joins = frontiers[block].iter().filter(|&&join| self.joins.insert(join));
+            sites.extend(joins.map(|&block| Site { block, written: None, phi: None }));
+            next += 1;
+        }
+        sites.sort_by_key(|site| dominators.subtree(site.block).start);
+        sites.dedup_by_key(|site| site.block);
+    }
+
+    fn find_scopes(&mut self) {
+        let subtree = |site: usize| self.dominators.subtree(self.sites[site].block);
+        let mut open = SmallVec::<[usize; 8]>::new();
+        self.scopes.clear();
+        self.scopes.push((0, None));
+        for site in (0..self.sites.len()).map(Some).chain([None]) {
+            let start = site.map_or(u32::MAX, |site| subtree(site).start);
+            while let Some(end) =
+                open.last().map(|&last| subtree(last).end).filter(|&end| end <= start)
+            {
+                open.pop();
+                self.scopes.push((end, open.last().copied()));
+            }
+            open.extend(site);
+            self.scopes.push((start, site));
         }
     }
 
-    /// What the variable holds on entry to `block`.
-    fn entering(
-        &mut self,
-        function: &mut Function,
-        history: &History,
-        mut block: Block,
-    ) -> Operand {
-        let mut passed = SmallVec::<[Block; 8]>::new();
-        let operand = loop {
-            if let Some(&known) = self.on_entry.get(&block) {
-                break known;
-            }
-            passed.push(block);
-            if self.joins.contains(block) {
-                let span = function[function[block].insts[0]].span;
-                let phi = function.create(Op::Phi, &[history.ty], Operands::new(), span);
-                let result = function[phi].results[0];
-                function[result].is_uniform = history.is_uniform;
-                self.phis[block].push(phi);
-                self.unfilled.push((block, phi));
-                break function.operand(result);
-            }
-            match self.dominators.parent(block) {
-                None => break Operand::undefined(history.ty),
-                Some(parent) if self.on_exit.contains_key(&parent) => break self.on_exit[&parent],
-                Some(parent) => block = parent,
-            }
-        };
-        self.on_entry.extend(passed.into_iter().map(|block| (block, operand)));
-        operand
+    fn nearest_site(&self, block: Block) -> Option<usize> {
+        let number = self.dominators.subtree(block).start;
+        self.scopes[self.scopes.partition_point(|scope| scope.0 <= number) - 1].1
+    }
+
+    /// What the variable holds at the end of `block`.
+    fn leaving(&mut self, function: &mut Function, history: &History, block: Block) -> Operand {
+        let Some(site) = self.nearest_site(block) else { return Operand::undefined(history.ty) };
+        self.sites[site].written.unwrap_or_else(|| self.phi(function, history, site))
+    }
+
+    fn phi(&mut self, function: &mut Function, history: &History, site: usize) -> Operand {
+        let Site { block, phi, .. } = &mut self.sites[site];
+        *phi.get_or_insert_with(|| {
+            let span = function[function[*block].insts[0]].span;
+            let phi = function.create(Op::Phi, &[history.ty], Operands::new(), span);
+            let result = function[phi].results[0];
+            function[result].is_uniform = history.is_uniform;
+            self.phis[*block].push(phi);
+            self.unfilled.push((*block, phi));
+            function.operand(result)
+        })
     }
 }

@@ -26,8 +26,7 @@ impl Uniformity {
                 divergent_branches: EntitySet::new(),
             },
             joins: post_dominators(function),
-            influenced: EntitySet::new(),
-            explored: EntitySet::new(),
+            influenced: SecondaryMap::new(),
             pending: Vec::new(),
         };
         analysis.run();
@@ -74,10 +73,8 @@ struct Analysis<'f> {
     function: &'f Function,
     facts: Uniformity,
     joins: Dominators,
-    /// The blocks between a divergent branch and its post-dominator.
-    influenced: EntitySet<Block>,
-    /// The branches whose influence has been marked.
-    explored: EntitySet<Block>,
+    /// For each block between a divergent branch and its post-dominator, the furthest such join.
+    influenced: SecondaryMap<Block, Option<Block>>,
     /// Divergent values whose readers have not been looked at.
     pending: Vec<Value>,
 }
@@ -125,32 +122,36 @@ impl Analysis<'_> {
 
     fn spread_control(&mut self, branch: Block) {
         let function = self.function;
-        let join = self.joins.parent(branch).filter(|&join| function.blocks.is_valid(join));
-        if let Some(join) = join {
+        let join = self.joins.parent(branch).unwrap_or(self.joins.order[0]);
+        if function.blocks.is_valid(join) {
             function.phis(join).iter().for_each(|&phi| self.mark(phi));
         }
-        let mut seen = rustc_hash::FxHashSet::default();
-        let mut stack = function[branch].successors.to_vec();
+        let mut stack: SmallVec<[Block; 8]> = function.living_successors(branch).collect();
         while let Some(block) = stack.pop() {
-            if Some(block) == join || !function.blocks.is_valid(block) || !seen.insert(block) {
-                continue;
-            }
-            if self.influenced.insert(block) {
-                for &inst in &function[block].insts {
-                    let instruction = &function[inst];
-                    let depends_on_time =
-                        !instruction.facts().is_pure() && !is_warp_wide(instruction);
-                    if instruction.op == Op::Phi || depends_on_time {
-                        self.mark(inst);
-                    }
+            match self.influenced[block] {
+                _ if block == join => continue,
+                Some(until) if self.joins.dominates(until, join) => continue,
+                Some(until) => stack.push(until),
+                None => {
+                    self.mark_timed(block);
+                    stack.extend(function.living_successors(block));
                 }
             }
-            match self.explored.contains(block) {
-                true => stack.extend(self.joins.parent(block)),
-                false => stack.extend(&function[block].successors),
+            self.influenced[block] = Some(join);
+        }
+    }
+
+    /// Marks what depends on the path or on the time at which a lane comes to the block.
+    fn mark_timed(&mut self, block: Block) {
+        let function = self.function;
+        for &inst in &function[block].insts {
+            let instruction = &function[inst];
+            if instruction.op == Op::Phi
+                || !instruction.facts().is_pure() && !is_warp_wide(instruction)
+            {
+                self.mark(inst);
             }
         }
-        self.explored.insert(branch);
     }
 }
 

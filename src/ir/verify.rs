@@ -1,6 +1,7 @@
 //! Checks the rules that every pass relies on and must keep.
 
 use cranelift_entity::SecondaryMap;
+use smallvec::SmallVec;
 
 use super::{Binary, Block, Dominators, Function, Inst, Instruction, Op, Role, Type};
 
@@ -9,6 +10,17 @@ pub fn verify(function: &Function) -> Result<(), String> {
     let dominators = Dominators::new(function);
     if dominators.order.len() != function.order.len() {
         return Err("the layout does not list exactly the reachable blocks".into());
+    }
+    let edges = |sides: fn(&Function, Block) -> Vec<(Block, Block)>| {
+        let mut edges: Vec<_> =
+            function.order.iter().flat_map(|&block| sides(function, block)).collect();
+        edges.sort_unstable();
+        edges
+    };
+    if edges(|function, from| function[from].successors.iter().map(|&to| (from, to)).collect())
+        != edges(|function, to| function[to].predecessors.iter().map(|&from| (from, to)).collect())
+    {
+        return Err("an edge is listed at only one of its ends".into());
     }
     let mut places = SecondaryMap::<Inst, Option<(Block, usize)>>::new();
     for &block in &function.order {
@@ -74,10 +86,6 @@ fn verify_shape(function: &Function, block: Block) -> Result<(), &'static str> {
         Err("a phi or a terminator is in its middle")
     } else if !function.phis(block).iter().all(covers_edges) {
         Err("a phi lacks one operand for each predecessor")
-    } else if !data.successors.iter().all(|&next| function[next].predecessors.contains(&block))
-        || !data.predecessors.iter().all(|&from| function[from].successors.contains(&block))
-    {
-        Err("an edge is listed at only one of its ends")
     } else {
         Ok(())
     }
@@ -85,9 +93,10 @@ fn verify_shape(function: &Function, block: Block) -> Result<(), &'static str> {
 
 fn is_well_typed(function: &Function, instruction: &Instruction) -> bool {
     use Type::*;
-    let results: Vec<Type> =
+    let results: SmallVec<[Type; 8]> =
         instruction.results.iter().map(|&result| function[result].ty).collect();
-    let operands: Vec<Type> = instruction.operands.iter().map(|operand| operand.ty).collect();
+    let operands: SmallVec<[Type; 8]> =
+        instruction.operands.iter().map(|operand| operand.ty).collect();
     match (instruction.op, &results[..], &operands[..]) {
         (Op::Phi | Op::Copy, &[result], _) => operands.iter().all(|&ty| ty == result),
         (Op::Binary(Binary::ShiftLeft | Binary::ShiftRight(_)), [result], [left, Word]) => {
@@ -99,7 +108,8 @@ fn is_well_typed(function: &Function, instruction: &Instruction) -> bool {
         (Op::Compare(..), [Predicate], [left, right]) => left == right,
         (Op::Select, [result], [Predicate, left, right]) => result == left && left == right,
         (Op::Machine(_), ..) => {
-            let tied: Vec<Type> = instruction.tied().iter().map(|operand| operand.ty).collect();
+            let tied: SmallVec<[Type; 8]> =
+                instruction.tied().iter().map(|operand| operand.ty).collect();
             (tied.is_empty() || tied == results)
                 && instruction.guard().is_none_or(|guard| guard.ty == Predicate)
                 && instruction

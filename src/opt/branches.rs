@@ -3,12 +3,17 @@
 use crate::ir::{Block, Function, Op, Substitution, cfg};
 
 pub fn simplify_branches(function: &mut Function) {
+    if function.order.len() == 1 {
+        return;
+    }
     if function.order.clone().into_iter().fold(false, |any, block| decide(function, block) | any) {
+        cfg::prune_edges(function);
         cfg::reorder(function);
     }
     for block in function.order.clone().into_iter().skip(1).rev() {
         bypass(function, block);
     }
+    cfg::prune_edges(function);
     let mut substitution = Substitution::default();
     for block in function.order.clone() {
         while absorb_successor(function, block, &mut substitution) {}
@@ -30,12 +35,9 @@ fn decide(function: &mut Function, block: Block) -> bool {
     true
 }
 
+/// The other successors go on listing the block until the edges are pruned.
 fn keep_only(function: &mut Function, block: Block, taken: Block) {
-    for next in std::mem::replace(&mut function[block].successors, [taken][..].into()) {
-        if next != taken {
-            cfg::retain_predecessors(function, next, |from| from != block);
-        }
-    }
+    function[block].successors = [taken][..].into();
     let terminator = function.terminator(block);
     function[terminator].op = Op::Jump;
     function[terminator].operands.clear();
@@ -51,7 +53,9 @@ fn bypass(function: &mut Function, block: Block) {
     }
     for from in function[block].predecessors.clone() {
         // Each case of a switch keeps a block of its own.
-        if function[function.terminator(from)].op == Op::Switch {
+        if !cfg::leads_to(function, from, block)
+            || function[function.terminator(from)].op == Op::Switch
+        {
             continue;
         }
         let phis = function.phis(target).to_vec();
@@ -72,12 +76,10 @@ fn bypass(function: &mut Function, block: Block) {
             function[phi].operands.push(operand);
         }
         cfg::replace(&mut function[from].successors, block, target);
-        function[target].predecessors.push(from);
-        function[block].predecessors.retain(|source| *source != from);
+        function.add_predecessor(target, from);
     }
-    if function[block].predecessors.is_empty() {
+    if !function[block].predecessors.iter().any(|&from| cfg::leads_to(function, from, block)) {
         function[block].successors.clear();
-        cfg::retain_predecessors(function, target, |from| from != block);
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntitySet, SecondaryMap};
 
 use super::{Allocation, Transfer, moves::Copy, sequence};
 use crate::{
@@ -53,12 +53,16 @@ impl State {
 
 /// Says which operand is not where it should be.
 pub fn check(function: &Function, allocation: &Allocation) -> Result<(), String> {
-    let checker = Checker { function, allocation };
+    let mut checker = Checker { function, allocation, defined: EntitySet::new() };
     let mut on_entry = SecondaryMap::<Block, Option<State>>::new();
     on_entry[function.entry()] = Some(State::default());
     let positions = function.positions();
     let mut pending = BTreeSet::from([0]);
-    while let Some(position) = pending.pop_first() {
+    let mut last = 0;
+    // Going round in order settles all the loops together.
+    while let Some(&position) = pending.range(last..).next().or(pending.first()) {
+        pending.remove(&position);
+        last = position;
         let block = function.order[position as usize];
         let mut state = on_entry[block].clone().unwrap_or_default();
         for &inst in &function[block].insts[function.phi_count(block)..] {
@@ -82,6 +86,8 @@ pub fn check(function: &Function, allocation: &Allocation) -> Result<(), String>
 struct Checker<'a> {
     function: &'a Function,
     allocation: &'a Allocation,
+    /// The results of the instructions that have run. No other can be in a state.
+    defined: EntitySet<Value>,
 }
 
 impl Checker<'_> {
@@ -89,7 +95,7 @@ impl Checker<'_> {
         Some((self.function[value].file(), self.allocation.locations[value]?))
     }
 
-    fn step(&self, state: &mut State, inst: Inst) -> Result<(), String> {
+    fn step(&mut self, state: &mut State, inst: Inst) -> Result<(), String> {
         let (function, instruction) = (self.function, &self.function[inst]);
         state.run(self.allocation.copies_before(function, inst));
         let source = |position| self.allocation.source(function, inst, position);
@@ -126,7 +132,9 @@ impl Checker<'_> {
             if is_misplaced || is_apart && !Part::only_renames(instruction) {
                 return Err(format!("{result} is not in the register that it must be in"));
             }
-            state.forget(result);
+            if !self.defined.insert(result) {
+                state.forget(result);
+            }
             state.0.insert(home, BTreeSet::from([result]));
         }
         Ok(())

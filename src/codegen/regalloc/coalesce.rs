@@ -50,6 +50,8 @@ struct Affinity {
 
 /// The most steps of a sum that are followed back to its phi.
 const MAX_CHAIN: usize = 256;
+/// Adding to a lane takes as long as it is, so past this many ranges a copy starts another.
+const MAX_RANGES: usize = 4096;
 
 /// The priority of a value that cannot be copied without a wait.
 const PINNED: (u32, usize, Option<Value>) = (u32::MAX, usize::MAX, None);
@@ -143,7 +145,11 @@ impl Sets {
             }) {
                 sets.satisfy(function, demand);
             }
-            sets.try_to_move(affinity.value, affinity.place);
+            let may_be_copied =
+                affinity.priority != PINNED && function[affinity.value].file().is_some();
+            if !(may_be_copied && sets.is_crowded(affinity.place)) {
+                sets.try_to_move(affinity.value, affinity.place);
+            }
         }
         demands.for_each(|demand| sets.satisfy(function, demand));
         sets.update_in_place(function, &loops);
@@ -327,6 +333,11 @@ impl Sets {
 
     pub fn place(&self, value: Value) -> Option<Place> {
         self.indices[value].map(|set| self.resolve(Place { set, lane: 0 }))
+    }
+
+    fn is_crowded(&self, place: Place) -> bool {
+        let Place { set, lane } = self.resolve(place);
+        self.sets[set as usize].lanes[lane as usize].len() >= MAX_RANGES
     }
 
     fn resolve(&self, mut place: Place) -> Place {
