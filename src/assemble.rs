@@ -235,12 +235,13 @@ impl Job<'_> {
                 Ok(compiled)
             }
             Err(Failure::Errors(errors)) => Err(errors),
-            // Uniform registers are never spilled: the kernel does without those that it can.
+            // Uniform registers are never spilled: the kernel does without the passes that spend them.
             Err(Failure::OutOfRegisters(RegisterFile::Uniform, _))
-                if !options.disables("uniform") =>
+                if let Some(pass) =
+                    ["uniform", "schedule"].into_iter().find(|pass| !options.disables(pass)) =>
             {
                 let mut options = options.clone();
-                options.disabled_passes.push("uniform".into());
+                options.disabled_passes.push(pass.into());
                 return self.compile(id, &options);
             }
             Err(Failure::OutOfRegisters(_, limit)) => {

@@ -153,6 +153,10 @@ impl Compilation<'_> {
         if self.storage.highest_register_limit.is_some() {
             self.run("regions", codegen::divide_into_regions)?;
         }
+        if !self.function.is_kernel() {
+            let offset = self.target.bank0.global_descriptor;
+            self.run("descriptor", |function| codegen::name_descriptor(function, offset))?;
+        }
         self.run("legalize", select::legalize_operands)??;
         self.run_optional(&[PIPES])
     }

@@ -158,6 +158,7 @@ fn a_barrier_holds_back_memory_but_not_arithmetic() {
 #[test]
 fn control_words_must_be_valid() {
     assert_rule("? stay | NOP\n5 | EXIT", "11", "12", "needs the yield flag");
+    assert_rule("5 ? | BMOV.32 B6, R2\n5 | EXIT", "r0", "w0", "never releases a write scoreboard");
     assert_rule("1 ? | FADD R2, R3.reuse, R4\n5 | EXIT", "stay", "", "with the yield flag");
     assert_rule("5 | ? EXIT", "", "@P0", "can leave the kernel's code");
 }

@@ -9,7 +9,8 @@ use warpsmith::cli::parse_options;
 use warpsmith::runner::{Emulator, LaunchFile};
 
 /// The groups of the corpus that have launches for sm_90.
-const GROUPS: [&str; 7] = ["basic", "pitfalls", "hpc", "clang", "triton", "inductor", "xla"];
+const GROUPS: [&str; 8] =
+    ["basic", "pitfalls", "hpc", "language", "clang", "triton", "inductor", "xla"];
 
 fn run_case(file: &LaunchFile, option: &str, seeds: u64) -> common::Outcome {
     let mut options =
@@ -62,4 +63,14 @@ fn corpus_optimized() {
 #[test]
 fn corpus_with_few_registers() {
     run_corpus("-maxrregcount=32 -override-directive-values");
+}
+
+#[test]
+fn with_every_call_a_real_one() {
+    let cases = ["call-conventions", "call-shapes"];
+    let folders =
+        cases.map(|case| Path::new(env!("CARGO_MANIFEST_DIR")).join("ptx-tests").join(case));
+    common::assert_launches_pass(folders, |file| {
+        run_case(file, "--disable-pass=inline,devirtualize", 2)
+    });
 }

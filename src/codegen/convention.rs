@@ -7,8 +7,8 @@
 use super::regalloc::Allocation;
 use crate::{
     ir::{
-        Build, Builder, Call, CallTarget, Calls, Convention, Flow, Footprint, Function, Inst, Op,
-        Operand, Operands, Role, Source, SystemCall, Type, Value,
+        Build, Builder, Call, CallTarget, Calls, Convention, Flow, Footprint, Function, Inst,
+        Instruction, Op, Operand, Operands, Role, Source, SystemCall, Type, Value,
     },
     lower::STACK_POINTER,
     sass::{INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile},
@@ -21,6 +21,10 @@ const FIRST_PASSED: u8 = 4;
 pub const FIRST_PRESERVED_UNIFORM: u32 = 36;
 /// A bit for each convergence barrier that a standard function may overwrite.
 pub const SCRATCH_BARRIERS: u16 = 0x3f;
+
+/// Holds the descriptor of global memory in a callee. Other parts of the warp may overwrite it, so
+/// it is loaded again wherever they may have run.
+pub const DESCRIPTOR: Register = Register { count: 2, ..Register::new(RegisterFile::Uniform, 4) };
 
 /// The pair that holds the return address.
 pub fn link_register(convention: Convention) -> u8 {
@@ -92,6 +96,9 @@ impl Footprint {
             for copy in allocation.copies_before(function, inst) {
                 footprint.add(Some(copy.file), Some(copy.to));
             }
+            if reads_descriptor(&function[inst]) {
+                footprint.add(Some(DESCRIPTOR.file), Some(DESCRIPTOR.index + 1));
+            }
             if matches!(function[inst].opcode(), Some(Opcode::REDUX | Opcode::ELECT)) {
                 let Register { file, index, .. } = uniform_temporary(function);
                 footprint.add(Some(file), Some(index));
@@ -119,6 +126,25 @@ impl Footprint {
             None => {}
         }
     }
+}
+
+/// Makes a callee's accesses name [`DESCRIPTOR`] in place of the constant at `offset` in bank 0.
+pub fn name_descriptor(function: &mut Function, offset: u32) {
+    for instruction in function.insts.values_mut() {
+        let Some(position) = instruction.position(Role::Descriptor) else { continue };
+        let operands = &mut instruction.operands;
+        if operands[position].source == (Source::Constant { bank: 0, offset })
+            && operands[position].ty == Type::Word
+        {
+            operands[position].source = Source::Register(DESCRIPTOR.file, DESCRIPTOR.index);
+            operands.remove(position + 1);
+        }
+    }
+}
+
+pub fn reads_descriptor(instruction: &Instruction) -> bool {
+    let named = Source::Register(DESCRIPTOR.file, DESCRIPTOR.index);
+    instruction.operands.iter().any(|operand| operand.source == named)
 }
 
 /// Gives calls, returns and switches the registers that they need, each for as short as can be.

@@ -22,7 +22,7 @@ pub use budget::RegisterPolicy;
 pub use code::{Code, CodeBlock, Step};
 pub use collectives::{barriers_named, synchronize_collectives};
 pub use control::{Pace, add_control_words};
-pub use convention::apply_conventions;
+pub use convention::{apply_conventions, name_descriptor};
 pub use emit::{Frame, emit};
 pub use peephole::{pad_copies, pair_zeros};
 pub use reconverge::reconverge;

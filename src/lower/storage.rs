@@ -312,7 +312,7 @@ impl Lowering<'_> {
     /// The descriptor that global and generic accesses name unless they have a cache policy.
     pub fn default_descriptor(&mut self) -> Operand {
         let place = Operand::constant(Type::Wide, 0, self.target.bank0.global_descriptor);
-        // A callee keeps nothing in uniform registers: it loads this before each use.
+        // A callee keeps nothing in uniform registers: it loads this where it needs it.
         if !self.function.is_kernel() {
             return place;
         }

@@ -53,7 +53,9 @@ pub fn assign(code: &mut Code, pace: Pace) {
 }
 
 pub fn awaited_results(step: &Step) -> impl Iterator<Item = Register> {
-    step.instruction.writes().filter(|_| step.class.is_scoreboarded())
+    // The write of a convergence barrier is never reported done.
+    let is_reported = |register: &Register| register.file != RegisterFile::Barrier;
+    step.instruction.writes().filter(is_reported).filter(|_| step.class.is_scoreboarded())
 }
 
 pub fn late_sources(step: &Step, mut visit: impl FnMut(Register)) {

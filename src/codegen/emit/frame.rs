@@ -14,7 +14,6 @@ use crate::{
     ir::{Calls, Convention, Footprint},
     lower::{STACK_ALIGNMENT, STACK_POINTER, Storage},
     sass::{Address, Adjust, Constant, Modifier, Opcode, Operand, Register, RegisterFile},
-    target::Target,
 };
 
 pub const STACK: Register = Register::new(RegisterFile::General, STACK_POINTER);
@@ -118,12 +117,10 @@ impl Frame {
 }
 
 impl Emitter<'_> {
-    pub(super) fn open_frame(&mut self, target: &Target) {
+    pub(super) fn open_frame(&mut self) {
         let frame = self.frame;
         if frame.is_kernel && (frame.size > 0 || frame.is_needed) {
-            let offset = target.bank0.stack_pointer as i32;
-            let top = Constant { bank: 0, offset, index: None, adjust: Adjust::empty() };
-            self.compute(Opcode::MOV, STACK, &[Operand::Constant(top)]);
+            self.compute(Opcode::MOV, STACK, &[bank_word(self.target.bank0.stack_pointer)]);
         }
         if frame.chain().is_some() {
             self.compute(Opcode::MOV, SPARE, &[STACK.into()]);
@@ -217,4 +214,13 @@ fn bytes_of(run: &Register) -> u32 {
 
 fn width_of(run: Register) -> &'static [Modifier] {
     if run.count == 2 { &[Modifier::_64] } else { &[] }
+}
+
+pub fn bank_word(offset: u32) -> Operand {
+    Operand::Constant(Constant {
+        bank: 0,
+        offset: offset as i32,
+        index: None,
+        adjust: Adjust::empty(),
+    })
 }

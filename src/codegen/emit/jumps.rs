@@ -2,13 +2,16 @@
 
 use super::{
     Destination, Emitter,
-    frame::{SPARE, STACK},
+    frame::{SPARE, STACK, bank_word},
     instruction,
 };
 use crate::{
-    codegen::{convention::link_register, schedule::Ordering},
+    codegen::{
+        convention::{DESCRIPTOR, link_register, reads_descriptor},
+        schedule::Ordering,
+    },
     container::AddressPart,
-    ir::{Call, CallTarget, Convention, Inst},
+    ir::{Call, CallTarget, Convention, Inst, Instruction, Spaces},
     sass::{Modifier::*, Opcode, Operand, Register, RegisterFile},
 };
 
@@ -49,6 +52,19 @@ impl Emitter<'_> {
         if has_moved {
             self.load(STACK, call.stack_bytes);
         }
+    }
+
+    /// Loads a callee's descriptor of global memory, if the instruction needs it and it may be lost.
+    pub(super) fn provide_descriptor(&mut self, reader: &Instruction) {
+        if reads_descriptor(reader) && !std::mem::replace(&mut self.holds_descriptor, true) {
+            let place = bank_word(self.target.bank0.global_descriptor);
+            self.push(
+                instruction(Opcode::ULDC, &[_64], &[DESCRIPTOR], &[place]),
+                Ordering::fence(),
+            );
+        }
+        // Whatever waits for other lanes lets them run.
+        self.holds_descriptor &= !reader.facts().writes.contains(Spaces::ORDER);
     }
 
     pub(super) fn return_to_caller(&mut self) {

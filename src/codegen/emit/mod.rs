@@ -36,9 +36,11 @@ pub fn emit(function: &Function, allocation: &Allocation, frame: &Frame, target:
         starts: SecondaryMap::new(),
         resumptions: SecondaryMap::new(),
         references: Vec::new(),
+        target,
+        holds_descriptor: false,
         span: function[function.terminator(function.entry())].span,
     };
-    emitter.open_frame(target);
+    emitter.open_frame();
     let is_emitted =
         |&block: &Block| block == function.entry() || emitter.forwarded(block).is_none();
     let mut layout: Vec<Block> = function.order.iter().copied().filter(is_emitted).collect();
@@ -73,6 +75,9 @@ struct Emitter<'a> {
     resumptions: SecondaryMap<Block, usize>,
     /// The block and step of each instruction whose last source is a label.
     references: Vec<(usize, usize, Label)>,
+    target: &'a Target,
+    /// Whether a callee has loaded its descriptor since other lanes could last run.
+    holds_descriptor: bool,
     span: Span,
 }
 
@@ -117,6 +122,7 @@ impl Emitter<'_> {
         let next = self.blocks.len();
         self.current().successors.extend(falls_through.then_some(next));
         self.blocks.push(CodeBlock::default());
+        self.holds_descriptor = false;
         next
     }
 
@@ -251,6 +257,9 @@ impl Emitter<'_> {
             (Op::Claim, _) => return,
             _ => return self.access_slot(inst),
         };
+        if !self.function.is_kernel() {
+            self.provide_descriptor(source);
+        }
         let mut translated = self.translator(inst).instruction(machine);
         if machine.opcode == Opcode::MOV && translated.sources[0] == translated.results[0].into() {
             return;

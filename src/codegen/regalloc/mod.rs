@@ -29,7 +29,7 @@ use self::{
 };
 use super::{
     budget::RegisterPolicy,
-    convention::{is_preserved, uniform_temporary},
+    convention::{DESCRIPTOR, is_preserved, uniform_temporary},
 };
 use crate::{
     ir::{Block, Convention, Function, Inst, Value},
@@ -208,8 +208,12 @@ fn place(
 fn allocate_uniform(function: &Function, allocation: &mut Allocation) -> Option<()> {
     let homes = function.homes();
     // A callee has only scratch values, which live across no call. The kernel's come above those.
-    let callees = function.footprints().filter(|_| function.is_kernel());
-    let mut first = callees.map(|callee| callee.uniform_end).fold(FIRST_UNIFORM, u32::max);
+    let mut first = match function.is_kernel() {
+        true => {
+            function.footprints().map(|callee| callee.uniform_end).fold(FIRST_UNIFORM, u32::max)
+        }
+        false => DESCRIPTOR.indices().end as u32,
+    };
     let end = uniform_temporary(function).index.into();
     for is_converged in [true, false] {
         let is_wanted = |value: Value| {

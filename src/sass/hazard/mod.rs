@@ -43,6 +43,8 @@ pub enum Fault {
     StallWithoutYield(u8),
     #[error("a reuse flag is set together with the yield flag")]
     ReuseWithYield,
+    #[error("a move into a convergence barrier never releases a write scoreboard")]
+    UnreleasedScoreboard,
     #[error("reuse flag {0} belongs to no general register")]
     ReuseOfNothing(u8),
     #[error("{0} comes from the reuse cache but has been overwritten")]

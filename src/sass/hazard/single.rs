@@ -54,6 +54,11 @@ impl<'a> Rules<'a> {
         if control.yields && control.reuse_mask != 0 {
             report(Fault::ReuseWithYield);
         }
+        let sets_barrier =
+            instruction.writes().any(|register| register.file == RegisterFile::Barrier);
+        if sets_barrier && control.write_scoreboard.is_some() {
+            report(Fault::UnreleasedScoreboard);
+        }
         let runs = instruction.reads().chain(instruction.writes());
         runs.filter_map(|run| Self::judge_run(run, self.register_counts[index]))
             .take(1)
