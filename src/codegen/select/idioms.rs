@@ -1,5 +1,5 @@
 //! Pairs of instructions that the machine has one instruction for: extremes of three terms or of
-//! a sum, comparisons that give 1.0, negated products, and conversions to packed bytes.
+//! a sum, comparisons that give 1.0 or a bound, negated products, and conversions to packed bytes.
 
 use super::word::Selector;
 use crate::{
@@ -13,7 +13,9 @@ impl Selector<'_, '_> {
         let (machine, operands) = match (machine.opcode, operands) {
             (VIMNMX, &[left, right, which]) => (self.extreme(machine, left, right, which))
                 .or_else(|| self.extreme(machine, right, left, which))?,
-            (SEL, &[if_true, if_false, predicate]) => self.truth(if_true, if_false, predicate)?,
+            (SEL, &[if_true, if_false, predicate]) => self
+                .truth(if_true, if_false, predicate)
+                .or_else(|| self.bound([if_true, if_false], predicate))?,
             (FADD, &[zero, term]) if zero.negated().is_zero() => self.sign_change(machine, term)?,
             (I2IP, &[high, low, rest]) => self.packed_bytes(machine, [high, low], rest)?,
             _ => return None,
@@ -96,6 +98,39 @@ impl Selector<'_, '_> {
         let is_inverted = !self.builder.substitution.resolve(predicate).adjust.is_empty();
         (comparison.opcode == FSETP && !is_inverted)
             .then(|| (Machine { opcode: FSET, ..comparison }.with(BF), sources))
+    }
+
+    /// A choice between a single and a constant by their comparison is their minimum or maximum.
+    fn bound(
+        &mut self,
+        mut sides: [Operand; 2],
+        predicate: Operand,
+    ) -> Option<(Machine, Operands)> {
+        let (comparison, sources) = self.feeder(predicate)?;
+        let (FSETP, &[value, limit, Operand::TRUE]) = (comparison.opcode, &sources[..]) else {
+            return None;
+        };
+        if self.builder.substitution.resolve(predicate).is_inverted() {
+            sides.reverse();
+        }
+        let takes_limit = sides == [limit, value];
+        let relations = [LT, LTU, LE, LEU, GT, GTU, GE, GEU];
+        let is = |relation| comparison.modifiers == Modifiers::new(&[relation, AND]);
+        let index = relations
+            .into_iter()
+            .position(is)
+            .filter(|_| takes_limit || sides == [value, limit])?;
+        let [holds_for_nan, holds_for_equal, is_greater] = [1, 2, 4].map(|bit| index & bit != 0);
+        let is_minimum = is_greater == takes_limit;
+        // The zeros compare as equal, and only their maximum is sure to be `+0`.
+        let is_exact = match limit.bits()? {
+            0 => !is_minimum && holds_for_equal == takes_limit,
+            bits => f32::from_bits(bits as u32).abs() > 0.0,
+        };
+        let keeps_nan = (holds_for_nan != takes_limit).then_some(NAN);
+        let operands = [value, limit, Operand::TRUE.inverted_if(!is_minimum)];
+        is_exact
+            .then(|| (Machine::new(FMNMX, keeps_nan.into_iter().collect()), operands[..].into()))
     }
 
     /// A product's negation is the product with one factor negated.

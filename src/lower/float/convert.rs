@@ -132,6 +132,15 @@ impl Lowering<'_> {
     }
 
     fn float_to_integer(&mut self, mut conversion: Conversion) -> Outcome<Operand> {
+        if conversion.to.bits() == 8 && conversion.from == F32 && !conversion.is_directed() {
+            // The instruction that packs two bytes is quicker than the conversion unit.
+            let machine = conversion.machine(F2IP)?.with(M::FROM_F32).with(M::NTZ);
+            return Ok(self.value(
+                machine,
+                Type::Word,
+                &[Operand::ZERO, conversion.source, Operand::ZERO],
+            ));
+        }
         if conversion.to.bits() < 64 && conversion.from != F64 {
             conversion.mode = conversion.flushing().mode.with(M::NTZ);
         } else if conversion.flushes && conversion.is_directed() {

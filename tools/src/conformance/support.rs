@@ -21,8 +21,9 @@ use super::{
 /// The most words or mnemonics that one cell of the table lists.
 const MAX_LISTED: usize = 6;
 
-/// Only the arguments of a call can be written, and only by name.
-const ARGUMENT: &str = ".param .align 16 .b8 argument[32];";
+/// A parameter that can be written, and values for the registers that serve as addresses.
+const PROLOGUE: &str = ".param .align 16 .b8 argument[32]; \
+    mov.u64 %b64_0, %clock64; mov.u32 %b32_0, %clock;";
 
 fn example(Entry { mnemonic, form }: &Entry) -> String {
     let text = form.example(mnemonic);
@@ -37,7 +38,7 @@ fn module(examples: &[String]) -> String {
     let (header, body) = (forms::header(), examples.join("\n"));
     format!(
         "{header}.func callee() {{ ret; }}\n\
-         .entry k() .maxntid 128 .maxnreg 128 {{ {EXAMPLE_DECLARATIONS} {ARGUMENT}\n{body}\n}}\n"
+         .entry k() .maxntid 128 .maxnreg 232 {{ {EXAMPLE_DECLARATIONS} {PROLOGUE}\n{body}\n}}\n"
     )
 }
 
@@ -62,6 +63,11 @@ fn ptxas_accepts(examples: &[String]) -> Result<Vec<bool>> {
     }
     let (left, right) = examples.split_at(examples.len() / 2);
     Ok([ptxas_accepts(left)?, ptxas_accepts(right)?].concat())
+}
+
+/// Without optimization nothing is removed before it has been encoded.
+fn assemble(example: String) -> Result<Vec<u8>, String> {
+    judge::assemble(&module(&[example]), OptimizationLevel::O0)
 }
 
 /// One form, and who takes it.
@@ -90,8 +96,7 @@ impl Row {
         let theirs = ptxas_accepts(&examples)?;
         let forms =
             entries.into_par_iter().zip(examples).zip(theirs).map(|((entry, example), theirs)| {
-                // Without optimization nothing is removed before it has been encoded.
-                let ours = judge::assemble(&module(&[example]), OptimizationLevel::O0).is_ok();
+                let ours = assemble(example).is_ok();
                 Acceptance { mnemonic: entry.mnemonic, ours, theirs }
             });
         Ok(Self { opcode, is_partial: present.is_partial, forms: forms.collect() })
@@ -184,4 +189,18 @@ Both accept the same forms of these instructions, and this many:
 Neither accepts any form of {absent} for this target.
 "
     ))
+}
+
+#[test]
+fn what_the_page_calls_complete_is_assembled() {
+    let page = include_str!("../../../docs/ptx-support.md");
+    let (_, complete) = page.split_once("## Complete").unwrap();
+    let (complete, _) = complete.split_once("Neither accepts").unwrap();
+    let opcodes = Opcode::ALL.iter().filter(|opcode| complete.contains(&format!("`{opcode}`")));
+    let sample =
+        |&opcode| forms::entries(opcode, 1, &mut Rng::with_seed(0), Entry::is_on_target).sample;
+    let examples: Vec<_> = opcodes.flat_map(sample).map(|entry| example(&entry)).collect();
+    let refusals: Vec<_> =
+        examples.par_iter().filter_map(|it| assemble(it.clone()).err()).collect();
+    assert!(examples.len() > 300 && refusals.is_empty(), "{refusals:#?}");
 }

@@ -100,7 +100,7 @@ fn quotient_or_root<F: Float + 'static>(generator: &mut Generator, class: Class)
 fn exact(generator: &mut Generator, class: Class) {
     let [a, b] = generator.values(class);
     let sign = 1u64 << (class.bits() - 1);
-    match generator.random.u8(..8) {
+    match generator.random.u8(..10) {
         0 | 1 => generator.compute(format!("neg.{class}"), class, [a], move |[a]| a ^ sign),
         2 => generator.compute(format!("abs.{class}"), class, [a], move |[a]| a & !sign),
         3 => {
@@ -115,10 +115,10 @@ fn exact(generator: &mut Generator, class: Class) {
             let condition = generator.value(Class::Predicate);
             generator.compute(format!("selp.{class}"), class, [a, b, condition], choose);
         }
-        _ => {
+        choice => {
             let ((name, holds), unordered) =
                 (generator.pick(&COMPARISONS), generator.pick(&["", "u"]));
-            generator.compute(
+            let test = generator.derive(
                 format!("setp.{name}{unordered}.{class}"),
                 Class::Predicate,
                 [a, b],
@@ -130,6 +130,12 @@ fn exact(generator: &mut Generator, class: Class) {
                     )
                 },
             );
+            // A choice between the compared values may be taken for their minimum or maximum.
+            match choice {
+                5..8 => generator.compute("mov.pred", Class::Predicate, [test], |[test]| test),
+                8 => generator.compute(format!("selp.{class}"), class, [a, b, test], choose),
+                _ => generator.compute(format!("selp.{class}"), class, [b, a, test], choose),
+            }
         }
     }
 }
