@@ -10,6 +10,8 @@ use crate::{
     lower::Storage,
     pipeline::OptionalPass,
     ptx,
+    report::Trace,
+    research::Position,
     sass::RegisterFile,
     target::Target,
 };
@@ -29,6 +31,8 @@ pub struct Compilation<'a> {
     pub times: &'a mut PassTimes,
     pub listings: &'a mut String,
     pub warnings: &'a mut Vec<Diagnostic>,
+    /// There is one only if a report is wanted.
+    pub trace: Option<Trace>,
 }
 
 pub struct CompiledUnit {
@@ -42,6 +46,7 @@ pub struct CompiledUnit {
     /// The most bytes that it takes from the stack, without its callees.
     pub stack_bytes: u32,
     pub unwinding: Option<Unwinding>,
+    pub trace: Option<Trace>,
 }
 
 pub enum Failure {
@@ -70,6 +75,9 @@ impl Compilation<'_> {
         if self.options.prints_after(name) {
             _ = writeln!(self.listings, "// {} after {name}\n{}", self.name, self.function);
         }
+        if let Some(trace) = &mut self.trace {
+            trace.after_pass(name, &self.function);
+        }
         if self.options.verify {
             ir::verify(&self.function).map_err(|fault| self.internal(name, fault))?;
         }
@@ -85,12 +93,17 @@ impl Compilation<'_> {
         Ok(())
     }
 
+    pub fn run_added(&mut self, position: Position) -> Result<(), Failure> {
+        let mut passes = self.options.added_passes.iter().filter(|pass| pass.position == position);
+        passes.try_for_each(|pass| self.run(pass.name, pass.run))
+    }
+
     pub fn internal(&self, pass: &str, fault: impl Display) -> Failure {
         internal_error(self.kernel, pass, format_args!("{fault}{}", self.listings)).into()
     }
 
     pub fn describe(
-        &self,
+        &mut self,
         code: Code,
         allocation: &Allocation,
         frame: &codegen::Frame,
@@ -112,6 +125,10 @@ impl Compilation<'_> {
         CompiledUnit {
             name: self.name.into(),
             is_routine: false,
+            trace: self
+                .trace
+                .take()
+                .map(|it| it.finish(self.name, allocation, &code, &self.storage)),
             code,
             footprint,
             registers: allocation.register_count.max(least),

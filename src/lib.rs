@@ -13,6 +13,7 @@ mod opt;
 mod options;
 mod overrides;
 mod pipeline;
+pub mod research;
 mod source_map;
 
 // The stages are public for the `warpsmith` binary and the developers' tools. They are not part

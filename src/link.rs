@@ -181,6 +181,7 @@ impl Linker<'_> {
                 times: self.times,
                 listings: self.listings,
                 warnings: self.warnings,
+                trace: options.keeps_traces.then(Default::default),
             };
             let outcome = compilation.run("lower", |_| ()).and_then(|()| compilation.compile())?;
             compiled[index] = Some(CompiledUnit { is_routine: unit.is_routine, ..outcome });
@@ -216,6 +217,7 @@ impl Linker<'_> {
             shared_bytes: storage.shared_size.unwrap_or(0),
             compile_time: Default::default(),
             functions: callees().filter(|unit| !unit.is_routine).map(callee).collect(),
+            traces: units.values().filter_map(|unit| unit.trace.clone()).collect(),
         };
         let symbol = |unit: &CompiledUnit| container::Function {
             name: format!("${name}${}{}", if unit.is_routine { "$" } else { "" }, unit.name),

@@ -1,6 +1,6 @@
 //! What a caller can ask of the assembler.
 
-use crate::{Architecture, overrides::Overrides};
+use crate::{Architecture, overrides::Overrides, research::Pass};
 
 /// How hard the assembler works for fast code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +51,14 @@ pub struct Options {
     /// The names of the passes after which to list the program, in
     /// [`Assembled::listings`](crate::Assembled::listings). `all` names every pass.
     pub print_after: Vec<String>,
+    /// The registers that a schedule may use even at a cost in occupancy. The limit still holds.
+    pub register_budget: Option<u32>,
+    /// How many copies to make of each loop that can be unrolled, in place of the usual choice.
+    pub unroll: Option<u8>,
+    /// Passes of the caller's own, which run in this order.
+    pub added_passes: Vec<Pass>,
+    /// Whether to keep what explanations and reports are made from.
+    pub(crate) keeps_traces: bool,
     pub(crate) overrides: Overrides,
 }
 
@@ -67,6 +75,10 @@ impl Options {
             disabled_passes: Vec::new(),
             verify: cfg!(debug_assertions),
             print_after: Vec::new(),
+            register_budget: None,
+            unroll: None,
+            added_passes: Vec::new(),
+            keeps_traces: false,
             overrides: Overrides::default(),
         }
     }

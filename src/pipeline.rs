@@ -7,6 +7,7 @@ use crate::{
     compilation::{Compilation, CompiledUnit, Failure},
     ir::{Footprint, Function, cfg},
     opt,
+    research::Position,
 };
 
 /// A pass that can be left out: its name, the least level that runs it, and what it does.
@@ -29,27 +30,39 @@ const UNIFORM: OptionalPass = ("uniform", O2, select::use_uniform_datapath);
 const FRAGMENTS: OptionalPass = ("fragments", O2, select::share_fragments);
 const PIPES: OptionalPass = ("pipes", O1, select::balance_pipes);
 
+const OPTIONAL_PASSES: &[OptionalPass] = &[
+    SIMPLIFY,
+    DEAD_CODE,
+    BRANCHES,
+    CONTRACT,
+    IF_CONVERSION,
+    UNROLL,
+    RARE_PATHS,
+    INVARIANTS,
+    REDUNDANT_LOADS,
+    WARP_ATOMICS,
+    PRODUCTS,
+    TRIM,
+    GUARDS,
+    FRAGMENTS,
+    UNIFORM,
+    PIPES,
+];
+
+/// The passes that need nothing but the function, by name.
+pub fn lone_passes() -> impl Iterator<Item = (&'static str, fn(&mut Function))> {
+    let needed: [(_, fn(&mut Function)); _] = [
+        ("divisions", select::expand_divisions),
+        ("split", select::split_wide_values),
+        ("select", |function| select::select_instructions(function, true)),
+        ("reconverge", codegen::reconverge),
+    ];
+    OPTIONAL_PASSES.iter().map(|&(name, _, pass)| (name, pass)).chain(needed)
+}
+
 /// The names that [`crate::Options::disabled_passes`] takes.
 pub fn optional_passes() -> impl Iterator<Item = &'static str> {
-    let passes = [
-        SIMPLIFY,
-        DEAD_CODE,
-        BRANCHES,
-        CONTRACT,
-        IF_CONVERSION,
-        UNROLL,
-        RARE_PATHS,
-        INVARIANTS,
-        REDUNDANT_LOADS,
-        WARP_ATOMICS,
-        PRODUCTS,
-        TRIM,
-        GUARDS,
-        FRAGMENTS,
-        UNIFORM,
-        PIPES,
-    ];
-    passes.into_iter().map(|pass| pass.0).chain([
+    OPTIONAL_PASSES.iter().map(|pass| pass.0).chain([
         "devirtualize",
         "inline",
         "address-spaces",
@@ -72,6 +85,7 @@ impl Compilation<'_> {
     }
 
     fn optimize(&mut self) -> Result<(), Failure> {
+        self.function.wanted_copies = self.options.unroll;
         self.run_optional(&[SIMPLIFY, DEAD_CODE, BRANCHES])?;
         self.simplify_memory()?;
         self.run("divisions", select::expand_divisions)?;
@@ -81,7 +95,7 @@ impl Compilation<'_> {
         if self.function.order.len() > 1 {
             self.run_optional(&[IF_CONVERSION, BRANCHES, UNROLL, SIMPLIFY, BRANCHES])?;
         }
-
+        self.run_added(Position::Optimized)?;
         self.run_optional(&[DEAD_CODE])?;
         // Unrolling makes indices constant.
         if self.storage.local_size > 0 {
@@ -123,6 +137,7 @@ impl Compilation<'_> {
         self.run_optional(&[SIMPLIFY, DEAD_CODE, INVARIANTS, PRODUCTS])?;
         let fuses = self.is_enabled("fusion", O1);
         self.run("select", |function| select::select_instructions(function, fuses))?;
+        self.run_added(Position::Selected)?;
         self.run_optional(&[DEAD_CODE, TRIM])?;
         self.run("textures", codegen::finish_textures)?;
         self.run_optional(&[GUARDS, FRAGMENTS])?;
@@ -164,7 +179,9 @@ impl Compilation<'_> {
     fn generate(&mut self) -> Result<CompiledUnit, Failure> {
         let mut policy =
             RegisterPolicy::new(self.target, self.options, &self.kernel.directives, &self.storage);
-        policy.least = self.least_registers;
+        let wanted = self.options.register_budget.unwrap_or(0).min(policy.limit);
+        policy.least =
+            self.least_registers.max(wanted.saturating_sub(self.target.limits.reserved_registers));
         codegen::withhold_registers(&mut self.function, &policy);
         let budget = match self.is_enabled("schedule", O1) {
             true => self.run("schedule", |function| codegen::schedule(function, &policy))?,

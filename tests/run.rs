@@ -8,7 +8,7 @@ use std::process::Command;
 use tempfile::TempDir;
 use warpsmith::Architecture;
 use warpsmith::container::{Cubin, Kernel, Parameter};
-use warpsmith::runner::{Argument, Launch, LaunchFile, Pointer};
+use warpsmith::runner::{Argument, ElementType, Launch, LaunchFile, Pointer, npy};
 
 const LAUNCH: &str = r#"module = "kernel.ptx"
 kernel = "k"
@@ -149,8 +149,12 @@ impl Bench {
     }
 
     fn run(&self, flag: &str) -> (Option<i32>, String) {
+        self.warpsmith(&["run", ".", "--cubin", "k.cubin", flag])
+    }
+
+    fn warpsmith(&self, arguments: &[&str]) -> (Option<i32>, String) {
         let mut command = Command::new(env!("CARGO_BIN_EXE_warpsmith"));
-        command.args(["run", ".", "--cubin", "k.cubin", flag]).current_dir(&self.0);
+        command.args(arguments).current_dir(&self.0);
         let output = command.env("LD_LIBRARY_PATH", self.0.path()).output().unwrap();
         (output.status.code(), String::from_utf8(output.stdout).unwrap())
     }
@@ -186,4 +190,65 @@ fn only_benchmarks_are_timed() {
     bench.add("check", 1, Some(42));
     let report = "ok   ./bench.toml: 2000.0 us\nok   ./check.toml\n2 passed, 0 failed\n";
     assert_eq!(bench.run("--bench"), (Some(0), report.into()));
+}
+
+#[test]
+fn the_path_of_a_launch_is_explained() {
+    let Some(bench) = Bench::new() else { return };
+    bench.add("check", 1, Some(42));
+    let (status, text) = bench.run("--explain");
+    let wanted = [
+        "image 1, cubin for sm_90",
+        "c[0x0][0x210]     8 bytes  the address of in +4",
+        "c[0x0][0x220]     4 bytes  05 00 00 00",
+        "The driver agrees: 32 on each of the 4 multiprocessors of the Stand-in",
+        "0.01 waves of 128",
+        "ms  starting the driver",
+        "ms  loading the module",
+    ];
+    wanted.iter().for_each(|part| assert!(text.contains(part), "`{part}` is not in\n{text}"));
+    assert_eq!(status, Some(0));
+}
+
+#[test]
+fn buffers_come_from_and_go_to_npy_files() {
+    let Some(bench) = Bench::new() else { return };
+    let path = |name| bench.0.path().join(name);
+    fs::write(path("in.npy"), npy::write(ElementType::U32, &[0, 0, 0, 0, 9, 0, 0, 0])).unwrap();
+    let launch = LAUNCH.replace("type = \"u32\"\ncount = 2\niota = 37", "file = 'in.npy'");
+    fs::write(path("check.toml"), &launch).unwrap();
+    assert!(bench.run("--save=.").1.contains("not compared"));
+    assert_eq!(
+        fs::read(path("check.out.npy")).unwrap(),
+        npy::write(ElementType::U32, &[14, 0, 0, 0])
+    );
+
+    // What was saved is now what is expected.
+    fs::write(path("check.toml"), launch.replace("u32 = 5", "u32 = 6")).unwrap();
+    assert!(bench.run("--timeout=9").1.contains("first [0] = 15, expected 14"));
+    fs::write(path("check.toml"), launch.replace("file =", "type = 'f32'\nfile =")).unwrap();
+    assert!(bench.run("--timeout=9").1.contains("in.npy: it holds u32, not f32"));
+}
+
+#[test]
+fn tuning_keeps_a_cubin_that_its_options_make_again() {
+    let Some(bench) = Bench::new() else { return };
+    let ptx = ".version 8.0\n.target sm_90\n.address_size 64
+        .entry k(.param .u64 in, .param .u64 out, .param .u32 n) {
+            .reg .b64 %in, %out;\n.reg .b32 %a, %n;
+            ld.param.u64 %in, [in];\nld.param.u64 %out, [out];\nld.param.u32 %n, [n];
+            ld.global.u32 %a, [%in];\nadd.u32 %a, %a, %n;\nst.global.u32 [%out], %a;
+        }";
+    fs::write(bench.0.path().join("kernel.ptx"), ptx).unwrap();
+    bench.add("right", 1, Some(42));
+    let (status, text) = bench.warpsmith(&["tune", "right.toml"]);
+    assert!(status == Some(0) && text.contains("*     2000.0 us  (the default)"), "{text}");
+    let tuned = || fs::read(bench.0.path().join("right.tuned.cubin")).unwrap();
+    let (kept, (_, command)) = (tuned(), text.split_once("with: warpsmith").unwrap());
+    assert_eq!(bench.warpsmith(&Vec::from_iter(command.split_whitespace())).0, Some(0));
+    assert_eq!(tuned(), kept);
+
+    bench.add("wrong", 1, Some(43));
+    assert_eq!(bench.warpsmith(&["tune", "wrong.toml"]).0, Some(1));
+    assert!(!bench.0.path().join("wrong.tuned.cubin").exists());
 }

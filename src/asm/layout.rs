@@ -81,8 +81,13 @@ impl Listing {
         for (index, line) in self.lines.iter().enumerate().rev() {
             places.extend(line.origin.map(|origin| (origin, address_of(index))));
         }
+        let stays = |(index, line): (usize, &Line)| line.origin == Some(address_of(index));
+        if !self.kernel.relocations.is_empty() && !self.lines.iter().enumerate().all(stays) {
+            return Err(TextError::new(self.number, "code that has relocations cannot move"));
+        }
         self.check_calls(&entry)?;
-        self.move_jump_tables(&entry).map_err(|error| TextError::new(self.number, error))?;
+        let shifts =
+            self.move_jump_tables(&entry).map_err(|error| TextError::new(self.number, error))?;
         // What was said of a deleted instruction goes to the next one.
         let end = address_of(self.lines.len() - 1);
         let place = |address: u32| places.range(address..).next().map_or(end, |(_, &new)| new);
@@ -107,7 +112,8 @@ impl Listing {
                     (sources.last_mut(), origin)
             {
                 // It counts from the branch, and must keep leading to the same place.
-                *distance = distance.wrapping_add(origin).wrapping_sub(address_of(index));
+                let moved = origin.wrapping_add(shifts.get(&origin).copied().unwrap_or(0));
+                *distance = distance.wrapping_add(moved).wrapping_sub(address_of(index));
             }
         }
         Ok(())
@@ -148,19 +154,33 @@ impl Listing {
         Ok(())
     }
 
-    fn move_jump_tables(&mut self, entry: &impl Fn(u32) -> u32) -> Result<(), String> {
-        let targets = self.kernel.indirect_branches.iter().flat_map(|(_, targets)| targets);
-        let moved = BTreeSet::from_iter(targets.copied().filter(|&target| entry(target) != target));
-        let mut missing = moved.clone();
-        for word in self.kernel.literals.as_chunks_mut().0 {
-            let old = u32::from_le_bytes(*word);
-            if moved.contains(&old) {
-                missing.remove(&old);
-                *word = entry(old).to_le_bytes();
+    /// An indirect branch reads its target from a table of literals, or else computes it. Then its
+    /// targets must move together, and the branch's origin is listed with how far they have moved.
+    fn move_jump_tables(
+        &mut self,
+        entry: &impl Fn(u32) -> u32,
+    ) -> Result<BTreeMap<u32, u32>, String> {
+        let words = self.kernel.literals.as_chunks_mut().0;
+        let stored = BTreeSet::from_iter(words.iter().map(|word| u32::from_le_bytes(*word)));
+        let (mut tabled, mut shifts) = (BTreeSet::new(), BTreeMap::new());
+        for (origin, targets) in &self.kernel.indirect_branches {
+            let shift = |target: &u32| entry(*target).wrapping_sub(*target);
+            if targets.iter().all(|target| stored.contains(target)) {
+                tabled.extend(targets.iter().copied());
+            } else if let Some(&stray) = targets.iter().find(|it| shift(it) != shift(&targets[0])) {
+                return Err(format!(
+                    "{} must keep its distance from {}",
+                    label_of(stray),
+                    label_of(targets[0])
+                ));
+            } else {
+                shifts.insert(*origin, shift(&targets[0]));
             }
         }
-        let stuck = missing.first().map(|&target| label_of(target));
-        stuck.map_or(Ok(()), |label| Err(format!("{label} cannot move: no jump table has it")))
+        for word in words.iter_mut().filter(|word| tabled.contains(&u32::from_le_bytes(**word))) {
+            *word = entry(u32::from_le_bytes(*word)).to_le_bytes();
+        }
+        Ok(shifts)
     }
 
     pub fn encode(mut self) -> Result<Self, TextError> {

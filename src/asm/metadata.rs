@@ -81,14 +81,10 @@ pub fn check_module(cubin: &Cubin, target: &Target) -> Result<(), String> {
         return Err("a relocatable module cannot be assembled from text".into());
     }
     let addresses = cubin.variables.iter().flat_map(|variable| &variable.addresses);
-    for symbol in cubin.address_table.iter().chain(addresses.map(|address| &address.symbol)) {
-        match symbol {
-            &Symbol::Variable(index) if index >= cubin.variables.len() => {
-                return Err(format!("there is no variable number {index}"));
-            }
-            _ => {}
-        }
-    }
+    check_symbols(
+        cubin,
+        cubin.address_table.iter().chain(addresses.map(|address| &address.symbol)),
+    )?;
     let (mut total, mut stored, mut names) = (0_u64, 0_u64, BTreeSet::new());
     for variable in &cubin.variables {
         let (name, size) = (&variable.name, variable.size);
@@ -127,10 +123,8 @@ pub fn check_module(cubin: &Cubin, target: &Target) -> Result<(), String> {
     Ok(())
 }
 
-pub fn check_kernel(kernel: &Kernel, target: &Target) -> Result<(), String> {
-    if !kernel.relocations.is_empty() {
-        return Err("code with relocations cannot be assembled from text".into());
-    }
+pub fn check_kernel(kernel: &Kernel, module: &Cubin, target: &Target) -> Result<(), String> {
+    check_symbols(module, kernel.relocations.iter().map(|relocation| &relocation.symbol))?;
     let limits = &target.limits;
     let rules = [
         (is_name(&kernel.name), "name"),
@@ -144,6 +138,19 @@ pub fn check_kernel(kernel: &Kernel, target: &Target) -> Result<(), String> {
     let broken = rules.into_iter().find(|rule| !rule.0);
     broken
         .map_or(Ok(()), |(_, what)| Err(format!("the kernel's {what} is missing or out of range")))
+}
+
+fn check_symbols<'a>(
+    module: &Cubin,
+    mut symbols: impl Iterator<Item = &'a Symbol>,
+) -> Result<(), String> {
+    symbols.try_for_each(|symbol| match symbol {
+        &Symbol::Variable(index) if index >= module.variables.len() => {
+            Err(format!("there is no variable number {index}"))
+        }
+        Symbol::Function(name) if !is_name(name) => Err("a function needs a name".into()),
+        _ => Ok(()),
+    })
 }
 
 fn is_name(name: &str) -> bool {

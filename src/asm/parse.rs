@@ -52,8 +52,9 @@ pub fn parse(text: &str, controls: Controls) -> Result<(Cubin, Vec<Listing>), Te
     }
     let cubin = metadata::read(&Cubin::new(architecture), &sections[0].directives)?;
     metadata::check_module(&cubin, target).map_err(|error| TextError::new(line, error))?;
-    let listings = sections[1..].iter().map(|section| section.listing(target, controls));
-    Ok((cubin, listings.collect::<Result<_, _>>()?))
+    let listings = sections[1..].iter().map(|section| section.listing(&cubin, target, controls));
+    let listings = listings.collect::<Result<_, _>>()?;
+    Ok((cubin, listings))
 }
 
 fn split<'a>(lines: impl Iterator<Item = (usize, &'a str)>) -> Result<Vec<Section<'a>>, TextError> {
@@ -93,14 +94,19 @@ fn split<'a>(lines: impl Iterator<Item = (usize, &'a str)>) -> Result<Vec<Sectio
 }
 
 impl Section<'_> {
-    fn listing(&self, target: &Target, controls: Controls) -> Result<Listing, TextError> {
+    fn listing(
+        &self,
+        module: &Cubin,
+        target: &Target,
+        controls: Controls,
+    ) -> Result<Listing, TextError> {
         let here = |message: String| TextError::new(self.line, message);
         if !(1..=MAX_INSTRUCTIONS).contains(&self.instructions.len()) {
             return Err(here(format!("a kernel needs 1 to {MAX_INSTRUCTIONS} instructions")));
         }
         let kernel = metadata::read(&Kernel::default(), &self.directives)?;
         let kernel = Kernel { name: self.name.clone(), ..kernel };
-        metadata::check_kernel(&kernel, target).map_err(here)?;
+        metadata::check_kernel(&kernel, module, target).map_err(here)?;
         let lines = self.instructions.iter().enumerate().map(|(index, &(number, text))| {
             self.line(index, number, text, controls).map_err(|error| TextError::new(number, error))
         });

@@ -9,9 +9,13 @@ mod dis;
 mod fatbin;
 mod files;
 mod input;
+mod pass;
+mod progress;
 mod ptxas;
+mod reports;
 mod run;
 mod substitute;
+mod tune;
 
 use std::error::Error;
 use std::ffi::{OsStr, OsString};
@@ -46,6 +50,8 @@ enum Command {
     Check(check::Arguments),
     Cycles(cycles::Arguments),
     Asm(asm::Arguments),
+    Pass(pass::Arguments),
+    Tune(tune::Arguments),
     /// Launch kernels on the GPU or the emulator, and check their results
     Run(run::Arguments),
     /// Print a cubin's code in nvdisasm's syntax
@@ -65,6 +71,8 @@ impl Command {
             Self::Check(arguments) => arguments.run(),
             Self::Cycles(arguments) => arguments.run(),
             Self::Asm(arguments) => arguments.run(),
+            Self::Pass(arguments) => arguments.run(),
+            Self::Tune(arguments) => arguments.run(),
             Self::Run(arguments) => arguments.run(),
             Self::Dis(arguments) => arguments.run(),
             Self::Diff(arguments) => arguments.run(),

@@ -5,10 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use super::progress::Progress;
 use super::{Outcome, files, parse_options};
-use crate::container::{FoundCubin, fatbin, find_cubins};
-use crate::runner::{Backend, Emulator, Failure, Gpu, LaunchFile};
+use crate::container::{Cubin, FoundCubin, fatbin, find_cubins};
+use crate::runner::{
+    Backend, Emulator, Execution, Failure, Gpu, Launch, LaunchFile, LaunchPath, Phases, npy,
+};
+use crate::target::Target;
 use crate::{Architecture, Severity, assemble};
+
+/// What makes this program serve launches on the GPU.
+pub const WORKER_ARGUMENTS: [&str; 2] = ["run", "--gpu-worker"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,6 +31,12 @@ pub struct Arguments {
     /// Also run each folder's bench.toml and time it; a launch file given by name is timed too
     #[arg(long)]
     bench: bool,
+    /// Show each launch's image, arguments, blocks and waves, and where its time goes
+    #[arg(long)]
+    explain: bool,
+    /// Write each output into this folder, as LAUNCH.BUFFER.npy
+    #[arg(long, value_name = "FOLDER")]
+    save: Option<PathBuf>,
     /// Run on the emulator, which needs no GPU
     #[arg(long, conflicts_with = "bench")]
     emulate: bool,
@@ -42,6 +55,19 @@ pub struct Arguments {
     gpu_worker: bool,
 }
 
+/// What is printed before and after a launch's own line, whether or not its results are right.
+#[derive(Default)]
+struct Story {
+    printed: String,
+    explanation: String,
+}
+
+/// The cubin of a launch, and the lines that say where it comes from.
+struct Image {
+    bytes: Vec<u8>,
+    origin: String,
+}
+
 impl Arguments {
     pub fn run(self) -> Outcome {
         if self.gpu_worker {
@@ -51,10 +77,18 @@ impl Arguments {
         let launches = self.launches()?;
         let cubin = self.cubin.as_deref().map(read).transpose()?;
         let mut backend = self.backend();
-        let mut failed = 0;
+        if self.save.is_some() && launches.len() > 1 {
+            return Err("--save takes the outputs of one launch only".into());
+        }
+        let (mut failed, mut progress) = (0, Progress::new(launches.len()));
         for (path, is_timed) in &launches {
             let name = path.display();
-            match self.run_one(path, *is_timed, cubin.as_deref(), backend.as_mut()) {
+            let mut story = Story::default();
+            let run =
+                || self.run_one(path, *is_timed, cubin.as_deref(), backend.as_mut(), &mut story);
+            let outcome = progress.during(path, run);
+            io::stdout().write_all(story.printed.as_bytes())?;
+            match outcome {
                 Ok(remarks) => writeln!(io::stdout(), "ok   {name}{remarks}")?,
                 Err(failure @ Failure::Unavailable(_)) => return Err(failure.into()),
                 Err(failure) => {
@@ -62,6 +96,7 @@ impl Arguments {
                     writeln!(io::stdout(), "FAIL {name}: {failure}")?;
                 }
             }
+            io::stdout().write_all(story.explanation.as_bytes())?;
         }
         writeln!(io::stdout(), "{} passed, {failed} failed", launches.len() - failed)?;
         Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -70,7 +105,7 @@ impl Arguments {
     fn backend(&self) -> Box<dyn Backend> {
         let time_limit = Duration::from_secs(self.timeout.into());
         if !self.emulate {
-            return Box::new(Gpu::new(&["run", "--gpu-worker"], time_limit));
+            return Box::new(Gpu::new(&WORKER_ARGUMENTS, time_limit));
         }
         Box::new(Emulator {
             time_limit,
@@ -104,12 +139,26 @@ impl Arguments {
         is_timed: bool,
         cubin: Option<&[u8]>,
         backend: &mut dyn Backend,
+        story: &mut Story,
     ) -> Result<String, Failure> {
-        let mut file = LaunchFile::load(path)?;
-        file.launch.is_timed = is_timed;
-        let cubin = self.cubin_for(&file, cubin).map_err(Failure::Invalid)?;
-        let execution = file.launch.run(backend, &cubin)?;
-        let _ = io::stdout().write_all(execution.printed.as_bytes());
+        let mut phases = Phases::default();
+        let mut file = phases.time("reading the launch file", || LaunchFile::load(path))?;
+        (file.launch.is_timed, file.launch.is_explained) = (is_timed, self.explain);
+        file.options.extend(self.options.iter().cloned());
+        let image = phases.time("making or finding the cubin", || image_for(&file, cubin));
+        let image = image.map_err(Failure::Invalid)?;
+        let mut whole = Phases::default();
+        let mut execution =
+            whole.time("emulating", || backend.execute(&file.launch, &image.bytes))?;
+        story.printed = std::mem::take(&mut execution.printed);
+        if self.explain {
+            phases.0.append(if self.emulate { &mut whole.0 } else { &mut execution.phases.0 });
+            story.explanation = explain(&file.launch, &image, &execution, &phases)?;
+        }
+        if let Some(folder) = &self.save {
+            save(folder, path, &file.launch, &execution).map_err(Failure::Invalid)?;
+        }
+        file.launch.compare(&execution)?;
 
         let mut remarks = String::new();
         if let Some(microseconds) = execution.microseconds {
@@ -121,36 +170,95 @@ impl Arguments {
         }
         Ok(remarks)
     }
+}
 
-    fn cubin_for(&self, file: &LaunchFile, given: Option<&[u8]>) -> Result<Vec<u8>, String> {
-        let words = file.options.iter().chain(&self.options);
-        let options = parse_options(words).map_err(|error| error.to_string())?;
-        let bytes = given.map_or_else(|| read(&file.module), |bytes| Ok(bytes.to_vec()))?;
-        if given.is_some() || fatbin::holds_machine_code(&bytes) {
-            return pick_cubin(&bytes, &file.launch.kernel, options.architecture);
+fn explain(
+    launch: &Launch,
+    image: &Image,
+    execution: &Execution,
+    phases: &Phases,
+) -> Result<String, Failure> {
+    let cubin = Cubin::read(&image.bytes).map_err(|error| Failure::Invalid(error.to_string()))?;
+    let target = Target::of(cubin.architecture);
+    let target = target
+        .ok_or_else(|| Failure::Unsupported(format!("{} is not known", cubin.architecture)))?;
+    let (kernel, device) = (launch.kernel_in(&cubin)?, execution.device.as_ref());
+    Ok(format!("  Code\n{}{}", image.origin, LaunchPath { launch, kernel, target, device, phases }))
+}
+
+fn save(
+    folder: &Path,
+    launch_file: &Path,
+    launch: &Launch,
+    execution: &Execution,
+) -> Result<(), String> {
+    std::fs::create_dir_all(folder)
+        .map_err(|error| format!("cannot make {}: {error}", folder.display()))?;
+    let stem = launch_file.file_stem().unwrap_or_default().display();
+    for buffer in &launch.buffers {
+        if let Some(bytes) = execution.outputs.get(&buffer.name) {
+            let name = format!("{stem}.{}.npy", buffer.name.replace('/', "_"));
+            files::write_output(&folder.join(name), &npy::write(buffer.element, bytes))?;
         }
-        let source = files::text(bytes);
-        assemble(&source, &options).map(|assembled| assembled.cubin).map_err(|diagnostics| {
-            let module = file.module.display();
-            let errors = diagnostics.0.iter().filter(|one| one.severity >= Severity::Error);
-            let lines = errors.map(|error| match error.span {
-                Some(span) => format!("{module}, line {}: {}", span.line(&source), error.message),
-                None => format!("{module}: {}", error.message),
-            });
-            Vec::from_iter(lines).join("\n     ")
-        })
     }
+    Ok(())
+}
+
+fn image_for(file: &LaunchFile, given: Option<&[u8]>) -> Result<Image, String> {
+    let bytes = given.map_or_else(|| read(&file.module), |bytes| Ok(bytes.to_vec()))?;
+    if given.is_some() || fatbin::holds_machine_code(&bytes) {
+        let options = parse_options(&file.options).map_err(|error| error.to_string())?;
+        return pick_cubin(&bytes, &file.launch.kernel, options.architecture);
+    }
+    let origin =
+        format!("    assembled from {} {}\n", file.module.display(), file.options.join(" "));
+    Ok(Image { bytes: assemble_module(file, &files::text(bytes), &[])?, origin })
+}
+
+/// The cubin of a launch's module, under its own options and then `more`.
+pub fn assemble_module(
+    file: &LaunchFile,
+    source: &str,
+    more: &[String],
+) -> Result<Vec<u8>, String> {
+    let options =
+        parse_options(file.options.iter().chain(more)).map_err(|error| error.to_string())?;
+    assemble(source, &options).map(|assembled| assembled.cubin).map_err(|diagnostics| {
+        let module = file.module.display();
+        let errors = diagnostics.0.iter().filter(|one| one.severity >= Severity::Error);
+        let lines = errors.map(|error| match error.span {
+            Some(span) => format!("{module}, line {}: {}", span.line(source), error.message),
+            None => format!("{module}: {}", error.message),
+        });
+        Vec::from_iter(lines).join("\n     ")
+    })
 }
 
 /// Of the cubins in a file that have `kernel`, the one that is nearest to `architecture`.
-fn pick_cubin(bytes: &[u8], kernel: &str, architecture: Architecture) -> Result<Vec<u8>, String> {
+fn pick_cubin(bytes: &[u8], kernel: &str, architecture: Architecture) -> Result<Image, String> {
     let cubins = find_cubins(bytes, None).map_err(|error| error.to_string())?;
     let best = cubins.into_iter().min_by_key(|FoundCubin { cubin, .. }| {
         let lacks_kernel = cubin.kernels.iter().all(|it| it.name != kernel);
         let distance = cubin.architecture.number.abs_diff(architecture.number);
         (lacks_kernel, distance, cubin.architecture != architecture)
     });
-    Ok(best.map(|found| found.bytes).unwrap_or_default())
+    let best = best.ok_or("the file holds no cubin")?;
+    let taken = best.cubin.architecture;
+    let describe = |(number, image): (usize, fatbin::Image)| {
+        let verdict = match image.kind {
+            _ if number == best.number => "taken",
+            fatbin::Kind::Cubin if image.architecture.number == taken.number => "passed over",
+            fatbin::Kind::Cubin => "for another GPU",
+            fatbin::Kind::Ptx => "the driver compiles PTX only where no cubin suits the GPU",
+            fatbin::Kind::Other => "not for the driver",
+        };
+        format!(
+            "    image {number}, {} for {}, {} bytes: {verdict}\n",
+            image.kind, image.architecture, image.size
+        )
+    };
+    let origin = (1..).zip(fatbin::images(bytes).unwrap_or_default()).map(describe).collect();
+    Ok(Image { bytes: best.bytes, origin })
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {

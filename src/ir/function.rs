@@ -82,6 +82,8 @@ pub struct Function {
     /// blocks of a loop are together. [`super::cfg::reorder`] restores this after edits.
     pub order: Vec<Block>,
     pub calls: Calls,
+    /// How many copies of a loop the user wants, where unrolling is possible.
+    pub wanted_copies: Option<u8>,
 }
 
 impl Function {

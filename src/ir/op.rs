@@ -4,13 +4,14 @@ use super::{Spaces, Type};
 use crate::sass::{Adjust, Modifier, Modifiers, Opcode};
 
 /// An operation. The neutral ones take their width from their operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 pub enum Op {
     /// One operand for each predecessor of the block, in their order.
     Phi,
     Copy,
     /// `generic, within`: a copy of a generic address, which names the place that the second
     /// operand names within this space.
+    #[serde(skip)]
     Generic(Spaces),
     /// `local, generic`: a copy of a local address that was computed from a generic one.
     FromGeneric,
@@ -24,6 +25,7 @@ pub enum Op {
     High,
     /// A machine instruction. A wide operand or result stands for a pair of registers, and all
     /// the results that are not predicates form one run.
+    #[serde(skip)]
     Machine(Machine),
     /// Stores a word in a slot.
     Spill,
@@ -183,12 +185,12 @@ bitflags::bitflags! {
         /// An atomic that fails only if another succeeds, so that retrying it waits for nobody.
         const LOCK_FREE = 1 << 10;
         /// No two lanes of a warp execute it together.
-        const ONE_LANE = 1 << 7;
+        const ONE_LANE = 1 << 11;
     }
 }
 
 /// How bits are read as an integer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 pub enum Sign {
     Unsigned,
     Signed,
@@ -209,7 +211,7 @@ impl Sign {
 }
 
 /// An operation on two integers. `And`, `Or` and `Xor` take predicates too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 pub enum Binary {
     Add,
     Subtract,
@@ -263,7 +265,7 @@ impl Binary {
 }
 
 /// A relation between two integers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 pub enum Condition {
     Equal,
     NotEqual,

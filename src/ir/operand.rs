@@ -5,7 +5,7 @@ use crate::container::AddressPart;
 use crate::sass::{Adjust, RegisterFile, SpecialRegister};
 
 /// The shape of a value. What its bits mean is up to the instruction that reads it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
 pub enum Type {
     Predicate,
     /// 32 bits. A narrower PTX value sits in the low bits of one, under unspecified high bits.
@@ -61,7 +61,7 @@ pub enum Source {
 }
 
 /// What an operand is to its instruction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
 pub enum Role {
     /// A source, or the first word of one that is a run of registers.
     #[default]

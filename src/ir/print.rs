@@ -3,7 +3,16 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Function, Inst, Op, Operand, Role, Source, Type, Value};
-use crate::sass::Adjust;
+use crate::sass::{Adjust, Modifier};
+
+/// The adjustments that are written before an operand, in their order.
+pub(super) const PREFIXES: [(Adjust, &str); 3] =
+    [(Adjust::NOT, "!"), (Adjust::NEGATE, "-"), (Adjust::ABSOLUTE, "abs ")];
+
+/// Unlike SASS, the text keeps the `FROM_` of a second type, since its modifiers have no order.
+pub(super) fn spelling(modifier: Modifier) -> &'static str {
+    <&str>::from(modifier).trim_start_matches('_')
+}
 
 impl Display for Function {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
@@ -11,8 +20,15 @@ impl Display for Function {
             let data = &self[block];
             write!(out, "{block}")?;
             separated(out, " from ", &data.predecessors)?;
-            let marks = [(data.is_cold, " cold"), (data.is_converged, " converged")];
+            let marks = [
+                (data.is_cold, " cold"),
+                (data.is_converged, " converged"),
+                (data.keeps_rolled, " rolled"),
+            ];
             marks.iter().filter(|mark| mark.0).try_for_each(|mark| out.write_str(mark.1))?;
+            if data.withheld > 0 {
+                write!(out, " withholds {}", data.withheld)?;
+            }
             out.write_str(":")?;
             data.insts.iter().try_for_each(|&inst| write!(out, "\n    {}", self.display(inst)))?;
             separated(out, " to ", &data.successors)?;
@@ -39,7 +55,8 @@ impl Function {
         fmt::from_fn(move |out| {
             let data = &self[value];
             let datapath = if data.is_uniform { "uniform " } else { "" };
-            write!(out, "{value}: {datapath}{}", lowercase(data.ty))?;
+            let pin = if data.is_pinned { "pinned " } else { "" };
+            write!(out, "{value}: {pin}{datapath}{}", lowercase(data.ty))?;
             data.fixed.iter().try_for_each(|register| write!(out, " in {register}"))
         })
     }
@@ -50,7 +67,7 @@ impl Display for Op {
         match self {
             Self::Machine(machine) => {
                 out.write_str(machine.opcode.name())?;
-                machine.modifiers.iter().try_for_each(|word| write!(out, ".{}", word.name()))?;
+                machine.modifiers.iter().try_for_each(|word| write!(out, ".{}", spelling(word)))?;
                 let mut traits = machine.traits.iter_names();
                 traits.try_for_each(|(name, _)| write!(out, ".{}", name.to_lowercase()))
             }
@@ -60,6 +77,12 @@ impl Display for Op {
             Self::Compare(condition, sign) => {
                 write!(out, "{}.{}", lowercase(condition), lowercase(sign))
             }
+            Self::Generic(spaces) => {
+                out.write_str("generic")?;
+                spaces
+                    .iter_names()
+                    .try_for_each(|(name, _)| write!(out, ".{}", name.to_lowercase()))
+            }
             other => out.write_str(&lowercase(other)),
         }
     }
@@ -68,27 +91,31 @@ impl Display for Op {
 impl Display for Operand {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self.role {
-            Role::Plain | Role::Literal => {}
+            Role::Plain => {}
+            Role::Literal => out.write_str("#")?,
             Role::Continued => out.write_str("+")?,
             role => write!(out, "{}:", lowercase(role))?,
         }
-        let prefixes = [(Adjust::NOT, "!"), (Adjust::NEGATE, "-"), (Adjust::ABSOLUTE, "abs ")];
+
         let mut others = self.adjust;
-        for (flag, text) in prefixes.into_iter().filter(|prefix| self.adjust.contains(prefix.0)) {
+        for (flag, text) in PREFIXES.into_iter().filter(|prefix| self.adjust.contains(prefix.0)) {
             out.write_str(text)?;
             others -= flag;
         }
-        let width = if self.ty == Type::Wide { ".wide" } else { "" };
+        let width = fmt::from_fn(|out| match self.ty {
+            Type::Word => Ok(()),
+            ty => write!(out, ".{}", lowercase(ty)),
+        });
         match self.source {
             Source::Value(value) => write!(out, "{value}"),
             Source::Immediate(bits) if self.ty == Type::Predicate => write!(out, "{}", bits != 0),
             Source::Immediate(bits) => write!(out, "{bits:#x}{width}"),
             Source::Constant { bank, offset } => write!(out, "c[{bank}][{offset:#x}]{width}"),
             Source::Special(register) => write!(out, "SR_{register:?}"),
-            Source::Register(file, index) => write!(out, "{}#{index}", lowercase(file)),
-            Source::Block(block) => write!(out, "{block}"),
-            Source::Symbol(symbol, part) => write!(out, "{symbol}.{}", lowercase(part)),
-            Source::Undefined => out.write_str("undefined"),
+            Source::Register(file, index) => write!(out, "{}#{index}{width}", lowercase(file)),
+            Source::Block(block) => write!(out, "{block}{width}"),
+            Source::Undefined => write!(out, "undefined{width}"),
+            Source::Symbol(symbol, part) => write!(out, "{symbol}/{}", lowercase(part)),
         }?;
         others.iter_names().try_for_each(|(name, _)| write!(out, ".{name}"))
     }

@@ -16,6 +16,8 @@ const MAX_LENGTH: usize = 160;
 const MAX_LOADED_WORDS: usize = 16;
 /// Each copy holds a predicate for as long as its loads are in flight.
 const MAX_COPIES: usize = 4;
+/// The most instructions of a body that is unrolled on request.
+const MAX_WANTED_LENGTH: usize = 2048;
 
 pub fn unroll_loops(function: &mut Function) {
     let candidates =
@@ -61,6 +63,12 @@ fn copies_for(function: &Function, block: Block) -> Option<usize> {
             (instruction.opcode() == Some(Opcode::LDG))
                 .then_some((facts.reads, instruction.results.len())),
         );
+    }
+    if let Some(wanted) = function.wanted_copies {
+        let copies = usize::from(wanted).min(MAX_WANTED_LENGTH / data.insts.len());
+        let is_possible =
+            !written.contains(Spaces::ORDER) && is_counted(function, block, branch.operands[0]);
+        return (is_possible && copies > 1).then_some(copies);
     }
     let words: usize = loads.iter().map(|load| load.1).sum();
     let can_overlap =

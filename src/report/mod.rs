@@ -1,14 +1,19 @@
 //! What the assembler gives back: the cubin, and figures about it.
 
 pub mod cycles;
+pub mod explain;
+mod graphviz;
 mod listing;
 mod times;
+mod trace;
 mod verbose;
 
 use std::time::Duration;
 
+pub use graphviz::control_flow_graph;
 pub use listing::write_listing;
 pub use times::PassTimes;
+pub(crate) use trace::{Stage, Trace};
 
 use crate::Diagnostic;
 
@@ -60,6 +65,8 @@ pub struct KernelReport {
     pub compile_time: Duration,
     /// The functions that it calls and that were not inlined.
     pub functions: Vec<FunctionReport>,
+    /// Its own and then those of its callees, if they were asked for.
+    pub(crate) traces: Vec<Trace>,
 }
 
 /// Figures about a function that a kernel calls.

@@ -65,6 +65,7 @@ mod tests {
             shared_bytes: 400,
             compile_time: Duration::from_micros(3252),
             functions: vec![FunctionReport { name: "callee".into(), frame: Frame::default() }],
+            traces: Vec::new(),
         };
         let report =
             Report { global_bytes: 44, kernels: vec![first, second], ..Default::default() };

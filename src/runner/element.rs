@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The type of a scalar, or of a buffer's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[derive(strum::Display, strum::EnumString)]
+#[derive(strum::Display, strum::EnumString, strum::VariantArray)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 #[rustfmt::skip]

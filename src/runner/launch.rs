@@ -20,6 +20,8 @@ pub struct Launch {
     pub buffers: Vec<Buffer>,
     /// Whether to measure the kernel's time, which runs it again and again on its own output.
     pub is_timed: bool,
+    /// Whether to time each step of the launch, and to ask the driver about it.
+    pub is_explained: bool,
 }
 
 /// The value of a kernel parameter.
@@ -101,6 +103,7 @@ impl Launch {
             arguments: Vec::new(),
             buffers: Vec::new(),
             is_timed: false,
+            is_explained: false,
         }
     }
 
@@ -118,15 +121,17 @@ impl Launch {
     /// Executes the launch, and compares each output whose right contents are known.
     pub fn run(&self, backend: &mut dyn Backend, cubin: &[u8]) -> Result<Execution, Failure> {
         let execution = backend.execute(self, cubin)?;
-        for buffer in &self.buffers {
-            if let Role::Output { expected: Some(expected), tolerance } = &buffer.role {
-                let got = &execution.outputs[&buffer.name];
-                if let Some(difference) = buffer.element.difference(got, expected, *tolerance) {
-                    return Err(Failure::Wrong { buffer: buffer.name.clone(), difference });
-                }
+        self.compare(&execution).map(|()| execution)
+    }
+
+    /// Compares each output whose right contents are known.
+    pub fn compare(&self, execution: &Execution) -> Result<(), Failure> {
+        self.buffers.iter().try_for_each(|buffer| match &buffer.role {
+            Role::Output { expected: Some(want), .. } => {
+                buffer.compare(&execution.outputs[&buffer.name], want)
             }
-        }
-        Ok(execution)
+            _ => Ok(()),
+        })
     }
 
     /// The names of the outputs whose right contents are not known.
@@ -307,6 +312,18 @@ impl Buffer {
         let size = expected.len();
         let role = Role::Output { expected: Some(expected), tolerance: None };
         Self { name: name.into(), element, size, pattern: Vec::new(), role }
+    }
+
+    /// Compares two contents of an output, within its tolerance.
+    pub(super) fn compare(&self, got: &[u8], want: &[u8]) -> Result<(), Failure> {
+        let tolerance = match self.role {
+            Role::Output { tolerance, .. } => tolerance,
+            Role::Input | Role::Scratch => None,
+        };
+        let difference = self.element.difference(got, want, tolerance);
+        difference.map_or(Ok(()), |difference| {
+            Err(Failure::Wrong { buffer: self.name.clone(), difference })
+        })
     }
 
     /// What the buffer holds before the launch.

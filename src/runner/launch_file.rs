@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Visitor};
 
 use super::element::Number;
+use super::npy::Array;
 use super::{Argument, Buffer, ElementType, Failure, Launch, Pointer, Role, TensorMap, Tolerance};
 
 /// The most bytes that the buffers of one launch may hold together.
@@ -130,8 +131,8 @@ struct TensorMapTable {
 #[serde(deny_unknown_fields)]
 struct BufferTable {
     #[serde(rename = "type")]
-    element: ElementType,
-    count: usize,
+    element: Option<ElementType>,
+    count: Option<usize>,
     value: Option<Number>,
     iota: Option<Number>,
     file: Option<PathBuf>,
@@ -180,10 +181,7 @@ impl<'de> Deserialize<'de> for Number {
 
 impl LaunchTable {
     fn resolve(self, path: &Path) -> Result<LaunchFile, String> {
-        let sizes = self.buffers.values().map(|it| it.count as u128 * it.element.size() as u128);
-        if sizes.sum::<u128>() > MAX_BYTES.into() {
-            return Err(format!("the buffers exceed the limit of {} GiB", MAX_BYTES >> 30));
-        }
+        let mut room = MAX_BYTES;
         let triple = |key: &str, numbers: Vec<u32>| {
             numbers.try_into().map_err(|_| format!("{key} needs three numbers"))
         };
@@ -192,7 +190,9 @@ impl LaunchTable {
             argument.resolve(&names).map_err(|problem| format!("argument {number}: {problem}"))
         });
         let buffers = self.buffers.iter().map(|(name, buffer)| {
-            buffer.resolve(name, path).map_err(|problem| format!("buffer {name}: {problem}"))
+            buffer
+                .resolve(name, path, &mut room)
+                .map_err(|problem| format!("buffer {name}: {problem}"))
         });
         let launch = Launch {
             shared: self.shared,
@@ -258,14 +258,29 @@ fn parse_hex(text: &str) -> Option<Vec<u8>> {
 }
 
 impl BufferTable {
-    fn resolve(&self, name: &str, launch_file: &Path) -> Result<Buffer, String> {
-        let size = self.count * self.element.size();
-        let role = self.role(name, size, launch_file)?;
-        let pattern = self.pattern(launch_file)?;
-        Ok(Buffer { name: name.into(), element: self.element, size, pattern, role })
+    /// `room` is how many bytes the launch's buffers may still take.
+    fn resolve(&self, name: &str, launch_file: &Path, room: &mut u64) -> Result<Buffer, String> {
+        let file = self.file.as_ref().map(|name| beside(launch_file, name));
+        let stored = file.map(|path| read_elements(&path, self.element)).transpose()?;
+        let element =
+            self.element.or(stored.as_ref().map(|it| it.element)).ok_or("it needs a type")?;
+        let count = self.count.or(stored.as_ref().map(|it| it.bytes.len() / element.size()));
+        let count = count.ok_or("it needs a count")?;
+        let size = count.saturating_mul(element.size());
+        let too_large = || format!("the buffers exceed the limit of {} GiB", MAX_BYTES >> 30);
+        *room = room.checked_sub(size as u64).ok_or_else(too_large)?;
+        let role = self.role(name, element, size, launch_file)?;
+        let pattern = self.pattern(element, count, stored)?;
+        Ok(Buffer { name: name.into(), element, size, pattern, role })
     }
 
-    fn role(&self, name: &str, size: usize, launch_file: &Path) -> Result<Role, String> {
+    fn role(
+        &self,
+        name: &str,
+        element: ElementType,
+        size: usize,
+        launch_file: &Path,
+    ) -> Result<Role, String> {
         let tolerance = self.rtol.or(self.atol).map(|_| Tolerance {
             relative: self.rtol.unwrap_or(0.0),
             absolute: self.atol.unwrap_or(0.0),
@@ -279,46 +294,62 @@ impl BufferTable {
             (false, false) => return Ok(Role::Input),
             (true, false) => {}
         }
-        let mut file_name = launch_file.file_stem().unwrap_or_default().to_owned();
-        file_name.push(format!(".{name}.bin"));
-        let path = launch_file.with_file_name(file_name);
-        match fs::read(&path) {
-            Ok(bytes) if bytes.len() == size => {
-                Ok(Role::Output { expected: Some(bytes), tolerance })
-            }
-            Ok(bytes) => Err(format!("{} has {} bytes, not {size}", path.display(), bytes.len())),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Ok(Role::Output { expected: None, tolerance })
-            }
-            Err(error) => Err(unreadable(&path, &error)),
+        let paths = ["bin", "npy"].map(|extension| {
+            let mut file_name = launch_file.file_stem().unwrap_or_default().to_owned();
+            file_name.push(format!(".{name}.{extension}"));
+            launch_file.with_file_name(file_name)
+        });
+        let Some(path) = paths.iter().find(|path| path.try_exists().unwrap_or(true)) else {
+            return Ok(Role::Output { expected: None, tolerance });
+        };
+        match read_array(path, Some(element))?.bytes {
+            bytes if bytes.len() == size => Ok(Role::Output { expected: Some(bytes), tolerance }),
+            bytes => Err(format!("{} has {} bytes, not {size}", path.display(), bytes.len())),
         }
     }
 
-    fn pattern(&self, launch_file: &Path) -> Result<Vec<u8>, String> {
-        let element = self.element;
-        match (self.value, self.iota, &self.file, &self.random) {
+    fn pattern(
+        &self,
+        element: ElementType,
+        count: usize,
+        stored: Option<Array>,
+    ) -> Result<Vec<u8>, String> {
+        match (self.value, self.iota, stored, &self.random) {
             (None, None, None, None) => Ok(Vec::new()),
             (Some(value), None, None, None) => Ok(element.encode([checked(element, value)?])),
             (None, Some(step), None, None) => {
-                Ok(element.encode((0..self.count).map(|index| match step {
+                Ok(element.encode((0..count).map(|index| match step {
                     Number::Integer(step) => Number::Integer(index as i128 * step),
                     Number::Float(step) => Number::Float(index as f64 * step),
                 })))
             }
-            (None, None, Some(name), None) => {
-                let path = beside(launch_file, name);
-                let bytes = fs::read(&path).map_err(|error| unreadable(&path, &error))?;
-                if bytes.is_empty() || bytes.len() % element.size() != 0 {
-                    return Err(format!("{} does not hold whole {element} values", path.display()));
-                }
-                Ok(bytes)
-            }
-            (None, None, None, Some(random)) => {
-                random.pattern(element, self.count.min(RANDOM_PERIOD))
-            }
+            (None, None, Some(array), None) => Ok(array.bytes),
+            (None, None, None, Some(random)) => random.pattern(element, count.min(RANDOM_PERIOD)),
             _ => Err("give at most one of value, iota, file and random".into()),
         }
     }
+}
+
+/// A `.npy` file, which knows its type, or else raw bytes.
+fn read_array(path: &Path, element: Option<ElementType>) -> Result<Array, String> {
+    let bytes = fs::read(path).map_err(|error| unreadable(path, &error))?;
+    if path.extension().is_none_or(|extension| extension != "npy") {
+        return Ok(Array { element: element.ok_or("it needs a type")?, bytes });
+    }
+    let converted = Array::read(&bytes).and_then(|array| {
+        let element = element.unwrap_or(array.element);
+        Ok(Array { element, bytes: array.into_elements(element)? })
+    });
+    converted.map_err(|problem| format!("{}: {problem}", path.display()))
+}
+
+/// The same, if it has some whole elements to fill a buffer with.
+fn read_elements(path: &Path, element: Option<ElementType>) -> Result<Array, String> {
+    let array = read_array(path, element)?;
+    if array.bytes.is_empty() || array.bytes.len() % array.element.size() != 0 {
+        return Err(format!("{} does not hold whole {} values", path.display(), array.element));
+    }
+    Ok(array)
 }
 
 impl RandomTable {

@@ -8,6 +8,9 @@ mod emulator;
 mod gpu;
 mod launch;
 mod launch_file;
+pub mod npy;
+mod path;
+pub mod tuner;
 
 use std::collections::BTreeMap;
 
@@ -16,9 +19,10 @@ use serde_bytes::ByteBuf;
 
 pub use element::{ElementType, Tolerance};
 pub use emulator::Emulator;
-pub use gpu::Gpu;
+pub use gpu::{Gpu, Standings};
 pub use launch::{Argument, Buffer, Launch, Pointer, Role, TensorMap};
 pub use launch_file::LaunchFile;
+pub use path::{DeviceFacts, LaunchPath, Phases};
 
 /// Something that executes kernels.
 pub trait Backend {
@@ -36,6 +40,10 @@ pub struct Execution {
     pub microseconds: Option<f64>,
     /// What the kernel printed on the emulator. On the GPU, the driver prints it.
     pub printed: String,
+    /// Where the time went, on the GPU.
+    pub phases: Phases,
+    /// What the driver says, about a launch that is [explained](Launch::is_explained).
+    pub device: Option<DeviceFacts>,
 }
 
 /// Why a launch did not give the right results.

@@ -45,7 +45,7 @@ impl Instruction {
 }
 
 /// A set of registers that are numbered together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize)]
 pub enum RegisterFile {
     General,
     Uniform,

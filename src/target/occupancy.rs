@@ -29,6 +29,7 @@ pub enum Limiter {
     Registers,
     #[strum(to_string = "shared memory")]
     SharedMemory,
+    Barriers,
 }
 
 impl Target {
@@ -48,6 +49,20 @@ impl Target {
         let (blocks, limiter) = (bounds.into_iter())
             .fold(bounds[0], |least, bound| if bound.0 < least.0 { bound } else { least });
         Occupancy { blocks, warps: blocks * warps, limiter }
+    }
+
+    /// The same for a kernel that names `barriers`. A multiprocessor has two for each of its blocks.
+    pub fn occupancy_with_barriers(&self, block: BlockNeeds, barriers: u32) -> Occupancy {
+        let (plain, blocks) =
+            (self.occupancy(block), 2 * self.multiprocessor.blocks / barriers.max(1));
+        match blocks < plain.blocks {
+            true => Occupancy {
+                blocks,
+                warps: blocks * warps_of(block.threads),
+                limiter: Limiter::Barriers,
+            },
+            false => plain,
+        }
     }
 
     /// How many warps are resident when each thread declares `registers`.

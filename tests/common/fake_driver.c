@@ -33,6 +33,10 @@ int cuMemAlloc_v2(void **address, size_t size) { *address = malloc(size); return
 int cuMemFree_v2(void *address) { free(address); return status; }
 int cuMemsetD8_v2(void *to, uint8_t value, size_t size) { memset(to, value, size); return status; }
 int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { memcpy(to, from, size); return status; }
+int cuMemcpyDtoD_v2(void *to, void *from, size_t size) { memcpy(to, from, size); return status; }
+int cuDeviceGetName(char *name) { strcpy(name, "Stand-in"); return status; }
+int cuDeviceGetAttribute(int *multiprocessors) { *multiprocessors = 4; return status; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks) { *blocks = 32; return status; }
 int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { memcpy(to, from, size); return status; }
 
 int cuLaunchKernelEx(const unsigned *grid, void *function, void **arguments) {

@@ -1,5 +1,7 @@
 //! Tools for developing warpsmith.
 
+mod benchmark;
+mod calibrate;
 mod conformance;
 mod fuzz;
 mod goldens;
@@ -11,6 +13,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(about)]
 enum Tool {
+    Benchmark(benchmark::Arguments),
+    Calibrate(calibrate::Arguments),
     Conformance(conformance::Arguments),
     Fuzz(fuzz::Arguments),
     Matrices(conformance::matrices::Arguments),
@@ -24,6 +28,8 @@ enum Tool {
 
 fn main() -> anyhow::Result<()> {
     match Tool::parse() {
+        Tool::Benchmark(arguments) => arguments.run(),
+        Tool::Calibrate(arguments) => arguments.run(),
         Tool::Conformance(arguments) => conformance::run(arguments),
         Tool::Fuzz(arguments) => fuzz::run(arguments),
         Tool::Matrices(arguments) => arguments.run(),

@@ -93,6 +93,14 @@ pub(super) struct Arguments {
     /// Print the time that each pass took
     #[arg(long)]
     pub time_passes: bool,
+    /// Let the schedule use N registers, even at a cost in occupancy
+    #[arg(long, value_name = "N", value_parser = small_count)]
+    register_budget: Option<u8>,
+    /// Make N copies of each loop that can be unrolled
+    #[arg(long, value_name = "N", value_parser = small_count)]
+    unroll: Option<u8>,
+    #[command(flatten)]
+    pub reports: crate::cli::reports::Arguments,
 
     /// Print the PTX versions that are accepted
     #[arg(long, alias = "version-ls")]
@@ -145,6 +153,9 @@ impl Invocation {
         options.disabled_passes.clone_from(&arguments.disable_pass);
         options.print_after.clone_from(&arguments.print_after);
         options.verify |= arguments.verify;
+        options.register_budget = arguments.register_budget.map(u32::from);
+        options.unroll = arguments.unroll;
+        options.keeps_traces = arguments.reports.are_wanted();
         options.overrides =
             arguments.overrides.resolve(arguments.maxrregcount.is_some(), &mut warnings);
         if !is_virtual {
@@ -254,6 +265,11 @@ fn level(text: &str) -> Result<OptimizationLevel, String> {
 
 fn message_format(text: &str) -> Result<Format, String> {
     text.parse().map_err(|_| format!("Value '{text}' is not defined for option 'message-format'"))
+}
+
+fn small_count(text: &str) -> Result<u8, String> {
+    let count = u8::try_from(number(text)?).ok().filter(|&count| count > 0);
+    count.ok_or_else(|| format!("'{text}': expected a number from 1 to 255"))
 }
 
 fn machine(text: &str) -> Result<(), String> {

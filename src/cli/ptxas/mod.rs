@@ -24,6 +24,7 @@ pub(super) use log::{Log, Source};
 
 use super::files;
 use super::substitute::tally::Run;
+use crate::report::explain::Subject;
 use crate::{Diagnostics, Report, Severity};
 
 /// The status of every failure.
@@ -93,6 +94,12 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
     }
     if !assembled.listings.is_empty() {
         print(log, &assembled.listings)?;
+    }
+    if arguments.reports.are_wanted() {
+        let subject =
+            Subject { name: &source.name, ptx: &source.text, options, assembled: &assembled };
+        let text = arguments.reports.produce(subject).map_err(|error| log.fatal(error))?;
+        print(log, text)?;
     }
     log.require_no_errors()?;
     let output = arguments.output_file.as_deref().unwrap_or(Path::new("elf.o"));

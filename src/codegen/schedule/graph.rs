@@ -84,6 +84,10 @@ impl Ordering {
         Self { facts: Facts { drains: true, ..Self::fence().facts }, extent: None }
     }
 
+    pub fn touches_slots(self) -> bool {
+        self.extent.is_some() && self.facts.reads | self.facts.writes == Spaces::SLOTS
+    }
+
     pub fn drains(self) -> bool {
         self.facts.drains
     }

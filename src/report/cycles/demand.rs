@@ -36,12 +36,15 @@ pub enum Unit {
     Memory,
     Texture,
     Index,
+    Barrier,
     /// The two banks of the register file, which give one register a cycle each.
     Banks,
 }
 
 /// The cycles that a branch costs beyond its stall, if it is taken.
-const TAKEN_BRANCH: u32 = 6;
+const TAKEN_BRANCH: u32 = 5;
+/// A warp that yields cannot issue in the next cycle, even if no other wants to.
+const YIELD_PAUSE: u8 = 2;
 const L1_LATENCY: u32 = 32;
 /// From the end of a warpgroup product's turn on the tensor core until a wait sees it.
 const PRODUCT_LATENCY: u32 = 60;
@@ -65,6 +68,8 @@ pub enum Groups {
 #[derive(Clone, Copy, Debug)]
 pub struct Demand {
     pub unit: Option<Unit>,
+    /// Another unit that must be free too, and the cycles for which it is then taken.
+    pub also: Option<(Unit, u32)>,
     /// The cycles for which it keeps its unit busy.
     pub interval: u32,
     /// The cycles from its start on the unit until its result is there.
@@ -88,7 +93,7 @@ impl Demand {
             let instruction = &code[index];
             let mut demand = Self::of(instruction, memory_latency);
             demand.pause += TAKEN_BRANCH * u32::from(next != index + 1);
-            if !demand.is_queued && demand.unit != Some(Unit::Tensor) {
+            if !demand.is_queued {
                 cache.read(instruction, &mut demand);
             }
             demand
@@ -101,11 +106,23 @@ impl Demand {
         let (interval, latency) = (class.issue_interval().into(), class.typical_latency().into());
         let (interval, latency) = match class {
             Class::Float => (2, latency),
+            Class::Constant | Class::Special | Class::BlockBarrier => (8, latency),
+            Class::MatrixDouble => {
+                let shapes = [(Modifier::_16x8x16, 64), (Modifier::_16x8x8, 32)];
+                let shape =
+                    shapes.into_iter().find(|shape| instruction.modifiers.contains(shape.0));
+                let interval = shape.map_or(interval, |shape| shape.1);
+                (interval, interval + 18)
+            }
             Class::MatrixAsync => {
                 let interval = product_cycles(instruction);
                 (interval, interval + PRODUCT_LATENCY)
             }
-            Class::Shared => (interval * words_moved(instruction), latency),
+            Class::Shared => {
+                let words = words_moved(instruction);
+                let turns = if is_broadcast(instruction) { words.div_ceil(2) } else { words };
+                (interval * turns, latency + 2 * words.saturating_sub(1))
+            }
             Class::Global if matches!(instruction.opcode, Opcode::LDL | Opcode::STL) => {
                 (interval * words_moved(instruction), L1_LATENCY)
             }
@@ -115,10 +132,21 @@ impl Demand {
         };
         Self {
             unit: unit_of(class),
+            also: match class {
+                Class::Half | Class::MultiplyWide | Class::MultiplyHigh => Some((Unit::Float, 2)),
+                Class::MatrixTiny | Class::MatrixSmall | Class::MatrixLarge => {
+                    Some((Unit::Double, interval))
+                }
+                _ => None,
+            },
             interval,
             latency,
             is_queued: !class.has_fixed_latency(),
-            pause: u32::from(instruction.control.stall.max(1)),
+            pause: u32::from(instruction.control.stall.max(if instruction.control.yields {
+                YIELD_PAUSE
+            } else {
+                1
+            })),
             control: instruction.control,
             event: event_of(instruction, class),
             bank_reads: [0; 2],
@@ -127,13 +155,15 @@ impl Demand {
     }
 
     pub fn busy(&self, unit: Unit) -> u32 {
-        if self.unit == Some(unit) { self.interval } else { 0 }
+        let uses = self.unit.map(|own| (own, self.interval)).into_iter().chain(self.also);
+        uses.filter(|used| used.0 == unit).map(|used| used.1).sum()
     }
 }
 
 fn unit_of(class: Class) -> Option<Unit> {
     Some(match class.pipe() {
         Pipe::Alu => Unit::Alu,
+        Pipe::Fma if class == Class::HalfCompare => Unit::Alu,
         Pipe::Fma if class == Class::Float => Unit::Float,
         Pipe::Fma => Unit::Multiply,
         Pipe::Double => Unit::Double,
@@ -143,6 +173,7 @@ fn unit_of(class: Class) -> Option<Unit> {
         Pipe::Memory => Unit::Memory,
         Pipe::Texture => Unit::Texture,
         Pipe::Index => Unit::Index,
+        Pipe::Control if class == Class::BlockBarrier => Unit::Barrier,
         Pipe::Control => return None,
     })
 }
@@ -183,6 +214,12 @@ fn words_moved(instruction: &Instruction) -> u32 {
         () if has(Modifier::_64) || has(Modifier::_2) => 2,
         () => 1,
     }
+}
+
+/// Whether it is a load whose address is plainly the same in every lane.
+fn is_broadcast(instruction: &Instruction) -> bool {
+    let is_uniform = |source: &Operand| matches!(source, Operand::Address(it) if it.base.is_null());
+    instruction.opcode == Opcode::LDS && instruction.sources.iter().any(is_uniform)
 }
 
 /// For each source slot and bank, the register that was kept.

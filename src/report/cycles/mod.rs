@@ -19,6 +19,8 @@ use crate::sass::{INSTRUCTION_SIZE, Instruction};
 use crate::target::{BlockNeeds, Target, WARP_SIZE};
 use demand::Demand;
 
+/// The multiprocessors of an H100 SXM and of an H200.
+pub const USUAL_MULTIPROCESSORS: u32 = 132;
 /// The block size that is assumed for a kernel which declares none.
 pub const USUAL_THREADS: u32 = 256;
 /// The cycles that a load from global memory is taken to need: between L2 and DRAM.

@@ -13,8 +13,9 @@ type Cycle = u64;
 /// Each warp makes enough trips to issue about this many instructions, within `TRIPS`.
 const MEASURED_INSTRUCTIONS: usize = 3000;
 const TRIPS: std::ops::RangeInclusive<usize> = 2..=48;
-/// An instruction must get its registers within this many cycles, or the scheduler stops.
-const READ_WINDOW: Cycle = 3;
+/// An instruction has a cycle for each register that it reads, and at least this many. If its
+/// banks need longer, the scheduler stops.
+const READ_WINDOW: u8 = 2;
 /// How many instructions can wait for a unit of variable latency.
 const QUEUE_LENGTH: usize = 8;
 const PRODUCT_QUEUE_LENGTH: usize = 2;
@@ -111,7 +112,8 @@ impl Scheduler<'_> {
         }
         let Some(unit) = self.unit_for(demand) else { return cycle };
         if !demand.is_queued {
-            return cycle.max(self.units_free[unit]);
+            let other = demand.also.map_or(0, |(other, _)| self.units_free[other as usize]);
+            return cycle.max(self.units_free[unit]).max(other);
         }
         let is_product = demand.unit == Some(Unit::Tensor);
         let length = if is_product { PRODUCT_QUEUE_LENGTH } else { QUEUE_LENGTH };
@@ -160,10 +162,10 @@ impl Scheduler<'_> {
 
     /// Books the banks, and gives the cycle in which the instruction really gets through.
     fn read_registers(&mut self, reads: [u8; 2], mut cycle: Cycle) -> Cycle {
-        let issue = cycle;
+        let (issue, window) = (cycle, READ_WINDOW.max(reads[0] + reads[1]));
         for (free, count) in self.banks_free.iter_mut().zip(reads).filter(|(_, count)| *count > 0) {
             *free = issue.max(*free) + Cycle::from(count);
-            cycle = cycle.max(free.saturating_sub(READ_WINDOW));
+            cycle = cycle.max(free.saturating_sub(window.into()));
         }
         cycle
     }
@@ -172,6 +174,9 @@ impl Scheduler<'_> {
     fn occupy(&mut self, unit: usize, demand: &Demand, cycle: Cycle) -> Cycle {
         let start = cycle.max(self.units_free[unit]);
         self.units_free[unit] = start + Cycle::from(demand.interval);
+        if let Some((other, interval)) = demand.also {
+            self.units_free[other as usize] = start + Cycle::from(interval);
+        }
         if demand.is_queued {
             let queue = &mut self.queues[unit];
             queue.drain(..queue.len().saturating_sub(QUEUE_LENGTH));

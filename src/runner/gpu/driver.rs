@@ -4,12 +4,15 @@
 //! the way out of an error.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUresult};
 
-use crate::runner::{ElementType, Execution, Failure, Launch, TensorMap};
+use crate::runner::launch::volume;
+use crate::runner::{
+    Buffer, DeviceFacts, ElementType, Execution, Failure, Launch, Phases, TensorMap,
+};
 
 /// Each buffer lies between two runs of this many known bytes, which reveal stray stores.
 const GUARD_SIZE: usize = 1024;
@@ -37,13 +40,16 @@ fn check(function: &str, status: CUresult) -> Result<(), Failure> {
 }
 
 /// Proof that the driver is loaded and that this thread has a context.
-pub struct Driver(());
+pub struct Driver {
+    device: sys::CUdevice,
+}
 
 impl Driver {
     pub fn start() -> Result<Self, Failure> {
         // SAFETY: this loads the system's driver library and nothing else.
         if !unsafe { sys::is_culib_present() } {
-            let reason = "the CUDA driver (libcuda.so.1) is not installed; --emulate needs none";
+            let reason =
+                "the CUDA driver (libcuda.so.1) is not installed; run --emulate needs none";
             return Err(Failure::Unavailable(reason.into()));
         }
         let (mut device, mut context) = (0, null_mut());
@@ -51,56 +57,123 @@ impl Driver {
         call!(cuDeviceGet(&mut device, 0));
         call!(cuDevicePrimaryCtxRetain(&mut context, device));
         call!(cuCtxSetCurrent(context));
-        Ok(Self(()))
+        Ok(Self { device })
     }
 
     /// Runs a launch whose arguments are known to suit its kernel.
     pub fn execute(&self, launch: &Launch, cubin: &[u8]) -> Result<Execution, Failure> {
-        let name = CString::new(launch.kernel.as_str())
-            .map_err(|_| Failure::Invalid("a kernel's name cannot hold a NUL".into()))?;
-        let (mut module, mut function) = (null_mut(), null_mut());
-        call!(cuModuleLoadData(&mut module, cubin.as_ptr().cast()));
-        call!(cuModuleGetFunction(&mut function, module, name.as_ptr()));
-        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        call!(cuFuncSetAttribute(function, limit, launch.shared.cast_signed()));
+        let mut phases = Phases::default();
+        let arena =
+            phases.time("filling the buffers and copying them in", || Arena::new(launch))?;
+        let mut kernel = phases.time("loading the module", || Prepared::new(&arena, cubin))?;
+        if launch.is_explained {
+            kernel.run_in_phases(&mut phases)?;
+        } else {
+            kernel.run_once()?;
+        }
+        let mut execution =
+            phases.time("copying the buffers out and checking the inputs", || {
+                arena.check_guards()?;
+                launch.collect(|index| arena.download(index))
+            })?;
+        if launch.is_timed {
+            let times = (0..TIMED_BATCHES).map(|_| kernel.time_batch());
+            execution.microseconds = Some(median(times.collect::<Result<_, _>>()?));
+        }
+        execution.device = launch.is_explained.then(|| self.facts(&kernel)).transpose()?;
+        kernel.unload()?;
+        arena.release()?;
+        Ok(Execution { phases, ..execution })
+    }
 
-        let uploads = launch.buffers.iter().map(|buffer| upload(&buffer.contents()));
-        let addresses = uploads.collect::<Result<Vec<_>, _>>()?;
-        let arguments = launch.pack_arguments(&addresses, encode_tensor_map)?;
-        let mut kernel = Prepared { launch, function, arguments };
-        kernel.start(1)?;
-        call!(cuCtxSynchronize());
+    fn facts(&self, kernel: &Prepared) -> Result<DeviceFacts, Failure> {
+        let (mut name, mut multiprocessors, mut blocks) = ([0_u8; 128], 0, 0);
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, self.device));
+        let count = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+        call!(cuDeviceGetAttribute(&mut multiprocessors, count, self.device));
+        let (threads, shared) = (volume(kernel.launch.block) as i32, kernel.launch.shared as usize);
+        call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+            &mut blocks,
+            kernel.function,
+            threads,
+            shared
+        ));
+        Ok(DeviceFacts {
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+            multiprocessors: multiprocessors.cast_unsigned(),
+            resident_blocks: blocks.cast_unsigned(),
+        })
+    }
+}
 
-        for (buffer, &address) in launch.buffers.iter().zip(&addresses) {
+pub fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
+
+/// The buffers of a launch, on the device.
+pub struct Arena<'a> {
+    launch: &'a Launch,
+    addresses: Vec<u64>,
+}
+
+impl<'a> Arena<'a> {
+    pub fn new(launch: &'a Launch) -> Result<Self, Failure> {
+        let uploads = launch.buffers.iter().map(upload);
+        Ok(Self { launch, addresses: uploads.collect::<Result<_, _>>()? })
+    }
+
+    /// Gives every buffer its first contents again.
+    pub fn refill(&self) -> Result<(), Failure> {
+        self.launch.buffers.iter().zip(&self.addresses).try_for_each(|(it, &at)| fill(it, at))
+    }
+
+    pub fn download(&self, index: usize) -> Result<Vec<u8>, Failure> {
+        download(self.addresses[index], self.launch.buffers[index].size)
+    }
+
+    pub fn check_guards(&self) -> Result<(), Failure> {
+        for (buffer, &address) in self.launch.buffers.iter().zip(&self.addresses) {
             for guard in [address - GUARD_SIZE as u64, address + buffer.size as u64] {
                 if download(guard, GUARD_SIZE)? != [GUARD_VALUE; GUARD_SIZE] {
                     return Err(Failure::Fault(format!("wrote outside {}", buffer.name)));
                 }
             }
         }
-        let mut execution =
-            launch.collect(|at| download(addresses[at], launch.buffers[at].size))?;
-        if launch.is_timed {
-            execution.microseconds = Some(kernel.median_microseconds()?);
-        }
-        for address in addresses {
+        Ok(())
+    }
+
+    pub fn release(self) -> Result<(), Failure> {
+        for address in self.addresses {
             call!(cuMemFree_v2(address - GUARD_SIZE as u64));
         }
-        call!(cuModuleUnload(module));
-        Ok(execution)
+        Ok(())
     }
 }
 
-/// Puts `contents` between guards on the device, and gives its address.
-fn upload(contents: &[u8]) -> Result<u64, Failure> {
-    let (mut base, size) = (0, contents.len() + 2 * GUARD_SIZE);
+/// Puts the buffer between guards on the device, and gives its address.
+fn upload(buffer: &Buffer) -> Result<u64, Failure> {
+    let (mut base, size) = (0, buffer.size + 2 * GUARD_SIZE);
     call!(cuMemAlloc_v2(&mut base, size));
     call!(cuMemsetD8_v2(base, GUARD_VALUE, size));
     let address = base + GUARD_SIZE as u64;
-    if !contents.is_empty() {
-        call!(cuMemcpyHtoD_v2(address, contents.as_ptr().cast(), contents.len()));
+    fill(buffer, address).map(|()| address)
+}
+
+/// Only the pattern crosses the bus. The device doubles it until the buffer is full.
+fn fill(buffer: &Buffer, address: u64) -> Result<(), Failure> {
+    let mut filled = buffer.pattern.len().min(buffer.size);
+    match filled {
+        _ if buffer.size == 0 => {}
+        0 => call!(cuMemsetD8_v2(address, 0, buffer.size)),
+        _ => call!(cuMemcpyHtoD_v2(address, buffer.pattern.as_ptr().cast(), filled)),
     }
-    Ok(address)
+    while (1..buffer.size).contains(&filled) {
+        let size = filled.min(buffer.size - filled);
+        call!(cuMemcpyDtoD_v2(address + filled as u64, address, size));
+        filled += size;
+    }
+    Ok(())
 }
 
 fn download(address: u64, size: usize) -> Result<Vec<u8>, Failure> {
@@ -157,13 +230,45 @@ fn encode_tensor_map(map: &TensorMap, address: u64) -> Result<Vec<u8>, Failure> 
 }
 
 /// A loaded kernel with its packed arguments.
-struct Prepared<'a> {
+pub struct Prepared<'a> {
     launch: &'a Launch,
+    module: sys::CUmodule,
     function: sys::CUfunction,
     arguments: Vec<Vec<u8>>,
+    /// How many launches are timed together, once that is known.
+    batch_size: Option<u32>,
 }
 
-impl Prepared<'_> {
+impl<'a> Prepared<'a> {
+    pub fn new(arena: &Arena<'a>, cubin: &[u8]) -> Result<Self, Failure> {
+        let launch = arena.launch;
+        let name = CString::new(launch.kernel.as_str())
+            .map_err(|_| Failure::Invalid("a kernel's name cannot hold a NUL".into()))?;
+        let (mut module, mut function) = (null_mut(), null_mut());
+        call!(cuModuleLoadData(&mut module, cubin.as_ptr().cast()));
+        call!(cuModuleGetFunction(&mut function, module, name.as_ptr()));
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        call!(cuFuncSetAttribute(function, limit, launch.shared.cast_signed()));
+        let arguments = launch.pack_arguments(&arena.addresses, encode_tensor_map)?;
+        Ok(Self { launch, module, function, arguments, batch_size: None })
+    }
+
+    pub fn unload(self) -> Result<(), Failure> {
+        call!(cuModuleUnload(self.module));
+        Ok(())
+    }
+
+    pub fn run_once(&mut self) -> Result<(), Failure> {
+        self.start(1)?;
+        synchronize()
+    }
+
+    fn run_in_phases(&mut self, phases: &mut Phases) -> Result<(), Failure> {
+        synchronize()?;
+        phases.time("the call that launches the kernel", || self.start(1))?;
+        phases.time("waiting for the kernel to end", synchronize)
+    }
+
     /// Queues the kernel `count` times.
     fn start(&mut self, count: u32) -> Result<(), Failure> {
         let Launch { grid, block, shared, .. } = *self.launch;
@@ -210,27 +315,34 @@ impl Prepared<'_> {
         attributes
     }
 
-    fn median_microseconds(&mut self) -> Result<f64, Failure> {
-        let (mut begin, mut end) = (null_mut(), null_mut());
+    /// The microseconds of one launch, as the mean of a batch.
+    pub fn time_batch(&mut self) -> Result<f64, Failure> {
+        let count = match self.batch_size {
+            Some(count) => count,
+            None => ((BATCH_MICROSECONDS / self.time(1)?) as u32).clamp(1, MAX_BATCH_SIZE),
+        };
+        self.batch_size = Some(count);
+        self.time(count)
+    }
+
+    fn time(&mut self, count: u32) -> Result<f64, Failure> {
+        let (mut begin, mut end, mut milliseconds) = (null_mut(), null_mut(), 0.0);
         call!(cuEventCreate(&mut begin, 0));
         call!(cuEventCreate(&mut end, 0));
-        let mut time_batch = |count: u32| {
-            let mut milliseconds = 0.0;
-            // One launch ahead of the first event keeps the GPU busy while the rest are queued.
-            self.start(1)?;
-            call!(cuEventRecord(begin, null_mut()));
-            self.start(count)?;
-            call!(cuEventRecord(end, null_mut()));
-            call!(cuEventSynchronize(end));
-            call!(cuEventElapsedTime_v2(&mut milliseconds, begin, end));
-            Ok::<_, Failure>(f64::from(milliseconds) * 1000.0 / f64::from(count))
-        };
-        let count = ((BATCH_MICROSECONDS / time_batch(1)?) as u32).clamp(1, MAX_BATCH_SIZE);
-        let times = (0..TIMED_BATCHES).map(|_| time_batch(count));
-        let mut times = times.collect::<Result<Vec<_>, _>>()?;
+        // One launch ahead of the first event keeps the GPU busy while the rest are queued.
+        self.start(1)?;
+        call!(cuEventRecord(begin, null_mut()));
+        self.start(count)?;
+        call!(cuEventRecord(end, null_mut()));
+        call!(cuEventSynchronize(end));
+        call!(cuEventElapsedTime_v2(&mut milliseconds, begin, end));
         call!(cuEventDestroy_v2(begin));
         call!(cuEventDestroy_v2(end));
-        times.sort_by(f64::total_cmp);
-        Ok(times[TIMED_BATCHES / 2])
+        Ok(f64::from(milliseconds) * 1000.0 / f64::from(count))
     }
+}
+
+fn synchronize() -> Result<(), Failure> {
+    call!(cuCtxSynchronize());
+    Ok(())
 }

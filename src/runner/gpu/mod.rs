@@ -5,7 +5,9 @@
 //! worker serves launch after launch and is replaced only after a failure.
 
 mod driver;
+mod race;
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,16 +15,26 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_bytes::{ByteBuf, Bytes};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
-use super::{Backend, Execution, Failure, Launch};
+use super::{Backend, Execution, Failure, Launch, Phases};
 use crate::container::Cubin;
 use driver::Driver;
+pub use race::Standings;
 
 /// How long the driver may take to start. That does not count against a launch.
 const START_LIMIT: Duration = Duration::from_secs(120);
+
+/// What the worker is asked to do.
+#[derive(Serialize, Deserialize)]
+enum Request<'a> {
+    /// The reply is an [`Execution`].
+    Execute(Cow<'a, Launch>, ByteBuf),
+    /// The replies are `None` for each cubin that has run, and then the [`Standings`].
+    Race(Cow<'a, Launch>, Vec<ByteBuf>),
+}
 
 /// The first GPU that the CUDA driver offers.
 pub struct Gpu {
@@ -47,35 +59,86 @@ impl Gpu {
         send(&mut socket, &driver.as_ref().map(drop))?;
         let Ok(driver) = driver else { return Ok(()) };
         loop {
-            let (launch, cubin): (Launch, ByteBuf) = match receive(&mut socket) {
+            let has_failed = match receive(&mut socket) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
-                request => request?,
+                Err(error) => return Err(error),
+                Ok(Request::Execute(launch, cubin)) => {
+                    let reply = driver.execute(&launch, &cubin);
+                    send(&mut socket, &reply).map(|()| reply.is_err())?
+                }
+                Ok(Request::Race(launch, cubins)) => {
+                    let has_run = Ok::<Option<Standings>, Failure>(None);
+                    let reply =
+                        driver.race(&launch, &cubins, || _ = send(&mut socket, &has_run)).map(Some);
+                    send(&mut socket, &reply).map(|()| reply.is_err())?
+                }
             };
-            let reply = driver.execute(&launch, &cubin);
-            send(&mut socket, &reply)?;
-            if reply.is_err() {
+            if has_failed {
                 return Ok(());
             }
         }
+    }
+
+    /// Checks each cubin's results on `launch`, and times those that are right. The first must be
+    /// right. Another that faults or hangs is left out, and the race starts again without it.
+    pub fn race(&mut self, launch: &Launch, cubins: &[&[u8]]) -> Result<Standings, Failure> {
+        cubins.iter().try_for_each(|cubin| check_fit(launch, cubin))?;
+        let (mut field, mut faults) = (Vec::from_iter(0..cubins.len()), Vec::new());
+        loop {
+            let entrants = field.iter().map(|&index| ByteBuf::from(cubins[index])).collect();
+            let mut worker =
+                self.ask(&Request::Race(Cow::Borrowed(launch), entrants), &mut Phases::default())?;
+            for place in 0.. {
+                match worker.reply::<Option<Standings>>(self.time_limit) {
+                    Ok(None) => {}
+                    Ok(Some(mut standings)) => {
+                        self.worker = Some(worker);
+                        standings.winner = field[standings.winner];
+                        faults
+                            .into_iter()
+                            .for_each(|(index, fault)| standings.times.insert(index, Err(fault)));
+                        return Ok(standings);
+                    }
+                    Err(fault) if (1..field.len()).contains(&place) => {
+                        faults.push((field.remove(place), fault));
+                        faults.sort_by_key(|fault| fault.0);
+                        break;
+                    }
+                    Err(failure) => return Err(failure),
+                }
+            }
+        }
+    }
+
+    /// Hands a request to the worker, which is the caller's to put back if all goes well.
+    fn ask(&mut self, request: &Request, phases: &mut Phases) -> Result<Worker, Failure> {
+        let mut worker = match self.worker.take() {
+            Some(worker) => worker,
+            None => phases.time("starting the driver", || Worker::start(&self.worker_arguments))?,
+        };
+        // A request that cannot be sent is noticed as a reply that does not come.
+        let _ = send(&mut worker.socket, request);
+        Ok(worker)
     }
 }
 
 impl Backend for Gpu {
     fn execute(&mut self, launch: &Launch, cubin: &[u8]) -> Result<Execution, Failure> {
-        // The driver trusts the sizes of the file and of the arguments, so they are checked here.
-        let module = Cubin::read(cubin).map_err(|error| Failure::Invalid(error.to_string()))?;
-        launch.kernel_in(&module)?;
-
-        let mut worker = match self.worker.take() {
-            Some(worker) => worker,
-            None => Worker::start(&self.worker_arguments)?,
-        };
-        // A request that cannot be sent is noticed as a reply that does not come.
-        let _ = send(&mut worker.socket, &(launch, Bytes::new(cubin)));
-        let execution = worker.reply(self.time_limit)?;
+        check_fit(launch, cubin)?;
+        let mut phases = Phases::default();
+        let mut worker =
+            self.ask(&Request::Execute(Cow::Borrowed(launch), ByteBuf::from(cubin)), &mut phases)?;
+        let mut execution: Execution = worker.reply(self.time_limit)?;
         self.worker = Some(worker);
+        execution.phases.0.splice(..0, phases.0);
         Ok(execution)
     }
+}
+
+/// The driver trusts the sizes of the file and of the arguments, so they are checked here.
+fn check_fit(launch: &Launch, cubin: &[u8]) -> Result<(), Failure> {
+    let module = Cubin::read(cubin).map_err(|error| Failure::Invalid(error.to_string()))?;
+    launch.kernel_in(&module).map(drop)
 }
 
 struct Worker {

@@ -1,0 +1,30 @@
+//! `warpsmith pass`: runs single passes on the text form of a function.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::{Outcome, files};
+use crate::research::{Function, run_pass};
+
+/// Run passes on one function in the text form that --emit writes, and print what they leave
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The function, or - for standard input
+    #[arg(value_name = "FILE.ir")]
+    path: PathBuf,
+    #[arg(value_name = "PASS")]
+    passes: Vec<String>,
+}
+
+impl Arguments {
+    pub fn run(self) -> Outcome {
+        let path = self.path.display();
+        let text =
+            files::read(&self.path).map(files::text).map_err(|error| format!("{path}: {error}"))?;
+        let mut function: Function = text.parse().map_err(|error| format!("{path}, {error}"))?;
+        self.passes.iter().try_for_each(|name| run_pass(&mut function, name))?;
+        write!(io::stdout(), "{function}")?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
