@@ -55,6 +55,14 @@ fn exec_counts_what_was_assembled_and_passes_the_status_on() {
 }
 
 #[test]
+fn exec_outlasts_an_interrupt_and_passes_a_request_to_end_on() {
+    let folder = Folder::new();
+    let status = |script| folder.run_words(&["exec", "sh", "-c", script]).status;
+    assert_eq!(status("kill -INT $PPID; exit 3"), 3);
+    assert_eq!(status("kill -TERM $PPID; exec sleep 30"), 128 + 15);
+}
+
+#[test]
 fn an_nvcc_that_is_named_by_its_path_is_mirrored() {
     let folder = Folder::new().with_toolkit();
     assert_eq!(folder.run("exec --strict -- cuda/bin/nvcc k.ptx -o out").status, 0);

@@ -9,8 +9,12 @@ use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
 use std::{env, fs};
+
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use super::Outcome;
 use mirror::{Mirror, Toolkit};
@@ -75,7 +79,7 @@ impl Exec {
         for setting in environment::settings(&mirror) {
             command.env(setting.name, setting.applied());
         }
-        let status = match command.status() {
+        let status = match run_to_end(&mut command) {
             Ok(status) => status,
             Err(error) => {
                 writeln!(io::stderr(), "{program}: cannot run {}: {error}", named.display())?;
@@ -90,6 +94,21 @@ impl Exec {
         }
         let code = status.code().unwrap_or_else(|| SIGNALLED + status.signal().unwrap_or(0));
         Ok(ExitCode::from(code as u8))
+    }
+}
+
+/// The command decides what a signal means. Those of the terminal reach it anyway, and a request
+/// to end is passed on.
+fn run_to_end(command: &mut Command) -> io::Result<ExitStatus> {
+    let mut signals = Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGCHLD])?;
+    let mut child = command.spawn()?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        for _ in signals.wait().filter(|&signal| signal == SIGTERM) {
+            kill_process(Pid::from_child(&child), Signal::TERM)?;
+        }
     }
 }
 
