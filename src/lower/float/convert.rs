@@ -168,7 +168,8 @@ impl Lowering<'_> {
                 self.flushed(single)
             }
             _ => {
-                if flushes {
+                // As with ptxas, a subnormal single may round away from zero to the least `f16`.
+                if flushes && to != F16 {
                     conversion.source = self.flushed(source);
                 }
                 self.converted(F2F, conversion)?

@@ -150,6 +150,10 @@ impl Simplifier<'_> {
 /// The number that an immediate stands for. Of a pair, it is the low half.
 fn constant(format: Float, operand: Operand) -> Option<f64> {
     let Source::Immediate(bits) = operand.source else { return None };
+    // Once doubles have been split, an operand is only half of one.
+    if format == Float::Double && operand.ty != Type::Wide {
+        return None;
+    }
     let bits = format.adjusted(bits, operand.adjust);
     Some(match format {
         Float::Single => f32::from_bits(bits as u32).into(),

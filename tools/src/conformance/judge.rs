@@ -23,7 +23,7 @@ use super::{
 };
 
 /// Copies take longer than these kernels, so a few processes share the GPU.
-const GPU_WORKERS: usize = 4;
+const GPU_WORKERS: usize = 2;
 const GPU_TIME_LIMIT: Duration = Duration::from_secs(4);
 const LEVELS: [OptimizationLevel; 2] = [OptimizationLevel::O3, OptimizationLevel::O0];
 
@@ -170,7 +170,9 @@ impl Judge {
                         let verdict = match verdict {
                             _ if *run != Run::Emulator => verdict,
                             Verdict::OtherNan => Verdict::EmulatedNearly,
-                            _ if manual::is_approximate(probe) => Verdict::EmulatedNearly,
+                            _ if manual::is_approximate(probe) || manual::sums_floats(probe) => {
+                                Verdict::EmulatedNearly
+                            }
                             _ => Verdict::Misemulated,
                         };
                         if verdict > worst.verdict {

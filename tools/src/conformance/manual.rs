@@ -49,6 +49,11 @@ pub fn is_approximate(probe: &Probe) -> bool {
     has(probe, Modifier::Approx) || has(probe, Modifier::Full)
 }
 
+/// Whether it is a matrix product, whose sums the manual lets the hardware round as it likes.
+pub fn sums_floats(probe: &Probe) -> bool {
+    probe.mnemonic.opcode == Opcode::Mma && probe.mnemonic.types[0].is_float()
+}
+
 fn has(probe: &Probe, modifier: Modifier) -> bool {
     probe.mnemonic.modifiers.contains(&modifier)
 }

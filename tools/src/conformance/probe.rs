@@ -37,7 +37,9 @@ pub fn is_runnable(Entry { mnemonic, .. }: &Entry) -> bool {
     let needs_more =
         |word: &Modifier| matches!(word, Async | Bulk | ParamFunc | Sp | SpOrderedMetadata);
     let writes_parameter = mnemonic.opcode == Opcode::St && mnemonic.space(0) == Some(Space::Param);
-    !mnemonic.modifiers.iter().any(needs_more) && !writes_parameter
+    // Both assemblers build this product from scalar steps, whose order the manual leaves open.
+    let is_unordered = mnemonic.to_string().ends_with("m8n8k4.f16.f16.f16.f16");
+    !mnemonic.modifiers.iter().any(needs_more) && !writes_parameter && !is_unordered
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -182,7 +184,10 @@ impl Writer<'_> {
 
     fn data(&mut self, operand: &Expected, domain: Domain) -> String {
         let mut bits = operand.ty.bits();
-        let may_be_wider = operand.freedoms.contains(Freedoms::LOOSE) && !operand.ty.is_float();
+        // ptxas takes no wider register in a conversion to or from `bf16`.
+        let may_be_wider = operand.freedoms.contains(Freedoms::LOOSE)
+            && !operand.ty.is_float()
+            && !self.mnemonic.types.contains(&Type::Bf16);
         if may_be_wider && (bits == 8 || self.sometimes()) {
             bits = bits.max(self.pick(&[16, 32, 64]));
         }
