@@ -149,6 +149,7 @@ impl Instruction {
             SYNCS | ARRIVES | STAS | REDAS | UBLKCP | UBLKRED | UBLKPF | UTMALDG | UTMASTG
             | UTMAREDG | UTMAPF | UTMACCTL | UTMACMDFLUSH => Facts::writing(shared_by_threads),
             R2UR => Facts::default().convergent(),
+            ACQBULK => Facts::writing(Spaces::all()).convergent(),
             _ => Facts::fence(),
         }
     }

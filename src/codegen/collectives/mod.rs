@@ -12,7 +12,10 @@ use rustc_hash::FxHashMap;
 
 pub use self::fields::barriers_named;
 use crate::{
-    ir::{Block, Build, Builder, Function, Inst, Op, Operand, Role, Traits, Uniformity, cfg, ssa},
+    ir::{
+        Block, Build, Builder, Function, Inst, Op, Operand, Role, Substitution, Traits, Uniformity,
+        cfg, ssa,
+    },
     sass::{Modifier, Opcode},
 };
 
@@ -81,7 +84,41 @@ pub fn synchronize_collectives(function: &mut Function) -> bool {
             }
         }
     });
+    merge_shuffles(function);
     has_dropped
+}
+
+/// Where the whole warp runs a block together, a second shuffle of the same word gives nothing new.
+fn merge_shuffles(function: &mut Function) {
+    let (mut earlier, mut substitution) = (FxHashMap::default(), Substitution::default());
+    for block in function.order.clone() {
+        if !function[block].is_converged {
+            continue;
+        }
+        earlier.clear();
+        let mut insts = std::mem::take(&mut function[block].insts);
+        insts.retain(|&inst| {
+            let shuffle = &function[inst];
+            // Another part of the warp may be what follows a `WARPSYNC`.
+            if shuffle.opcode() == Some(Opcode::WARPSYNC) {
+                earlier.clear();
+            }
+            if shuffle.opcode() != Some(Opcode::SHFL)
+                || shuffle.guard().is_some()
+                || !shuffle.facts().is_removable()
+            {
+                return true;
+            }
+            let key = (shuffle.op, shuffle.operands.clone(), shuffle.results.len());
+            let first = *earlier.entry(key).or_insert(inst);
+            let pairs =
+                shuffle.results.iter().zip(&function[first].results).filter(|_| first != inst);
+            pairs.for_each(|(&old, &new)| substitution.insert(old, function.operand(new)));
+            first == inst
+        });
+        function[block].insts = insts;
+    }
+    substitution.apply(function);
 }
 
 fn mask_of(function: &Function, inst: Inst) -> Option<Operand> {

@@ -13,6 +13,9 @@ use crate::{
 const READ_LATENCY: u32 = 16;
 /// When a source is taken to be overwritten if its own block leaves it alone.
 const BEYOND_BLOCK: u32 = 8;
+/// Work of this latency keeps off some scoreboards, so that quick work never has to wait with it.
+const SLOW: u32 = 200;
+const KEPT_FOR_QUICK: u8 = 2;
 const NEVER: u32 = u32::MAX;
 
 /// When an instruction's results and its late sources are next needed, if they need a scoreboard.
@@ -42,6 +45,7 @@ pub fn choose(code: &mut Code, first: u8) {
     for ((step, needs), now) in steps.zip(needs).zip(0..) {
         let mut book = |awaited: u32, latency: u32| {
             let new = Booking { done: now + latency, awaited };
+            let first = first + if latency >= SLOW { KEPT_FOR_QUICK } else { 0 };
             Scoreboard(first + share(&mut bookings[first.into()..end], now, new))
         };
         let control = &mut step.instruction.control;

@@ -279,7 +279,9 @@ impl<'f> Scheduler<'f> {
         for &inst in function.body(block) {
             let instruction = &function[inst];
             let class = class_of(function, inst);
-            let node = graph.add_node(class, Ordering::of(instruction));
+            let ordering =
+                if function[block].is_converged { Ordering::when_converged } else { Ordering::of };
+            let node = graph.add_node(class, ordering(instruction));
             products.iter_mut().for_each(|products| products.order(instruction, &mut graph));
             // A value that replaces another in its register waits for the other's readers.
             for phi in instruction.results.iter().filter_map(|result| replaced.get(result)) {

@@ -67,6 +67,14 @@ impl Ordering {
         Self { facts, extent: if facts.is_pure() { None } else { Extent::of(instruction) } }
     }
 
+    /// That of an instruction in a block which the whole warp runs together. There, work that only
+    /// needs the lanes to be present may pass barriers.
+    pub fn when_converged(instruction: &Instruction) -> Self {
+        let facts = instruction.facts();
+        let is_pure_but_for_lanes = Facts { is_convergent: false, ..facts }.is_pure();
+        if is_pure_but_for_lanes { Self { facts, extent: None } } else { Self::of(instruction) }
+    }
+
     /// That of a spill or a reload, which no other kind of access can alias.
     pub fn of_slot(offset: i32, writes: bool) -> Self {
         let [reads, writes] =

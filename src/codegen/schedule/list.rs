@@ -4,7 +4,10 @@
 //! pipeline, and a long way if it is a load or leads to one. That keeps huge blocks linear, and
 //! keeps the registers that early results need for the latencies that matter.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, BinaryHeap, binary_heap::PeekMut},
+};
 
 use strum::EnumCount;
 
@@ -16,8 +19,10 @@ const NEAR: usize = 20;
 const SHARED_REACH: usize = 72;
 /// How many ready instructions of each kind are considered at each step.
 const NEAR_CANDIDATES: usize = 10;
-const FAR_CANDIDATES: usize = 4;
+const FAR_CANDIDATES: usize = 6;
 const CHAIN_CANDIDATES: usize = 4;
+/// How many cycles before its operands arrive a node becomes a candidate.
+const LOOKAHEAD: u32 = 4;
 const CHAIN_REACH: usize = 400;
 /// The shortest stall that is worth the registers of another chain.
 const FILLED_STALL: u32 = 2;
@@ -69,9 +74,9 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
     for node in (0..count).rev() {
         for edge in graph.edges_into(node) {
             let from = edge.from as usize;
-            // A store has no result to wait for, so it gains nothing by going early.
             heights[from] =
                 heights[from].max(heights[node] + u32::from(edge.latency.min(MAX_CHAIN_STEP)));
+            // A store has no result to wait for, so it gains nothing by going early.
             let own = if edge.is_data { reach(graph.classes[from]) } else { 0 };
             reaches[from] = reaches[from].max(own).max(reaches[node].saturating_sub(node - from));
         }
@@ -79,19 +84,22 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
     let mut waiting_for: Vec<usize> = (0..count).map(|node| graph.edges_into(node).len()).collect();
     let mut ready: [BTreeSet<u32>; 2] = Default::default();
     let mut by_height = BTreeSet::new();
-
     let rank = |node: Node| (count > 2 * NEAR).then_some((Reverse(heights[node]), node));
     let kind = |node: Node| usize::from(reaches[node] == NEAR);
-    for node in (0..count).filter(|&node| waiting_for[node] == 0) {
-        ready[kind(node)].insert(node as u32);
-        by_height.extend(rank(node));
-    }
+    // Nodes whose operands are still on their way stay here, or they would crowd out the candidates.
+    let roots = (0..count).filter(|&node| waiting_for[node] == 0);
+    let mut in_flight: BinaryHeap<_> = roots.map(|node| Reverse((0, node))).collect();
     let (mut starts, mut pipes, mut cycle) = (vec![0_u32; count], [0_u32; Pipe::COUNT], 0);
     let (mut order, mut holds_back_loads) = (Vec::with_capacity(count), false);
-    // The first unscheduled node is always ready.
-    while let Some(front) =
-        ready.iter().filter_map(BTreeSet::first).min().map(|&node| node as usize)
-    {
+    // The first unscheduled node waits for no other.
+    let (mut front, mut is_scheduled, mut horizon) = (0, vec![false; count], 0);
+    while front < count {
+        horizon = horizon.max(cycle + LOOKAHEAD);
+        while let Some(next) = in_flight.peek_mut().filter(|next| next.0.0 <= horizon) {
+            let Reverse((_, node)) = PeekMut::pop(next);
+            ready[kind(node)].insert(node as u32);
+            by_height.extend(rank(node));
+        }
         let start =
             |node: Node| cycle.max(starts[node]).max(pipes[graph.classes[node].pipe() as usize]);
         let candidates =
@@ -112,6 +120,12 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
                 break;
             }
         }
+        if let Some(&Reverse((arrival, _))) =
+            in_flight.peek().filter(|next| next.0.0 <= start(best.1))
+        {
+            horizon = arrival + LOOKAHEAD;
+            continue;
+        }
         // A stall is filled from another long chain, even one that starts far ahead.
         if start(best.1) >= cycle + FILLED_STALL {
             let mut chains = by_height.iter().take(CHAIN_CANDIDATES);
@@ -129,6 +143,8 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
         constraint.commit(front, node);
         ready[kind(node)].remove(&(node as u32));
         order.push(node);
+        is_scheduled[node] = true;
+        front += is_scheduled[front..].iter().take_while(|&&is_scheduled| is_scheduled).count();
         let class = graph.classes[node];
         cycle = issue + 1;
         pipes[class.pipe() as usize] = issue + u32::from(class.issue_interval());
@@ -137,8 +153,7 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
             starts[next] = starts[next].max(issue + u32::from(latency));
             waiting_for[next] -= 1;
             if waiting_for[next] == 0 {
-                ready[kind(next)].insert(next as u32);
-                by_height.extend(rank(next));
+                in_flight.push(Reverse((starts[next], next)));
             }
         }
     }

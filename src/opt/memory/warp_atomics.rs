@@ -90,7 +90,7 @@ fn is_for_one_lane(function: &Function, uniformity: &Uniformity, block: Block, i
         let wanted = if condition.is_inverted() { Condition::NotEqual } else { Condition::Equal };
         function.definition(condition).is_some_and(|test| {
             let is_loaded = |one: &Operand| {
-                function.definition(*one).is_some_and(|from| !from.facts().reads.is_empty())
+                function.definition(*one).is_some_and(|from| !from.facts().is_pure())
             };
             matches!(test.op, Op::Compare(condition, _) if condition == wanted)
                 && !test.operands.iter().any(is_loaded)

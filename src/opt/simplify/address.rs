@@ -134,7 +134,7 @@ impl Simplifier<'_> {
     }
 
     fn is_sum(&self, binary: Binary, left: Operand, right: Operand) -> bool {
-        let is_disjoint = || right.bits().is_some_and(|bits| bits & self.possible(left) == 0);
+        let is_disjoint = || self.possible(left) & self.possible(right) == 0;
         binary == Binary::Add || matches!(binary, Binary::Or | Binary::Xor) && is_disjoint()
     }
 
