@@ -86,6 +86,8 @@ impl Compilation<'_> {
 
     fn optimize(&mut self) -> Result<(), Failure> {
         self.function.wanted_copies = self.options.unroll;
+        self.function.awaits_contraction =
+            self.options.fuse_multiply_add && self.is_enabled(CONTRACT.0, CONTRACT.1);
         self.run_optional(&[SIMPLIFY, DEAD_CODE, BRANCHES])?;
         self.simplify_memory()?;
         self.run("divisions", select::expand_divisions)?;

@@ -84,6 +84,8 @@ pub struct Function {
     pub calls: Calls,
     /// How many copies of a loop the user wants, where unrolling is possible.
     pub wanted_copies: Option<u8>,
+    /// Until products have been fused into sums, equal ones stay apart: their uses decide that.
+    pub awaits_contraction: bool,
 }
 
 impl Function {

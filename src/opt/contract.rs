@@ -1,48 +1,65 @@
 //! Fuses products into the sums that use them.
 //!
 //! The choices are those that ptxas makes, so that results keep their bits: a product is fused
-//! only if every use of it is a sum that can take it, and a sum of two such takes the left one.
+//! only if every use of it is a sum in its own block that can take it. A sum of two such takes the
+//! one with fewer uses left, or else the left one, and the other is then fused nowhere.
 
 use crate::{
-    ir::{Function, Inst, Instruction, Machine, Operand, Traits},
+    ir::{Function, Inst, Instruction, Machine, Operand, Traits, Value},
     sass::{Adjust, Modifier, Opcode},
 };
 
 pub fn contract(function: &mut Function) {
-    let sums: Vec<Inst> =
-        function.layout().map(|(_, inst)| inst).filter(|&inst| is_sum(&function[inst])).collect();
+    function.awaits_contraction = false;
+    let sums: Vec<_> = function.layout().filter(|&(_, inst)| is_sum(&function[inst])).collect();
     if sums.is_empty() {
         return;
     }
-    let mut other_uses = function.use_counts();
-    for &sum in &sums {
-        for &term in &function[sum].operands {
-            if let (Some(value), Some(_)) = (term.value(), factors(function, &function[sum], term))
-            {
-                other_uses[value] -= 1;
-            }
-        }
+    let (homes, mut uses) = (function.homes(), function.use_counts());
+    let mut takers = function.value_map(0);
+    for &(block, sum) in &sums {
+        let local = products(function, sum).filter(|term| homes[term.product] == block.into());
+        local.for_each(|term| takers[term.product] += 1);
     }
-    for sum in sums {
-        let [left, right] = function[sum].operands[..] else { continue };
-        let fused = [(left, right), (right, left)].into_iter().find_map(|(term, addend)| {
-            let [first, second] = factors(function, &function[sum], term)?;
-            (other_uses[term.value()?] == 0).then_some([first, second, addend])
-        });
-        if let (Some(operands), Some(machine)) = (fused, function[sum].machine()) {
-            let opcode = match machine.opcode {
-                Opcode::FADD => Opcode::FFMA,
-                Opcode::DADD => Opcode::DFMA,
-                _ => Opcode::HFMA2,
-            };
-            function[sum].op = Machine::new(opcode, machine.modifiers).into();
-            function[sum].operands = operands[..].into();
-        }
+    for (_, sum) in sums {
+        let candidates =
+            products(function, sum).filter(|term| takers[term.product] == uses[term.product]);
+        let Some(fused) = candidates.min_by_key(|term| uses[term.product]) else { continue };
+        fused.addend.value().into_iter().for_each(|other| takers[other] = 0);
+        takers[fused.product] -= 1;
+        uses[fused.product] -= 1;
+        let Some(machine) = function[sum].machine() else { continue };
+        let opcode = match machine.opcode {
+            Opcode::FADD => Opcode::FFMA,
+            Opcode::DADD => Opcode::DFMA,
+            _ => Opcode::HFMA2,
+        };
+        function[sum].op = Machine::new(opcode, machine.modifiers).into();
+        function[sum].operands = [fused.factors[0], fused.factors[1], fused.addend][..].into();
     }
+}
+
+/// A product that a sum could take.
+struct Term {
+    product: Value,
+    factors: [Operand; 2],
+    addend: Operand,
+}
+
+fn products(function: &Function, sum: Inst) -> impl Iterator<Item = Term> {
+    let sum = &function[sum];
+    [[0, 1], [1, 0]].into_iter().filter_map(move |order| {
+        let [term, addend] = order.map(|index| sum.operands[index]);
+        Some(Term { product: term.value()?, factors: factors(function, sum, term)?, addend })
+    })
 }
 
 fn contractible(instruction: &Instruction) -> Option<Machine> {
     instruction.machine().filter(|machine| machine.traits.contains(Traits::CONTRACTIBLE))
+}
+
+pub fn is_product(instruction: &Instruction) -> bool {
+    contractible(instruction).is_some() && !is_sum(instruction)
 }
 
 fn is_sum(instruction: &Instruction) -> bool {

@@ -194,6 +194,7 @@ impl Simplifier<'_> {
         if instruction.op == Op::Phi
             || instruction.guard().is_some()
             || !instruction.facts().is_pure()
+            || function.awaits_contraction && super::contract::is_product(instruction)
         {
             return None;
         }
