@@ -200,7 +200,24 @@ impl Splitter<'_, '_> {
                 ];
             }
         }
-        self.add_pairs(self.pair(left), self.pair(right))
+        let three = orders.into_iter().find_map(|(sum, other)| self.add_three(sum, other));
+        three.unwrap_or_else(|| self.add_pairs(self.pair(left), self.pair(right)))
+    }
+
+    /// The adder takes three terms, and then has two carries.
+    fn add_three(&mut self, sum: Operand, third: Operand) -> Option<Pair> {
+        let [first, second] = self.sole(sum, Binary::Add)?;
+        let terms = [first, second, third].map(|term| self.pair(term));
+        // A sum that went into a product, a shift or an earlier three is as short already.
+        let low = self.builder.function.definition(self.pair(sum)[0])?;
+        let is_plain = low.opcode() == Some(IADD3) && low.results.len() == 2;
+        if !is_plain || terms.iter().any(|term| term[0].value().is_none()) {
+            return None;
+        }
+        let types = [Type::Word, Type::Predicate, Type::Predicate];
+        let low = self.builder.emit(Op::machine(IADD3, &[]), &types, &terms.map(|term| term[0]));
+        let [a, b, c] = terms.map(|term| term[1]);
+        Some([low[0], self.builder.word(IADD3, &[X], &[a, b, c, low[1], low[2]])])
     }
 
     fn add_pairs(&mut self, left: Pair, right: Pair) -> Pair {

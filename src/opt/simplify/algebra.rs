@@ -2,7 +2,7 @@
 
 use super::Simplifier;
 use crate::{
-    ir::{Binary, Build, Op, Operand, Sign, Source, Type},
+    ir::{Binary, Build, Condition, Op, Operand, Sign, Source, Type},
     sass::{Modifier, Opcode},
 };
 
@@ -49,6 +49,15 @@ impl Simplifier<'_> {
             ShiftRight(Sign::Signed) if self.is_non_negative(left) => {
                 Some(self.binary(ShiftRight(Sign::Unsigned), left, right))
             }
+            ShiftLeft | ShiftRight(_) if ty == Type::Word => {
+                self.fold_wrapped_shift(binary, left, right)
+            }
+            Subtract
+                if let (Some(outer), Some([inner, value])) =
+                    (left.bits(), self.matches(right, Op::Binary(Subtract))) =>
+            {
+                Some(self.binary_with(Add, value, outer.wrapping_sub(inner.bits()?)))
+            }
             Divide(sign) => self.fold_quotient(sign, left, right),
             Remainder(sign) => self.fold_remainder(sign, left, right),
             Multiply if ty == Type::Wide => {
@@ -73,6 +82,46 @@ impl Simplifier<'_> {
             }),
             _ => None,
         }
+    }
+
+    /// The shifter can take its distance modulo 32 itself.
+    fn fold_wrapped_shift(
+        &mut self,
+        shift: Binary,
+        value: Operand,
+        masked: Operand,
+    ) -> Option<Operand> {
+        use Modifier::*;
+        let [distance, mask] = self.matches(masked, Op::Binary(Binary::And))?;
+        let (modifiers, low, high): (&[_], _, _) = match shift {
+            _ if mask.bits() != Some(31) => return None,
+            Binary::ShiftLeft => (&[L, W, U32], value, Operand::ZERO),
+            Binary::ShiftRight(Sign::Unsigned) => (&[R, W, U32, HI], Operand::ZERO, value),
+            _ => (&[R, W, S32, HI], Operand::ZERO, value),
+        };
+        Some(self.word(Opcode::SHF, modifiers, &[low, distance, high]))
+    }
+
+    /// A choice between two integers by their own comparison.
+    fn fold_extreme(&mut self, predicate: Operand, sides: [Operand; 2]) -> Option<Operand> {
+        let comparison = self.builder.function.definition(predicate)?;
+        let (Op::Compare(condition, sign), &[left, right]) =
+            (comparison.op, &comparison.operands[..])
+        else {
+            return None;
+        };
+        let takes_left = sides == [left, right];
+        if condition.is_equality() || !takes_left && sides != [right, left] || left.ty != Type::Word
+        {
+            return None;
+        }
+        let is_minimum =
+            matches!(condition, Condition::Less | Condition::LessOrEqual) == takes_left;
+        Some(self.binary(
+            if is_minimum { Binary::Minimum(sign) } else { Binary::Maximum(sign) },
+            left,
+            right,
+        ))
     }
 
     /// Two shifts that fill each other's gaps exactly, as in a rotation, are one funnel shift.
@@ -228,7 +277,7 @@ impl Simplifier<'_> {
             (Operand::FALSE, other) => Some(self.and(predicate.inverted(), other)),
             (other, Operand::TRUE) => Some(self.or(predicate.inverted(), other)),
             (other, Operand::FALSE) => Some(self.and(predicate, other)),
-            _ => None,
+            _ => self.fold_extreme(predicate, [if_true, if_false]),
         }
     }
 
