@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use clap::value_parser;
 
 use super::Outcome;
-use crate::container::Cubin;
+use super::input::Selection;
+
 use crate::report::cycles::{self, Conditions, Table, USUAL_MEMORY_LATENCY};
 use crate::sass::hazard;
 use crate::target::Target;
@@ -15,8 +16,11 @@ use crate::target::Target;
 /// Estimate the cycles of each loop in cubins, and name the unit that limits it
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(required = true, value_name = "FILE.cubin")]
+    /// Cubins, fatbins, programs or libraries
+    #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
     /// Look only at this kernel
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
@@ -51,11 +55,13 @@ impl Arguments {
     }
 
     fn describe(&self, path: &Path) -> Result<String, Box<dyn std::error::Error>> {
-        let cubin = Cubin::read(&std::fs::read(path)?)?;
-        let target = Target::of(cubin.architecture)
-            .ok_or_else(|| format!("the timing of {} is not known", cubin.architecture))?;
-        let mut text = String::new();
-        for kernel in &cubin.kernels {
+        let (found, mut text) = (self.selection.read(path)?, String::new());
+        let cubins = found.iter().map(|found| &found.cubin);
+        for (cubin, kernel) in
+            cubins.flat_map(|cubin| cubin.kernels.iter().map(move |it| (cubin, it)))
+        {
+            let target = Target::of(cubin.architecture)
+                .ok_or_else(|| format!("the timing of {} is not known", cubin.architecture))?;
             if self.kernel.as_ref().is_some_and(|name| *name != kernel.name) {
                 continue;
             }

@@ -133,7 +133,8 @@ impl Demand {
         Self {
             unit: unit_of(class),
             also: match class {
-                Class::Half | Class::MultiplyWide | Class::MultiplyHigh => Some((Unit::Float, 2)),
+                Class::Half => Some((Unit::Float, interval)),
+                Class::MultiplyWide | Class::MultiplyHigh => Some((Unit::Issue, 3)),
                 Class::MatrixTiny | Class::MatrixSmall | Class::MatrixLarge => {
                     Some((Unit::Double, interval))
                 }

@@ -142,7 +142,7 @@ pub fn estimate(kernel: &Kernel, code: &[Instruction], conditions: Conditions) -
 fn unit_loads(demands: &[Demand]) -> Vec<UnitLoad> {
     let sum = |share: &dyn Fn(&Demand) -> u32| demands.iter().map(share).sum::<u32>();
     let load = |unit| match unit {
-        Unit::Issue => demands.len() as u32,
+        Unit::Issue => sum(&|demand| demand.busy(unit).max(1)),
         Unit::Banks => {
             let bank = |index: usize| sum(&|demand| demand.bank_reads[index].into());
             bank(0).max(bank(1))

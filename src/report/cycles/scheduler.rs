@@ -101,7 +101,7 @@ impl Scheduler<'_> {
 
     fn earliest(&self, warp: &Warp) -> Cycle {
         let demand = &self.trip[warp.position];
-        let mut cycle = self.now.max(warp.ready);
+        let mut cycle = self.now.max(self.units_free[Unit::Issue as usize]).max(warp.ready);
         for (number, &done) in warp.scoreboards.iter().enumerate() {
             if demand.control.wait_mask >> number & 1 != 0 {
                 cycle = cycle.max(done);
