@@ -83,7 +83,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     {
         times.time("devirtualize", || lower::devirtualize(&mut module));
     }
-    let layout = ModuleLayout::new(&module, target, options.is_relocatable)?;
+    let layout = ModuleLayout::new(&module, target, options)?;
     let source_map = (options.debug >= DebugLevel::Lines)
         .then(|| times.time("lines", || SourceMap::new(ptx, &module)));
     let job =

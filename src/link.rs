@@ -133,7 +133,7 @@ impl Linker<'_> {
             let mut unit = waiting[index].take().expect("the order has each unit once");
             for (target, footprint) in unit.function.calls.callees.values_mut() {
                 *footprint = match *target {
-                    CallTarget::System(call) => Footprint::of_system_call(call, end),
+                    CallTarget::System(call) => Footprint::of_system_call(call),
                     CallTarget::Pointer | CallTarget::Symbol(_) | CallTarget::Address => {
                         Footprint::standard(end)
                     }
@@ -155,15 +155,12 @@ impl Linker<'_> {
             if index == Unit::KERNEL {
                 let callees = || compiled.values().flatten();
                 least_registers = callees().map(|callee| callee.registers).max().unwrap_or(0);
-                // Nothing keeps a uniform predicate from a callee that other lanes are in.
                 let is_unknown = |target: &CallTarget| {
-                    target.is_distant() && *target != CallTarget::System(SystemCall::FailAssertion)
+                    target.is_distant() && *target != CallTarget::System(SystemCall::FAIL_ASSERTION)
                 };
-                if targets.values().flatten().any(is_unknown)
-                    || callees().any(|callee| callee.footprint.uses_uniform_predicates)
-                {
-                    options.disabled_passes.push("uniform".into());
-                }
+                unit.function.calls.loses_uniform_predicates =
+                    targets.values().flatten().any(is_unknown)
+                        || callees().any(|callee| callee.footprint.uses_uniform_predicates);
             } else if unit.is_routine {
                 // Its callers pay for every register that it would spend on hiding latency.
                 options.disabled_passes.push("schedule".into());

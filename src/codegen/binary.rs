@@ -69,7 +69,7 @@ fn encode_block(
         match (opcode, block.callee) {
             (Opcode::EXIT, _) => kernel.exits.push(address),
             (Opcode::CALL, Some(CallTarget::System(call))) => {
-                kernel.system_calls.push((address, call.to_string()));
+                kernel.system_calls.push((address, call.0.into()));
             }
             (Opcode::CALL, Some(CallTarget::Address)) => kernel.indirect_calls.push(address),
             (Opcode::BRX, _) => {

@@ -65,14 +65,16 @@ impl Footprint {
         }
     }
 
-    pub fn of_system_call(call: SystemCall, end: u32) -> Self {
+    /// The driver's functions overwrite fewer registers than others may.
+    pub fn of_system_call(call: SystemCall) -> Self {
+        let standard = Self::standard(u32::from(link_register(Convention::Standard)) + 2);
         match call {
             // The lanes that make it never come back, so only the others have anything to lose.
-            SystemCall::FailAssertion => {
+            SystemCall::FAIL_ASSERTION => {
                 let flow = Flow::default();
-                Self { registers: Vec::new(), predicates: 0, flow, ..Self::standard(end) }
+                Self { registers: Vec::new(), predicates: 0, flow, ..standard }
             }
-            _ => Self::standard(end),
+            _ => standard,
         }
     }
 
@@ -210,7 +212,15 @@ fn call(builder: &mut Builder, inst: Inst) {
         Source::Register(..) => Operand::undefined(Type::Word),
         _ => pass(builder, &[stack_top], SCRATCH)[0],
     };
-    let address = if is_direct { address } else { address.map(|word| copy(builder, word, None)) };
+    // Anywhere else the address would have to outlast the call, in registers that are saved.
+    let after_arguments = (FIRST_PASSED + arguments.len() as u8).next_multiple_of(2);
+    let pair = Some(after_arguments).filter(|&first| !is_preserved(first));
+    let address = match is_direct {
+        true => address,
+        false => {
+            [0, 1].map(|half| copy(builder, address[half], pair.map(|first| first + half as u8)))
+        }
+    };
     arguments.extend(claim(builder, link_register(convention), link_words));
     let mut operands =
         Call { callee, stack_top, stack_bytes, address, arguments: &arguments }.operands();

@@ -70,6 +70,23 @@ pub enum AddressPart {
     Call,
 }
 
+/// The functions that the driver defines.
+pub const DRIVER_FUNCTIONS: [&str; 13] = [
+    "vprintf",
+    "vfprintf",
+    "malloc",
+    "free",
+    "__assertfail",
+    "__profile",
+    "__cuda_syscall_aligned_malloc",
+    "cudaGraphLaunch",
+    "cudaGraphSetConditional",
+    "cudaGraphKernelNodeSetEnabled",
+    "cudaGraphKernelNodeSetGridDim",
+    "cudaGraphKernelNodeSetParam",
+    "cudaGraphKernelNodeUpdatesApply",
+];
+
 /// Something whose address only the loader knows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Symbol {

@@ -7,7 +7,7 @@ use object::elf;
 use super::format::*;
 use super::image::{Definition, SymbolIndex, words_to_bytes};
 use super::write::Writer;
-use super::{AddressPart, Kernel, Relocation, Storage, Symbol};
+use super::{AddressPart, DRIVER_FUNCTIONS, Kernel, Relocation, Storage, Symbol};
 
 /// Stands for the start of the linker's table of functions, which indirect calls go through.
 const FUNCTION_TABLE: &str = "__UFT_OFFSET";
@@ -22,7 +22,6 @@ const TABLE_SYMBOLS: [&str; 8] = [
     "__UFT_END",
     "__UDT_END",
 ];
-const DRIVER_FUNCTIONS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
 
 /// The four lists of `.nv.callgraph`, as pairs of a symbol and something else.
 #[derive(Default)]

@@ -6,7 +6,7 @@
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 
 use super::{Block, Function, Inst, Operand, Operands, Role, Type};
-use crate::sass::Opcode;
+use crate::{container::DRIVER_FUNCTIONS, sass::Opcode};
 
 /// The most words that go to a callee, or come back, in registers.
 pub const PASSED_WORDS: usize = 12;
@@ -66,16 +66,15 @@ impl CallTarget {
 }
 
 /// A function of the driver.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
-pub enum SystemCall {
-    #[strum(serialize = "vprintf")]
-    Print,
-    #[strum(serialize = "__assertfail")]
-    FailAssertion,
-    #[strum(serialize = "malloc")]
-    Allocate,
-    #[strum(serialize = "free")]
-    Free,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SystemCall(pub &'static str);
+
+impl SystemCall {
+    pub const FAIL_ASSERTION: Self = Self("__assertfail");
+
+    pub fn named(name: &str) -> Option<Self> {
+        DRIVER_FUNCTIONS.into_iter().find(|&known| known == name).map(Self)
+    }
 }
 
 /// What running a function, with all that it calls, does to its caller.
@@ -114,6 +113,8 @@ pub struct Calls {
     pub is_distant: bool,
     /// Whether it has arguments on the stack, and so claims its caller's stack pointer last.
     pub takes_stack: bool,
+    /// Whether some callee overwrites uniform predicates, even those that other lanes still need.
+    pub loses_uniform_predicates: bool,
     /// The footprints are filled in once the callees are compiled.
     pub callees: PrimaryMap<Callee, (CallTarget, Footprint)>,
     /// Its own, which reconvergence finds.

@@ -53,7 +53,7 @@ impl<'m> Lowering<'m> {
         let sent = self.shapes_of(arguments, &prototype.parameters)?;
         let returned = self.shapes_of(results, &prototype.returns)?;
         let returned = self.call_out(callee, Traits::empty(), &passed, [&sent, &returned]);
-        if callee.0 == CallTarget::System(SystemCall::FailAssertion) {
+        if callee.0 == CallTarget::System(SystemCall::FAIL_ASSERTION) {
             self.trap();
         }
         self.write_all(results, &prototype.returns, &returned)

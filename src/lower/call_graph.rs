@@ -42,7 +42,7 @@ pub struct Summary {
 pub struct Outlined(pub FxHashMap<FunctionId, Convention>);
 
 impl CallGraph {
-    pub fn new(module: &ptx::Module, is_relocatable: bool) -> Self {
+    pub fn new(module: &ptx::Module) -> Self {
         let mut graph = Self::default();
         let initializers = module.variables.values().filter_map(|one| one.initializer.as_ref());
         for fixup in initializers.flat_map(|initializer| &initializer.fixups) {
@@ -57,11 +57,12 @@ impl CallGraph {
                 }
             }
         }
-        graph.separate = is_relocatable.then(|| graph.find_separate(module));
+
         graph
     }
 
-    fn find_separate(&self, module: &ptx::Module) -> FxHashMap<FunctionId, bool> {
+    /// Gives sections of their own to the functions that need them for linking, or to all.
+    pub fn separate(&mut self, module: &ptx::Module, takes_all: bool) {
         let mut separate = FxHashMap::default();
         let mut finished = FxHashSet::default();
         let aliased = FxHashSet::from_iter(module.functions.values().filter_map(|it| it.alias_of));
@@ -75,7 +76,12 @@ impl CallGraph {
             else {
                 continue;
             };
-            if *linkage != Linkage::Internal || self.number(id).is_some() || aliased.contains(&id) {
+            if takes_all {
+                separate.insert(id, true);
+            } else if *linkage != Linkage::Internal
+                || self.number(id).is_some()
+                || aliased.contains(&id)
+            {
                 // The linker may prefer another module's definition to a weak one.
                 let is_called = *linkage == Linkage::Weak
                     || body.statements.len() > SMALL
@@ -83,7 +89,7 @@ impl CallGraph {
                 separate.entry(id).or_insert(is_called);
             }
         }
-        separate
+        self.separate = Some(separate);
     }
 
     pub fn callees(&self, id: FunctionId) -> impl Iterator<Item = FunctionId> {

@@ -20,7 +20,7 @@ pub fn devirtualize(module: &mut ptx::Module) {
         return;
     }
     let mut candidates = rustc_hash::FxHashMap::<_, Vec<FunctionId>>::default();
-    for id in CallGraph::new(module, false).pointed_to {
+    for id in CallGraph::new(module).pointed_to {
         candidates.entry(sizes(&prototype_of(module, &module.functions[id]))).or_default().push(id);
     }
     let bodies = module.functions.values_mut().filter(|function| has_pointers(function));

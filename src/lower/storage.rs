@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Lowering, Outcome, Refusal,
+    Lowering, Outcome, Refusal, STACK_ALIGNMENT,
     units::Surroundings,
     variables::{ADDRESS_BANK, VARIABLE_BANK},
 };
@@ -56,7 +56,7 @@ impl Storage {
     /// What is known to divide each address that the function does not compute.
     pub fn alignments(&self) -> FxHashMap<Source, u32> {
         let pointers = self.pointer_alignments.iter().map(|(&source, &bytes)| (source, bytes));
-        pointers.chain([(FRAME.source, self.local_alignment)]).collect()
+        pointers.chain([(FRAME.source, self.local_alignment.max(STACK_ALIGNMENT))]).collect()
     }
 }
 
@@ -158,10 +158,10 @@ impl Placement {
         let variables = self.local.iter().map(|(id, &value)| {
             let ptx::Variable { size, alignment, space, .. } = module.variables[*id];
             match space {
-                // A parameter is copied a word at a time.
+                // A parameter is copied in words, which become pairs.
                 Space::Param => {
                     let passed = self.passed_sizes.get(id).copied().unwrap_or(0);
-                    (value, size.max(passed).next_multiple_of(4), alignment.max(4))
+                    (value, size.max(passed).next_multiple_of(4), alignment.max(STACK_ALIGNMENT))
                 }
                 _ => (value, size, alignment),
             }

@@ -10,7 +10,7 @@ use super::{
     symbols::{self, Symbols},
 };
 use crate::{
-    Diagnostic,
+    DebugLevel, Diagnostic, Options,
     container::{self, StoredAddress},
     ir::SystemCall,
     ptx::{self, FunctionId, Linkage, Space, VariableId},
@@ -44,12 +44,14 @@ impl ModuleLayout {
     pub fn new(
         module: &ptx::Module,
         target: &Target,
-        is_relocatable: bool,
+        options: &Options,
     ) -> Result<Self, Diagnostic> {
         let limit = u64::from(target.limits.constant_bytes);
-        let graph = CallGraph::new(module, is_relocatable);
-        let mut layout = Self { graph, bank_size: limit, ..Self::default() };
-        if is_relocatable {
+        let mut layout =
+            Self { graph: CallGraph::new(module), bank_size: limit, ..Self::default() };
+        if options.is_relocatable {
+            // Debuggers know a function by its section.
+            layout.graph.separate(module, options.debug == DebugLevel::Frames);
             layout.add_symbols(module)?;
             return Ok(layout);
         }
@@ -125,7 +127,7 @@ impl ModuleLayout {
     fn add_system_calls(&mut self, module: &ptx::Module) {
         for &id in self.graph.summaries.values().flat_map(|summary| &summary.callees) {
             let function = &module.functions[id];
-            if let (None, Ok(call)) = (&function.body, function.name.parse()) {
+            if let (None, Some(call)) = (&function.body, SystemCall::named(function.name)) {
                 self.system_calls.entry(id).or_insert_with(|| {
                     self.address_table.push(container::Symbol::Function(function.name.into()));
                     (call, 8 * (self.address_table.len() as u32 - 1))

@@ -72,6 +72,20 @@ fn as_product(function: &Function, instruction: &Instruction) -> Option<(Op, Ope
                 () => None,
             }
         }
+        (Opcode::IADD3, &[first, second, third, carry, Operand::FALSE]) if is_factor(carry) => {
+            let mut terms = [first, second, third].into_iter().filter(|term| !term.is_zero());
+            let [left, right, addend] = match [terms.next(), terms.next(), terms.next()] {
+                [Some(only), None, _] if only.adjust.is_empty() => [zero, zero, only],
+                [Some(left), Some(right), None] if is_factor(left) && is_register(right) => {
+                    [left, one, right]
+                }
+                _ => return None,
+            };
+            Some((
+                Op::machine(Opcode::IMAD, &[Modifier::X]),
+                [left, right, addend, carry][..].into(),
+            ))
+        }
         (Opcode::SHF, &[low, distance, _])
             if machine.has(Modifier::L) && !machine.has(Modifier::HI) && is_factor(low) =>
         {

@@ -135,7 +135,7 @@ impl Chooser<'_> {
 
     fn find_able(&mut self) {
         let (function, uniformity) = (self.function, &self.uniformity);
-        let mut pending = Vec::new();
+        let (mut pending, exposed) = (Vec::new(), exposed_predicates(function));
         for (block, inst) in function.layout() {
             let instruction = &function[inst];
             let has_twin = match instruction.op {
@@ -154,7 +154,9 @@ impl Chooser<'_> {
                 && function[block].is_converged
                 && instruction.guard().is_none()
                 && instruction.results.iter().all(|&result| {
-                    uniformity.is_uniform(result) && function[result].fixed.is_none()
+                    uniformity.is_uniform(result)
+                        && function[result].fixed.is_none()
+                        && !exposed.contains(result)
                 })
             {
                 self.able.insert(inst);
@@ -275,6 +277,21 @@ impl Chooser<'_> {
             }
         }
     }
+}
+
+/// The predicates that some lane may make a call during, if that overwrites uniform ones.
+fn exposed_predicates(function: &Function) -> EntitySet<Value> {
+    let mut exposed = EntitySet::new();
+    if function.calls.loses_uniform_predicates {
+        let homes = function.homes();
+        for &block in &function.order {
+            let insts = || function[block].insts.iter();
+            let calls = insts().any(|&inst| function.call(inst).is_some());
+            let predicates = insts().flat_map(|&inst| predicate_uses(&function[inst]));
+            exposed.extend(predicates.filter(|&value| calls || homes[value] != block.into()));
+        }
+    }
+    exposed
 }
 
 fn predicate_uses(instruction: &Instruction) -> impl Iterator<Item = Value> {

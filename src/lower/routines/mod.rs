@@ -13,7 +13,7 @@ use super::{
     units::Origin,
 };
 use crate::{
-    Architecture,
+    Architecture, Options,
     ir::{Build, CallTarget, Convention, Operand, Results, Traits, Type},
     ptx,
     target::Target,
@@ -33,8 +33,8 @@ impl Library {
     pub fn parsed(&self, target: &Target) -> &(ptx::Module<'static>, ModuleLayout) {
         self.parsed.get_or_init(|| {
             let module = ptx::check(self.source, Architecture::SM_90).expect("routines are valid");
-            let layout =
-                ModuleLayout::new(&module, target, false).expect("routines have no variables");
+            let layout = ModuleLayout::new(&module, target, &Options::new(Architecture::SM_90))
+                .expect("routines have no variables");
             (module, layout)
         })
     }
