@@ -72,7 +72,7 @@ impl Arguments {
             let conditions = Conditions { warps, memory_latency: self.memory_latency, ..full };
             let estimates = cycles::estimate(kernel, &code, conditions);
             text += &format!(
-                "{}: {}: {} registers, blocks of {} threads, {warps} warps a scheduler\n{}",
+                "{}: {}: {} registers, blocks of {} threads, warps a scheduler: {warps}\n{}",
                 path.display(),
                 kernel.name.escape_debug(),
                 block.registers,

@@ -1,6 +1,7 @@
 //! `warpsmith pass`: runs single passes on the text form of a function.
 
 use std::io::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -23,7 +24,14 @@ impl Arguments {
         let text =
             files::read(&self.path).map(files::text).map_err(|error| format!("{path}: {error}"))?;
         let mut function: Function = text.parse().map_err(|error| format!("{path}, {error}"))?;
-        self.passes.iter().try_for_each(|name| run_pass(&mut function, name))?;
+        // A pass relies on more than the verifier checks, such as the passes before it having run.
+        panic::set_hook(Box::new(|_| ()));
+        for name in &self.passes {
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| run_pass(&mut function, name)));
+            outcome.map_err(|_| {
+                format!("{path}: the function is not in the form that '{name}' takes")
+            })??;
+        }
         write!(io::stdout(), "{function}")?;
         Ok(ExitCode::SUCCESS)
     }

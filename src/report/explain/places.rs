@@ -177,7 +177,11 @@ impl<'a> Places<'a> {
             scalar => Some(scalar),
         });
         match result {
-            Some(&Operand::Register(register)) => body.registers[register].name.into(),
+            Some(&Operand::Register(register))
+                if body.registers[register].ty != ptx::Type::Pred =>
+            {
+                body.registers[register].name.into()
+            }
             _ => format!("(an operand of {})", instruction.opcode),
         }
     }

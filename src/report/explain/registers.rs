@@ -122,8 +122,13 @@ impl<'a> Named<'a> {
         (definition.span, self.places.result_name(definition.span, word, words().count().max(1)))
     }
 
+    /// The innermost loop around the block, other than one that only polls and so carries nothing.
+    fn loop_of(&self, block: Block) -> Option<Loop> {
+        self.loops.around(block).find(|&this| self.function.phi_count(self.loops.header(this)) > 0)
+    }
+
     fn loop_around(&self, block: Block) -> Option<LoopPlace> {
-        let (function, this) = (self.function, self.loops.innermost(block)?);
+        let (function, this) = (self.function, self.loop_of(block)?);
         let sources = function[self.loops.header(this)].predecessors.iter().rev();
         let latches = sources.filter(|&&from| self.loops.contains(this, from));
         let mut spans = latches.map(|&latch| function[function.terminator(latch)].span);
@@ -180,7 +185,7 @@ impl<'a> Demand<'a> {
 
     fn role(&mut self, value: Value, point: usize) -> Role {
         let Named { function, loops, .. } = &self.named;
-        let Some(this) = loops.innermost(self.layout[point / 2].0) else {
+        let Some(this) = self.named.loop_of(self.layout[point / 2].0) else {
             return Role::OutsideLoops;
         };
         let used = self.used.entry(this).or_insert_with(|| {

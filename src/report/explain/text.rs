@@ -81,6 +81,9 @@ impl KernelExplanation {
             format!("Peaks at {} live registers, with room for {}", pressure.peak, pressure.room);
         text.extend(pressure.place.iter().map(|place| format!(", at {place}")));
         text.extend(pressure.in_loop.iter().map(|place| format!(", in {place}")));
+        if pressure.peak > pressure.room && self.spills.is_empty() {
+            text += ". Cheap values are computed again to make room";
+        }
         paragraph(out, 4, &(text + "."))?;
         for group in pressure.live.chunk_by(|one, next| one.role == next.role) {
             let total: u32 = group.iter().map(|value| value.registers).sum();
