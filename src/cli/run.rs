@@ -11,7 +11,7 @@ use crate::container::{Cubin, FoundCubin, fatbin, find_cubins};
 use crate::runner::{
     Backend, Emulator, Execution, Failure, Gpu, Launch, LaunchFile, LaunchPath, Phases, npy,
 };
-use crate::target::Target;
+use crate::target::{Features, Target};
 use crate::{Architecture, Severity, assemble};
 
 /// What makes this program serve launches on the GPU.
@@ -234,20 +234,23 @@ pub fn assemble_module(
     })
 }
 
-/// Of the cubins in a file that have `kernel`, the one that is nearest to `architecture`.
+/// Of the cubins in a file that have `kernel` and are nearest to `architecture`, the one that the
+/// driver would take: one for `sm_90a` before one for `sm_90`, and otherwise the first.
 fn pick_cubin(bytes: &[u8], kernel: &str, architecture: Architecture) -> Result<Image, String> {
     let cubins = find_cubins(bytes, None).map_err(|error| error.to_string())?;
     let best = cubins.into_iter().min_by_key(|FoundCubin { cubin, .. }| {
         let lacks_kernel = cubin.kernels.iter().all(|it| it.name != kernel);
         let distance = cubin.architecture.number.abs_diff(architecture.number);
-        (lacks_kernel, distance, cubin.architecture != architecture)
+        (lacks_kernel, distance, cubin.architecture.features != Features::Specific)
     });
     let best = best.ok_or("the file holds no cubin")?;
     let taken = best.cubin.architecture;
     let describe = |(number, image): (usize, fatbin::Image)| {
         let verdict = match image.kind {
             _ if number == best.number => "taken",
-            fatbin::Kind::Cubin if image.architecture.number == taken.number => "passed over",
+            fatbin::Kind::Cubin if image.architecture.number == taken.number => {
+                "it suits the GPU, but comes second"
+            }
             fatbin::Kind::Cubin => "for another GPU",
             fatbin::Kind::Ptx => "the driver compiles PTX only where no cubin suits the GPU",
             fatbin::Kind::Other => "not for the driver",

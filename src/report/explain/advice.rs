@@ -120,10 +120,15 @@ impl Adviser<'_> {
         let block = BlockNeeds { threads, registers, shared_bytes: occupancy.shared_bytes };
         let warps =
             self.explainer.target.occupancy_with_barriers(block, self.explanation.barriers).warps;
+        let [now, then] =
+            [occupancy.warps, warps].map(|warps| format!("{:.0}%", occupancy.percent(warps)));
+        let change = if now == then {
+            format!("stays at {now}")
+        } else {
+            format!("goes from {now} to {then}")
+        };
         format!(
-            "Assembled that way, the kernel takes {registers} registers and does not spill; occupancy goes from {:.0}% to {:.0}%.",
-            occupancy.percent(occupancy.warps),
-            occupancy.percent(warps)
+            "Assembled that way, the kernel takes {registers} registers and does not spill; occupancy {change}."
         )
     }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
 use warpsmith::container::Cubin;
 use warpsmith::report::cycles::{Conditions, Estimate, block_needs, estimate};
 use warpsmith::runner::LaunchFile;
@@ -31,7 +32,7 @@ struct Profile {
 pub fn measure(launches: &[PathBuf]) -> Result<Vec<Sample>> {
     let profiles = profile(launches)?;
     ensure!(profiles.len() == launches.len(), "{} of the launches were profiled", profiles.len());
-    let samples = launches.iter().zip(&profiles).map(|(path, profile)| sample(path, profile));
+    let samples = launches.par_iter().zip(&profiles).map(|(path, profile)| sample(path, profile));
     samples.filter_map(Result::transpose).collect()
 }
 

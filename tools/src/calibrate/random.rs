@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
+use rayon::prelude::*;
 use warpsmith::asm::{self, Controls};
 use warpsmith::report::cycles::{Conditions, USUAL_MEMORY_LATENCY, estimate};
 use warpsmith::runner::{Backend, Buffer, ElementType, Gpu, Launch};
@@ -74,12 +75,12 @@ end:
 
 pub fn measure(seeds: Range<u64>) -> Result<Vec<Sample>> {
     let mut gpu = Gpu::new(&["calibrate", "--gpu-worker"], Duration::from_secs(20));
-    let sample = |seed| {
-        let (cubin, warps, estimated) = make(seed)?;
+    let loops = seeds.clone().into_par_iter().map(make).collect::<Result<Vec<_>>>()?;
+    let sample = |(seed, (cubin, warps, estimated)): (u64, (Vec<u8>, u32, f64))| {
         let measured = time(&mut gpu, &cubin, warps)?;
         Ok(Sample { name: format!("seed {seed}, {warps} warps"), estimated, measured })
     };
-    seeds.map(sample).collect()
+    seeds.zip(loops).map(sample).collect()
 }
 
 /// A cubin, how many warps a scheduler is to have, and the model's estimate for that.
