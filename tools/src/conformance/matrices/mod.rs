@@ -1,17 +1,25 @@
 //! Compares warpsmith with ptxas on every shape and type of the tensor cores.
 
 mod kernel;
+mod pipelines;
+#[cfg(test)]
+mod tests;
 
 use std::{fs, path::PathBuf, sync::Mutex, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use warpsmith::{
-    OptimizationLevel,
+    OptimizationLevel, Options,
+    container::Cubin,
     runner::{Backend, Emulator, Gpu},
+    sass::hazard,
 };
 
-use self::kernel::{Kernel, OUTPUT};
+use self::{
+    kernel::{Kernel, OUTPUT},
+    pipelines::Pipeline,
+};
 use super::{forms::TARGET, judge, ptxas};
 
 const GPU_TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -24,13 +32,16 @@ pub struct Arguments {
     /// Only the kernels whose names, such as wgmma-s8-u8-s32, start with this text
     #[arg(default_value = "")]
     prefix: String,
+    /// Run this many random pipelines of wgmma instead, which needs no ptxas
+    #[arg(long, value_name = "COUNT")]
+    pipelines: Option<u64>,
     /// Run on the GPU, and compare the emulator with it too
     #[arg(long)]
     gpu: bool,
     /// Write a checksum of what ptxas's code gives for each kernel
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
-    /// Keep each kernel's PTX in this folder
+    /// Keep in this folder the PTX of each kernel, or of each pipeline that fails
     #[arg(long, value_name = "FOLDER")]
     keep: Option<PathBuf>,
 }
@@ -40,21 +51,42 @@ type Outcome = Result<Vec<u8>, String>;
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
+        let gpu = || Mutex::new(Gpu::new(&["conformance", "--gpu-worker"], GPU_TIME_LIMIT));
+        let gpu = self.gpu.then(gpu);
+        match self.pipelines {
+            Some(count) => self.run_pipelines(count, gpu.as_ref()),
+            None => self.compare_kernels(gpu.as_ref()),
+        }
+    }
+
+    fn keep(&self, name: &str, source: &str) -> Result<()> {
+        let Some(path) = self.keep.as_ref().map(|folder| folder.join(format!("{name}.ptx"))) else {
+            return Ok(());
+        };
+        fs::write(&path, source).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn run_pipelines(&self, count: u64, gpu: Option<&Mutex<Gpu>>) -> Result<()> {
+        let fails = |&seed: &u64| {
+            let outcome = try_pipeline(seed, gpu);
+            outcome.inspect_err(|fault| println!("pipeline-{seed}: {fault:#}")).is_err()
+        };
+        let failed: Vec<u64> = (0..count).into_par_iter().filter(fails).collect();
+        for &seed in &failed {
+            self.keep(&format!("pipeline-{seed}"), &Pipeline::new(seed).module())?;
+        }
+        println!("{count} pipelines");
+        ensure!(failed.is_empty(), "{} pipelines did not pass", failed.len());
+        Ok(())
+    }
+
+    fn compare_kernels(&self, gpu: Option<&Mutex<Gpu>>) -> Result<()> {
         let mut kernels = Kernel::all();
         kernels.retain(|kernel| kernel.name.starts_with(&self.prefix));
         ensure!(!kernels.is_empty(), "no kernel's name starts with {}", self.prefix);
-        for (folder, kernel) in self.keep.iter().flat_map(|it| kernels.iter().map(move |k| (it, k)))
-        {
-            let path = folder.join(&kernel.name).with_extension("ptx");
-            fs::write(&path, kernel.module())
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        let gpu = || Mutex::new(Gpu::new(&["conformance", "--gpu-worker"], GPU_TIME_LIMIT));
-        let gpu = self.gpu.then(gpu);
-        let findings: Vec<_> = kernels
-            .par_iter()
-            .map(|kernel| examine(kernel, gpu.as_ref()))
-            .collect::<Result<_>>()?;
+        kernels.iter().try_for_each(|kernel| self.keep(&kernel.name, &kernel.module()))?;
+        let findings: Vec<_> =
+            kernels.par_iter().map(|kernel| examine(kernel, gpu)).collect::<Result<_>>()?;
         if let Some(path) = &self.record {
             let text = String::from_iter(findings.iter().map(|finding| finding.record.as_str()));
             fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
@@ -67,6 +99,32 @@ impl Arguments {
     }
 }
 
+fn with_backend<T>(gpu: Option<&Mutex<Gpu>>, run: impl FnOnce(&mut dyn Backend) -> T) -> T {
+    match gpu {
+        Some(gpu) => run(&mut *gpu.lock().expect("no launch panics")),
+        None => run(&mut Emulator::default()),
+    }
+}
+
+/// Assembles a pipeline with options that its seed picks, checks it for hazards and runs it.
+fn try_pipeline(seed: u64, gpu: Option<&Mutex<Gpu>>) -> Result<()> {
+    let (pipeline, mut options) = (Pipeline::new(seed), Options::new(TARGET));
+    options.verify = true;
+    match seed % 4 {
+        0 => options.level = OptimizationLevel::O0,
+        1 => options.max_registers = Some(168),
+        _ => {}
+    }
+    let cubin = warpsmith::assemble(&pipeline.module(), &options)?.cubin;
+    let kernel = &Cubin::read(&cubin)?.kernels[0];
+    let code = hazard::instructions(kernel)?;
+    if let Some(hazard) = hazard::check(kernel, &code).first() {
+        anyhow::bail!("{}", hazard.describe(&code));
+    }
+    with_backend(gpu, |backend| pipeline.launch().run(backend, &cubin))?;
+    Ok(())
+}
+
 struct Finding {
     passes: bool,
     record: String,
@@ -74,10 +132,7 @@ struct Finding {
 
 fn examine(kernel: &Kernel, gpu: Option<&Mutex<Gpu>>) -> Result<Finding> {
     let source = kernel.module();
-    let run = |cubin: &Outcome| match gpu {
-        Some(gpu) => execute(kernel, &mut *gpu.lock().expect("no launch panics"), cubin),
-        None => execute(kernel, &mut Emulator::default(), cubin),
-    };
+    let run = |cubin: &Outcome| with_backend(gpu, |backend| execute(kernel, backend, cubin));
     let reference = ptxas::assemble(&source, &[&format!("-arch={TARGET}")])?;
     let wanted = match run(&reference) {
         Ok(wanted) => wanted,
