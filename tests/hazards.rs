@@ -181,6 +181,11 @@ fn registers_are_aligned_and_within_the_count() {
 }
 
 #[test]
+fn the_runs_of_a_double_product_are_aligned_to_their_lengths() {
+    assert_rule("1 | DMMA.16x8x8 R16, ?, R32, R16\n5 | EXIT", "R8", "R4", "a multiple of 8");
+}
+
+#[test]
 fn a_cluster_waits_only_once_its_arrival_has_counted() {
     let barrier = |stall| check(&format!("{stall} | UCGABAR_ARV\n1 | UCGABAR_WAIT\n5 | EXIT"));
     assert!(barrier(5)[0].contains("the gap is 5 and must be 6"));

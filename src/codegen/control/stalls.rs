@@ -40,8 +40,8 @@ struct History {
     writes: [[Option<Access>; 2]; UNITS],
     /// The last read by a plain arithmetic instruction, and the last by any other.
     reads: [[Option<Access>; 2]; UNITS],
-    /// The last fence or product of a warpgroup.
-    warpgroup: Option<Access>,
+    /// The last fence and the last product of a warpgroup.
+    warpgroup: [Option<Access>; 2],
     /// When the latest instruction issued.
     now: Cycle,
 }
@@ -104,7 +104,7 @@ impl History {
                 );
             }
         }
-        if let Some(last) = self.warpgroup {
+        for last in self.warpgroup.into_iter().flatten() {
             after(last, last.class.min_gap_to(step.class));
         }
         earliest
@@ -136,7 +136,7 @@ impl History {
         self.now = cycle;
         let access = |word| Some(Access { cycle, class: step.class, word });
         if matches!(step.class, Class::WarpgroupFence | Class::MatrixAsync) {
-            self.warpgroup = access(0);
+            self.warpgroup[usize::from(step.class == Class::MatrixAsync)] = access(0);
         }
         let kind = usize::from(!matches!(step.class, Class::Alu | Class::Float | Class::Multiply));
         reads(&step.instruction, |register, _| {
@@ -156,7 +156,7 @@ pub fn assign(code: &mut Code, pace: Pace) {
     let mut history = Box::new(History {
         writes: [[None; 2]; UNITS],
         reads: [[None; 2]; UNITS],
-        warpgroup: None,
+        warpgroup: [None; 2],
         now: 0,
     });
     let mut clock = 0;

@@ -79,7 +79,8 @@ impl Translator<'_> {
         match Part::of(&self.function[self.inst]) {
             Some(Part::Fence | Part::Wait) => translated.results.clear(),
             Some(Part::Product) => name_addend(&mut translated),
-            _ => {}
+            Some(Part::Commit) => translated.results.push(Register::RZ),
+            None => {}
         }
         if matches!(
             machine.opcode,

@@ -327,8 +327,12 @@ impl Sets {
         }
     }
 
+    /// `DMMA` needs its long runs aligned to their lengths.
     pub fn alignment(&self, width: usize) -> u32 {
-        self.file.alignment(width.min(u8::MAX.into()) as u8).into()
+        match (self.file, width) {
+            (RegisterFile::General, 8 | 16) => width as u32,
+            _ => self.file.alignment(width.min(u8::MAX.into()) as u8).into(),
+        }
     }
 
     pub fn place(&self, value: Value) -> Option<Place> {

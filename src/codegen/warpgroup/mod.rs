@@ -57,7 +57,7 @@ impl Part {
     }
 
     pub fn of_code(instruction: &crate::sass::Instruction) -> Option<Self> {
-        Self::new(instruction.opcode, instruction.modifiers, !instruction.results.is_empty())
+        Self::new(instruction.opcode, instruction.modifiers, instruction.writes().next().is_some())
     }
 
     /// The positions of a product's descriptors. Any words before them are its `A`.

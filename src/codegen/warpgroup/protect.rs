@@ -18,7 +18,9 @@ use crate::{
     sass::{Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile},
 };
 
-const REGISTERS: usize = RegisterFile::General.null_index() as usize;
+/// What a product of nothing writes.
+const NULL: usize = RegisterFile::General.null_index() as usize;
+const REGISTERS: usize = NULL + 1;
 
 #[derive(Clone, PartialEq)]
 struct State {
@@ -49,6 +51,9 @@ pub fn protect_registers(code: &mut Code) -> Vec<Repair> {
 }
 
 impl State {
+    fn is_busy(&self) -> bool {
+        self.flights.iter().flatten().any(Option::is_some)
+    }
     /// Adds another path, and says whether that was news.
     fn include(&mut self, other: &Self) -> bool {
         let before = self.clone();
@@ -89,6 +94,8 @@ impl Edit {
 /// One pass down a block.
 struct Walk {
     state: State,
+    /// Whether anything is in flight.
+    is_busy: bool,
     /// Whether a fence has opened a batch, and the position of the last product in it.
     is_open: bool,
     last_product: Option<usize>,
@@ -116,12 +123,13 @@ fn words(step: &Step) -> impl Iterator<Item = (usize, Word)> {
 impl Walk {
     fn new(state: State, steps: &[Step]) -> Self {
         let (edits, repairs) = Default::default();
-        let mut walk = Self { state, is_open: false, last_product: None, edits, repairs };
+        let is_busy = state.is_busy();
+        let mut walk = Self { state, is_busy, is_open: false, last_product: None, edits, repairs };
         for (position, step) in steps.iter().enumerate() {
             match Part::of_code(&step.instruction) {
                 Some(Part::Fence) => walk.open_batch(),
                 Some(Part::Product) => walk.start_product(step, position),
-                Some(Part::Commit) => walk.commit(position),
+                Some(Part::Commit) => walk.commit(step, position),
                 Some(Part::Wait) => {
                     let [Operand::Immediate(pending)] = step.instruction.sources[..] else {
                         continue;
@@ -153,12 +161,15 @@ impl Walk {
         self.is_open = false;
     }
 
-    fn commit(&mut self, position: usize) {
+    fn commit(&mut self, step: &Step, position: usize) {
         if self.last_product.is_some() {
             self.close_batch();
             self.edits.push((position, Edit::Remove));
         } else {
             self.edits.extend((!self.is_open).then_some((position, Edit::InsertFence)));
+            let nothing = Word { product: step.span, is_written: true, index: 0, count: 0 };
+            self.state.flights[NULL][1] = Some((0, nothing));
+            self.is_busy = true;
             self.count_group();
         }
     }
@@ -168,6 +179,7 @@ impl Walk {
         self.is_open = false;
         let flights = self.state.flights.iter_mut().flatten();
         flights.for_each(|flight| *flight = flight.filter(|&(age, _)| age <= pending));
+        self.is_busy = self.state.is_busy();
     }
 
     /// Waits for the products that are using the step's registers in a way that `clashes` with it.
@@ -189,13 +201,13 @@ impl Walk {
     }
 
     fn touch(&mut self, step: &Step, position: usize) {
-        self.wait_for_rivals(step, position, |rival, own| rival.is_written || own.is_written);
+        if self.is_busy {
+            self.wait_for_rivals(step, position, |rival, own| rival.is_written || own.is_written);
+        }
         // Other code may use any register, and a warp that ends gives its registers away.
-        let leaves = match step.instruction.opcode {
-            Opcode::EXIT => step.instruction.guard.is_null(),
-            opcode => matches!(opcode, Opcode::CALL | Opcode::RET | Opcode::USETMAXREG),
-        };
-        if leaves && self.state.flights.iter().flatten().any(Option::is_some) {
+        use Opcode::*;
+        let leaves = matches!(step.instruction.opcode, EXIT | CALL | RET | USETMAXREG);
+        if leaves && self.is_busy {
             self.retire(0);
             self.edits.push((position, Edit::InsertWait(0)));
         }
@@ -227,6 +239,6 @@ impl Walk {
         for (register, word) in words(step) {
             self.state.flights[register][usize::from(word.is_written)] = Some((0, word));
         }
-        self.last_product = Some(position);
+        (self.last_product, self.is_busy) = (Some(position), true);
     }
 }

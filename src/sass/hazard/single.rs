@@ -60,7 +60,7 @@ impl<'a> Rules<'a> {
             report(Fault::UnreleasedScoreboard);
         }
         let runs = instruction.reads().chain(instruction.writes());
-        runs.filter_map(|run| Self::judge_run(run, self.register_counts[index]))
+        runs.filter_map(|run| Self::judge_run(instruction, run, self.register_counts[index]))
             .take(1)
             .for_each(&mut report);
 
@@ -74,8 +74,11 @@ impl<'a> Rules<'a> {
         }
     }
 
-    fn judge_run(register: Register, declared: u32) -> Option<Fault> {
-        let alignment = register.file.alignment(register.count);
+    fn judge_run(instruction: &Instruction, register: Register, declared: u32) -> Option<Fault> {
+        let alignment = match instruction.opcode {
+            Opcode::DMMA => register.count,
+            _ => register.file.alignment(register.count),
+        };
         let end = register.indices().end as u32;
         let needed = end + RESERVED_REGISTERS;
         if !register.index.is_multiple_of(alignment) {
