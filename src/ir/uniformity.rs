@@ -66,6 +66,22 @@ fn post_dominators(function: &Function) -> Dominators {
         }
         forward[block].iter().for_each(|&next| backward[next].push(block));
     }
+    // Neither would one whose latch only jumps back. Its header leads there.
+    let (mut reaches_root, mut pending) = (EntitySet::new(), vec![root]);
+    for &block in function.order.iter().rev() {
+        while let Some(reached) = pending.pop() {
+            pending.extend(backward[reached].iter().filter(|&&from| reaches_root.insert(from)));
+        }
+        if let [header] = forward[block][..]
+            && !reaches_root.contains(block)
+            && positions[header] <= positions[block]
+        {
+            forward[header].push(root);
+            backward[root].push(header);
+            reaches_root.insert(header);
+            pending.push(header);
+        }
+    }
     Dominators::of_graph(root, |block| &backward[block], |block| &forward[block])
 }
 
