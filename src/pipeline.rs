@@ -28,6 +28,7 @@ const TRIM: OptionalPass = ("trim", O1, select::trim_results);
 const GUARDS: OptionalPass = ("guards", O1, select::fuse_guards);
 const UNIFORM: OptionalPass = ("uniform", O2, select::use_uniform_datapath);
 const FRAGMENTS: OptionalPass = ("fragments", O2, select::share_fragments);
+const SHIFTS: OptionalPass = ("shifts", O2, warpgroup::shift_addresses);
 const PIPES: OptionalPass = ("pipes", O1, select::balance_pipes);
 
 const OPTIONAL_PASSES: &[OptionalPass] = &[
@@ -46,6 +47,7 @@ const OPTIONAL_PASSES: &[OptionalPass] = &[
     GUARDS,
     FRAGMENTS,
     UNIFORM,
+    SHIFTS,
     PIPES,
 ];
 
@@ -75,6 +77,18 @@ pub fn optional_passes() -> impl Iterator<Item = &'static str> {
         "reschedule",
         "overlap",
     ])
+}
+
+/// The registers that a second schedule gives up.
+const FRUGAL_SLACK: u32 = 8;
+
+/// What scheduling and allocation came to.
+struct Placement {
+    allocation: regalloc::Allocation,
+    /// The slots, and the registers beyond the budget.
+    excess: (u32, u32),
+    /// Whether the predicates did not all fit.
+    is_crowded: bool,
 }
 
 impl Compilation<'_> {
@@ -143,7 +157,8 @@ impl Compilation<'_> {
         self.run_optional(&[DEAD_CODE, TRIM])?;
         self.run("textures", codegen::finish_textures)?;
         self.run_optional(&[GUARDS, FRAGMENTS])?;
-        if warpgroup::has_products(&self.function) {
+        let has_products = warpgroup::has_products(&self.function);
+        if has_products {
             let limit = RegisterPolicy::new(
                 self.target,
                 self.options,
@@ -167,6 +182,9 @@ impl Compilation<'_> {
                 .time("literals", || select::pool_literals(&mut self.function, self.literals));
         }
         self.run_optional(&[UNIFORM])?;
+        if has_products {
+            self.run_optional(&[SHIFTS])?;
+        }
         if self.storage.highest_register_limit.is_some() {
             self.run("regions", codegen::divide_into_regions)?;
         }
@@ -178,29 +196,61 @@ impl Compilation<'_> {
         self.run_optional(&[PIPES])
     }
 
-    fn generate(&mut self) -> Result<CompiledUnit, Failure> {
-        let mut policy =
-            RegisterPolicy::new(self.target, self.options, &self.kernel.directives, &self.storage);
-        let wanted = self.options.register_budget.unwrap_or(0).min(policy.limit);
-        policy.least =
-            self.least_registers.max(wanted.saturating_sub(self.target.limits.reserved_registers));
-        codegen::withhold_registers(&mut self.function, &policy);
+    fn place(&mut self, policy: &RegisterPolicy) -> Result<Placement, Failure> {
+        codegen::withhold_registers(&mut self.function, policy);
         let budget = match self.is_enabled("schedule", O1) {
-            true => self.run("schedule", |function| codegen::schedule(function, &policy))?,
+            true => self.run("schedule", |function| codegen::schedule(function, policy))?,
             false => policy.usable(),
         };
         self.run("conventions", codegen::apply_conventions)?;
         self.run("split-edges", cfg::split_critical_edges)?;
-        codegen::withhold_registers(&mut self.function, &policy);
+        codegen::withhold_registers(&mut self.function, policy);
         let repeats = self.is_enabled("repeat-comparisons", O1);
         let is_crowded = self
             .run("predicates", |function| regalloc::allocate_predicates(function, repeats))?
             .map_err(|error| self.internal("predicates", error))?;
         let has_frame = self.storage.has_frame();
         let allocation = self
-            .run("allocate", |function| regalloc::allocate(function, &policy, budget, has_frame))?;
+            .run("allocate", |function| regalloc::allocate(function, policy, budget, has_frame))?;
         let allocation =
             allocation.map_err(|shortage| Failure::OutOfRegisters(shortage.0, policy.limit))?;
+
+        let excess = allocation.register_count.saturating_sub(budget + u32::from(has_frame));
+        Ok(Placement { excess: (allocation.slot_count, excess), allocation, is_crowded })
+    }
+
+    /// The runs of matrix products can leave so many holes that a schedule does not fit after all.
+    /// Then a more frugal one is tried.
+    fn place_within_budget(&mut self, policy: &mut RegisterPolicy) -> Result<Placement, Failure> {
+        let may_retry =
+            self.is_enabled("schedule", O1) && codegen::uses_tensor_cores(&self.function);
+        let unscheduled = may_retry.then(|| self.function.clone());
+        let first = self.place(policy);
+        let Some(unscheduled) =
+            unscheduled.filter(|_| !first.as_ref().is_ok_and(|it| it.excess == (0, 0)))
+        else {
+            return first;
+        };
+        let placed = std::mem::replace(&mut self.function, unscheduled);
+        policy.slack = FRUGAL_SLACK;
+        match (first, self.place(policy)) {
+            (Ok(first), second)
+                if !second.as_ref().is_ok_and(|second| second.excess < first.excess) =>
+            {
+                self.function = placed;
+                Ok(first)
+            }
+            (_, second) => second,
+        }
+    }
+
+    fn generate(&mut self) -> Result<CompiledUnit, Failure> {
+        let mut policy =
+            RegisterPolicy::new(self.target, self.options, &self.kernel.directives, &self.storage);
+        let wanted = self.options.register_budget.unwrap_or(0).min(policy.limit);
+        policy.least =
+            self.least_registers.max(wanted.saturating_sub(self.target.limits.reserved_registers));
+        let Placement { allocation, is_crowded, .. } = self.place_within_budget(&mut policy)?;
         if self.options.verify {
             regalloc::check(&self.function, &allocation)
                 .map_err(|fault| self.internal("allocate", fault))?;

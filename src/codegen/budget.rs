@@ -26,6 +26,8 @@ pub struct RegisterPolicy<'t> {
     has_frame: bool,
     /// The registers that the kernel needs for its callees in any case.
     pub least: u32,
+    /// How many more registers than usual a schedule leaves unused.
+    pub slack: u32,
 }
 
 impl<'t> RegisterPolicy<'t> {
@@ -62,6 +64,7 @@ impl<'t> RegisterPolicy<'t> {
             shared_bytes: threads.and(storage.shared_size).unwrap_or(0),
             has_frame: storage.has_frame(),
             least: 0,
+            slack: 0,
         }
     }
 
@@ -118,6 +121,6 @@ impl<'t> RegisterPolicy<'t> {
 
     /// The pressure that a schedule may reach if its allocation is to stay within `budget`.
     pub fn schedulable(&self, budget: u32) -> u32 {
-        budget - ALIGNMENT_SLACK - budget / 48
+        (budget - ALIGNMENT_SLACK - budget / 48).saturating_sub(self.slack)
     }
 }

@@ -15,7 +15,13 @@ pub fn mark(steps: &mut [Step]) {
             )
         };
         let (this, following) = (&step.instruction, &next.instruction);
-        if !has_cache(step) || !has_cache(next) || this.control.yields || !this.guard.is_null() {
+        let are_products = step.class.is_warp_product()
+            && step.instruction.modifiers == next.instruction.modifiers
+            && step.class == next.class;
+        if !(has_cache(step) && has_cache(next) || are_products)
+            || this.control.yields
+            || !this.guard.is_null()
+        {
             continue;
         }
         let mut mask = 0;

@@ -42,6 +42,8 @@ struct History {
     reads: [[Option<Access>; 2]; UNITS],
     /// The last fence and the last product of a warpgroup.
     warpgroup: [Option<Access>; 2],
+    /// When the tensor cores can take another product. One that comes sooner would only wait.
+    tensor_cores: Cycle,
     /// When the latest instruction issued.
     now: Cycle,
 }
@@ -107,7 +109,7 @@ impl History {
         for last in self.warpgroup.into_iter().flatten() {
             after(last, last.class.min_gap_to(step.class));
         }
-        earliest
+        if step.class.is_warp_product() { earliest.max(self.tensor_cores) } else { earliest }
     }
 
     /// The first cycle in which `jump` may issue if any instruction at all may follow it.
@@ -138,6 +140,9 @@ impl History {
         if matches!(step.class, Class::WarpgroupFence | Class::MatrixAsync) {
             self.warpgroup[usize::from(step.class == Class::MatrixAsync)] = access(0);
         }
+        if step.class.is_warp_product() {
+            self.tensor_cores = cycle + Cycle::from(step.class.issue_interval());
+        }
         let kind = usize::from(!matches!(step.class, Class::Alu | Class::Float | Class::Multiply));
         reads(&step.instruction, |register, _| {
             units(register).for_each(|unit| self.reads[unit][kind] = access(0))
@@ -157,6 +162,7 @@ pub fn assign(code: &mut Code, pace: Pace) {
         writes: [[None; 2]; UNITS],
         reads: [[None; 2]; UNITS],
         warpgroup: [None; 2],
+        tensor_cores: 0,
         now: 0,
     });
     let mut clock = 0;
@@ -253,8 +259,14 @@ fn fit_into_control_words(steps: &mut Vec<Step>) {
     }
     for step in steps {
         let control = &mut step.instruction.control;
+        // A product keeps the scheduler while it keeps the tensor cores, so that the next can reuse.
+        let kept = if step.class.is_warp_product() {
+            step.class.issue_interval() + 1
+        } else {
+            YIELDING_STALL
+        };
         control.yields = control.stall > MAX_STALL_WITHOUT_YIELD
-            || control.stall >= YIELDING_STALL && step.class.has_fixed_latency();
+            || control.stall >= kept && step.class.has_fixed_latency();
         // A stall of zero is a pause until the pipeline is empty, which ptxas always makes after these.
         let Instruction { opcode, modifiers, control, .. } = &mut step.instruction;
         if *opcode == Opcode::ERRBAR || modifiers.contains(Modifier::DEALLOC) {

@@ -4,6 +4,7 @@
 use cranelift_entity::SecondaryMap;
 
 use super::{
+    critical,
     graph::{Graph, Node, Ordering},
     list,
     pressure::{Budget, Counts, GENERAL, PREDICATE, Usage},
@@ -103,7 +104,13 @@ impl Outcome {
             }
             let limits =
                 [policy.schedulable(budget - withheld) as i16, UNIFORM_LIMIT, PREDICATE_LIMIT];
-            let schedule = list::run(graph, &mut Budget::new(usage, limits));
+            let mut schedule = list::run(graph, &mut Budget::new(usage, limits));
+            if critical::suits(graph) {
+                let (order, cycles) = critical::run(graph, &mut Budget::new(usage, limits));
+                if cycles < schedule.cycles {
+                    (schedule.order, schedule.cycles) = (order, cycles);
+                }
+            }
             let weighted = |cycles: u32| f64::from(cycles) * f64::from(weights[*block]);
             alone += weighted(schedule.cycles);
             busy += weighted(graph.busiest_unit());

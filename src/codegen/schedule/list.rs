@@ -161,13 +161,13 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
 }
 
 /// The edges of a graph by their sources.
-struct Successors {
+pub struct Successors {
     starts: Vec<u32>,
     targets: Vec<(u32, u16)>,
 }
 
 impl Successors {
-    fn new(graph: &Graph) -> Self {
+    pub fn new(graph: &Graph) -> Self {
         let edges = || {
             (0..graph.len())
                 .flat_map(|node| graph.edges_into(node).iter().map(move |edge| (node, edge)))
@@ -184,7 +184,7 @@ impl Successors {
         Self { starts, targets }
     }
 
-    fn of(&self, node: Node) -> &[(u32, u16)] {
+    pub fn of(&self, node: Node) -> &[(u32, u16)] {
         &self.targets[self.starts[node] as usize..self.starts[node + 1] as usize]
     }
 }

@@ -3,6 +3,7 @@
 mod after;
 mod before;
 
+mod critical;
 mod graph;
 mod list;
 mod pressure;
@@ -11,4 +12,5 @@ mod recompute;
 
 pub use after::schedule_code;
 pub use before::schedule;
+pub use critical::uses_tensor_cores;
 pub use graph::Ordering;

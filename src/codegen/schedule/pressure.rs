@@ -228,16 +228,28 @@ impl<'u> Budget<'u> {
         let profiles = [0, 1, 2].map(|file| counts.iter().map(|counts| counts[file]).collect());
         Self { locals: usage.locals.clone(), usage, profiles, limits }
     }
+
+    /// Whether more values are live after `node`, if it goes next, than before it.
+    pub fn grows(&self, node: Node) -> bool {
+        self.usage.change(&self.locals, node).iter().any(|&change| change > 0)
+    }
+
+    /// Like [`Constraint::allows`], with some registers of each file held back.
+    pub fn allows_leaving(&self, front: Node, node: Node, reserve: Counts) -> bool {
+        let change = self.usage.change(&self.locals, node);
+        let peak =
+            |file: usize| self.profiles[file][front..=node].iter().copied().fold(0, i16::max);
+        (0..3).all(|file| {
+            change[file] <= 0 || peak(file) <= self.limits[file] - change[file] - reserve[file]
+        })
+    }
 }
 
 impl Constraint for Budget<'_> {
     fn allows(&self, front: Node, node: Node, is_urgent: bool) -> bool {
-        let mut limits = self.limits;
-        limits[PREDICATE] += if is_urgent { URGENT_PREDICATES } else { 0 };
-        let change = self.usage.change(&self.locals, node);
-        let peak =
-            |file: usize| self.profiles[file][front..=node].iter().copied().fold(0, i16::max);
-        (0..3).all(|file| change[file] <= 0 || peak(file) <= limits[file] - change[file])
+        let mut reserve = [0; 3];
+        reserve[PREDICATE] = if is_urgent { -URGENT_PREDICATES } else { 0 };
+        self.allows_leaving(front, node, reserve)
     }
 
     fn commit(&mut self, front: Node, node: Node) {

@@ -6,6 +6,7 @@ use super::graph::{Graph, Node};
 use crate::{
     codegen::warpgroup::Part,
     ir::{Block, Function, Instruction, Value},
+    sass::{Opcode, RegisterFile},
 };
 
 /// What a value is computed for.
@@ -13,6 +14,7 @@ use crate::{
 enum Purpose {
     Descriptor,
     Accumulator,
+    Copy,
 }
 
 pub struct Products {
@@ -40,7 +42,13 @@ impl Products {
                 purposes.extend(words.iter().filter_map(|word| Some((word.value()?, purpose))));
             }
         }
-        Some(Self { purposes: purposes?, last_product: None, last_wait: None })
+        let mut purposes = purposes?;
+        let instructions = function.body(block).iter().map(|&inst| &function[inst]);
+        for copy in instructions.filter(|it| it.opcode() == Some(Opcode::LDGSTS)) {
+            let is_general = |&value: &Value| function[value].file() == Some(RegisterFile::General);
+            purposes.extend(copy.uses().filter(is_general).map(|value| (value, Purpose::Copy)));
+        }
+        Some(Self { purposes, last_product: None, last_wait: None })
     }
 
     /// Adds the edges into the graph's latest node, which is `instruction`.
@@ -52,6 +60,8 @@ impl Products {
             Some(Purpose::Descriptor) => self.last_product.map(|product| product.0),
             // One word that comes early would claim a whole run while the last is still in use.
             Some(Purpose::Accumulator) => self.last_wait,
+            // It waits until the last trip's copy has read its register, which no product should.
+            Some(Purpose::Copy) => self.last_product.map(|product| product.0),
             None => None,
         };
         earlier.into_iter().for_each(|earlier| graph.follow(earlier));

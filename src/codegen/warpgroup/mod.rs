@@ -4,12 +4,14 @@
 //! Before allocation, [`pin_registers`] shows that in SSA form, so that nothing is likely to.
 //! Afterwards [`protect_registers`] looks at the machine code, and waits wherever something does.
 
+mod addresses;
 mod flights;
 mod notes;
 mod pin;
 mod protect;
 mod room;
 
+pub use addresses::shift_addresses;
 pub use notes::describe_repairs;
 pub use pin::pin_registers;
 pub use protect::protect_registers;

@@ -275,6 +275,11 @@ impl Class {
         }
     }
 
+    /// Whether it is an `mma` of fixed latency.
+    pub const fn is_warp_product(self) -> bool {
+        matches!(self, MatrixTiny | MatrixSmall | MatrixLarge)
+    }
+
     /// Whether its results are ready after a known number of cycles, so that stalls cover them.
     pub const fn has_fixed_latency(self) -> bool {
         self as u8 <= ToUniform as u8

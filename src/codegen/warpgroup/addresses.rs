@@ -1,0 +1,43 @@
+//! Keeps `IMAD.WIDE` out of the loops of warpgroup products, which it slows down.
+
+use cranelift_entity::EntitySet;
+
+use super::Part;
+use crate::{
+    ir::{Build, Builder, Dominators, Function, Inst, Loops, Op, Operand, Type},
+    sass::{Modifier, Opcode},
+};
+
+pub fn shift_addresses(function: &mut Function) {
+    let (loops, mut busy) = (Loops::new(function, &Dominators::new(function)), EntitySet::new());
+    let products = function.layout().filter(|&(_, inst)| Part::of(&function[inst]).is_some());
+    busy.extend(products.filter_map(|(block, _)| loops.innermost(block)));
+    function.rewrite(|builder, inst| {
+        let is_busy = loops.innermost(builder.block).is_some_and(|this| busy.contains(this));
+        if !is_busy || shift_instead(builder, inst).is_none() {
+            builder.keep(inst);
+        }
+    });
+}
+
+/// Replaces a wide product by a power of two.
+fn shift_instead(builder: &mut Builder, inst: Inst) -> Option<()> {
+    use Modifier::*;
+    let instruction = &builder.function[inst];
+    let machine = instruction.machine().filter(|it| it.opcode == Opcode::IMAD && it.has(WIDE))?;
+    let (&[index, factor, low, high], [_, _]) =
+        (&instruction.operands[..], &instruction.results[..])
+    else {
+        return None;
+    };
+    let factor = factor.bits().filter(|&bits| bits.is_power_of_two() && bits < 1 << 31)?;
+    [index, low, high].iter().all(|word| word.adjust.is_empty()).then_some(())?;
+    let distance = Operand::literal(factor.ilog2());
+    let types = [Type::Word, Type::Predicate];
+    let sum = builder.emit(Op::machine(Opcode::LEA, &[]), &types, &[index, low, distance]);
+    let modifiers: &[Modifier] = if machine.has(U32) { &[HI, X] } else { &[HI, X, SX32] };
+    let operands = [index, high.plain(), Operand::ZERO, distance, sum[1]];
+    let high = builder.word(Opcode::LEA, modifiers, &operands);
+    builder.replace(inst, &[sum[0], high]);
+    Some(())
+}
