@@ -2,6 +2,7 @@
 //! executed on the emulator.
 
 mod common;
+mod tensor_cores;
 
 use std::path::Path;
 
@@ -63,6 +64,15 @@ fn corpus_optimized() {
 #[test]
 fn corpus_with_few_registers() {
     run_corpus("-maxrregcount=32 -override-directive-values");
+}
+
+#[test]
+fn tensor_corpus() {
+    let Some(corpus) = common::corpus() else { return };
+    for option in ["-O0", "-O3"] {
+        let folders = ["hopper", "triton-tensor"].map(|group| corpus.join(group));
+        common::assert_launches_pass(folders, |file| run_case(file, option, 1));
+    }
 }
 
 #[test]

@@ -232,7 +232,8 @@ impl Kernel {
 
     fn warpgroup_products(&mut self) {
         let [a, _, c] = self.types;
-        let is_allowed = |n: &u32| a != F64 && a.bits != 4 && (c != S32 || *n <= 24 || n % 16 == 0);
+        let is_allowed =
+            |n: &u32| a != F64 && a.bits != 4 && (c != S32 || *n <= 24 || n.is_multiple_of(16));
         for n in (8..=256).step_by(8).filter(is_allowed) {
             // Each width has both kinds of `A`, one of them sparse.
             for is_described in [true, false] {

@@ -1,12 +1,12 @@
 //! What the loops of matrix products look like, and what is said of the waits that are added.
 
-mod common;
-
 use rayon::prelude::*;
 use warpsmith::cli::parse_options;
 use warpsmith::container::Cubin;
 use warpsmith::sass::timing::{Class, Pipe};
 use warpsmith::sass::{INSTRUCTION_SIZE, Instruction, Opcode, Operand, RegisterFile, hazard};
+
+use crate::common;
 
 /// The code of a module's first kernel, and its notes with their lines.
 struct Compiled {
