@@ -77,13 +77,18 @@ impl<'t> RegisterPolicy<'t> {
         self.limit - self.overhead()
     }
 
-    /// The most that it can use without less occupancy than `needed` registers cost it anyway.
+    /// The least budget that leaves a schedule some room above the `needed` registers.
     pub fn budget(&self, needed: u32) -> u32 {
+        self.least_budget(needed + HEADROOM)
+    }
+
+    /// The most that it can use without less occupancy than `needed` registers cost it anyway.
+    pub fn least_budget(&self, needed: u32) -> u32 {
         if self.entry_limit.is_some() {
             return self.usable();
         }
         let warps = |registers| self.warps_declaring(registers);
-        let least = (needed + HEADROOM + self.overhead())
+        let least = (needed + self.overhead())
             .max(self.least + self.target.limits.reserved_registers)
             .min(self.limit);
         let step = self.target.multiprocessor.register_step;

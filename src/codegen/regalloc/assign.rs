@@ -15,7 +15,9 @@ use super::{
 /// The points that one summary of [`Occupancy`] stands for.
 const CHUNK: usize = 32;
 /// For how many points after a late read its register is better left alone.
-const LINGERING: Point = 16;
+const LINGERING: Point = 64;
+/// How many registers above its needs even a small kernel may spend on comfort.
+const LEAST_SPARE: u32 = 3;
 
 /// The base of a set that found no room.
 const NOWHERE: u32 = 256;
@@ -45,20 +47,41 @@ enum Order {
     Longest,
 }
 
-/// The assignment with the fewest registers, or the first that ends within `goal`.
-pub fn assign(sets: &Sets, available: RegisterSet, goal: u32) -> Option<Assignment> {
+/// What some spare registers may be spent on.
+#[derive(Clone, Copy)]
+enum Comfort {
+    None,
+    /// Keeping the sources of an instruction in different banks.
+    Banks(RegisterSet),
+    /// That, and sparing an instruction the wait for a late read of its result's register.
+    LateReads(RegisterSet),
+}
+
+/// The assignment with the fewest registers, or the first that ends within `goal`. A thrifty one
+/// spends none on comfort.
+pub fn assign(
+    sets: &Sets,
+    available: RegisterSet,
+    goal: u32,
+    is_thrifty: bool,
+) -> Option<Assignment> {
     let mut urgencies = vec![0; sets.sets.len()];
-    let spare = available & RegisterSet::range(0..goal);
-    let mut best = assign_in(Order::Widest, sets, available, Some(spare), &urgencies);
+    let comfortable = if is_thrifty { 0 } else { sets.pressure + sets.pressure / 8 + LEAST_SPARE };
+    let spare = available & RegisterSet::range(0..goal.min(comfortable));
+    let mut best = assign_in(Order::Widest, sets, available, Comfort::LateReads(spare), &urgencies);
+    if best.end > goal && sets.pressure <= goal && !is_thrifty {
+        let tighter = assign_in(Order::Widest, sets, available, Comfort::Banks(spare), &urgencies);
+        best = std::cmp::min_by_key(best, tighter, |assignment| assignment.end);
+    }
     // Each order gets more tries the more that it usually gains from them.
-    let orders = [(Order::Widest, 8), (Order::Longest, 3), (Order::Earliest, 1)];
+    let orders = [(Order::Widest, 6), (Order::Longest, 2), (Order::Earliest, 1)];
     for (order, rounds) in orders {
         urgencies.fill(0);
         for _ in 0..if sets.pressure <= goal { rounds } else { 1 } {
             if best.end <= goal {
                 return best.is_complete.then_some(best);
             }
-            let attempt = assign_in(order, sets, available, None, &urgencies);
+            let attempt = assign_in(order, sets, available, Comfort::None, &urgencies);
             // What did not fit goes earlier next time.
             for ((set, base), urgency) in sets.sets.iter().zip(&attempt.bases).zip(&mut urgencies) {
                 *urgency += u32::from(base + set.lanes.len() as u32 > goal);
@@ -69,12 +92,11 @@ pub fn assign(sets: &Sets, available: RegisterSet, goal: u32) -> Option<Assignme
     best.is_complete.then_some(best)
 }
 
-/// Registers that are `spare` may be spent on sparing an instruction the wait for a late read.
 fn assign_in(
     order: Order,
     sets: &Sets,
     available: RegisterSet,
-    spare: Option<RegisterSet>,
+    comfort: Comfort,
     urgencies: &[u32],
 ) -> Assignment {
     let mut queue: Vec<usize> =
@@ -100,8 +122,15 @@ fn assign_in(
         )
     });
     let mut exact = Occupancy::new(sets.point_count, 0);
-    let mut roomy = spare.map(|spare| (Occupancy::new(sets.point_count, LINGERING), spare));
-    let mut assignment = Assignment { bases: vec![0; sets.sets.len()], end: 0, is_complete: true };
+    let (mut roomy, spare) = match comfort {
+        Comfort::None => (None, None),
+        Comfort::Banks(spare) => (None, Some(spare)),
+        Comfort::LateReads(spare) => {
+            (Some(Occupancy::new(sets.point_count, LINGERING)), Some(spare))
+        }
+    };
+    let mut assignment =
+        Assignment { bases: vec![NOWHERE; sets.sets.len()], end: 0, is_complete: true };
     let hints: FxHashMap<usize, u32> = sets.hints().collect();
     let mut clobbers = &sets.clobbers[..];
     for index in queue {
@@ -110,7 +139,7 @@ fn assign_in(
         if set.fixed.is_none() {
             for &(point, registers) in std::mem::take(&mut clobbers) {
                 exact.block(point, registers);
-                roomy.iter_mut().for_each(|roomy| roomy.0.block(point, registers));
+                roomy.iter_mut().for_each(|roomy| roomy.block(point, registers));
             }
         }
         let aligned = RegisterSet::multiples(sets.alignment(set.lanes.len()).max(set.alignment));
@@ -118,22 +147,28 @@ fn assign_in(
             RegisterSet::single(fixed.into())
         });
         let owned = RegisterSet::range(0..available.end().saturating_sub(sets.withheld_from(set)));
+        let base_of =
+            |set: u32| Some(assignment.bases[set as usize]).filter(|&base| base != NOWHERE);
+        let bank = spare.filter(|_| set.lanes.len() == 1).and_then(|spare| {
+            let even = RegisterSet::multiples(2);
+            Some(spare & if sets.rivals.quieter_bank(index, base_of)? == 0 { even } else { !even })
+        });
         let first_free = |occupancy: &Occupancy, among| {
-            (occupancy.free_bases(set, among & owned) & wanted).first()
+            let free = occupancy.free_bases(set, among & owned) & wanted;
+            bank.and_then(|bank| (free & bank).first()).or(free.first())
         };
         let hinted = hints.get(&index).and_then(|&hint| {
             (exact.free_bases(set, available & owned) & wanted & RegisterSet::single(hint)).first()
         });
         let base = hinted
-            .or_else(|| roomy.as_ref().and_then(|(roomy, spare)| first_free(roomy, *spare)))
+            .or_else(|| first_free(roomy.as_ref()?, spare?))
             .or_else(|| first_free(&exact, available));
         let Some(base) = base else {
-            assignment.bases[index] = NOWHERE;
             assignment.end = assignment.end.max(NOWHERE) + 1;
             assignment.is_complete = false;
             continue;
         };
-        for occupancy in roomy.iter_mut().map(|roomy| &mut roomy.0).chain([&mut exact]) {
+        for occupancy in roomy.iter_mut().chain([&mut exact]) {
             for (lane, register) in set.lanes.iter().zip(base..) {
                 lane.iter().for_each(|&range| occupancy.occupy(range, register));
             }

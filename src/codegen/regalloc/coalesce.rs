@@ -13,12 +13,13 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     assign::RegisterSet,
+    banks::Rivals,
     ranges::{Point, Range, RangeList, Ranges, Withheld},
 };
 use crate::{
     codegen::warpgroup::{self, Part},
     ir::{Dominators, Function, Inst, Loops, Op, Role, Value},
-    sass::{Opcode, RegisterFile},
+    sass::{Opcode, RegisterFile, timing::Class},
 };
 
 /// A lane of a set.
@@ -70,6 +71,7 @@ pub struct Sets {
     pub point_count: Point,
     /// No assignment takes fewer registers than this.
     pub pressure: u32,
+    pub rivals: Rivals,
     /// The points at which calls overwrite registers, and which those are.
     pub clobbers: Vec<(Point, RegisterSet)>,
     /// The registers that values are moved to or from, where being there would save the move.
@@ -99,6 +101,7 @@ impl Sets {
             sets: singles.collect(),
             point_count,
             pressure,
+            rivals: Rivals::default(),
             clobbers: Vec::new(),
             hints: Vec::new(),
             withheld,
@@ -155,6 +158,8 @@ impl Sets {
         sets.update_in_place(function, &loops);
         if file == RegisterFile::General {
             sets.restrict_products(function);
+            sets.overwrite_late_sources(function);
+            sets.rivals = Rivals::new(function, &loops, &sets);
         }
         sets
     }
@@ -181,6 +186,29 @@ impl Sets {
                 if chain.last() == Some(&phi.results[0]) {
                     chain.into_iter().for_each(|value| self.try_to_move(value, place));
                 }
+            }
+        }
+    }
+
+    /// Lets a result take the place of a source that is read late and dies there. Nothing then has
+    /// to wait for that read.
+    fn overwrite_late_sources(&mut self, function: &Function) {
+        for instruction in function.layout().map(|(_, inst)| &function[inst]) {
+            let (Some(machine), &[result]) = (instruction.machine(), &instruction.results[..])
+            else {
+                continue;
+            };
+            if matches!(
+                Class::of(machine.opcode, machine.modifiers),
+                Class::Transcendental | Class::Shared
+            ) {
+                let lone = |value: Value| {
+                    self.place(value).filter(|place| {
+                    matches!(&self.sets[place.set as usize].lanes[..], [lane] if lane.len() == 1)
+                })
+                };
+                let source = instruction.uses().find_map(lone).filter(|_| lone(result).is_some());
+                source.into_iter().for_each(|place| self.try_to_move(result, place));
             }
         }
     }

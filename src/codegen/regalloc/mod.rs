@@ -5,6 +5,7 @@
 //! the values that want to share or adjoin registers into sets, and assignment places the sets.
 
 mod assign;
+mod banks;
 mod check;
 mod coalesce;
 mod distances;
@@ -126,6 +127,8 @@ fn allocate_general(
     let end = |usable: u32| usable + u32::from(has_frame);
     let ranges = general_ranges(function);
     let pressure = ranges.max_pressure(|_| true);
+    // The schedule may have left part of its budget unused, and a step of occupancy with it.
+    let budget = budget.min(policy.least_budget(pressure));
     let firm_pressure = ranges.max_pressure(|value| {
         !spill::is_repeatable(&function[function[value].definition.unwrap()])
     });
@@ -194,8 +197,10 @@ fn place(
     let is_leaf = function.calls.convention == Convention::Standard
         && function.footprints().all(|it| it.convention != Convention::Standard);
     let unsaved = || available & (0..goal as u8).filter(|&it| !is_preserved(it)).collect();
-    let assignment = is_leaf.then(|| assign::assign(&sets, unsaved(), goal)).flatten();
-    let assignment = assignment.or_else(|| assign::assign(&sets, available, goal))?;
+    // Every register that a function touches is lost to its callers.
+    let assign = |available| assign::assign(&sets, available, goal, !function.is_kernel());
+    let assignment = is_leaf.then(|| assign(unsaved())).flatten();
+    let assignment = assignment.or_else(|| assign(available))?;
     let least = if has_frame { u32::from(STACK_POINTER) + 1 } else { 0 };
     let mut allocation =
         Allocation { register_count: assignment.end.max(least), ..Allocation::default() };
@@ -224,7 +229,7 @@ fn allocate_uniform(function: &Function, allocation: &mut Allocation) -> Option<
         };
         if function.values.keys().any(is_wanted) {
             let sets = Sets::new(function, Ranges::new(function, is_wanted), RegisterFile::Uniform);
-            let assignment = assign::assign(&sets, RegisterSet::range(first..end), end)?;
+            let assignment = assign::assign(&sets, RegisterSet::range(first..end), end, true)?;
             allocation.record(&sets, &assignment);
             first = assignment.end.max(first);
         }

@@ -12,6 +12,7 @@ use crate::{
 
 /// How many branches above an atomic are searched for one that lets a single lane through.
 const MAX_BRANCHES: usize = 4;
+const MAX_STEPS: u32 = 4;
 
 /// How the lanes' operands make one.
 #[derive(Clone, Copy)]
@@ -84,16 +85,24 @@ fn reduction_for(function: &Function, inst: Inst) -> Option<Combination> {
     Some(Combination::Reduce { reduction, neutral })
 }
 
+/// Whether the operand comes from a special register by a few `steps` of arithmetic.
+fn is_thread_number(function: &Function, operand: Operand, steps: u32) -> bool {
+    let from = function
+        .definition(operand)
+        .filter(|from| steps > 0 && from.op != Op::Phi && from.facts().is_pure());
+    from.is_some_and(|from| {
+        from.opcode() == Some(Opcode::S2R)
+            || from.operands.iter().any(|&source| is_thread_number(function, source, steps - 1))
+    })
+}
+
 /// Whether the instruction depends on a test such as `lane == 0`, so that there is nothing to gain.
 fn is_for_one_lane(function: &Function, uniformity: &Uniformity, block: Block, inst: Inst) -> bool {
     let picks_one = |condition: Operand| {
         let wanted = if condition.is_inverted() { Condition::NotEqual } else { Condition::Equal };
         function.definition(condition).is_some_and(|test| {
-            let is_loaded = |one: &Operand| {
-                function.definition(*one).is_some_and(|from| !from.facts().is_pure())
-            };
             matches!(test.op, Op::Compare(condition, _) if condition == wanted)
-                && !test.operands.iter().any(is_loaded)
+                && test.operands.iter().any(|&side| is_thread_number(function, side, MAX_STEPS))
                 && !uniformity.is_uniform(test.results[0])
         })
     };

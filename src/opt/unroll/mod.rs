@@ -5,10 +5,13 @@
 //! trips, each is guarded by the condition that the loop would have got to it, which depends only
 //! on the counter and so is known early. That needs no second loop for the remainder.
 
+mod counter;
+
 use rustc_hash::FxHashMap;
 
+use self::counter::Counter;
 use crate::{
-    ir::{Binary, Block, Build, Builder, Function, Inst, Op, Operand, Spaces, Value},
+    ir::{Block, Build, Builder, Function, Inst, Op, Operand, Spaces, Value, cfg},
     sass::Opcode,
 };
 
@@ -19,9 +22,6 @@ const MAX_LOADED_WORDS: usize = 16;
 const MAX_COPIES: usize = 4;
 /// The most instructions of a body that is unrolled on request.
 const MAX_WANTED_LENGTH: usize = 2048;
-
-/// The most trips that are counted.
-const MAX_TRIPS: usize = 1 << 12;
 
 #[derive(Clone, Copy)]
 enum Unrolling {
@@ -55,8 +55,17 @@ pub fn unroll_loops(function: &mut Function) {
         }
     }
     for (block, unrolling) in candidates {
+        // A body that has guards of its own would run out of predicates with those of the copies.
+        let has_guards = function.body(block).iter().any(|&inst| function[inst].guard().is_some());
+        if let Unrolling::Guarded(copies) = unrolling
+            && has_guards
+            && function[block].predecessors.len() == 2
+        {
+            add_full_rounds(function, block, copies);
+        }
         unroll(function, block, unrolling, &escaping[&block]);
     }
+    cfg::reorder(function);
     super::simplify_branches(function);
 }
 
@@ -66,7 +75,7 @@ fn copies_for(function: &Function, block: Block) -> Option<Unrolling> {
     if branch.op != Op::Branch || !data.successors.contains(&block) || data.keeps_rolled {
         return None;
     }
-    let trips = trip_count(function, block, branch.operands[0]);
+    let trips = Counter::find(function, block)?.trips(function, block);
     let is_short =
         |trips: &usize| trips * data.insts.len() <= MAX_LENGTH && function.wanted_copies.is_none();
     if let Some(trips) = trips.filter(is_short) {
@@ -87,8 +96,7 @@ fn copies_for(function: &Function, block: Block) -> Option<Unrolling> {
     }
     if let Some(wanted) = function.wanted_copies {
         let copies = usize::from(wanted).min(MAX_WANTED_LENGTH / data.insts.len());
-        let is_possible =
-            !written.contains(Spaces::ORDER) && is_counted(function, block, branch.operands[0]);
+        let is_possible = !written.contains(Spaces::ORDER);
         return (is_possible && copies > 1).then_some(Unrolling::Guarded(copies));
     }
     let words: usize = loads.iter().map(|load| load.1).sum();
@@ -98,54 +106,93 @@ fn copies_for(function: &Function, block: Block) -> Option<Unrolling> {
     let guarded = most.min(MAX_COPIES);
     let divisor =
         trips.and_then(|trips| (guarded..=most).rfind(|&copies| trips.is_multiple_of(copies)));
-    (can_overlap && guarded > 1 && is_counted(function, block, branch.operands[0]))
+    (can_overlap && guarded > 1)
         .then(|| divisor.map_or(Unrolling::Guarded(guarded), Unrolling::Exact))
 }
 
-/// The number of trips, if the condition compares a counter of constant start and step with a constant.
-fn trip_count(function: &Function, block: Block, condition: Operand) -> Option<usize> {
-    let test = function.definition(condition)?;
-    let (Op::Compare(relation, sign), &[tested, bound]) = (test.op, &test.operands[..]) else {
-        return None;
-    };
-    let (ty, bound, edge) = (tested.ty, bound.bits()?, function.edge_index(block, block));
-    let is_tested =
-        |&&phi: &&Inst| [function.result(phi), function[phi].operands[edge]].contains(&tested);
-    let &phi = function.phis(block).iter().find(is_tested)?;
-    let incoming: [Operand; 2] = function[phi].operands[..].try_into().ok()?;
-    let [from, step] = function.matches(incoming[edge], Op::Binary(Binary::Add))?;
-    let (start, step) =
-        (incoming[1 - edge].bits()?, step.bits().filter(|_| from == function.result(phi))?);
-    let counts =
-        std::iter::successors(Some(start), |&count| Some(Binary::Add.evaluate(ty, count, step)));
-    let leaves_if = (function[block].successors[1] == block) != condition.is_inverted();
-    let is_last =
-        |count| relation.holds(sign.number(ty, count), sign.number(ty, bound)) == leaves_if;
-    Some(1 + counts.skip(usize::from(tested != from)).take(MAX_TRIPS).position(is_last)?)
+/// What each value of the body is in the latest copy of it.
+#[derive(Default)]
+struct Trip(FxHashMap<Value, Operand>);
+
+impl Trip {
+    fn read(&self, operand: Operand) -> Operand {
+        let copy = operand.value().and_then(|value| self.0.get(&value));
+        copy.map_or(operand, |&copy| operand.reading(copy))
+    }
+
+    /// What the phis of the loop `block` are in the next trip.
+    fn carried(&self, function: &Function, block: Block) -> Vec<Operand> {
+        let edge = function.edge_index(block, block);
+        function.phis(block).iter().map(|&phi| self.read(function[phi].operands[edge])).collect()
+    }
+
+    /// Copies `body`, with `carried` for the phis of `block` and its effects under a guard.
+    fn copy(
+        builder: &mut Builder,
+        block: Block,
+        body: &[Inst],
+        carried: Vec<Operand>,
+        is_reached: Operand,
+    ) -> Self {
+        let phis = builder.function.phis(block).iter();
+        let mut trip =
+            Self(phis.map(|&phi| builder.function[phi].results[0]).zip(carried).collect());
+        for &inst in body {
+            let copy = builder.function.duplicate(inst);
+            builder.function[copy]
+                .operands
+                .iter_mut()
+                .for_each(|operand| *operand = trip.read(*operand));
+            if is_reached != Operand::TRUE && !builder.function[copy].facts().is_pure() {
+                let guard = builder.function[copy].guard();
+                let guard = guard.map_or(is_reached, |own| builder.and(is_reached, own));
+                builder.function[copy].set_guard(guard);
+            }
+            builder.keep(copy);
+            let function = &*builder.function;
+            let copies = function[copy].results.iter().map(|&new| function.operand(new));
+            trip.0.extend(function[inst].results.iter().copied().zip(copies));
+        }
+        trip
+    }
 }
 
-/// Whether the condition compares a counter that has a constant step with something invariant.
-fn is_counted(function: &Function, block: Block, condition: Operand) -> bool {
-    let is_inside = |operand: &Operand| {
-        operand.value().is_some_and(|value| {
-            function[block].insts.contains(&function[value].definition.unwrap())
-        })
+/// Puts a loop of unguarded copies in front, which runs while more trips than those remain.
+fn add_full_rounds(function: &mut Function, block: Block, copies: usize) -> Option<()> {
+    let (counter, entry) = (Counter::find(function, block)?, 1 - function.edge_index(block, block));
+    let (phis, body) = (function.phis(block).to_vec(), function.body(block).to_vec());
+    let starts: Vec<Operand> = phis.iter().map(|&phi| function[phi].operands[entry]).collect();
+    let after = cfg::split_edge(function, block, entry);
+    let before = cfg::split_edge(function, after, 0);
+    let rounds = function.add_block(function[before].rank);
+    function[before].insts.clear();
+    for (from, to) in [(before, rounds), (rounds, after), (rounds, rounds)] {
+        function.add_edge(from, to);
+    }
+    let mut builder = Builder::new(function);
+    builder.span = builder.function[builder.function.terminator(block)].span;
+    let branch = |builder: &mut Builder, carried: &[Operand]| {
+        let stays = counter.outlasts(builder, carried[counter.phi], copies);
+        builder.emit(Op::Branch, &[], &[stays.inverted()]);
     };
-    let Some(comparison) =
-        function.definition(condition).filter(|test| matches!(test.op, Op::Compare(..)))
-    else {
-        return false;
-    };
-    let edge = function.edge_index(block, block);
-    let is_counter = |&operand: &Operand| {
-        function.phis(block).iter().any(|&phi| {
-            let (current, next) = (function.result(phi), function[phi].operands[edge]);
-            let step = function.matches::<2>(next, Op::Binary(Binary::Add));
-            (operand == current || operand == next)
-                && step.is_some_and(|[from, step]| from == current && step.bits().is_some())
-        })
-    };
-    comparison.operands.iter().filter(|operand| is_inside(operand)).all(is_counter)
+    builder.block = before;
+    branch(&mut builder, &starts);
+    builder.block = rounds;
+    let mut carried =
+        Vec::from_iter(starts.iter().map(|start| builder.value(Op::Phi, start.ty, &[])));
+    for _ in 0..copies {
+        carried = Trip::copy(&mut builder, block, &body, carried, Operand::TRUE)
+            .carried(builder.function, block);
+    }
+    branch(&mut builder, &carried);
+    for (index, phi) in phis.into_iter().enumerate() {
+        let inner = function[rounds].insts[index];
+        function[inner].operands = [starts[index], carried[index]][..].into();
+        let merged = function.duplicate(inner);
+        function[after].insts.insert(index, merged);
+        function[phi].operands[entry] = function.result(merged);
+    }
+    Some(())
 }
 
 fn unroll(function: &mut Function, block: Block, unrolling: Unrolling, escaping: &[(Inst, usize)]) {
@@ -164,59 +211,27 @@ fn unroll(function: &mut Function, block: Block, unrolling: Unrolling, escaping:
     function[block].insts.pop();
     let mut builder = Builder::new(function);
     (builder.block, builder.span) = (block, builder.function[branch].span);
-    // What each value of the body is in the latest copy, and whether the loop gets to the next.
-    let (mut latest, mut is_reached) = (FxHashMap::<Value, Operand>::default(), goes_on);
-    let read = |latest: &FxHashMap<Value, Operand>, operand: Operand| {
-        operand
-            .value()
-            .and_then(|value| latest.get(&value))
-            .map_or(operand, |&copy| operand.reading(copy))
-    };
+    let (mut latest, mut is_reached) = (Trip::default(), goes_on);
     for _ in 1..copies {
         if !matches!(unrolling, Unrolling::Guarded(_)) {
             is_reached = Operand::TRUE;
         }
-        let carried = phis
-            .iter()
-            .map(|&phi| &builder.function[phi])
-            .map(|phi| (phi.results[0], read(&latest, phi.operands[edge])));
-        latest = carried.collect();
-        for &inst in &body {
-            let copy = builder.function.duplicate(inst);
-            builder.function[copy]
-                .operands
-                .iter_mut()
-                .for_each(|operand| *operand = read(&latest, *operand));
-            if is_reached != Operand::TRUE && !builder.function[copy].facts().is_pure() {
-                let guard = builder.function[copy]
-                    .guard()
-                    .map_or(is_reached, |own| builder.and(is_reached, own));
-                builder.function[copy].set_guard(guard);
-            }
-            builder.keep(copy);
-            let function = &*builder.function;
-            latest.extend(
-                function[inst]
-                    .results
-                    .iter()
-                    .zip(&function[copy].results)
-                    .map(|(&old, &new)| (old, function.operand(new))),
-            );
-        }
+        let carried = latest.carried(builder.function, block);
+        latest = Trip::copy(&mut builder, block, &body, carried, is_reached);
         for (value, last) in &mut finals {
-            *last = builder.select(is_reached, latest[value], *last);
+            *last = builder.select(is_reached, latest.0[value], *last);
         }
-        is_reached = builder.and(is_reached, read(&latest, goes_on));
+        is_reached = builder.and(is_reached, latest.read(goes_on));
     }
     builder.keep(branch);
     let repeats =
         if matches!(unrolling, Unrolling::Whole(_)) { Operand::FALSE } else { is_reached };
     function[branch].operands[0] = repeats.inverted_if(leaves_if_true);
     for phi in phis {
-        function[phi].operands[edge] = read(&latest, function[phi].operands[edge]);
+        function[phi].operands[edge] = latest.read(function[phi].operands[edge]);
     }
-    let finals = FxHashMap::from_iter(finals);
+    let finals = Trip(FxHashMap::from_iter(finals));
     for &(inst, index) in escaping {
-        function[inst].operands[index] = read(&finals, function[inst].operands[index]);
+        function[inst].operands[index] = finals.read(function[inst].operands[index]);
     }
 }
