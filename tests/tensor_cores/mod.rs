@@ -188,7 +188,8 @@ const CORPUS: [(&str, usize, usize, usize); 18] = [
     ("hopper/cutlass-f16-cooperative", 1, 1, 2),
     ("hopper/mma-pipelined", 1, 0, 16),
     ("hopper/wgmma-gemm", 1, 1, 0),
-    ("inductor/flex-attention-bwd", 4, 2, 8),
+    // One of its loops passes 32 scalars on to the next trip by copies.
+    ("inductor/flex-attention-bwd", 4, 2, 32),
 ];
 
 #[test]
