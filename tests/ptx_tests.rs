@@ -7,7 +7,9 @@ mod tensor_cores;
 use std::path::Path;
 
 use warpsmith::cli::parse_options;
+use warpsmith::container::Cubin;
 use warpsmith::runner::{Emulator, LaunchFile};
+use warpsmith::sass::{Opcode, hazard};
 
 /// The groups of the corpus that have launches for sm_90.
 const GROUPS: [&str; 8] =
@@ -83,4 +85,30 @@ fn with_every_call_a_real_one() {
     common::assert_launches_pass(folders, |file| {
         run_case(file, "--disable-pass=inline,devirtualize", 2)
     });
+}
+
+/// Fusing changes a result's last bits, so it must happen exactly where it does with ptxas.
+#[test]
+fn products_are_fused_as_by_ptxas() {
+    let cases = [
+        ("mul.f32 t, a, b; add.f32 r, t, c;", 1),
+        ("mul.f32 t, a, b; add.rn.f32 r, t, c;", 0),
+        ("mul.f32 t, a, b; add.f32 r, t, c; add.f32 r, r, t;", 2),
+        ("mul.f32 t, a, b; add.f32 r, t, c; mul.f32 r, r, t;", 0),
+        ("mul.f32 t, a, b; mul.f32 u, a, b; add.f32 r, t, c; mul.f32 r, r, u;", 1),
+        ("mul.f32 t, a, b; mul.f32 u, b, c; add.f32 r, t, u; add.f32 r, r, t;", 1),
+        ("mul.f32 t, a, b; setp.lt.f32 p, a, c; @p ret; add.f32 r, t, c;", 0),
+    ];
+    for (body, expected) in cases {
+        let source = format!(
+            ".version 8.0\n.target sm_90\n.address_size 64\n.entry k(.param .u64 data) {{
+            .reg .f32 a, b, c, t, u, r; .reg .pred p; .reg .u64 at; ld.param.u64 at, [data];
+            ld.global.v4.f32 {{a, b, c, _}}, [at]; {body} st.global.f32 [at], r; }}"
+        );
+        let options = parse_options(["-arch=sm_90"]).unwrap();
+        let cubin = Cubin::read(&warpsmith::assemble(&source, &options).unwrap().cubin).unwrap();
+        let code = hazard::instructions(&cubin.kernels[0]).unwrap();
+        let fused = code.iter().filter(|instruction| instruction.opcode == Opcode::FFMA);
+        assert_eq!(fused.count(), expected, "{body}");
+    }
 }

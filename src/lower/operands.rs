@@ -203,7 +203,7 @@ impl Lowering<'_> {
                 (64, _) => self.pack(words[0], words[1]),
                 (32, _) => words[0],
                 (bits, &ptx::Operand::Register(register))
-                    if byte % 4 == 0 && self.register_type(register).bits() == bits =>
+                    if byte.is_multiple_of(4) && self.register_type(register).bits() == bits =>
                 {
                     words[0]
                 }
