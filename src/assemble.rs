@@ -68,8 +68,16 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     crate::overrides::apply(options, &mut module)?;
     assembled.warnings = std::mem::take(&mut module.warnings);
     let target = Target::of(options.architecture).ok_or_else(|| {
-        fatal(format!("Machine code for '{}' is not supported", options.architecture))
+        let architecture = options.architecture;
+        fatal(format!(
+            "Machine code for '{architecture}' is not supported: {}",
+            architecture.advice()
+        ))
     })?;
+    if options.is_relocatable && !target.is_hopper() {
+        let message = format!("Relocatable code for '{}' is not supported", options.architecture);
+        return Err(fatal(message).into());
+    }
     // A module that was compiled for debugging asks for it by itself.
     let debugging = module.is_debug.then(|| Options {
         level: OptimizationLevel::O0,

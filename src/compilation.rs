@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 
 use crate::{
-    Diagnostic, Frame, OptimizationLevel, Options, PassTimes, Severity,
+    Diagnostic, Frame, OptimizationLevel, Options, PassTimes, Severity, Span,
     codegen::{self, Code, regalloc::Allocation, select::Literals},
     container::Unwinding,
     ir::{self, Convention, Footprint, Function, Op},
@@ -96,6 +96,18 @@ impl Compilation<'_> {
     pub fn run_added(&mut self, position: Position) -> Result<(), Failure> {
         let mut passes = self.options.added_passes.iter().filter(|pass| pass.position == position);
         passes.try_for_each(|pass| self.run(pass.name, pass.run))
+    }
+
+    /// The target has no machine instruction for what this PTX instruction became.
+    pub fn unsupported(&self, span: Span) -> Failure {
+        let bodies = self.module.functions.values().filter_map(|function| function.body.as_ref());
+        let name = bodies.flat_map(|body| &body.statements).find_map(|statement| match statement {
+            ptx::Statement::Instruction(found) if found.span == span => Some(found.to_string()),
+            _ => None,
+        });
+        let (name, architecture) = (name.unwrap_or_default(), self.options.architecture);
+        Diagnostic::error(span, format!("Instruction '{name}' is not supported on {architecture}"))
+            .into()
     }
 
     pub fn internal(&self, pass: &str, fault: impl Display) -> Failure {

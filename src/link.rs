@@ -224,6 +224,7 @@ impl Linker<'_> {
         };
         let kernel = container::Kernel {
             name: name.into(),
+            generation: self.target.generation,
             linkage: linkage_of(self.kernel.linkage),
             is_function: !self.kernel.is_kernel,
             register_count,

@@ -8,6 +8,7 @@ use crate::{
     ir::{Footprint, Function, cfg},
     opt,
     research::Position,
+    target::Generation,
 };
 
 /// A pass that can be left out: its name, the least level that runs it, and what it does.
@@ -56,7 +57,7 @@ pub fn lone_passes() -> impl Iterator<Item = (&'static str, fn(&mut Function))> 
     let needed: [(_, fn(&mut Function)); _] = [
         ("divisions", select::expand_divisions),
         ("split", select::split_wide_values),
-        ("select", |function| select::select_instructions(function, true)),
+        ("select", |function| select::select_instructions(function, true, Generation::Sm90)),
         ("reconverge", codegen::reconverge),
     ];
     OPTIONAL_PASSES.iter().map(|&(name, _, pass)| (name, pass)).chain(needed)
@@ -122,7 +123,11 @@ impl Compilation<'_> {
             let given = self.storage.alignments();
             self.run("vectors", |function| opt::vectorize_accesses(function, &given))?;
         }
-        self.run_optional(&[WARP_ATOMICS, RARE_PATHS])
+        // Combining takes `REDUX`.
+        if self.target.generation > Generation::Sm75 {
+            self.run_optional(&[WARP_ATOMICS])?;
+        }
+        self.run_optional(&[RARE_PATHS])
     }
 
     /// Accesses that turn out to be local may go to registers, and pointers with them.
@@ -147,15 +152,22 @@ impl Compilation<'_> {
     }
 
     fn select(&mut self) -> Result<(), Failure> {
+        let target = self.target;
         let block_shape = self.kernel.directives.required_threads;
         self.run("lone-lanes", |function| codegen::find_lone_lanes(function, block_shape))?;
         self.run("split", select::split_wide_values)?;
         self.run_optional(&[SIMPLIFY, DEAD_CODE, INVARIANTS, PRODUCTS])?;
         let fuses = self.is_enabled("fusion", O1);
-        self.run("select", |function| select::select_instructions(function, fuses))?;
+        self.run("select", |function| {
+            select::select_instructions(function, fuses, target.generation)
+        })?;
         self.run_added(Position::Selected)?;
         self.run_optional(&[DEAD_CODE, TRIM])?;
-        self.run("textures", codegen::finish_textures)?;
+        self.run("textures", |function| codegen::finish_textures(function, target))?;
+        if !target.is_hopper() {
+            self.run("older", |function| select::use_older_instructions(function, target))?;
+            self.run_optional(&[DEAD_CODE])?;
+        }
         self.run_optional(&[GUARDS, FRAGMENTS])?;
         let has_products = warpgroup::has_products(&self.function);
         if has_products {
@@ -172,10 +184,10 @@ impl Compilation<'_> {
         self.run("reconverge", codegen::reconverge)?;
         self.storage.barrier_count =
             self.storage.barrier_count.max(codegen::barriers_named(&self.function));
-        if self.run("collectives", codegen::synchronize_collectives)? {
+        if self.run("collectives", |function| codegen::synchronize_collectives(function, target))? {
             self.run_optional(&[DEAD_CODE])?;
         }
-        self.run("serialize", codegen::serialize)?;
+        self.run("serialize", |function| codegen::serialize(function, target))?;
         // A function that the linker places has no bank of its own.
         if self.is_enabled("literals", O1) && !self.options.is_relocatable {
             self.times
@@ -271,7 +283,12 @@ impl Compilation<'_> {
             let repairs = self.times.time("protect", || warpgroup::protect_registers(&mut code));
             self.warnings.extend(warpgroup::describe_repairs(repairs, self.module));
         }
-        codegen::pad_copies(&mut code);
+        if self.target.is_hopper() {
+            codegen::pad_copies(&mut code);
+        } else {
+            let retarget = || codegen::retarget(&mut code, self.target, self.function.is_kernel());
+            self.times.time("retarget", retarget).map_err(|span| self.unsupported(span))?;
+        }
         let pace = if self.is_enabled("overlap", O1) { Pace::Overlapped } else { Pace::Serialized };
         self.times.time("control", || codegen::add_control_words(&mut code, pace));
         Ok(self.describe(code, &allocation, &frame, footprint))

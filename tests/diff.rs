@@ -183,11 +183,11 @@ fn trouble_is_status_two() {
     folder.write("whole.sass", &listing).write("empty/readme", "").write("text", "hello");
     folder.write("cut.sass", &listing[..listing.find("/*0020*/").unwrap() + 20]);
     folder.write("bare.sass", &listing[listing.find("code for").unwrap()..]);
-    folder.write("ampere.sass", listing.replace("sm_90", "sm_80"));
+    folder.write("later.sass", listing.replace("sm_90", "sm_100"));
     folder.expect("diff whole.sass missing", 2, "missing: ");
     folder.expect("diff whole.sass text", 2, "neither a cubin nor a listing");
     folder.expect("diff whole.sass cut.sass", 2, "cut short");
-    folder.expect("diff whole.sass ampere.sass", 2, "sm_80 cannot be compared");
+    folder.expect("diff whole.sass later.sass", 2, "sm_100 cannot be compared");
     folder.expect("diff empty empty", 2, "no .cubin or .sass file");
     folder.expect("diff whole.sass bare.sass", 0, "1 same");
     folder.expect("diff whole.sass bare.sass --no-lost-occupancy", 2, "-res-usage");

@@ -16,10 +16,14 @@ const GROUPS: [&str; 8] =
     ["basic", "pitfalls", "hpc", "language", "clang", "triton", "inductor", "xla"];
 
 fn run_case(file: &LaunchFile, option: &str, seeds: u64) -> common::Outcome {
+    run_source(file, &std::fs::read_to_string(&file.module)?, option, seeds)
+}
+
+fn run_source(file: &LaunchFile, source: &str, option: &str, seeds: u64) -> common::Outcome {
     let mut options =
         parse_options(file.options.iter().map(String::as_str).chain(option.split(' ')))?;
     options.verify = true;
-    let assembled = warpsmith::assemble(&std::fs::read_to_string(&file.module)?, &options)?;
+    let assembled = warpsmith::assemble(source, &options)?;
     common::check_hazards(&assembled.cubin)?;
     for seed in 0..seeds {
         file.launch.run(&mut Emulator { seed, ..Emulator::default() }, &assembled.cubin)?;
@@ -51,6 +55,18 @@ fn optimized() {
 #[test]
 fn with_few_registers() {
     run_all("-maxrregcount=24");
+}
+
+#[test]
+fn before_hopper() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("ptx-tests");
+    for architecture in ["sm_75", "sm_80", "sm_87", "sm_89"] {
+        common::assert_launches_pass([folder.clone()], |file| {
+            let mut file = file.clone();
+            let Some(source) = file.retarget(architecture.parse()?)? else { return Ok(()) };
+            run_source(&file, &source, "-O3", 1)
+        });
+    }
 }
 
 #[test]

@@ -63,7 +63,8 @@ fn every_golden_instruction_keeps_its_text_and_bits() {
 fn samples_of_every_opcode_keep_their_text_and_bits() {
     let path = Path::new("sass-golden/forms.sass");
     let listed = assert_round_trips(&fs::read_to_string(path).unwrap(), path);
-    assert_eq!(listed, table::FORMS.iter().map(|form| form.opcode).collect());
+    let of_hopper = table::FORMS.iter().filter(|form| form.generations.is_none());
+    assert_eq!(listed, of_hopper.map(|form| form.opcode).collect());
 }
 
 #[test]

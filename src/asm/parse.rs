@@ -44,6 +44,7 @@ pub fn parse(text: &str, controls: Controls) -> Result<(Cubin, Vec<Listing>), Te
     let (line, name) = header(".target")?;
     let architecture = name.parse().map_err(|error| TextError::new(line, error))?;
     let target = Target::of(architecture)
+        .filter(|target| target.is_hopper())
         .ok_or_else(|| TextError::new(line, format!("code for {name} is not supported")))?;
 
     let sections = split(lines)?;

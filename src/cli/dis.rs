@@ -8,6 +8,7 @@ use super::Outcome;
 use super::input::Selection;
 use crate::report::write_listing;
 use crate::sass::Columns;
+use crate::target::Generation;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -50,6 +51,11 @@ impl Arguments {
                 )
                 .into());
             };
+            if cubin.kernels.iter().any(|kernel| kernel.generation < Generation::Sm90) {
+                return Err(
+                    format!("{path}: code for {} cannot be edited", cubin.architecture).into()
+                );
+            }
             write!(output, "{}", crate::asm::print(cubin))?;
             return Ok(output.flush().map(|()| ExitCode::SUCCESS)?);
         }

@@ -28,6 +28,9 @@ pub struct Arguments {
     /// One more option for the assembler, as in --option=-O0
     #[arg(long = "option", value_name = "OPTION", allow_hyphen_values = true)]
     options: Vec<String>,
+    /// Retarget each module to this architecture, and skip those that need a later one
+    #[arg(long, conflicts_with = "cubin")]
+    arch: Option<Architecture>,
     /// Also run each folder's bench.toml and time it; a launch file given by name is timed too
     #[arg(long)]
     bench: bool,
@@ -80,7 +83,7 @@ impl Arguments {
         if self.save.is_some() && launches.len() > 1 {
             return Err("--save takes the outputs of one launch only".into());
         }
-        let (mut failed, mut progress) = (0, Progress::new(launches.len()));
+        let (mut passed, mut failed, mut progress) = (0, 0, Progress::new(launches.len()));
         for (path, is_timed) in &launches {
             let name = path.display();
             let mut story = Story::default();
@@ -89,7 +92,11 @@ impl Arguments {
             let outcome = progress.during(path, run);
             io::stdout().write_all(story.printed.as_bytes())?;
             match outcome {
-                Ok(remarks) => writeln!(io::stdout(), "ok   {name}{remarks}")?,
+                Ok(Some(remarks)) => {
+                    passed += 1;
+                    writeln!(io::stdout(), "ok   {name}{remarks}")?;
+                }
+                Ok(None) => writeln!(io::stdout(), "skip {name}: it needs a later architecture")?,
                 Err(failure @ Failure::Unavailable(_)) => return Err(failure.into()),
                 Err(failure) => {
                     failed += 1;
@@ -98,7 +105,7 @@ impl Arguments {
             }
             io::stdout().write_all(story.explanation.as_bytes())?;
         }
-        writeln!(io::stdout(), "{} passed, {failed} failed", launches.len() - failed)?;
+        writeln!(io::stdout(), "{passed} passed, {failed} failed")?;
         Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
@@ -133,6 +140,7 @@ impl Arguments {
     }
 
     /// Runs one launch file, and gives what there is to say after its name if it passes.
+    /// Gives nothing if it is skipped.
     fn run_one(
         &self,
         path: &Path,
@@ -140,12 +148,17 @@ impl Arguments {
         cubin: Option<&[u8]>,
         backend: &mut dyn Backend,
         story: &mut Story,
-    ) -> Result<String, Failure> {
+    ) -> Result<Option<String>, Failure> {
         let mut phases = Phases::default();
         let mut file = phases.time("reading the launch file", || LaunchFile::load(path))?;
         (file.launch.is_timed, file.launch.is_explained) = (is_timed, self.explain);
         file.options.extend(self.options.iter().cloned());
-        let image = phases.time("making or finding the cubin", || image_for(&file, cubin));
+        let retargeted = match self.arch.map(|arch| file.retarget(arch)).transpose()? {
+            Some(None) => return Ok(None),
+            text => text.flatten(),
+        };
+        let image =
+            phases.time("making or finding the cubin", || image_for(&file, retargeted, cubin));
         let image = image.map_err(Failure::Invalid)?;
         let mut whole = Phases::default();
         let mut execution =
@@ -168,7 +181,7 @@ impl Arguments {
         if !uncompared.is_empty() {
             remarks += &format!(" (not compared, no expected file: {})", uncompared.join(", "));
         }
-        Ok(remarks)
+        Ok(Some(remarks))
     }
 }
 
@@ -204,7 +217,11 @@ fn save(
     Ok(())
 }
 
-fn image_for(file: &LaunchFile, given: Option<&[u8]>) -> Result<Image, String> {
+fn image_for(
+    file: &LaunchFile,
+    retargeted: Option<String>,
+    given: Option<&[u8]>,
+) -> Result<Image, String> {
     let bytes = given.map_or_else(|| read(&file.module), |bytes| Ok(bytes.to_vec()))?;
     if given.is_some() || fatbin::holds_machine_code(&bytes) {
         let options = parse_options(&file.options).map_err(|error| error.to_string())?;
@@ -212,7 +229,8 @@ fn image_for(file: &LaunchFile, given: Option<&[u8]>) -> Result<Image, String> {
     }
     let origin =
         format!("    assembled from {} {}\n", file.module.display(), file.options.join(" "));
-    Ok(Image { bytes: assemble_module(file, &files::text(bytes), &[])?, origin })
+    let source = retargeted.unwrap_or_else(|| files::text(bytes));
+    Ok(Image { bytes: assemble_module(file, &source, &[])?, origin })
 }
 
 /// The cubin of a launch's module, under its own options and then `more`.

@@ -1,12 +1,16 @@
 //! Lays the functions of a kernel out, gives the instructions their addresses and encodes them.
 
 use cranelift_entity::PrimaryMap;
+use rustc_hash::FxHashMap;
 
 use super::code::{Code, CodeBlock};
 use crate::{
     Diagnostic, container,
     ir::{CallTarget, Unit},
-    sass::{self, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand},
+    sass::{
+        self, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand, SpecialRegister,
+    },
+    target::Generation,
 };
 
 /// The processor fetches ahead, so at least this many instructions follow the last real one.
@@ -23,19 +27,21 @@ pub fn encode(
         let next = end + block.steps.len() as u32 * INSTRUCTION_SIZE;
         std::mem::replace(&mut end, next)
     };
-    let addresses: PrimaryMap<Unit, Vec<u32>> =
+    let mut addresses: PrimaryMap<Unit, Vec<u32>> =
         units.values().map(|code| code.blocks.iter().map(&mut place).collect()).collect();
+    share_meeting_places(&units, &mut addresses);
     let starts: PrimaryMap<Unit, u32> = addresses.values().map(|blocks| blocks[0]).collect();
     for (unit, code) in units {
         for block in code.blocks {
             encode_block(block, &addresses[unit], &starts, kernel)?;
         }
     }
+    let generation = kernel.generation;
     let filler = |opcode, sources: &[Operand]| {
         let mut instruction =
             Instruction::new(opcode, Modifiers::NONE, [], sources.iter().copied());
         instruction.control.yields = true;
-        instruction
+        Instruction { generation, ..instruction }
     };
     let length = kernel.code.len();
     let trap = filler(Opcode::BRA, &[Operand::Target(end)]);
@@ -46,6 +52,22 @@ pub fn encode(
         push(&instruction, kernel).expect("the padding has encodings");
     }
     Ok(starts)
+}
+
+/// Sends all the calls to one kind of meeting place, from whichever function, to its first copy.
+fn share_meeting_places(
+    units: &PrimaryMap<Unit, Code>,
+    addresses: &mut PrimaryMap<Unit, Vec<u32>>,
+) {
+    let mut firsts = FxHashMap::default();
+    for (unit, code) in units {
+        let blocks = code.blocks.iter().zip(&mut addresses[unit]);
+        for (block, address) in blocks.filter(|(block, _)| block.is_meeting_place) {
+            let Instruction { opcode, modifiers, results, sources, .. } =
+                &block.steps[1].instruction;
+            *address = *firsts.entry((opcode, modifiers, results, sources)).or_insert(*address);
+        }
+    }
 }
 
 fn encode_block(
@@ -61,7 +83,11 @@ fn encode_block(
             *source = match (opcode, block.callee) {
                 _ if step.symbol.is_some() => Operand::Immediate(0),
                 (Opcode::CALL, Some(CallTarget::Unit(unit))) => Operand::Target(starts[unit]),
-                (Opcode::CALL | Opcode::RET, _) => Operand::Target(starts[Unit::KERNEL]),
+                (Opcode::CALL, Some(_)) | (Opcode::RET, _) => Operand::Target(starts[Unit::KERNEL]),
+                // This is added to the address of the `LEPC` before it.
+                (Opcode::IADD3, _) => {
+                    Operand::Immediate(addresses[index as usize] - address + INSTRUCTION_SIZE)
+                }
                 (Opcode::MOV, _) => Operand::Immediate(addresses[index as usize]),
                 _ => Operand::Target(addresses[index as usize]),
             };
@@ -106,6 +132,10 @@ fn note_requirements(instruction: &Instruction, kernel: &mut container::Kernel) 
             kernel.mbarrier_count = kernel.mbarrier_count.saturating_add(1);
             return;
         }
+        S2R | S2UR if instruction.sources[..] == [Operand::Special(SpecialRegister::CTAID_Z)] => {
+            kernel.reads_block_depth |= instruction.generation < Generation::Sm90;
+            return;
+        }
         USETMAXREG => {
             kernel.changes_register_limit = true;
             InstructionClass::Asynchronous
@@ -114,7 +144,9 @@ fn note_requirements(instruction: &Instruction, kernel: &mut container::Kernel) 
             kernel.requirements.uses_tensor_maps = true;
             InstructionClass::Asynchronous
         }
+        UBLKCP | UBLKRED | UBLKPF => InstructionClass::Asynchronous,
         HGMMA | IGMMA | QGMMA | BGMMA => InstructionClass::Warpgroup,
+        DMMA if !instruction.modifiers.contains(Modifier::_8x8x4) => InstructionClass::Warpgroup,
         _ => return,
     };
     kernel.requirements.class = kernel.requirements.class.max(class);

@@ -61,6 +61,8 @@ pub struct CodeBlock {
     pub successors: SmallVec<[usize; 2]>,
     /// Whether it has instructions that scheduling before allocation did not see.
     pub is_disturbed: bool,
+    /// Whether it is a subroutine in which lanes meet, which exists once in a kernel.
+    pub is_meeting_place: bool,
     /// What its last instruction calls, if that is a call.
     pub callee: Option<CallTarget>,
 }
@@ -75,6 +77,18 @@ pub struct Step {
 }
 
 impl Step {
+    /// Whether stalls alone cover it.
+    pub fn has_fixed_latency(&self) -> bool {
+        self.class.has_fixed_latency() && !self.is_scoreboarded()
+    }
+
+    pub fn is_scoreboarded(&self) -> bool {
+        self.instruction.generation.is_scoreboarded(self.class)
+    }
+
+    pub fn reads_late(&self, file: RegisterFile) -> bool {
+        self.instruction.generation.reads_late(self.class, file)
+    }
     /// Whether unknown code runs next, so that nothing may be in flight.
     pub fn leaves_function(&self) -> bool {
         matches!(self.instruction.opcode, Opcode::CALL | Opcode::RET)

@@ -12,8 +12,11 @@ use crate::{
         Operand, Role, Source, Traits, Type, Uniformity, Value, cfg,
     },
     sass::{Modifier, Opcode, SpecialRegister},
-    target::WARP_SIZE,
+    target::{Target, WARP_SIZE},
 };
+
+/// The lookup table of `a & b`.
+const BOTH: Operand = Operand::literal(0xc0);
 
 /// How often the machine must run an instruction for lanes that agree on its operands.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -150,7 +153,7 @@ impl LoneLanes {
 }
 
 /// Gives each such instruction uniform operands and a uniform guard, and a loop if it needs one.
-pub fn serialize(function: &mut Function) {
+pub fn serialize(function: &mut Function, target: &Target) {
     if !has_any(function) {
         return;
     }
@@ -173,7 +176,7 @@ pub fn serialize(function: &mut Function) {
             {
                 run_for(&mut builder, inst, guard, &uniformity);
             } else {
-                take_turns(&mut builder, inst, guard.unwrap_or(Operand::TRUE), &uniformity);
+                take_turns(&mut builder, inst, guard.unwrap_or(Operand::TRUE), &uniformity, target);
             }
         }
     }
@@ -207,16 +210,18 @@ fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, uniformity
 }
 
 /// Runs the instruction for one lane after another. The warp stays together all the while.
-fn take_turns(builder: &mut Builder, inst: Inst, guard: Operand, uniformity: &Uniformity) {
+fn take_turns(
+    builder: &mut Builder,
+    inst: Inst,
+    guard: Operand,
+    uniformity: &Uniformity,
+    target: &Target,
+) {
     let [turn, after] = repeat_here(builder);
     let waiting = builder.value(Op::Phi, Type::Predicate, &[guard, guard]);
-    let elected = builder.test(Opcode::ELECT, &[], &[]);
-    let [election, phi] = [elected, waiting]
-        .map(|it| builder.function[it.value().expect("it is a result")].definition.unwrap());
-    builder.function[election].set_guard(waiting);
-    let mut both = |left, right| {
-        builder.test(Opcode::PLOP3, &[], &[left, right, Operand::TRUE, Operand::literal(0xc0)])
-    };
+    let (phi, elected) = (definition(builder, waiting), elect(builder, waiting, target));
+    let mut both =
+        |left, right| builder.test(Opcode::PLOP3, &[], &[left, right, Operand::TRUE, BOTH]);
     let [chosen, others] = [both(waiting, elected), both(waiting, elected.inverted())];
     run_for(builder, inst, Some(chosen), uniformity);
     builder.function[phi].operands[1] = others;
@@ -224,6 +229,28 @@ fn take_turns(builder: &mut Builder, inst: Inst, guard: Operand, uniformity: &Un
     builder.emit(Op::Branch, &[], &[has_more]);
     debug_assert_eq!(builder.block, turn);
     builder.block = after;
+}
+
+fn definition(builder: &Builder, result: Operand) -> Inst {
+    builder.function[result.value().expect("it is a result")].definition.unwrap()
+}
+
+/// Among the `waiting` lanes, true in just one.
+fn elect(builder: &mut Builder, waiting: Operand, target: &Target) -> Operand {
+    if target.is_hopper() {
+        let elected = builder.test(Opcode::ELECT, &[], &[]);
+        let election = definition(builder, elected);
+        builder.function[election].set_guard(waiting);
+        return elected;
+    }
+    let all = builder.word(Opcode::VOTE, &[Modifier::ANY], &[waiting]);
+    let lower = builder.word(Opcode::S2R, &[], &[Operand::special(SpecialRegister::LTMASK)]);
+    let ahead = builder.word(Opcode::LOP3, &[], &[all, lower, Operand::ZERO, BOTH]);
+    builder.test(
+        Opcode::ISETP,
+        &[Modifier::EQ, Modifier::AND],
+        &[ahead, Operand::ZERO, Operand::TRUE],
+    )
 }
 
 /// Goes on in a block that leads to itself, or else to one that takes the current block's place.

@@ -1,16 +1,20 @@
 //! Gives texture and surface instructions their final operands.
 //!
-//! Their handle is read from a uniform register, so lanes whose handles may differ take turns.
+//! Hopper reads their handle from a uniform register, so lanes whose handles may differ take turns.
 
 use crate::{
-    ir::{Block, Build, Builder, Function, Inst, Op, Operand, Role, Type, Uniformity, cfg},
+    ir::{
+        Block, Build, Builder, Function, Inst, Instruction, Op, Operand, Role, Type, Uniformity,
+        cfg,
+    },
     sass::{Modifier, Opcode, timing::Class},
+    target::Target,
 };
 
 /// Which texture or surface is meant, counting from the handle's.
 const INDEX: Operand = Operand::literal(0);
 
-pub fn finish_textures(function: &mut Function) {
+pub fn finish_textures(function: &mut Function, target: &Target) {
     let is_texture = |function: &Function, inst: Inst| {
         function[inst]
             .machine()
@@ -20,7 +24,7 @@ pub fn finish_textures(function: &mut Function) {
         return;
     }
     let (uniformity, use_counts) = (Uniformity::new(function), function.use_counts());
-    for block in function.order.clone() {
+    for block in function.order.clone().into_iter().filter(|_| target.is_hopper()) {
         for (index, inst) in function[block].insts.clone().into_iter().enumerate().rev() {
             if is_texture(function, inst)
                 && function[inst].operands[handle_position(function, inst)]
@@ -41,6 +45,9 @@ pub fn finish_textures(function: &mut Function) {
                 .rev()
                 .fold(0, |mask, &one| mask << 1 | u32::from(use_counts[one] > 0));
             complete(builder, inst, used.max(1));
+            if !target.is_hopper() {
+                make_bindless(&mut builder.function[inst]);
+            }
         }
         builder.keep(inst);
     });
@@ -101,5 +108,29 @@ fn complete(builder: &mut Builder, inst: Inst, used: u32) {
         instruction
             .results
             .retain(|result| bits.next() == Some(true) || values[*result].ty == Type::Predicate);
+    }
+}
+
+/// Before Hopper, each lane gives its own handle: a surface's last, and a texture's in a run.
+fn make_bindless(instruction: &mut Instruction) {
+    let Some(machine) = instruction.machine() else { return };
+    instruction.op = machine.with(Modifier::BINDLESS).into();
+    let (last, coordinates) =
+        (instruction.sources().len() - 1, instruction.runs().next().map_or(0, <[_]>::len));
+    let operands = &mut instruction.operands;
+    let start = match machine.opcode {
+        Opcode::SULD | Opcode::SUST | Opcode::SURED => {
+            operands.remove(last);
+            return;
+        }
+        Opcode::TXD | Opcode::TXQ => 0,
+        _ => coordinates,
+    };
+    // The handle, the sampler and the index come before the mask.
+    let end = last - 3;
+    operands.drain(end + 1..last);
+    operands[start..=end].rotate_right(1);
+    if start < end {
+        operands[start + 1].role = Role::Continued;
     }
 }

@@ -140,6 +140,9 @@ pub struct Kernel {
     pub linkage: Linkage,
     /// Whether it is called, and not launched.
     pub is_function: bool,
+    /// The machine that the code is for. It goes with the module's architecture.
+    #[serde(skip)]
+    pub generation: crate::target::Generation,
     /// The instructions, with the closing branch and padding.
     pub code: Vec<u128>,
     /// The highest register used, plus three.
@@ -154,6 +157,8 @@ pub struct Kernel {
     pub shared_alignment: u32,
     /// Whether the code touches the shared bytes that belong to the system.
     pub uses_reserved_shared: bool,
+    /// Whether the code reads `%ctaid.z`, which a file says only before Hopper.
+    pub reads_block_depth: bool,
     pub barrier_count: u8,
     /// How many instructions initialize an mbarrier.
     pub mbarrier_count: u16,
@@ -249,9 +254,9 @@ pub struct Requirements {
 pub enum InstructionClass {
     #[default]
     Base = 1,
-    /// With tensor copies and `setmaxnreg`.
+    /// With bulk copies and `setmaxnreg`.
     Asynchronous = 2,
-    /// With `wgmma`.
+    /// With `wgmma`, and the larger products of doubles.
     Warpgroup = 4,
 }
 

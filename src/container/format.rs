@@ -14,6 +14,9 @@ pub const SECTION_INITIALIZED_GLOBALS: u32 = 0x7000_0008;
 pub const SECTION_SHARED: u32 = 0x7000_000a;
 /// That of constant bank 0. Those of the other banks follow it.
 pub const SECTION_CONSTANTS: u32 = 0x7000_0064;
+pub const SECTION_RELOCATION_ACTIONS: u32 = 0x7000_000b;
+/// What every file before Hopper has in that section.
+pub const RELOCATION_ACTIONS: [u32; 4] = [0x73, 0, 0x1100_0000, 0x3605_0025];
 pub const SECTION_COMPATIBILITY: u32 = 0x7000_0086;
 pub const FLAG_TARGET_NOTE: u64 = 0x100_0000;
 pub const FLAG_TOOL_NOTE: u64 = 0x200_0000;

@@ -55,6 +55,10 @@ pub struct Image {
     names: Vec<String>,
     /// For each symbol, its section's index if that is too large for the symbol table, else 0.
     extended_indices: Vec<u32>,
+    /// How many symbols are local, with the null one, and how many are not.
+    symbol_counts: [u32; 2],
+    /// Where the global symbols start in the layout that files have before Hopper.
+    first_global: Option<u32>,
 }
 
 impl Image {
@@ -64,6 +68,8 @@ impl Image {
             sections: vec![Section::default()],
             names: vec![String::new()],
             extended_indices: vec![0],
+            symbol_counts: [1, 0],
+            first_global: None,
         };
         for name in [".shstrtab", ".strtab"] {
             let index = image.add_section(name, elf::SHT_STRTAB, 0, 1);
@@ -75,6 +81,11 @@ impl Image {
         image[SYMBOLS].header.sh_entsize = encoder.sym_size();
         encoder.null_symbol(&mut image[SYMBOLS].contents);
         image
+    }
+
+    /// An empty image in the older layout, for the same symbols as `attempt` has.
+    pub fn older_than(attempt: &Self) -> Self {
+        Self { first_global: Some(attempt.symbol_counts[0]), ..Self::new() }
     }
 
     pub fn add_section(
@@ -110,10 +121,21 @@ impl Image {
             st_value: definition.value,
             st_size: definition.size,
         };
-        let encoder = self.encoder;
-        let extended = encoder.symbol(&mut self[SYMBOLS].contents, &symbol);
-        self.extended_indices.push(extended.unwrap_or(0));
-        SymbolIndex(self.extended_indices.len() as u32 - 1)
+        let [locals, globals] = self.symbol_counts;
+        let is_global = definition.bind != elf::STB_LOCAL;
+        self.symbol_counts[usize::from(is_global)] += 1;
+        let index = match self.first_global {
+            None => locals + globals,
+            Some(first) if is_global => first + globals,
+            Some(_) => locals,
+        } as usize;
+        let (encoder, count) = (self.encoder, self.extended_indices.len().max(index + 1));
+        let (size, table) = (encoder.sym_size() as usize, &mut self[SYMBOLS].contents);
+        table.resize(count * size, 0);
+        let extended = encoder.symbol(&mut &mut table[index * size..], &symbol);
+        self.extended_indices.resize(count, 0);
+        self.extended_indices[index] = extended.unwrap_or(0);
+        SymbolIndex(index as u32)
     }
 
     pub fn add_section_symbol(&mut self, section: SectionIndex) -> SymbolIndex {
@@ -183,8 +205,9 @@ impl Image {
     }
 
     fn finish_tables(&mut self) {
-        // Local and global symbols are mixed, so that none may be taken for the first global one.
-        self[SYMBOLS].header.sh_info = self.extended_indices.len() as u32;
+        // Where local and global symbols are mixed, none may be taken for the first global one.
+        self[SYMBOLS].header.sh_info =
+            self.first_global.unwrap_or(self.extended_indices.len() as u32);
         if self.extended_indices.iter().any(|&index| index != 0) {
             let contents = words_to_bytes(&self.extended_indices);
             let table = self.add_section(".symtab_shndx", elf::SHT_SYMTAB_SHNDX, 0, 4);
@@ -199,21 +222,30 @@ impl Image {
         self[SECTION_NAMES].contents = strings;
     }
 
-    /// The table that lies at `offset`. Its first two entries describe the table itself.
+    /// The table that lies at `offset`. Two of its entries describe the table itself.
     fn program_headers(&self, offset: u64) -> Vec<ProgramHeader> {
         let segments = self.segments();
         let size = (segments.len() as u64 + 2) * self.encoder.program_header_size();
-        let table = load(elf::PF_R, offset, size, size);
-        [ProgramHeader { p_type: elf::PT_PHDR, ..table }, table]
-            .into_iter()
-            .chain(segments)
-            .collect()
+        let is_older = self.first_global.is_some();
+        let table =
+            load(if is_older { elf::PF_R | elf::PF_X } else { elf::PF_R }, offset, size, size);
+        let mut headers =
+            [vec![ProgramHeader { p_type: elf::PT_PHDR, ..table }], segments].concat();
+        headers.insert(if is_older { headers.len() } else { 1 }, table);
+        headers
     }
 
     fn segments(&self) -> Vec<ProgramHeader> {
-        let runs = self.sections.chunk_by(|left, right| left.segment == right.segment);
+        // In the older layout, constants are loaded with the code.
+        let segment = |section: &Section| match section.segment {
+            Some(Segment::Constants | Segment::Parameters) if self.first_global.is_some() => {
+                Some(Segment::Code)
+            }
+            own => own,
+        };
+        let runs = self.sections.chunk_by(|left, right| segment(left) == segment(right));
         runs.filter_map(|run| {
-            let flags = match run[0].segment? {
+            let flags = match segment(&run[0])? {
                 Segment::Constants | Segment::Parameters => elf::PF_R,
                 Segment::Code => elf::PF_R | elf::PF_X,
                 Segment::Data => elf::PF_R | elf::PF_W,

@@ -280,6 +280,7 @@ impl<'a> Reader<'a> {
         }
         let mut kernel = Kernel {
             name: name.into(),
+            generation: Target::of(architecture).map(|it| it.generation).unwrap_or_default(),
             linkage: linkage(&symbol.entry),
             is_function: symbol.entry.st_other & SYMBOL_ENTRY == 0,
             code: code.iter().map(|word| u128::from_le_bytes(*word)).collect(),

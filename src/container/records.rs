@@ -3,12 +3,13 @@
 use super::format::TOOLKIT_VERSION;
 use super::image::{SymbolIndex, words_to_bytes};
 use super::{Kernel, Parameter, ReadError, WarpSynchronization};
-use crate::target::Target;
+use crate::target::{SMALL_PARAMETER_BYTES, Target};
 
 /// What a record is about. cuobjdump's names for these start with `EIATTR_`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(u8)]
 pub enum Attribute {
+    BlockDepthInUse = 0x04,
     MaxThreads = 0x05,
     ParameterBank = 0x0a,
     Externals = 0x0f,
@@ -27,6 +28,7 @@ pub enum Attribute {
     RegisterCount = 0x2f,
     WarpWideOffsets = 0x31,
     IndirectBranches = 0x34,
+    AmpereWorkaround = 0x35,
     Workarounds = 0x36,
     ToolkitVersion = 0x37,
     MbarrierCount = 0x38,
@@ -53,14 +55,12 @@ pub enum Value {
 
 /// The most words that the 16-bit length of one record can describe.
 const MAX_WORDS: usize = u16::MAX as usize / 4;
-/// Beyond this many bytes of parameters, their records take the form with a wider size.
-const MAX_SMALL_PARAMETER_SIZE: u32 = 4352;
 const PARAMETER_SIZE_SHIFT: u32 = 18;
 const PARAMETER_IN_BANK: u32 = 0x1f000;
 const NO_REGISTER_LIMIT: u16 = 255;
 const MASK_IS_FULL: u32 = u32::MAX;
 const MASK_IN_REGISTER: u32 = 0x0500_0000;
-const HOPPER_WORKAROUNDS: u32 = 8;
+
 pub const INSTRUCTION_SET_VERSION: u16 = 0x101;
 
 /// The contents of a section of records.
@@ -103,7 +103,23 @@ impl Records {
         externals: &[u32],
     ) -> Self {
         let mut records = Self::default();
+        let (is_hopper, workarounds) = (target.is_hopper(), target.workarounds);
+        let size = kernel.parameter_size();
+        let place = size << 16 | target.first_parameter(size);
+        let bank =
+            parameter_bank.filter(|_| !kernel.parameters.is_empty()).map(|bank| [bank.0, place]);
+        if !is_hopper {
+            records
+                .add_list(Attribute::Workarounds, Some(workarounds.mask).filter(|&mask| mask != 0));
+        }
         records.add_words(Attribute::ToolkitVersion, &[TOOLKIT_VERSION]);
+        if workarounds.has_ampere_flag {
+            records.add(Attribute::AmpereWorkaround, Value::Flag);
+        }
+        if let Some(bank) = bank.filter(|_| !is_hopper) {
+            records.add_words(Attribute::ParameterBank, &bank);
+            records.add(Attribute::ParameterSize, Value::Short(size as u16));
+        }
         records.add_parameters(kernel);
         if kernel.is_explicit_cluster {
             records.add(Attribute::ExplicitCluster, Value::Flag);
@@ -113,7 +129,9 @@ impl Records {
         if kernel.uses_reserved_shared {
             records.add(Attribute::ReservedSharedInUse, Value::Flag);
         }
-        records.add(Attribute::SparseMatrixMask, Value::Short(0));
+        if is_hopper {
+            records.add(Attribute::SparseMatrixMask, Value::Short(0));
+        }
         let limit = kernel.register_limit.unwrap_or(u32::MAX).min(NO_REGISTER_LIMIT.into());
         if !kernel.is_function {
             records.add(Attribute::RegisterLimit, Value::Short(limit as u16));
@@ -121,30 +139,29 @@ impl Records {
         if kernel.barrier_count > 0 {
             records.add(Attribute::BarrierCount, Value::Byte(kernel.barrier_count));
         }
-        if kernel.changes_register_limit {
-            records.add(Attribute::ChangesRegisterLimit, Value::Flag);
-        }
-        if kernel.mbarrier_count > 0 {
-            records.add(Attribute::MbarrierCount, Value::Short(kernel.mbarrier_count));
-        }
         records.add_words(Attribute::Externals, externals);
-        records.add(Attribute::InstructionSetVersion, Value::Short(INSTRUCTION_SET_VERSION));
+        records.add_version(target);
         records.add_offsets(kernel);
         records.add_list(Attribute::MaxThreads, kernel.max_threads.into_iter().flatten());
         records.add_list(Attribute::RequiredThreads, kernel.required_threads.into_iter().flatten());
         records.add_list(Attribute::ReconvergenceStackSize, (!kernel.is_straight).then_some(0));
-        if let Some(parameter_bank) = parameter_bank.filter(|_| !kernel.parameters.is_empty()) {
-            let size = kernel.parameter_size();
-            records.add(Attribute::ParameterSize, Value::Short(size as u16));
-            let bank = [parameter_bank.0, size << 16 | target.bank0.parameters];
-            records.add_words(Attribute::ParameterBank, &bank);
+        if is_hopper {
+            if let Some(bank) = bank {
+                records.add(Attribute::ParameterSize, Value::Short(size as u16));
+                records.add_words(Attribute::ParameterBank, &bank);
+            }
+            records.add_words(Attribute::Workarounds, &[workarounds.mask]);
         }
-        records.add_words(Attribute::Workarounds, &[HOPPER_WORKAROUNDS]);
         records
     }
 
+    pub fn add_version(&mut self, target: &Target) {
+        let version = if target.is_hopper() { INSTRUCTION_SET_VERSION } else { 0 };
+        self.add(Attribute::InstructionSetVersion, Value::Short(version));
+    }
+
     fn add_parameters(&mut self, kernel: &Kernel) {
-        let is_large = kernel.parameter_size() > MAX_SMALL_PARAMETER_SIZE;
+        let is_large = kernel.parameter_size() > SMALL_PARAMETER_BYTES;
         for (ordinal, parameter) in kernel.parameters.iter().enumerate().rev() {
             let place = parameter.offset << 16 | ordinal as u32;
             if is_large {
@@ -165,8 +182,17 @@ impl Records {
         };
         self.add_list(Attribute::SynchronizationMasks, meetings.clone().map(mask));
         self.add_list(Attribute::SynchronizationOffsets, meetings.map(|meeting| meeting.offset));
+        if kernel.changes_register_limit {
+            self.add(Attribute::ChangesRegisterLimit, Value::Flag);
+        }
+        if kernel.mbarrier_count > 0 {
+            self.add(Attribute::MbarrierCount, Value::Short(kernel.mbarrier_count));
+        }
         self.add_list(Attribute::SystemCallOffsets, kernel.system_calls.iter().map(|call| call.0));
         self.add_words(Attribute::Exits, &kernel.exits);
+        if kernel.reads_block_depth {
+            self.add(Attribute::BlockDepthInUse, Value::Flag);
+        }
 
         // An entry cannot straddle two records, so a long list of targets is cut into entries.
         let mut words = Vec::new();
@@ -228,6 +254,7 @@ pub fn read_kernel(bytes: &[u8], kernel: &mut Kernel) -> Result<Vec<u32>, ReadEr
             (Attribute::MaxThreads, &[x, y, z]) => kernel.max_threads = Some([x, y, z]),
             (Attribute::RequiredThreads, &[x, y, z]) => kernel.required_threads = Some([x, y, z]),
             (Attribute::ClusterShape, &[x, y, z]) => kernel.cluster_shape = Some([x, y, z]),
+            (Attribute::BlockDepthInUse, _) => kernel.reads_block_depth = true,
             (Attribute::ExplicitCluster, _) => kernel.is_explicit_cluster = true,
             (Attribute::ReservedSharedInUse, _) => kernel.uses_reserved_shared = true,
             (Attribute::MaxClusterRank, &[rank]) => kernel.max_cluster_rank = Some(rank),

@@ -28,12 +28,21 @@ impl Cubin {
     /// # Panics
     /// If the architecture has no [`Target`].
     pub fn write(&self) -> Vec<u8> {
-        let mut image = Image::new();
+        let target = Target::of(self.architecture).expect("code is made for known targets only");
+        let (mut image, mut header) = self.image(Image::new(), target);
+        // Before Hopper the local symbols come first, so a first attempt only counts them.
+        if !target.is_hopper() {
+            (image, header) = self.image(Image::older_than(&image), target);
+        }
+        image.into_bytes(&header)
+    }
+
+    fn image(&self, mut image: Image, target: &Target) -> (Image, FileHeader) {
         let debug = self.debug_sections();
-        let sections = Sections::add(&mut image, self, &debug);
+        let sections = Sections::add(&mut image, self, target, &debug);
         let mut writer = Writer {
             cubin: self,
-            target: Target::of(self.architecture).expect("code is made for known targets only"),
+            target,
             image,
             sections: &sections,
             variables: Vec::new(),
@@ -55,7 +64,7 @@ impl Cubin {
 
         const ADDRESSES_ARE_64_BIT: u32 = 4;
         let number = u32::from(self.architecture.number);
-        writer.image.into_bytes(&FileHeader {
+        let header = FileHeader {
             os_abi: elf::OsAbi(OS_ABI),
             abi_version: ABI_VERSION,
             e_type: if self.is_relocatable { elf::ET_REL } else { elf::ET_EXEC },
@@ -64,7 +73,8 @@ impl Cubin {
             e_flags: elf::FileFlags(
                 sections.target_note.0 << 24 | number << 8 | ADDRESSES_ARE_64_BIT,
             ),
-        })
+        };
+        (writer.image, header)
     }
     fn debug_sections(&self) -> Vec<DebugSection> {
         let lines =
@@ -103,8 +113,9 @@ pub(super) struct Sections {
     tool_note: SectionIndex,
     target_note: SectionIndex,
     module_info: SectionIndex,
-    compatibility: SectionIndex,
+    compatibility: Option<SectionIndex>,
     call_graph: SectionIndex,
+    relocation_actions: Option<SectionIndex>,
     pub signatures: Option<SectionIndex>,
     reserved_shared: Option<SectionIndex>,
     /// The sections of variables and addresses that the module needs, by name.
@@ -125,7 +136,8 @@ pub(super) struct KernelSections {
 }
 
 impl Sections {
-    fn add(image: &mut Image, cubin: &Cubin, debug: &[DebugSection]) -> Self {
+    fn add(image: &mut Image, cubin: &Cubin, target: &Target, debug: &[DebugSection]) -> Self {
+        let is_hopper = target.is_hopper();
         let table = |image: &mut Image, name: &str, kind, flags| {
             let index = image.add_section(name, SectionType(kind), flags, 4);
             image[index].header.sh_link = SYMBOLS.0;
@@ -135,16 +147,18 @@ impl Sections {
         let debug_indices =
             Vec::from_iter(debug.iter().map(|it| image.add_section(&it.name, SHT_PROGBITS, 0, 1)));
         let tool_note = image.add_section(".note.nv.tkinfo", elf::SHT_NOTE, FLAG_TOOL_NOTE, 4);
-        let target_note =
-            image.add_section(".note.nv.cuinfo", elf::SHT_NOTE, FLAG_TARGET_NOTE | LINKED, 4);
+        let target_note = image.add_section(".note.nv.cuinfo", elf::SHT_NOTE, FLAG_TARGET_NOTE, 4);
         let module_info = table(image, MODULE_INFO, SECTION_INFO, 0);
-        let compatibility =
-            image.add_section(COMPATIBILITY, SectionType(SECTION_COMPATIBILITY), 0, 4);
+        let compatibility = is_hopper
+            .then(|| image.add_section(COMPATIBILITY, SectionType(SECTION_COMPATIBILITY), 0, 4));
         let info = Vec::from_iter(kernels.clone().map(|kernel| {
             table(image, &format!("{KERNEL_INFO}{}", kernel.name), SECTION_INFO, LINKED)
         }));
         let call_graph = table(image, ".nv.callgraph", SECTION_CALL_GRAPH, 0);
 
+        let relocation_actions = (!is_hopper).then(|| {
+            image.add_section(".nv.rel.action", SectionType(SECTION_RELOCATION_ACTIONS), 0, 8)
+        });
         let signatures =
             cubin.is_relocatable.then(|| table(image, ".nv.prototype", SECTION_SIGNATURES, 0));
         let code_relocations = Vec::from_iter(kernels.clone().map(|kernel| {
@@ -188,6 +202,14 @@ impl Sections {
                 per_kernel(image, kernel, KERNEL_LITERALS, SHT_PROGBITS, Segment::Constants, 4)
             })
         }));
+        let add_parameters = |image: &mut Image, kernel: &Kernel| {
+            (!kernel.is_function).then(|| {
+                per_kernel(image, kernel, KERNEL_PARAMETERS, SHT_PROGBITS, Segment::Parameters, 4)
+            })
+        };
+        let early_parameters = Vec::from_iter(
+            kernels.clone().filter(|_| !is_hopper).map(|it| add_parameters(image, it)),
+        );
         let code = Vec::from_iter(kernels.clone().map(|kernel| {
             per_kernel(image, kernel, KERNEL_CODE, SHT_PROGBITS, Segment::Code, CODE_ALIGNMENT)
         }));
@@ -198,23 +220,22 @@ impl Sections {
                 per_kernel(image, kernel, KERNEL_SHARED, SHT_NOBITS, Segment::Data, alignment)
             })
         }));
-        let reserved_shared = (!cubin.is_relocatable).then(|| {
+        let reserved_shared = (is_hopper && !cubin.is_relocatable).then(|| {
             add_loaded(image, ".nv.shared.reserved.0".into(), SHT_NOBITS, Segment::Data, 1)
         });
         add_data(image, ZEROED_GLOBALS, SHT_NOBITS, Segment::Data);
         add_data(image, SHARED_VARIABLES, SHT_NOBITS, Segment::Data);
-        let kernels = Vec::from_iter(kernels.enumerate().map(|(index, kernel)| {
-            let segment = Segment::Parameters;
-            KernelSections {
-                info: info[index],
-                literals: literals[index],
-                code: code[index],
-                shared: shared[index],
-                relocations: code_relocations[index],
-                parameters: (!kernel.is_function).then(|| {
-                    per_kernel(image, kernel, KERNEL_PARAMETERS, SHT_PROGBITS, segment, 4)
-                }),
-            }
+        let kernels = Vec::from_iter(kernels.enumerate().map(|(index, kernel)| KernelSections {
+            info: info[index],
+            literals: literals[index],
+            code: code[index],
+            shared: shared[index],
+            relocations: code_relocations[index],
+            parameters: if is_hopper {
+                add_parameters(image, kernel)
+            } else {
+                early_parameters[index]
+            },
         }));
         let sections = Self {
             debug,
@@ -223,6 +244,7 @@ impl Sections {
             module_info,
             compatibility,
             call_graph,
+            relocation_actions,
             signatures,
             reserved_shared,
             data,
@@ -303,6 +325,8 @@ impl<'a> Writer<'a> {
         let target = [u32::from(architecture.number) << 16 | NOTE_VERSION, TOOLKIT_VERSION];
         self.write_note(target_note, TARGET_NOTE, words_to_bytes(&target));
         self.image[target_note].header.sh_link = tool_note.0;
+        let Some(compatibility) = compatibility else { return };
+        self.image[target_note].header.sh_flags |= elf::SHF_INFO_LINK;
         self.image[target_note].header.sh_info = compatibility.0;
 
         let mut records = Records::default();
@@ -329,6 +353,13 @@ impl<'a> Writer<'a> {
     }
 
     fn write_reserved_symbols(&mut self) {
+        if let Some(actions) = self.sections.relocation_actions {
+            self.image[actions].contents = words_to_bytes(&RELOCATION_ACTIONS);
+            self.image[actions].header.sh_entsize = 8;
+            self.image.add_section_symbol(self.sections.call_graph);
+            self.image.add_section_symbol(actions);
+            return;
+        }
         let weak = Definition { bind: elf::STB_WEAK, ..Definition::default() };
         let offset = Definition { kind: elf::STT_OBJECT, size: 4, ..weak };
         self.image.add_symbol(".nv.reservedSmem.offset0", offset);
@@ -419,7 +450,7 @@ impl<'a> Writer<'a> {
             }
         }
         if self.cubin.kernels.is_empty() {
-            records.add(Attribute::InstructionSetVersion, Value::Short(INSTRUCTION_SET_VERSION));
+            records.add_version(self.target);
         }
         self.image[self.sections.module_info].contents = [records.0, stacks.0].concat();
 
@@ -481,7 +512,8 @@ impl<'a> Writer<'a> {
             image[section].header.sh_flags |= elf::SHF_INFO_LINK;
             image[section].header.sh_info = code.0;
         }
-        let bank_size = self.target.bank0.parameters + kernel.parameter_size();
+        let bank_size =
+            self.target.first_parameter(kernel.parameter_size()) + kernel.parameter_size();
         parameters.into_iter().for_each(|bank| image[bank].contents = vec![0; bank_size as usize]);
         image[code].contents = kernel.code.iter().flat_map(|word| word.to_le_bytes()).collect();
         image.add_section_symbol(code);
@@ -505,7 +537,8 @@ impl<'a> Writer<'a> {
         };
         let symbol = image.add_symbol(&kernel.name, definition);
         image[code].header.sh_link = SYMBOLS.0;
-        image[code].header.sh_info = symbol.0;
+        let registers = if self.target.is_hopper() { 0 } else { kernel.register_count };
+        image[code].header.sh_info = registers << 24 | symbol.0;
         symbol
     }
 

@@ -7,7 +7,6 @@ use serde::Serialize;
 use crate::container;
 use crate::sass::{
     Disassembly, INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
-    decode,
 };
 use crate::target::{BlockNeeds, Target};
 
@@ -58,7 +57,7 @@ const STACK_POINTER: Register = Register::new(RegisterFile::General, 1);
 impl Kernel {
     pub fn new(target: &'static Target, mut code: Vec<u128>, resources: Option<Resources>) -> Self {
         while let Some(&word) = code.last()
-            && is_padding(word, (code.len() as u32 - 1) * INSTRUCTION_SIZE)
+            && is_padding(target, word, (code.len() as u32 - 1) * INSTRUCTION_SIZE)
         {
             code.pop();
         }
@@ -72,7 +71,7 @@ impl Kernel {
     }
 
     pub fn disassembly(&self) -> Disassembly<'_> {
-        Disassembly::new(&self.code, [], &mut 0)
+        Disassembly::new(self.target.generation, &self.code, [], &mut 0)
     }
 
     pub fn figures(&self, code: &Disassembly, threads: u32, dynamic_shared_bytes: u32) -> Figures {
@@ -135,8 +134,8 @@ impl Figures {
 }
 
 /// A kernel ends with a branch to itself, and `NOP`s up to its alignment.
-fn is_padding(word: u128, address: u32) -> bool {
-    decode(word, address).is_ok_and(|instruction| match instruction.opcode {
+fn is_padding(target: &Target, word: u128, address: u32) -> bool {
+    target.generation.decode(word, address).is_ok_and(|instruction| match instruction.opcode {
         Opcode::NOP => true,
         Opcode::BRA => instruction.sources.last() == Some(&Operand::Target(address)),
         _ => false,

@@ -130,9 +130,8 @@ impl Instruction {
             {
                 Facts::writing(Spaces::ORDER).convergent()
             }
-            SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT | MOVM | HMMA | IMMA | DMMA | BMMA => {
-                Facts { varies: true, ..Facts::default() }.convergent()
-            }
+            SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT | MOVM | HMMA | QMMA | IMMA | DMMA
+            | BMMA => Facts { varies: true, ..Facts::default() }.convergent(),
             LDGSTS => Facts { reads: Spaces::GLOBAL, ..Facts::writing(Spaces::SHARED) },
             // A warp has one count of its groups, so these take no guard.
             LDGDEPBAR | DEPBAR => Facts::writing(shared_by_threads).convergent(),

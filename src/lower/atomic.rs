@@ -135,11 +135,11 @@ impl Lowering<'_> {
         let declined = self.new_block();
         self.fork(is_done, end, declined);
         self.start_cold(declined);
-        let own_address = self.low(place.address);
+        let own_address = self.shared_part(place.address);
         let own = Place { space: Some(Space::Shared), address: own_address };
-        for (window, shared) in
-            [(M::S, own), (M::D, place)].into_iter().filter(|_| !update.is_exchange())
-        {
+        let windows =
+            [(M::S, own)].into_iter().chain(self.target.is_hopper().then_some((M::D, place)));
+        for (window, shared) in windows.filter(|_| !update.is_exchange()) {
             let (inside, outside) = (self.new_block(), self.new_block());
             let is_inside = self.is_in_window(window, place.address);
             self.fork(is_inside, inside, outside);

@@ -1,7 +1,8 @@
 //! Generic addresses, and the windows in them through which the other state spaces are seen.
 //!
 //! The shared window is the 4 GiB that have one high word, and the top byte of a shared address is
-//! its block's rank in the cluster. The other windows start where constant bank 0 says.
+//! its block's rank in the cluster. The other windows, and before Hopper this one too, start
+//! where constant bank 0 says.
 
 use super::{
     Lowering, Outcome, Refusal,
@@ -23,6 +24,8 @@ impl Lowering<'_> {
         match space {
             Space::Local => at(bank0.local_window),
             Space::Const => at(bank0.constant_window),
+            Space::Shared => at(bank0.shared_window),
+            _ if !self.target.is_hopper() => at(bank0.parameter_window),
             // A parameter's address is its offset in the bank, but the window starts at the first.
             _ => self.binary_with(
                 Binary::Subtract,
@@ -36,7 +39,7 @@ impl Lowering<'_> {
     pub fn as_generic(&mut self, Place { space, address }: Place) -> Place {
         let address = match space {
             None | Some(Space::Global) => address,
-            Some(Space::Shared) => {
+            Some(Space::Shared) if self.target.is_hopper() => {
                 let low = self.resize(address, Type::Word, Sign::Unsigned);
                 let high =
                     self.word(Opcode::S2R, &[], &[Operand::special(SpecialRegister::SWINHI)]);
@@ -83,7 +86,7 @@ impl Lowering<'_> {
     fn leave_window(&mut self, space: Space, generic: Operand) -> Operand {
         match space {
             Space::Global => generic,
-            Space::Shared => self.low(generic),
+            Space::Shared => self.shared_part(generic),
             _ => {
                 let window = self.window(space);
                 let within = self.subtract(generic, window);
@@ -94,6 +97,15 @@ impl Lowering<'_> {
                 }
             }
         }
+    }
+
+    /// The shared address that a generic one stands for.
+    pub fn shared_part(&mut self, mut generic: Operand) -> Operand {
+        if !self.target.is_hopper() {
+            let window = self.window(Space::Shared);
+            generic = self.subtract(generic, window);
+        }
+        self.low(generic)
     }
 
     /// Whether a generic address lies in the window that a modifier of `QSPC` names.
@@ -119,9 +131,7 @@ impl Lowering<'_> {
                 self.and(is_far, is_constant.inverted())
             }
             Space::Param => {
-                let window = self.target.bank0.parameter_window;
-                let [first, last] =
-                    [window, window + 8].map(|at| Operand::constant(Type::Wide, 0, at));
+                let [first, last] = self.parameter_bounds();
                 let is_past_first =
                     self.compare(Condition::GreaterOrEqual, Sign::Unsigned, address, first);
                 let is_before_last =
@@ -130,6 +140,18 @@ impl Lowering<'_> {
             }
         };
         self.finish_with(instruction, is_inside)
+    }
+
+    /// The first and the last generic address of the kernel's parameters.
+    fn parameter_bounds(&mut self) -> [Operand; 2] {
+        let bank0 = &self.target.bank0;
+        let window = Operand::constant(Type::Wide, 0, bank0.parameter_window);
+        if self.target.is_hopper() {
+            return [window, Operand::constant(Type::Wide, 0, bank0.last_parameter)];
+        }
+        let last =
+            self.extend(Sign::Unsigned, Operand::constant(Type::Word, 0, bank0.last_parameter));
+        [Operand::wide(bank0.parameters.into()), last].map(|offset| self.add(window, offset))
     }
 
     fn is_constant_address(&mut self, address: Operand) -> Operand {

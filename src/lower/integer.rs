@@ -151,8 +151,15 @@ matches!(statement, ptx::Statement::Instruction(test) if test.opcode == Opcode::
     fn extreme(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
         let (ty, is_minimum) = (instruction.types[0], instruction.opcode == Opcode::Min);
         // A lone half is the low one of a pair, and so needs no extension.
-        let [left, right] = self.sources(instruction, ty)?;
+        let has_pairs = self.target.is_hopper();
+        let [left, right] = if has_pairs {
+            self.sources(instruction, ty)?
+        } else {
+            self.extended_pair(instruction)?
+        };
         let modifiers: &[M] = match (ty, self.take(Modifier::Relu)) {
+            (ptx::Type::U16, _) if !has_pairs => &[M::U32],
+            (ptx::Type::S16, _) if !has_pairs => &[],
             (ptx::Type::U16x2 | ptx::Type::U16, _) => &[M::U16x2],
             (ptx::Type::S16x2 | ptx::Type::S16, false) => &[M::S16x2],
             (ptx::Type::S16x2, true) => &[M::S16x2, M::RELU],

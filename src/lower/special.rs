@@ -27,6 +27,7 @@ impl Lowering<'_> {
     pub fn special(&mut self, special: Special) -> Outcome<Operand> {
         use Special::*;
         let (bank0, directives) = (&self.target.bank0, &self.kernel.directives);
+        let is_hopper = self.target.is_hopper();
         let cluster_extent = |axis| extent(directives.required_cluster, bank0.cluster_shape, axis);
         Ok(match special {
             Tid(axis) => self.state([TID_X, TID_Y, TID_Z][axis as usize]),
@@ -49,6 +50,7 @@ impl Lowering<'_> {
             }
             Laneid => self.state(LANEID),
             Warpid => self.second_byte(VIRTID, 0x7f),
+            Nwarpid if !is_hopper => Operand::word(self.target.multiprocessor.warps),
             Nwarpid => self.second_byte(VIRTCFG, 0xff),
             Smid => self.state(VIRTUALSMID),
             Nsmid => bank_word(bank0.multiprocessor_count),
@@ -68,6 +70,16 @@ impl Lowering<'_> {
             Globaltimer => self.counter(Type::Wide, GLOBALTIMERLO),
             Pm(index) => self.counter(Type::Word, COUNTERS[usize::from(index)]),
             Pm64(index) => self.counter(Type::Wide, COUNTERS[usize::from(index)]),
+            // Ampere and Ada keep the reserved bytes at the end, and Turing has none.
+            TotalSmemSize if self.target.multiprocessor.shared_overhead == 0 => self.state(SMEMSZ),
+            ReservedSmemOffsetBegin if !is_hopper => {
+                let own = self.special(TotalSmemSize)?;
+                self.reserved_shared(own)
+            }
+            ReservedSmemOffsetEnd | ReservedSmemOffsetCap if !is_hopper => self.state(SMEMSZ),
+            ReservedSmemOffset(0) if !is_hopper => {
+                self.reserved_shared(bank_word(bank0.reserved_shared_offsets))
+            }
             ReservedSmemOffsetBegin | ReservedSmemOffset(0) => self.reserved_shared(Operand::ZERO),
             ReservedSmemOffsetEnd => self.reserved_shared(bank_word(bank0.reserved_shared_offsets)),
             ReservedSmemOffset(_) => {

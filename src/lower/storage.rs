@@ -14,7 +14,7 @@ use crate::{
     ir::{self, Build, Op, Operand, Source, Substitution, Type, Value},
     ptx::{self, Space, VariableId},
     sass::{Modifier, Opcode, RegisterFile, SpecialRegister},
-    target::Target,
+    target::{Bank0, SMALL_PARAMETER_BYTES, Target},
 };
 
 /// The register that points to the thread's stack frame, in a kernel that has one.
@@ -114,8 +114,21 @@ impl Placement {
         kernel: &ptx::Function,
         target: &Target,
     ) -> Result<Self, Vec<Diagnostic>> {
+        let Bank0 { parameters: usual, large_parameters: large, .. } = target.bank0;
+        let (placement, size) = Self::with_parameters_at(large, module, kernel);
+        if within(kernel, "parameter space", size, target.limits.parameter_bytes)?
+            > SMALL_PARAMETER_BYTES
+            || usual == large
+        {
+            return Ok(placement);
+        }
+        let (placement, size) = Self::with_parameters_at(usual, module, kernel);
+        within(kernel, "parameter space", size, SMALL_PARAMETER_BYTES).map(|_| placement)
+    }
+
+    /// Also gives the size of the parameters.
+    fn with_parameters_at(first: u32, module: &ptx::Module, kernel: &ptx::Function) -> (Self, u64) {
         let mut placement = Self::default();
-        let first = target.bank0.parameters;
         let mut end = first.into();
         for parameter in kernel.parameters.iter().filter(|_| kernel.is_kernel) {
             if let &ptx::Parameter::Variable(id) = parameter {
@@ -129,8 +142,7 @@ impl Placement {
                 placement.storage.parameters.push(container::Parameter { offset, size });
             }
         }
-        within(kernel, "parameter space", end - u64::from(first), target.limits.parameter_bytes)?;
-        Ok(placement)
+        (placement, end - u64::from(first))
     }
 
     /// That of the kernel's next function.
@@ -292,6 +304,9 @@ impl Lowering<'_> {
 
     /// Where this block's shared memory starts among that of its cluster.
     pub fn shared_window(&mut self) -> Operand {
+        if !self.target.is_hopper() {
+            return Operand::ZERO;
+        }
         let rank = Operand::special(SpecialRegister::CgaCtaId);
         // A callee may be entered by part of a warp, so it keeps nothing in uniform registers.
         if !self.function.is_kernel() {

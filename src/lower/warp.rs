@@ -47,15 +47,24 @@ impl Lowering<'_> {
         let mode = self.choose(&[(Modifier::Any, M::ANY), (Modifier::All, M::ALL)]);
         let members = self.members(instruction)?;
         let [value] = self.sources(instruction, instruction.types[0])?;
-        let modifiers = mode.into_iter().chain((value.ty == Type::Wide).then_some(M::U64));
+        // The older machines cannot keep apart the groups that run it at the same time.
+        let native = mode.map(|mode| if self.target.is_hopper() { mode } else { M::ANY });
+        let modifiers = native.into_iter().chain((value.ty == Type::Wide).then_some(M::U64));
         let op = Op::from(Machine::new(Opcode::MATCH, modifiers.collect()));
-        if mode == Some(M::ALL) {
+        if native == Some(M::ALL) {
             let results = self.emit(op, &[Type::Word, Type::Predicate], &[value, members]);
             return self.finish_with_pair(instruction, &results);
         }
         let equals = self.value(op, Type::Word, &[value, members]);
         let equals = self.and(equals, members.plain());
-        self.finish_with(instruction, equals)
+        if mode == native {
+            return self.finish_with(instruction, equals);
+        }
+        let present = self.word(Opcode::VOTE, &[M::ANY], &[Operand::TRUE, members]);
+        let present = self.and(present, members.plain());
+        let are_equal = self.compare(Condition::Equal, Sign::Unsigned, equals, present);
+        let mask = self.select(are_equal, present, Operand::ZERO);
+        self.finish_with_pair(instruction, &[mask, are_equal])
     }
 
     /// `redux`
@@ -89,7 +98,10 @@ impl Lowering<'_> {
         let mode = self.take_any(&[Modifier::All, Modifier::Any, Modifier::Uni, Modifier::Ballot]);
         let members = self.members(instruction)?;
         let [predicate] = self.sources(instruction, ptx::Type::Pred)?;
-        let is_one_group = members.bits().is_some();
+        // Before Hopper, groups with different masks may share a subroutine.
+        let is_one_group = members
+            .bits()
+            .is_some_and(|mask| self.target.is_hopper() || mask == u64::from(u32::MAX));
         let mut vote = |mode, predicate| {
             self.emit(
                 Op::machine(Opcode::VOTE, &[mode]),

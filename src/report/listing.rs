@@ -16,8 +16,12 @@ pub fn write_listing(
     for kernel in &cubin.kernels {
         let name = &kernel.name;
         let callees = kernel.functions.iter().map(|callee| (callee.offset, callee.name.clone()));
-        let code =
-            Disassembly::new(&kernel.code, callees.chain([(0, name.clone())]), &mut next_label);
+        let code = Disassembly::new(
+            kernel.generation,
+            &kernel.code,
+            callees.chain([(0, name.clone())]),
+            &mut next_label,
+        );
         unknown =
             unknown.or_else(|| code.instructions().find_map(|(_, it)| it.as_ref().err().copied()));
         writeln!(output, "\n//--------------------- .text.{name:19} --------------------------")?;

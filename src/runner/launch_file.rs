@@ -10,6 +10,7 @@ use serde::de::{Deserializer, Visitor};
 use super::element::Number;
 use super::npy::Array;
 use super::{Argument, Buffer, ElementType, Failure, Launch, Pointer, Role, TensorMap, Tolerance};
+use crate::{Architecture, ptx};
 
 /// The most bytes that the buffers of one launch may hold together.
 const MAX_BYTES: u64 = 16 << 30;
@@ -40,6 +41,19 @@ impl LaunchFile {
             table.resolve(path)
         };
         load().map_err(Failure::Invalid)
+    }
+
+    /// Has the module assembled for `architecture`, and gives its text with that target. There is
+    /// none if it uses something that the architecture lacks.
+    pub fn retarget(&mut self, architecture: Architecture) -> Result<Option<String>, Failure> {
+        let text = fs::read_to_string(&self.module)
+            .map_err(|error| Failure::Invalid(unreadable(&self.module, &error)))?;
+        let target = format!(".target {architecture}\n");
+        let is_target = |line: &str| line.trim_start().starts_with(".target");
+        let lines = text.split_inclusive('\n');
+        let text = String::from_iter(lines.map(|it| if is_target(it) { &target } else { it }));
+        self.options.push(format!("-arch={architecture}"));
+        Ok(ptx::check(&text, architecture).is_ok().then_some(text))
     }
 
     /// Every `.toml` file below `folder`, in order. Hidden folders are passed over.

@@ -47,7 +47,8 @@ impl Display for LaunchPath<'_> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         writeln!(out, "  Arguments, in constant bank 0")?;
         for (argument, parameter) in self.launch.arguments.iter().zip(&self.kernel.parameters) {
-            let offset = self.target.bank0.parameters + parameter.offset;
+            let offset =
+                self.target.first_parameter(self.kernel.parameter_size()) + parameter.offset;
             writeln!(
                 out,
                 "    c[0x0][{offset:#05x}] {:5} bytes  {}",

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::target::Generation;
+
 /// The word that has only the given bits set.
 pub const fn bits_at(mut positions: &[u8]) -> u128 {
     let mut word = 0;
@@ -66,20 +68,30 @@ pub struct Number {
     pub signed: bool,
     /// How many low bits must be zero, and are not stored.
     pub scale: u8,
+    /// Where the machines before Hopper store it.
+    pub older_bits: Bits,
 }
 
 impl Number {
     pub const fn unsigned(bits: Bits) -> Self {
-        Self { bits, signed: false, scale: 0 }
+        Self { bits, signed: false, scale: 0, older_bits: bits }
     }
 
     pub const fn signed(bits: Bits) -> Self {
-        Self { bits, signed: true, scale: 0 }
+        Self { bits, signed: true, scale: 0, older_bits: bits }
     }
 
     /// The same, counting four bytes at a time.
     pub const fn in_words(self) -> Self {
         Self { scale: 2, ..self }
+    }
+
+    pub const fn formerly(self, older_bits: Bits) -> Self {
+        Self { older_bits, ..self }
+    }
+
+    pub fn on(self, generation: Generation) -> Self {
+        if generation == Generation::Sm90 { self } else { Self { bits: self.older_bits, ..self } }
     }
 
     pub fn holds(self, value: i64) -> bool {

@@ -9,6 +9,7 @@ use super::{
     Address, Adjust, Constant, Control, INSTRUCTION_SIZE, Instruction, Modifiers, Operand,
     Register, RegisterFile, Scoreboard, SpecialRegister, table,
 };
+use crate::target::Generation;
 
 /// A word that is no instruction of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,18 +19,26 @@ pub struct DecodeError {
     pub address: u32,
 }
 
-/// Decodes the word that lies `address` bytes into its section.
-///
-/// Every operand is listed and every run has its length. A null register has a length of one.
+/// [`Generation::decode`] for Hopper.
 pub fn decode(word: u128, address: u32) -> Result<Instruction, DecodeError> {
-    table::forms_with_code(word)
-        .flat_map(|form| form.layouts.iter().map(move |layout| (form, layout)))
-        .filter(|(form, layout)| {
-            let fixed = form.fixed | layout.fixed;
-            word & (fixed | bits::OPCODE.mask()) == fixed
-        })
-        .find_map(|(form, layout)| Decoder { form, word, address, read: 0 }.instruction(layout))
-        .ok_or(DecodeError { word, address })
+    Generation::Sm90.decode(word, address)
+}
+
+impl Generation {
+    /// Decodes the word that lies `address` bytes into its section.
+    ///
+    /// Every operand is listed and every run has its length. A null register has a length of one.
+    pub fn decode(self, word: u128, address: u32) -> Result<Instruction, DecodeError> {
+        let decoder = |form| Decoder { form, generation: self, word, address, read: 0 };
+        table::forms_with_code(word)
+            .flat_map(|form| form.layouts.iter().map(move |layout| (form, layout)))
+            .filter(|(form, layout)| {
+                let fixed = form.fixed | layout.fixed;
+                word & (fixed | bits::OPCODE.mask()) == fixed
+            })
+            .find_map(|(form, layout)| decoder(form).instruction(layout))
+            .ok_or(DecodeError { word, address })
+    }
 }
 
 /// The operands of a form, in printed order. A slot that holds none has `None`.
@@ -78,6 +87,7 @@ pub(super) fn arrange(
 
 struct Decoder {
     form: &'static Form,
+    generation: Generation,
     word: u128,
     address: u32,
     /// The bits that are accounted for.
@@ -91,6 +101,7 @@ impl Decoder {
     }
 
     fn number(&mut self, number: Number) -> i64 {
+        let number = number.on(self.generation);
         self.read |= number.bits.mask();
         number.get(self.word)
     }
@@ -119,7 +130,7 @@ impl Decoder {
         }
         let mut instruction = Instruction::new(form.opcode, modifiers, [], []);
         arrange(&mut instruction, form, layout, &operands);
-        Some(Instruction { guard, control, ..instruction })
+        Some(Instruction { guard, control, generation: self.generation, ..instruction })
     }
 
     fn modifiers(&mut self) -> Option<Modifiers> {
@@ -129,7 +140,9 @@ impl Decoder {
             let choice = field.choices.iter().find(|choice| choice.value == value)?;
             modifiers = choice.modifiers().iter().copied().fold(modifiers, Modifiers::with);
         }
-        (self.form.allows)(modifiers).then_some(modifiers)
+        let exists =
+            (self.form.allows)(modifiers) && self.form.exists_on(self.generation, modifiers);
+        exists.then_some(modifiers)
     }
 
     fn guard(&mut self) -> Register {
@@ -177,7 +190,10 @@ impl Decoder {
                 let index = index.filter(|&index| index != Register::RZ);
                 Operand::Constant(Constant { bank: self.take(bits::BANK), offset, index, adjust })
             }
-            Place::Address(fields) => Operand::Address(self.memory_address(&fields)?),
+            Place::Address(fields) => {
+                let address = self.memory_address(&fields)?;
+                Operand::Address(Address { base: Register { adjust, ..address.base }, ..address })
+            }
             Place::Special => {
                 Operand::Special(SpecialRegister::from_repr(self.take(bits::SPECIAL_REGISTER))?)
             }

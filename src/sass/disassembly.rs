@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::{Control, DecodeError, INSTRUCTION_SIZE, Instruction, Operand, Scoreboard, decode};
+use super::{Control, DecodeError, INSTRUCTION_SIZE, Instruction, Operand, Scoreboard};
+use crate::target::Generation;
 
 /// Decoded code, with a name for each place that it refers to.
 pub struct Disassembly<'a> {
@@ -23,12 +24,13 @@ impl<'a> Disassembly<'a> {
     /// `symbols` name places in the code. Other targets get labels, numbered from `next_label`
     /// in the order of their first use.
     pub fn new(
+        generation: Generation,
         code: &'a [u128],
         symbols: impl IntoIterator<Item = (u32, String)>,
         next_label: &mut u32,
     ) -> Self {
         let instructions: Vec<_> =
-            addresses().zip(code).map(|(at, &word)| decode(word, at)).collect();
+            addresses().zip(code).map(|(at, &word)| generation.decode(word, at)).collect();
         let mut labels: BTreeMap<_, _> = symbols.into_iter().collect();
         let end = code.len() as u32 * INSTRUCTION_SIZE;
         for source in instructions.iter().flatten().flat_map(|instruction| &instruction.sources) {

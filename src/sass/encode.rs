@@ -99,6 +99,7 @@ impl Encoder<'_> {
     }
 
     fn number(&mut self, number: Number, value: i64) -> Outcome {
+        let number = number.on(self.instruction.generation);
         if !number.holds(value) {
             return Err(EncodeError::OutOfRange(value));
         }
@@ -132,7 +133,8 @@ impl Encoder<'_> {
                 self.adjust(slot, place, constant.adjust)?;
                 self.constant(offset, index, constant)
             }
-            (Place::Address(fields), Operand::Address(address)) => {
+            (Place::Address(fields), Operand::Address(mut address)) => {
+                self.adjust(slot, place, std::mem::take(&mut address.base.adjust))?;
                 self.memory_address(slot, fields, address)
             }
             (Place::Special, Operand::Special(special)) => {

@@ -3,7 +3,7 @@
 use super::bits::{Bits, bits_at};
 use super::slot::{Place, Slot};
 use super::{Modifier, Modifiers, Opcode, RegisterFile};
-use crate::Architecture;
+use crate::target::Generation;
 
 /// A question about an instruction's modifiers.
 pub type Condition = fn(Modifiers) -> bool;
@@ -24,8 +24,8 @@ pub struct Form {
     pub allows: Condition,
     /// Whether uniform registers and predicates stand in for ordinary ones, in the guard too.
     pub is_uniform: bool,
-    /// The first and the last architecture that it is known for, by number.
-    pub architectures: (u16, u16),
+    /// The first and the last generation of a form that Hopper lacks.
+    pub generations: Option<[Generation; 2]>,
 }
 
 /// The bit that most instructions set when they name a uniform register.
@@ -43,7 +43,7 @@ impl Form {
             layouts: const { &[Layout::new(0, Place::Absent, Place::Absent)] },
             allows: |_| true,
             is_uniform: false,
-            architectures: (90, 90),
+            generations: None,
         }
     }
 
@@ -88,9 +88,16 @@ impl Form {
         self.variant(opcode, code).uniform().set(&[USES_UNIFORM]).layouts(layouts)
     }
 
-    pub fn exists_on(&self, architecture: Architecture) -> bool {
-        let (first, last) = self.architectures;
-        (first..=last).contains(&architecture.number)
+    pub const fn between(self, first: Generation, last: Generation) -> Self {
+        Self { generations: Some([first, last]), ..self }
+    }
+
+    pub fn exists_on(&self, generation: Generation, modifiers: Modifiers) -> bool {
+        match self.generations {
+            Some([first, last]) => (first..=last).contains(&generation),
+            None if generation == Generation::Sm90 => true,
+            None => generation >= super::table::first_generation(self, modifiers),
+        }
     }
 
     /// The file that this form uses where its slots say `file`.

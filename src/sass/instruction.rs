@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Modifiers, Opcode, SpecialRegister};
+use crate::target::Generation;
 
 /// The bytes of one instruction.
 pub const INSTRUCTION_SIZE: u32 = 16;
@@ -22,10 +23,12 @@ pub struct Instruction {
     /// What it reads, in printed order.
     pub sources: SmallVec<[Operand; 5]>,
     pub control: Control,
+    /// The machine that it is for.
+    pub generation: Generation,
 }
 
 impl Instruction {
-    /// An unguarded instruction that is yet to be scheduled.
+    /// An unguarded instruction for Hopper that is yet to be scheduled.
     pub fn new(
         opcode: Opcode,
         modifiers: Modifiers,
@@ -40,6 +43,7 @@ impl Instruction {
             results,
             sources,
             control: Control::default(),
+            generation: Generation::Sm90,
         }
     }
 }
@@ -139,6 +143,11 @@ bitflags::bitflags! {
         const NEGATE_B = 1 << 10;
         const TRANSPOSE_A = 1 << 11;
         const TRANSPOSE_B = 1 << 12;
+        /// Before Hopper: the scale of a shared address's base. Both together make sixteen.
+        const TIMES_4 = 1 << 13;
+        const TIMES_8 = 1 << 14;
+        /// On Turing: a single, which is cut short to a half.
+        const SINGLE = 1 << 15;
     }
 }
 

@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Control, INSTRUCTION_SIZE, Instruction, decode, encode, parse};
+use super::{Control, INSTRUCTION_SIZE, Instruction, encode, parse};
+use crate::target::{Generation, Target};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listing<'a> {
@@ -42,7 +43,9 @@ impl ListedFunction<'_> {
 
     fn round_trip(&self, listed: &ListedInstruction) -> Result<(), Box<dyn std::error::Error>> {
         let &ListedInstruction { address, text, word } = listed;
-        let decoded = decode(word, address)?;
+        let target = self.architecture.and_then(|name| Target::of(name.parse().ok()?));
+        let generation = target.map_or(Generation::Sm90, |target| target.generation);
+        let decoded = generation.decode(word, address)?;
         let encoded = encode(&decoded, address)?;
         if encoded != word {
             return Err(format!("is encoded as {encoded:032x}").into());
@@ -59,6 +62,10 @@ impl ListedFunction<'_> {
         };
         if print(&decoded) != text {
             return Err(format!("is printed as {}", print(&decoded)).into());
+        }
+        // The text of the older machines hides operands.
+        if generation < Generation::Sm90 {
+            return Ok(());
         }
         let mut parsed = parse(text, &|_| target)?;
         parsed.control = Control { reuse_mask: parsed.control.reuse_mask, ..decoded.control };

@@ -26,4 +26,4 @@ pub use instruction::*;
 pub use modifiers::Modifiers;
 pub use names::*;
 pub use parse::{ParseError, parse};
-pub use select::accepts;
+pub use select::{accepts, exists};

@@ -30,7 +30,7 @@ pub enum Opcode {
     // Across the lanes of a warp
     ELECT, MATCH, REDUX, SHFL, VOTE, VOTEU,
     // Matrices
-    BGMMA, BMMA, DMMA, HGMMA, HMMA, IGMMA, IMMA, LDSM, MOVM, QGMMA, STSM, WARPGROUP,
+    BGMMA, BMMA, DMMA, HGMMA, HMMA, IGMMA, IMMA, LDSM, MOVM, QGMMA, QMMA, STSM, WARPGROUP,
     // Textures and surfaces
     SUATOM, SULD, SUQUERY, SURED, SUST, TEX, TLD, TLD4, TMML, TXD, TXQ,
     // Control flow and barriers
@@ -85,7 +85,7 @@ pub enum Modifier {
     LDGSTSBAR, ARVCNT, TRANSCNT, MULTICAST, IM2COL, FROM_G, FROM_S,
     L2, PML2, DML2, F32ADD, OOB, B1, B2, B3, RG, CUBE, ARRAY_1D, ARRAY_2D, ARRAY_CUBE,
     // Words that are printed among the operands
-    gsb0, Rpc, TEX_HEADER_DIMENSION, TEX_HEADER_TEXTURE_TYPE, TEX_HEADER_SAMPLER_POS,
+    gsb0, Rpc, POLICY, BINDLESS, TEX_HEADER_DIMENSION, TEX_HEADER_TEXTURE_TYPE, TEX_HEADER_SAMPLER_POS,
     // Lanes
     ANY, IDX, UP, DOWN, BFLY,
     // Control flow and barriers

@@ -40,7 +40,7 @@ impl FromStr for Instruction {
     }
 }
 
-/// Parses an instruction whose targets may be labels, which `labels` resolves.
+/// Parses an instruction of Hopper whose targets may be labels, which `labels` resolves.
 pub fn parse(text: &str, labels: &dyn Fn(&str) -> Option<u32>) -> Result<Instruction, ParseError> {
     let mut text = text.trim().trim_end_matches(';');
     let mut guard = Register::PT;
@@ -56,7 +56,7 @@ pub fn parse(text: &str, labels: &dyn Fn(&str) -> Option<u32>) -> Result<Instruc
     suffixes.retain(|suffix| opcode != Opcode::IMAD || !IMAD_ALIASES.contains(suffix));
 
     let mut error = ParseError::Modifiers(mnemonic.into());
-    for form in table::forms_of(opcode) {
+    for form in table::forms_of(opcode).filter(|form| form.generations.is_none()) {
         let Some(modifiers) = parse_modifiers(form, &suffixes) else { continue };
         if matches!(error, ParseError::Modifiers(_)) {
             error = ParseError::Operands { mnemonic: mnemonic.into(), operands: operands.into() };

@@ -9,12 +9,14 @@ use super::{
     Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
     SpecialRegister,
 };
+use crate::target::Generation;
 
 /// The adjustments that are written before an operand.
 const SIGNS: Adjust = Adjust::NEGATE.union(Adjust::ABSOLUTE).union(Adjust::NOT);
 
 /// The adjustments that are written after an operand, in their order.
-pub(super) const ADJUST_SUFFIXES: [(Adjust, &str); 10] = [
+pub(super) const ADJUST_SUFFIXES: [(Adjust, &str); 11] = [
+    (Adjust::SINGLE, ".F32"),
     (Adjust::H0_H0, ".H0_H0"),
     (Adjust::H1_H1, ".H1_H1"),
     (Adjust::H1, ".H1"),
@@ -76,7 +78,8 @@ impl Instruction {
                 let not = if self.guard.adjust.contains(Adjust::NOT) { "!" } else { "" };
                 write!(formatter, "@{not}{} ", self.guard)?;
             }
-            formatter.write_str(self.opcode.name())?;
+            let is_renamed = self.opcode == Opcode::REDG && self.generation < Generation::Sm90;
+            formatter.write_str(if is_renamed { "RED" } else { self.opcode.name() })?;
             match Selection::new(self) {
                 Ok(selection) => Printer { selection, formatter }.instruction(&label),
                 // This is for messages about an instruction that has no encoding.
@@ -116,6 +119,20 @@ fn imad_alias(instruction: &Instruction) -> Option<&'static str> {
     }
 }
 
+/// What nvdisasm calls a modifier on the instruction's machine, unless it hides it there.
+fn spelling_in(instruction: &Instruction, modifier: Modifier) -> Option<&'static str> {
+    match (instruction.opcode, modifier) {
+        (Opcode::F2FP, Modifier::F16 | Modifier::FROM_F32)
+            if instruction.generation < Generation::Sm89 =>
+        {
+            None
+        }
+        (_, Modifier::BINDLESS) => Some("B"),
+        (_, Modifier::_8x8x4) if instruction.generation < Generation::Sm90 => Some("884"),
+        _ => Some(modifier.name()),
+    }
+}
+
 struct Printer<'a, 'b> {
     selection: Selection<'a>,
     formatter: &'a mut Formatter<'b>,
@@ -127,7 +144,7 @@ impl Printer<'_, '_> {
         let spelling = |is_keyword| {
             let fields = form.fields.iter().filter(|field| field.is_keyword == is_keyword);
             let modifiers = fields.flat_map(|field| self.selection.choice(field).modifiers());
-            modifiers.map(|modifier| modifier.name()).collect::<Vec<_>>()
+            modifiers.filter_map(|&modifier| spelling_in(instruction, modifier)).collect::<Vec<_>>()
         };
         let (suffixes, keyword) = (spelling(false), spelling(true).join("."));
         for suffix in imad_alias(instruction).into_iter().chain(suffixes) {
@@ -215,16 +232,26 @@ impl Printer<'_, '_> {
 
     fn address(&mut self, address: Address, fields: &AddressFields) -> fmt::Result {
         let Address { descriptor, base, uniform, offset } = address;
-        if let Some(descriptor) = descriptor {
+        let &Instruction { generation, modifiers, .. } = self.selection.instruction;
+        let is_hopper = generation == Generation::Sm90;
+        if let Some(descriptor) =
+            descriptor.filter(|_| is_hopper || modifiers.contains(Modifier::POLICY))
+        {
             write!(self.formatter, "desc[{descriptor}]")?;
         }
         let uniform = (fields.uniform.map(|_| uniform.unwrap_or(Register::URZ)))
             .filter(|uniform| !(uniform.is_null() && fields.hides_null_uniform));
         let shows_base = !base.is_null()
-            || fields.base_suffix != BaseSuffix::None
+            || fields.base_suffix != BaseSuffix::None && (is_hopper || uniform.is_none())
             || uniform.is_none() && offset == 0;
+        let scale = match [Adjust::TIMES_4, Adjust::TIMES_8].map(|it| base.adjust.contains(it)) {
+            [false, false] => "",
+            [true, false] => ".X4",
+            [false, true] => ".X8",
+            [true, true] => ".X16",
+        };
         let mut parts = Vec::new();
-        parts.extend(shows_base.then(|| format!("{base}{}", fields.base_suffix.text())));
+        parts.extend(shows_base.then(|| format!("{base}{scale}{}", fields.base_suffix.text())));
         parts.extend(uniform.map(|uniform| uniform.to_string()));
         if offset != 0 {
             let is_unsigned = parts.is_empty() && !fields.signs_lone_offset;

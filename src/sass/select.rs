@@ -11,14 +11,27 @@ use super::{
 
 /// Whether some form of `opcode` takes these modifiers and these kinds of sources.
 ///
-/// Sources that have a default may be left out.
+/// Sources that have a default may be left out. The older machines' own forms count only for
+/// modifiers that Hopper lacks.
 pub fn accepts(opcode: Opcode, modifiers: Modifiers, sources: &[OperandKind]) -> bool {
     let members = Members::new(modifiers);
-    table::forms_of(opcode).any(|form| {
+    let takes_modifiers = |form: &Form| members.encode(form).is_ok();
+    let takes_all = |form: &Form| {
         let fits = |place: &Place, index: usize| place.kind(form) == Some(sources[index]);
         let binds = |layout| bind_sources(form, layout, modifiers, sources.len(), fits).is_some();
-        form.layouts.iter().any(binds) && members.encode(form).is_ok()
-    })
+        form.layouts.iter().any(binds) && takes_modifiers(form)
+    };
+    let forms = |is_older| {
+        table::forms_of(opcode).filter(move |form| form.generations.is_some() == is_older)
+    };
+    forms(false).any(takes_all) || forms(true).any(takes_all) && !forms(false).any(takes_modifiers)
+}
+
+/// Whether the instruction's generation has its opcode with its modifiers.
+pub fn exists(&Instruction { opcode, modifiers, generation, .. }: &Instruction) -> bool {
+    let members = Members::new(modifiers);
+    table::forms_of(opcode)
+        .any(|form| form.exists_on(generation, modifiers) && members.encode(form).is_ok())
 }
 
 /// For each slot, the index of its result or source. `None` stands for the default.
@@ -45,10 +58,11 @@ pub(super) struct Filled {
 
 impl<'a> Selection<'a> {
     pub fn new(instruction: &'a Instruction) -> Result<Self, EncodeError> {
-        let Instruction { opcode, modifiers, sources, .. } = instruction;
+        let Instruction { opcode, modifiers, sources, generation, .. } = instruction;
         let members = Members::new(*modifiers);
         let mut error = EncodeError::Modifiers(*opcode, *modifiers);
-        for form in table::forms_of(*opcode) {
+        for form in table::forms_of(*opcode).filter(|form| form.exists_on(*generation, *modifiers))
+        {
             let Ok(modifier_bits) = members.encode(form) else { continue };
             let fits = |place: &Place, index: usize| admits(form, place, &sources[index]);
             for layout in form.layouts {

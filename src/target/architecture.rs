@@ -21,11 +21,32 @@ pub enum Features {
     Specific,
 }
 
+/// The architectures that have the same instructions and timing, by the first of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Generation {
+    Sm75,
+    Sm80,
+    Sm86,
+    Sm89,
+    #[default]
+    Sm90,
+}
+
 impl Architecture {
+    /// Turing: the oldest that CUDA 13 has, and the default of ptxas.
+    pub const SM_75: Self = Self { number: 75, features: Features::Portable };
     /// Hopper: the H100 and H200.
     pub const SM_90: Self = Self { number: 90, features: Features::Portable };
     /// Hopper, with the instructions that no other architecture has.
     pub const SM_90A: Self = Self { number: 90, features: Features::Specific };
+
+    /// What to do about an architecture that no machine code is generated for.
+    pub(crate) fn advice(self) -> String {
+        let name = self.to_string().replace("sm_", "compute_");
+        format!(
+            "warpsmith generates code for sm_75 to sm_90a; for a later GPU, put the PTX in a fatbin, which its driver compiles (nvcc -gencode arch={name},code={name})"
+        )
+    }
 
     /// Whether CUDA 13.0 has such an architecture.
     pub(crate) fn exists(self) -> bool {

@@ -1,8 +1,9 @@
 //! The H100 and H200.
 
-use super::{Bank0, Limits, Multiprocessor, Target};
+use super::{Bank0, Generation, Limits, Multiprocessor, Target, Workarounds};
 
 pub(super) const SM_90: Target = Target {
+    generation: Generation::Sm90,
     limits: Limits {
         max_registers: 255,
         min_registers: 24,
@@ -23,10 +24,12 @@ pub(super) const SM_90: Target = Target {
         blocks: 32,
         shared_bytes: 228 * 1024,
         shared_step: 128,
+        shared_overhead: 0x400,
     },
     bank0: Bank0 {
         block_shape: 0x0,
         grid_shape: 0xc,
+        shared_window: 0x18,
         local_window: 0x20,
         stack_pointer: 0x28,
         dynamic_shared_size: 0x2c,
@@ -43,10 +46,13 @@ pub(super) const SM_90: Target = Target {
         cluster_grid_shape: 0x15c,
         cluster_size: 0x188,
         parameter_window: 0x198,
+        last_parameter: 0x1a0,
         global_descriptor: 0x208,
         parameters: 0x210,
+        large_parameters: 0x210,
     },
     reserved_shared_bytes: 0x400,
+    workarounds: Workarounds { mask: 8, has_ampere_flag: false, resets_barriers: false },
 };
 
 pub(super) const SM_90A: Target = Target {

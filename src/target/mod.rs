@@ -3,9 +3,10 @@
 mod architecture;
 mod hopper;
 mod occupancy;
+mod older;
 pub mod tensor_map;
 
-pub use architecture::{Architecture, Features};
+pub use architecture::{Architecture, Features, Generation};
 pub use occupancy::{BlockNeeds, Limiter, Occupancy};
 
 /// The threads of one warp.
@@ -14,11 +15,27 @@ pub const WARP_SIZE: u32 = 32;
 /// The facts about one architecture that code generation depends on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
+    pub generation: Generation,
     pub limits: Limits,
     pub multiprocessor: Multiprocessor,
     pub bank0: Bank0,
     /// The bytes that the system keeps at the start of each block's shared memory.
     pub reserved_shared_bytes: u32,
+    pub workarounds: Workarounds,
+}
+
+/// Up to this many bytes of parameters have the usual place, and the shorter records.
+pub const SMALL_PARAMETER_BYTES: u32 = 4352;
+
+/// What ptxas does, or tells the driver, on account of a chip's defects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Workarounds {
+    /// The value of a kernel's `SW_WAR` record, which is left out if that is zero.
+    pub mask: u32,
+    /// Whether kernels have the `SW2861232_WAR` record.
+    pub has_ampere_flag: bool,
+    /// Whether kernels begin with a pass through the convergence barriers.
+    pub resets_barriers: bool,
 }
 
 impl Target {
@@ -27,8 +44,27 @@ impl Target {
         match architecture {
             Architecture::SM_90 => Some(&hopper::SM_90),
             Architecture::SM_90A => Some(&hopper::SM_90A),
+            Architecture { number, features: Features::Portable } => match number {
+                75 => Some(&older::SM_75),
+                80 => Some(&older::SM_80),
+                86 | 88 => Some(&older::SM_86),
+                87 => Some(&older::SM_87),
+                89 => Some(&older::SM_89),
+                _ => None,
+            },
             _ => None,
         }
+    }
+
+    /// Whether this is Hopper, and not one of the machines before it.
+    pub fn is_hopper(&self) -> bool {
+        self.generation == Generation::Sm90
+    }
+
+    /// Where in bank 0 a kernel has its `bytes` of parameters.
+    pub fn first_parameter(&self, bytes: u32) -> u32 {
+        let Bank0 { parameters, large_parameters, .. } = self.bank0;
+        if bytes > SMALL_PARAMETER_BYTES { large_parameters } else { parameters }
     }
 }
 
@@ -63,6 +99,8 @@ pub struct Multiprocessor {
     pub shared_bytes: u32,
     /// A block's shared bytes are allocated in multiples of this.
     pub shared_step: u32,
+    /// The shared bytes that each block costs beyond its own.
+    pub shared_overhead: u32,
 }
 
 /// The byte offsets of what the driver puts in constant bank 0. Triples are x, y, z, a word each.
@@ -72,6 +110,8 @@ pub struct Bank0 {
     pub block_shape: u32,
     /// `%nctaid`, a triple.
     pub grid_shape: u32,
+    /// Before Hopper: the generic address of shared memory, eight bytes.
+    pub shared_window: u32,
     /// The generic address of local memory, eight bytes.
     pub local_window: u32,
     pub stack_pointer: u32,
@@ -85,7 +125,7 @@ pub struct Bank0 {
     pub constant_window: u32,
     /// `%nsmid`
     pub multiprocessor_count: u32,
-    /// `%reserved_smem_offset_end`, then `%reserved_smem_offset_1`.
+    /// `%reserved_smem_offset_end`, or before Hopper `_0`, and then `%reserved_smem_offset_1`.
     pub reserved_shared_offsets: u32,
     /// The bytes of a block's shared memory that are not the kernel's own.
     pub reserved_shared_size: u32,
@@ -101,10 +141,14 @@ pub struct Bank0 {
     pub cluster_grid_shape: u32,
     /// `%cluster_nctarank`
     pub cluster_size: u32,
-    /// The generic address that `cvta.param` adds, eight bytes.
+    /// The generic address of the first parameter, or before Hopper of the bank, eight bytes.
     pub parameter_window: u32,
+    /// The generic address of the parameters' end, or before Hopper its offset in the bank.
+    pub last_parameter: u32,
     /// The descriptor that global accesses name, eight bytes.
     pub global_descriptor: u32,
     /// The first kernel parameter. Each is aligned by its offset in the bank.
     pub parameters: u32,
+    /// The same, where they take over [`SMALL_PARAMETER_BYTES`].
+    pub large_parameters: u32,
 }

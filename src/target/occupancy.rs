@@ -38,8 +38,8 @@ impl Target {
         let whole = &self.multiprocessor;
         let warps = warps_of(block.threads);
         let fits = block.threads <= self.limits.threads_per_block;
-        let shared_steps = (block.shared_bytes.saturating_add(self.reserved_shared_bytes))
-            .div_ceil(whole.shared_step);
+        let shared_steps =
+            (block.shared_bytes.saturating_add(whole.shared_overhead)).div_ceil(whole.shared_step);
         let bounds = [
             (if fits { whole.warps / warps } else { 0 }, Limiter::Warps),
             (whole.blocks, Limiter::Blocks),

@@ -23,7 +23,7 @@ pub struct OptionError(pub(super) String);
 pub(super) struct Arguments {
     pub inputs: Vec<PathBuf>,
 
-    /// Generate code for 'sm_90' (the default) or 'sm_90a'. With compute_NN, only check the PTX
+    /// Generate code for sm_75, sm_80, sm_86 to sm_89, sm_90 (the default) or sm_90a. With compute_NN, only check the PTX
     #[arg(long, alias = "arch", value_name = "NAME", value_parser = gpu)]
     gpu_name: Option<Gpu>,
     /// Write the cubin here; the default is elf.o
@@ -208,7 +208,7 @@ fn gpu(name: &str) -> Result<Gpu, String> {
         .ok_or_else(undefined)?;
     let is_virtual = virtual_number.is_some();
     if !is_virtual && Target::of(architecture).is_none() {
-        return Err(format!("{}: warpsmith generates code for sm_90 and sm_90a only", undefined()));
+        return Err(format!("{}: {}", undefined(), architecture.advice()));
     }
     Ok(Gpu { architecture, is_virtual })
 }

@@ -5,8 +5,10 @@ use std::ops::Range;
 
 use super::{WHOLE_WARP, fields};
 use crate::{
-    ir::{Block, Build, Builder, Function, Inst, Op, Operand, Traits, Type, Value, cfg},
+    codegen::retarget::RETURN_ADDRESS,
+    ir::{Block, Build, Builder, Function, Inst, Op, Operand, Role, Traits, Type, Value, cfg},
     sass::{Modifier, Opcode},
+    target::Target,
 };
 
 /// One instruction runs for all the lanes that meet, so all of its kind use the same registers.
@@ -66,7 +68,7 @@ pub fn add_test(
 }
 
 /// Gives the instruction its mask as a last source, and copies everything through fixed registers.
-pub fn make_collective(builder: &mut Builder, inst: Inst, mask: Operand) {
+pub fn make_collective(builder: &mut Builder, inst: Inst, mask: Operand, target: &Target) {
     let machine = builder.function[inst].machine().expect("only machine instructions have members");
     let mut operands = builder.function[inst].operands.clone();
     if machine.opcode == Opcode::BAR {
@@ -78,6 +80,13 @@ pub fn make_collective(builder: &mut Builder, inst: Inst, mask: Operand) {
     for operand in &mut operands {
         *operand = copy(builder, operand.plain()).with_role(operand.role);
         fix(builder.function, *operand, &mut next);
+    }
+    if !target.is_hopper() {
+        let mut next = [RETURN_ADDRESS.index, 0];
+        for word in [(); 2].map(|()| copy(builder, Operand::ZERO)) {
+            fix(builder.function, word, &mut next);
+            operands.push(word.with_role(Role::Implicit));
+        }
     }
     let types: Vec<Type> = match machine.opcode {
         // Another of its kind may want the predicate that this one does without.

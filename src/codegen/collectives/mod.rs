@@ -17,6 +17,7 @@ use crate::{
         cfg, ssa,
     },
     sass::{Modifier, Opcode},
+    target::Target,
 };
 
 const WHOLE_WARP: Operand = Operand::word(u32::MAX);
@@ -34,7 +35,7 @@ enum Members {
 }
 
 /// Returns whether it dropped an instruction whose results nothing reads.
-pub fn synchronize_collectives(function: &mut Function) -> bool {
+pub fn synchronize_collectives(function: &mut Function, target: &Target) -> bool {
     realign(function);
     let is_concerned =
         |inst| mask_of(function, inst).is_some() || function[inst].opcode() == Some(Opcode::BAR);
@@ -64,7 +65,7 @@ pub fn synchronize_collectives(function: &mut Function) -> bool {
         let is_dead = !instruction.results.is_empty()
             && instruction.results.iter().all(|&result| use_counts[result] == 0);
         match members {
-            Members::Anywhere => meeting::make_collective(builder, inst, mask),
+            Members::Anywhere => meeting::make_collective(builder, inst, mask, target),
             Members::Coming if is_warp_barrier => gather(builder, mask),
             Members::Coming => {
                 gather(builder, mask);

@@ -72,7 +72,7 @@ fn find_needs(code: &Code) -> Vec<Needs> {
             block.successors.is_empty() && !block.steps.last().is_some_and(Step::leaves_function);
         let start = end - block.steps.len() as u32;
         for (step, time) in block.steps.iter().zip(start..end).rev() {
-            if !step.class.has_fixed_latency() {
+            if !step.has_fixed_latency() {
                 let results =
                     awaited_results(step).flat_map(units).map(|unit| next_touch[unit]).min();
                 let mut sources = None;
@@ -83,7 +83,7 @@ fn find_needs(code: &Code) -> Vec<Needs> {
                         let (write, is_in_order) = next_write[unit];
                         let overwritten = match write < end {
                             true => (!is_in_order || step.class != Class::Shared).then_some(write),
-                            false => (!ends_thread || step.class.reads_late(RegisterFile::Uniform))
+                            false => (!ends_thread || step.reads_late(RegisterFile::Uniform))
                                 .then_some(end + BEYOND_BLOCK),
                         };
                         sources = sources.into_iter().chain(overwritten).min();

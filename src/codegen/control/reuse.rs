@@ -12,7 +12,7 @@ pub fn mark(steps: &mut [Step]) {
             matches!(
                 step.class,
                 Class::Alu | Class::Float | Class::Multiply | Class::Half | Class::Double
-            )
+            ) && step.has_fixed_latency()
         };
         let (this, following) = (&step.instruction, &next.instruction);
         let are_products = step.class.is_warp_product()

@@ -55,13 +55,13 @@ pub fn assign(code: &mut Code, pace: Pace) {
 pub fn awaited_results(step: &Step) -> impl Iterator<Item = Register> {
     // The write of a convergence barrier is never reported done.
     let is_reported = |register: &Register| register.file != RegisterFile::Barrier;
-    step.instruction.writes().filter(is_reported).filter(|_| step.class.is_scoreboarded())
+    step.instruction.writes().filter(is_reported).filter(|_| step.is_scoreboarded())
 }
 
 pub fn late_sources(step: &Step, mut visit: impl FnMut(Register)) {
-    if !step.class.has_fixed_latency() {
+    if !step.has_fixed_latency() {
         reads(&step.instruction, |register, read| {
-            if read != Read::Guard && !register.is_null() && step.class.reads_late(register.file) {
+            if read != Read::Guard && !register.is_null() && step.reads_late(register.file) {
                 visit(register);
             }
         });
@@ -145,8 +145,7 @@ impl Pending {
     }
 
     fn step(&mut self, step: &mut Step, later: &[Step]) {
-        let mut waits =
-            if step.class.has_fixed_latency() { 0 } else { std::mem::take(&mut self.fences) };
+        let mut waits = if step.has_fixed_latency() { 0 } else { std::mem::take(&mut self.fences) };
         if step.ordering.drains() {
             waits = self.writes.iter().chain(&self.reads).fold(waits, |all, one| all | one);
         }

@@ -13,12 +13,13 @@ use crate::{
         warpgroup::Part,
     },
     sass::{
-        Instruction, Modifier, Modifiers, Opcode, Register, RegisterFile,
+        Adjust, Instruction, Modifier, Modifiers, Opcode, Register, RegisterFile,
         timing::{
             self, Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, Read,
             SCOREBOARD_SET_TO_WAIT,
         },
     },
+    target::Generation,
 };
 
 /// From this stall on, another warp may as well have the scheduler.
@@ -51,6 +52,7 @@ struct History {
 impl History {
     /// The first cycle in which the step may issue.
     fn earliest(&self, step: &Step) -> Cycle {
+        let machine = step.instruction.generation;
         let mut earliest = if step.leaves_function() { self.settled(step) } else { 0 };
         let mut after =
             |access: Access, gap: u8| earliest = earliest.max(access.cycle + Cycle::from(gap));
@@ -58,7 +60,7 @@ impl History {
             for write in units(register).flat_map(|unit| self.writes[unit]).flatten() {
                 after(
                     write,
-                    timing::read_after_write(
+                    machine.read_after_write(
                         write.class,
                         register.file,
                         write.word,
@@ -73,7 +75,7 @@ impl History {
                 for write in self.writes[unit].into_iter().flatten() {
                     after(
                         write,
-                        timing::write_after_write(
+                        machine.write_after_write(
                             write.class,
                             register.file,
                             write.word,
@@ -83,7 +85,7 @@ impl History {
                     );
                 }
                 for read in self.reads[unit].into_iter().flatten() {
-                    after(read, timing::write_after_read(read.class, register.file, step.class));
+                    after(read, machine.write_after_read(read.class, register.file, step.class));
                 }
             }
         }
@@ -96,7 +98,7 @@ impl History {
             for write in units(general).flat_map(|unit| self.writes[unit]).flatten() {
                 after(
                     write,
-                    timing::read_after_write(
+                    machine.read_after_write(
                         write.class,
                         general.file,
                         write.word,
@@ -115,6 +117,7 @@ impl History {
     /// The first cycle in which `jump` may issue if any instruction at all may follow it.
     fn settled(&self, jump: &Step) -> Cycle {
         use RegisterFile::*;
+        let machine = jump.instruction.generation;
         let writes = [General, Uniform, Predicate, UniformPredicate].into_iter().flat_map(|file| {
             let all = units(Register { count: file.null_index(), ..Register::new(file, 0) });
             self.writes[all].iter().flatten().flatten().map(move |&write| (file, write))
@@ -125,8 +128,8 @@ impl History {
         let recent = writes.filter(|(_, write)| write.cycle + Cycle::from(LONGEST_GAP) > self.now);
         let done = recent.map(|(file, Access { cycle, class, word })| {
             let gaps = Class::VARIANTS.iter().flat_map(|&next| {
-                let read = |read| timing::read_after_write(class, file, word, next, read);
-                let overwritten = timing::write_after_write(class, file, word, next, true);
+                let read = |read| machine.read_after_write(class, file, word, next, read);
+                let overwritten = machine.write_after_write(class, file, word, next, true);
                 [Read::Data, Read::Guard, Read::Address].map(read).into_iter().chain([overwritten])
             });
             cycle + Cycle::from(gaps.max().unwrap_or(0).saturating_sub(credit))
@@ -201,7 +204,8 @@ fn own_stall(step: &Step, next: Option<&Step>) -> u8 {
     let is_followed_closely = next.is_none_or(|next| next.instruction.opcode == Opcode::DEPBAR);
     // What follows a collective form depends on where the lanes came from.
     let ends_collective = next.is_some_and(|next| next.instruction.opcode == Opcode::ENDCOLLECTIVE);
-    let stall = if ends_collective { MAX_STALL } else { step.class.min_stall() };
+    let stall =
+        if ends_collective { MAX_STALL } else { step.instruction.generation.min_stall(step.class) };
     if is_awaited || sets != 0 && is_followed_closely {
         stall.max(SCOREBOARD_SET_TO_WAIT)
     } else {
@@ -239,6 +243,21 @@ fn shortfall(code: &Code, block: usize, history: &History, end: Cycle) -> u8 {
     lacking as u8
 }
 
+/// An instruction that only passes time, as ptxas writes it for the generation.
+fn filler(generation: Generation) -> Instruction {
+    let mut filler = Instruction::new(Opcode::NOP, Modifiers::NONE, [], []);
+    if (Generation::Sm80..Generation::Sm90).contains(&generation) {
+        filler = Instruction::new(
+            Opcode::UIADD3,
+            Modifiers::NONE,
+            [Register::URZ],
+            [Register::URZ.into(); 2],
+        );
+        filler.guard = Register { adjust: Adjust::NOT, ..Register::UPT };
+    }
+    Instruction { generation, ..filler }
+}
+
 /// Sets the yield flags, and spreads stalls that are too long over `NOP`s.
 fn fit_into_control_words(steps: &mut Vec<Step>) {
     if steps.iter().any(|step| step.instruction.control.stall > MAX_STALL) {
@@ -246,11 +265,12 @@ fn fit_into_control_words(steps: &mut Vec<Step>) {
             let (mut excess, span) =
                 (step.instruction.control.stall.saturating_sub(MAX_STALL), step.span);
             step.instruction.control.stall -= excess;
+            let generation = step.instruction.generation;
             let position = steps.len() + usize::from(step.class != Class::Branch);
             steps.push(step);
             // A branch is taken before anything after it could wait, and it has no results.
             while excess > 0 {
-                let mut filler = Instruction::new(Opcode::NOP, Modifiers::NONE, [], []);
+                let mut filler = filler(generation);
                 filler.control.stall = excess.min(MAX_STALL);
                 excess -= filler.control.stall;
                 steps.insert(position, Step::new(filler, Ordering::default(), span));

@@ -81,7 +81,7 @@ struct Emitter<'a> {
     span: Span,
 }
 
-fn instruction(
+pub(super) fn instruction(
     opcode: Opcode,
     modifiers: &[Modifier],
     results: &[Register],

@@ -109,7 +109,10 @@ fn needs_uniform_sources(opcode: Opcode) -> bool {
 }
 
 pub fn is_warp_product(machine: Machine) -> bool {
-    matches!(machine.opcode, Opcode::HMMA | Opcode::IMMA | Opcode::BMMA | Opcode::DMMA)
+    matches!(
+        machine.opcode,
+        Opcode::HMMA | Opcode::QMMA | Opcode::IMMA | Opcode::BMMA | Opcode::DMMA
+    )
 }
 
 fn slots(

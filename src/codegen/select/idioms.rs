@@ -5,12 +5,15 @@ use super::word::Selector;
 use crate::{
     ir::{Build, Machine, Operand, Operands, Type},
     sass::{Adjust, Modifier::*, Modifiers, Opcode, Opcode::*},
+    target::Generation,
 };
 
 impl Selector<'_, '_> {
     /// One instruction for this one and for what computes its operands, if there is one.
     pub fn idiom(&mut self, machine: Machine, operands: &[Operand]) -> Option<Operand> {
         let (machine, operands) = match (machine.opcode, operands) {
+            (VIMNMX, _) if self.state.generation < Generation::Sm90 => return None,
+            (I2IP, _) if self.state.generation < Generation::Sm86 => return None,
             (VIMNMX, &[left, right, which]) => (self.extreme(machine, left, right, which))
                 .or_else(|| self.extreme(machine, right, left, which))?,
             (SEL, &[if_true, if_false, predicate]) => self
@@ -129,7 +132,7 @@ impl Selector<'_, '_> {
         };
         let keeps_nan = (holds_for_nan != takes_limit).then_some(NAN);
         let operands = [value, limit, Operand::TRUE.inverted_if(!is_minimum)];
-        is_exact
+        (is_exact && (keeps_nan.is_none() || self.state.generation > Generation::Sm75))
             .then(|| (Machine::new(FMNMX, keeps_nan.into_iter().collect()), operands[..].into()))
     }
 

@@ -12,15 +12,17 @@ use crate::{
         Sign, Type, Value,
     },
     sass::{Adjust, Modifier::*, Modifiers, Opcode::*},
+    target::Generation,
 };
 
 /// Selects every neutral operation. Without `fuses`, each gets an instruction of its own.
-pub fn select_instructions(function: &mut Function, fuses: bool) {
+pub fn select_instructions(function: &mut Function, fuses: bool, generation: Generation) {
     let mut state = State {
         use_counts: function.use_counts(),
         homes: function.homes(),
         covers: Covers::default(),
         fuses,
+        generation,
     };
     function.rewrite(|builder, inst| Selector { builder, state: &mut state }.select(inst));
 }
@@ -30,6 +32,7 @@ pub struct State {
     homes: SecondaryMap<Value, PackedOption<Block>>,
     pub covers: Covers,
     fuses: bool,
+    pub generation: Generation,
 }
 
 pub struct Selector<'s, 'f> {

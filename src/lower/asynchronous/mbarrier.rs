@@ -32,6 +32,7 @@ impl Lowering<'_> {
         let operation = (self.take_any(&[Arrive, ArriveDrop, TestWait, TryWait]))
             .or_else(|| self.take_any(&[Init, Inval, ExpectTx, CompleteTx, PendingCount]));
         match operation.ok_or(Refusal::Unsupported)? {
+            operation if !self.target.is_hopper() => self.counting_barrier(instruction, operation),
             operation @ (Arrive | ArriveDrop) => {
                 if needs_fence {
                     self.release(Scope::Device);
@@ -131,16 +132,20 @@ impl Lowering<'_> {
         self.finish_with(instruction, state)
     }
 
+    /// A word whose top bit is the parity of the phase that is waited for.
+    pub(super) fn phase(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
+        if self.take(Modifier::Parity) {
+            let parity = self.read(operand, ptx::Type::U32)?;
+            return Ok(self.binary_with(Binary::ShiftLeft, parity, PARITY_SHIFT));
+        }
+        let state = self.read(operand, ptx::Type::B64)?;
+        Ok(self.high(state))
+    }
+
     /// Whether the phase is over. The hardware may wait a while before it says no.
     fn test_phase(&mut self, instruction: &ptx::Instruction, may_wait: bool) -> Outcome<Operand> {
         let barrier = self.shared_address(&instruction.operands[1])?;
-        let phase = if self.take(Modifier::Parity) {
-            let parity = self.read(&instruction.operands[2], ptx::Type::U32)?;
-            self.binary_with(Binary::ShiftLeft, parity, PARITY_SHIFT)
-        } else {
-            let state = self.read(&instruction.operands[2], ptx::Type::B64)?;
-            self.high(state)
-        };
+        let phase = self.phase(&instruction.operands[2])?;
         let operands = operands(barrier, phase);
         let first = if may_wait { PHASE_TEST.with(M::TRYWAIT) } else { PHASE_TEST };
         let is_over = self.value(first, Type::Predicate, &operands);
@@ -158,9 +163,14 @@ impl Lowering<'_> {
         self.take_all(&[Modifier::Async, Modifier::Mbarrier, Modifier::Arrive]);
         self.take_any(&SHARED_SPACES);
         let barrier = self.shared_address(&instruction.operands[0])?;
+        let counts = self.take(Modifier::Noinc);
+        if !self.target.is_hopper() {
+            self.count_after_copies(barrier, counts);
+            return Ok(());
+        }
         let mut counter = M::ARVCNT;
         // The phase is held open as by a byte in flight, which leaves the arrivals as they are.
-        if !self.take(Modifier::Noinc) {
+        if !counts {
             let hold = ARRIVAL.with(M::RED).with(M::A0T1);
             self.emit(hold.into(), &[], &operands(barrier, Operand::ZERO));
             counter = M::TRANSCNT;

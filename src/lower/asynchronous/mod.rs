@@ -3,12 +3,13 @@
 //! Many of them run on the uniform datapath. Here they still mean what PTX says, once for each lane
 //! that passes the guard; `codegen::serialize` makes that so.
 
+mod ampere;
 mod bulk;
 mod cluster;
 mod mbarrier;
 mod tensor_map;
 
-use super::{Lowering, Outcome, Refusal, operands::Words};
+use super::{Lowering, Outcome, Refusal, memory::Place, operands::Words};
 use crate::{
     Diagnostic, Severity,
     ir::{Build, Convention, Machine, Operand, Operands, Role, Sign, Traits, Type},
@@ -103,9 +104,10 @@ impl Lowering<'_> {
         while self.take_any(modifiers).is_some() {}
     }
 
-    /// A place in the cluster's shared memory. That is also the low word of its generic address.
+    /// A place in the cluster's shared memory.
     fn shared_address(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
-        let address = self.place(operand)?.address;
+        let Place { space, address } = self.place(operand)?;
+        let address = if space.is_none() { self.shared_part(address) } else { address };
         Ok(self.resize(address, Type::Word, Sign::Unsigned))
     }
 

@@ -6,6 +6,7 @@ use crate::{
     lower::{Lowering, Outcome, Refusal},
     ptx::{self, Modifier},
     sass::{Modifier as M, Opcode},
+    target::Generation,
 };
 
 /// A product with eight columns.
@@ -35,6 +36,7 @@ impl Product {
             (true, 16, 8) => M::_16x8x8,
             (true, 16, 16) => M::_16x8x16,
             (false, 8, 16) => M::_8816,
+            (false, 8, 32) => M::_8832,
             (false, 8, 128) => M::_88128,
             (false, 16, 4) => M::_1684,
             (false, 16, 8) => M::_1688,
@@ -98,6 +100,23 @@ impl Lowering<'_> {
         self.choose(&[(Satfinite, M::SAT), (Xor, M::XOR), (Rz, M::RZ), (Rm, M::RM), (Rp, M::RP)])
     }
 
+    /// `m16n8k16` on Turing, which has half the depth for halves and half the rows for bytes.
+    fn multiply_in_two(
+        &mut self,
+        product: Product,
+        [a, b, c]: [&[Operand]; 3],
+    ) -> Outcome<Fragment> {
+        let (a0, a1) = a.split_at(a.len() / 2);
+        if product.factors[0] == ptx::Type::F16 {
+            let half = Product { depth: product.depth / 2, ..product };
+            let sum = self.multiply(half, [a0, &b[..1], c])?;
+            return self.multiply(half, [a1, &b[1..], &sum]);
+        }
+        let half = Product { rows: product.rows / 2, ..product };
+        Ok([self.multiply(half, [a0, b, &c[..2]])?, self.multiply(half, [a1, b, &c[2..]])?]
+            .concat())
+    }
+
     /// `a * b + c`
     pub(super) fn multiply(
         &mut self,
@@ -105,7 +124,17 @@ impl Lowering<'_> {
         fragments: [&[Operand]; 3],
     ) -> Outcome<Fragment> {
         use ptx::Type::*;
+        let is_older = !self.target.is_hopper();
         let opcode = match product.factors[0] {
+            F16 | S8 | U8
+                if self.target.generation == Generation::Sm75
+                    && product.rows * product.depth == 256 =>
+            {
+                return self.multiply_in_two(product, fragments);
+            }
+            E4m3 | E5m2 if is_older => Opcode::QMMA,
+            S4 | U4 if is_older => Opcode::IMMA,
+            B1 if is_older => Opcode::BMMA,
             E4m3 | E5m2 => return self.multiply_small_floats(product, fragments),
             S4 | U4 => return self.multiply_nibbles(product, fragments),
             B1 if product.manner.is_some() => return self.count_differences(product, fragments),
@@ -122,6 +151,7 @@ impl Lowering<'_> {
             product.sparsity.map(|_| M::SP),
         ];
         let modifiers = modifiers.into_iter().flatten().chain(factor_modifiers(product.factors));
+        let modifiers = modifiers.filter(|&it| it != M::AND || product.manner != Some(M::XOR));
         let mut operands: Vec<Operand> =
             fragments.iter().flat_map(|words| Operand::run(words.iter().copied())).collect();
         if let Some(Sparsity { metadata, selector }) = product.sparsity {

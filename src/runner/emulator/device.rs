@@ -1,12 +1,12 @@
 //! What the driver sets up for a launch: global memory, the module's variables, constant banks.
 
 use super::loader::Loader;
-use super::memory::{GlobalMemory, LOCAL_WINDOW, STACK_TOP};
+use super::memory::{GlobalMemory, LOCAL_WINDOW, OLDER_SHARED_WINDOW_LOW, STACK_TOP, in_cluster};
 use super::tensor_map::Map;
 use super::{MULTIPROCESSOR_COUNT, Noise, unmodelled};
 use crate::container::{Cubin, Kernel, Storage, Symbol};
 use crate::runner::{Failure, Launch};
-use crate::target::Target;
+use crate::target::{Multiprocessor, Target};
 
 /// What the driver leaves in bank 0 for global accesses to name. The value is the emulator's own.
 pub const GLOBAL_DESCRIPTOR: u64 = 0x10f0_0000_0000_0000;
@@ -97,9 +97,20 @@ impl<'a> Device<'a> {
 
     /// The bytes of each block's shared memory, with the reserved ones.
     pub fn shared_size(&self) -> u32 {
-        self.target.reserved_shared_bytes
-            + self.kernel.shared_size.unwrap_or(0)
-            + self.launch.shared
+        let own = self.kernel.shared_size.unwrap_or(0) + self.launch.shared;
+        let Multiprocessor { shared_step, shared_overhead, .. } = self.target.multiprocessor;
+        // Before Hopper the reserved bytes come last.
+        match !self.target.is_hopper() && self.kernel.uses_reserved_shared {
+            true => own.next_multiple_of(shared_step) + shared_overhead,
+            false => self.target.reserved_shared_bytes + own,
+        }
+    }
+
+    /// `SR_SMEMSZ`
+    pub fn allocated_shared_size(&self) -> u32 {
+        let own = self.kernel.shared_size.unwrap_or(0) + self.launch.shared;
+        (own + self.target.multiprocessor.shared_overhead)
+            .next_multiple_of(self.target.multiprocessor.shared_step)
     }
 
     pub fn is_explicit_cluster(&self) -> bool {
@@ -186,11 +197,12 @@ impl<'a> Device<'a> {
         for (parameter, bytes) in self.kernel.parameters.iter().zip(arguments) {
             parameters[parameter.offset as usize..][..bytes.len()].copy_from_slice(bytes);
         }
-        let mut bank = [self.noise.bytes(layout.parameters as usize), parameters].concat();
+        let first = self.target.first_parameter(self.kernel.parameter_size());
+        let mut bank = [self.noise.bytes(first as usize), parameters].concat();
         // They are aligned by their places in the bank, so the window keeps the whole of it.
         let window = self.global.allocate("the kernel's parameters", bank.clone(), 1);
         window.is_writable = false;
-        let parameter_window = window.address + u64::from(layout.parameters);
+        let (window, end) = (window.address, bank.len() as u32);
 
         // A cooperative launch finds its grid's barrier, after a word of its size, through
         // `%envreg1` and `%envreg2`.
@@ -203,8 +215,8 @@ impl<'a> Device<'a> {
         // The reciprocals of the cluster's dimensions follow them.
         let cluster = self.cluster_shape();
         let reciprocals = cluster.map(|extent| (1.0 / extent as f32).to_bits());
+        let overhead = self.target.multiprocessor.shared_overhead;
         let fields: [(u32, &[u32]); _] = [
-            (layout.reserved_shared_size, &[self.target.reserved_shared_bytes]),
             (layout.block_shape, &launch.block),
             (layout.grid_shape, &launch.grid),
             (layout.local_window, &words(LOCAL_WINDOW)),
@@ -214,14 +226,25 @@ impl<'a> Device<'a> {
             (layout.environment, &environment),
             (layout.constant_window, &words(constant_window)),
             (layout.multiprocessor_count, &[MULTIPROCESSOR_COUNT]),
+            (layout.global_descriptor, &words(GLOBAL_DESCRIPTOR)),
+            (layout.reserved_shared_size, &[overhead]),
+        ];
+        let older: [(u32, &[u32]); _] = [
+            (layout.shared_window, &words(in_cluster(OLDER_SHARED_WINDOW_LOW))),
+            (layout.reserved_shared_offsets, &[self.allocated_shared_size() - overhead; 2]),
+            (layout.parameter_window, &words(window)),
+            (layout.last_parameter, &[end]),
+        ];
+        let hopper: [(u32, &[u32]); _] = [
             (layout.is_explicit_cluster, &[self.is_explicit_cluster().into()]),
             (layout.cluster_shape, &[cluster, reciprocals].concat()),
             (layout.cluster_grid_shape, &self.cluster_grid()),
             (layout.cluster_size, &[cluster.iter().product()]),
-            (layout.parameter_window, &words(parameter_window)),
-            (layout.global_descriptor, &words(GLOBAL_DESCRIPTOR)),
+            (layout.parameter_window, &words(window + u64::from(first))),
+            (layout.last_parameter, &words(window + u64::from(end))),
         ];
-        for (offset, words) in fields {
+        let own = if self.target.is_hopper() { &hopper[..] } else { &older };
+        for &(offset, words) in fields.iter().chain(own) {
             for (place, word) in bank[offset as usize..].chunks_mut(4).zip(words) {
                 place.copy_from_slice(&word.to_le_bytes());
             }

@@ -6,6 +6,8 @@ use super::warp::Step;
 
 /// The high word of the generic addresses of shared memory.
 pub const SHARED_WINDOW_HIGH: u32 = 0x7ffe;
+/// Before Hopper, their low words do not start at zero.
+pub const OLDER_SHARED_WINDOW_LOW: u32 = 0xfe00_0000;
 /// Where a shared address has the rank of its block in the cluster.
 pub const RANK_SHIFT: u32 = 24;
 /// The generic address of local memory. As on hardware, its low word is not zero.
@@ -102,6 +104,8 @@ impl Step<'_, '_> {
         access: Access,
     ) -> Result<&mut [u8], Trap> {
         let (is_generic, (space, address)) = (space == Space::Generic, space.resolve(address));
+        let is_in_window = is_generic && space == Space::Shared;
+        let address = if is_in_window { self.leave_window(address) } else { address };
         let (name, start, bytes) = match space {
             Space::Shared => {
                 let reserved = self.device.target.reserved_shared_bytes as usize;
@@ -147,7 +151,12 @@ impl Step<'_, '_> {
     /// Whether a generic address lies in the shared memory of another block.
     pub fn is_remote(&self, address: u64) -> bool {
         let (space, address) = Space::Generic.resolve(address);
-        space == Space::Shared && address as u32 >> RANK_SHIFT != self.block.rank
+        space == Space::Shared && self.leave_window(address) as u32 >> RANK_SHIFT != self.block.rank
+    }
+
+    /// The shared address that the low word of a generic one stands for.
+    fn leave_window(&self, low: u64) -> u64 {
+        if self.device.target.is_hopper() { low } else { low ^ u64::from(OLDER_SHARED_WINDOW_LOW) }
     }
 
     /// Reads a little-endian value of up to 16 bytes.

@@ -63,7 +63,7 @@ impl Backend for Emulator {
             .ok_or_else(|| unmodelled(format!("code for {}", cubin.architecture)))?;
         let mut device = Device::new(launch, &cubin, kernel, target, self.seed)?;
         let code = std::mem::take(&mut device.code);
-        self.run_grid(&Program::new(&code), &mut device)?;
+        self.run_grid(&Program::new(&code, target.generation), &mut device)?;
         let mut execution = launch.collect(|index| Ok(device.take_buffer(index)))?;
         execution.printed = device.printed;
         Ok(execution)

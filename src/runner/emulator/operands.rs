@@ -262,6 +262,14 @@ impl<'a> Operands<'a> {
         convert(*self.sources.front()?).inspect(|_| _ = self.sources.pop_front())
     }
 
+    /// Whether the next source is a register with this adjustment, which is then ticked off.
+    pub fn take_adjustment(&mut self, adjust: Adjust) -> bool {
+        let Some(Operand::Register(register)) = self.sources.front_mut() else { return false };
+        let had = register.adjust.contains(adjust);
+        register.adjust -= adjust;
+        had
+    }
+
     /// How many registers, immediates and constants are left.
     pub fn value_count(&self) -> usize {
         self.sources.iter().filter(|operand| is_value(operand)).count()

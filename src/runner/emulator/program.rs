@@ -7,10 +7,12 @@ use super::instructions::{Action, translate};
 use super::operands::{Condition, Operands};
 use super::warp::Step;
 use super::{Trap, device::Device};
-use crate::sass::{self, INSTRUCTION_SIZE, Instruction, RegisterFile};
+use crate::sass::{INSTRUCTION_SIZE, Instruction, RegisterFile};
+use crate::target::Generation;
 
 pub struct Program<'a> {
     code: &'a [u128],
+    generation: Generation,
     operations: Vec<OnceCell<Operation>>,
 }
 
@@ -26,9 +28,9 @@ struct Operation {
 }
 
 impl<'a> Program<'a> {
-    pub fn new(code: &'a [u128]) -> Self {
+    pub fn new(code: &'a [u128], generation: Generation) -> Self {
         let operations = code.iter().map(|_| OnceCell::new()).collect();
-        Self { code, operations }
+        Self { code, generation, operations }
     }
 
     /// Executes the instruction at `address` for those of the step's lanes that pass its guard.
@@ -82,7 +84,7 @@ impl<'a> Program<'a> {
     }
 
     pub fn decode(&self, address: u32) -> Option<Instruction> {
-        sass::decode(*self.code.get((address / INSTRUCTION_SIZE) as usize)?, address).ok()
+        self.generation.decode(*self.code.get((address / INSTRUCTION_SIZE) as usize)?, address).ok()
     }
 
     /// An instruction's address and text.

@@ -84,7 +84,7 @@ impl Map {
             return Err(Trap::fault("the tensor map has another number of dimensions"));
         } else if row % UNIT != 0
             || span != 0 && row > span
-            || corner[0].wrapping_mul(size) % UNIT != 0
+            || !corner[0].wrapping_mul(size).is_multiple_of(UNIT)
         {
             return Err(Trap::fault("the tile's rows are misaligned or too long for its swizzle"));
         } else if !shared.is_multiple_of(128) {

@@ -16,7 +16,7 @@ pub use access::{Access, Role, are_exclusive};
 pub use flow::Graph;
 
 use super::timing::Class;
-use super::{DecodeError, INSTRUCTION_SIZE, Instruction, Register, Scoreboard, decode};
+use super::{DecodeError, INSTRUCTION_SIZE, Instruction, Register, Scoreboard};
 use crate::container::Kernel;
 
 /// One broken rule. Instructions are named by their indices in the code.
@@ -84,7 +84,12 @@ pub enum Release {
 /// Decodes the code of `kernel`.
 pub fn instructions(kernel: &Kernel) -> Result<Vec<Instruction>, DecodeError> {
     let addresses = (0..).step_by(INSTRUCTION_SIZE as usize);
-    kernel.code.iter().zip(addresses).map(|(&word, address)| decode(word, address)).collect()
+    kernel
+        .code
+        .iter()
+        .zip(addresses)
+        .map(|(&word, address)| kernel.generation.decode(word, address))
+        .collect()
 }
 
 /// The hazards of `code`, which stands for the code of `kernel`, in the order of the code.

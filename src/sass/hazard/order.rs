@@ -15,8 +15,15 @@ pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
         (Shared | Transcendental | MatrixDouble | MatrixAsync | UniformTransaction, _) => {
             earlier.class == later.class
         }
-        _ => false,
+        _ => share_a_timed_unit(earlier, later),
     }
+}
+
+/// Whether both run on a unit that has scoreboards only before Hopper.
+fn share_a_timed_unit(earlier: &Step, later: &Step) -> bool {
+    earlier.class.has_fixed_latency()
+        && earlier.class.pipe() == later.class.pipe()
+        && later.instruction.generation.is_scoreboarded(later.class)
 }
 
 fn is_load(step: &Step) -> bool {
@@ -27,6 +34,7 @@ fn is_load(step: &Step) -> bool {
 pub fn writes_in_order(earlier: &Step, later: &Step) -> bool {
     match (earlier.instruction.opcode, later.instruction.opcode) {
         (LDS | LDSM | MOVM | SHFL, LDS | LDSM | MOVM | SHFL) | (S2UR, S2UR) => true,
+        _ if share_a_timed_unit(earlier, later) => true,
         _ => {
             earlier.class == later.class
                 && matches!(earlier.class, Transcendental | Texture | MatrixAsync)

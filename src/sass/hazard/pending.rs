@@ -46,7 +46,13 @@ impl Pending {
 
     /// Paths that agree on this are merged. The others may be retired by different waits.
     fn key(&self) -> impl Ord + use<> {
-        (self.identity(), self.behind.map(|count| count > 0), self.guard_holds, self.is_inherited)
+        (
+            self.identity(),
+            self.is_awaited,
+            self.behind.map(|count| count > 0),
+            self.guard_holds,
+            self.is_inherited,
+        )
     }
 
     fn release(&self) -> Release {
@@ -89,22 +95,22 @@ impl Pending {
         // The last word of a result is never ready before the first.
         let word = shared.ilog2() as u8;
         let (register, file) = (self.access.register(word), access.registers.file);
-        let (first, second) = (own.class, step.class);
+        let (first, second, machine) = (own.class, step.class, step.instruction.generation);
         let (dependence, needed, is_ordered) = match (self.access.role, access.role) {
             (Role::Read(_), Role::Read(_)) => return None,
             (Role::Write, Role::Read(read)) => (
                 Dependence::ReadAfterWrite,
-                timing::read_after_write(first, file, word, second, read),
+                machine.read_after_write(first, file, word, second, read),
                 first == Class::MatrixAsync && accumulates(step, access),
             ),
             (Role::Write, Role::Write) => {
                 let is_guarded = !guards.0.is_null();
-                let needed = timing::write_after_write(first, file, word, second, is_guarded);
+                let needed = machine.write_after_write(first, file, word, second, is_guarded);
                 (Dependence::WriteAfterWrite, needed, order::writes_in_order(own, step))
             }
             (Role::Read(_), Role::Write) => (
                 Dependence::WriteAfterRead,
-                timing::write_after_read(first, file, second),
+                machine.write_after_read(first, file, second),
                 order::reads_in_order(own, step),
             ),
         };
@@ -124,9 +130,7 @@ impl Pending {
             && match (self.access.role, access.role) {
                 (_, Role::Write) => true,
                 (Role::Read(_), Role::Read(_)) => {
-                    self.is_awaited
-                        && is_awaited(step.class, access)
-                        && order::reads_in_order(own, step)
+                    self.is_awaited && is_awaited(step, access) && order::reads_in_order(own, step)
                 }
                 (Role::Write, Role::Read(_)) => false,
             }
@@ -191,7 +195,7 @@ impl State {
         }
         for &(earlier, gap) in &self.recent {
             let Step { class, instruction, .. } = steps[earlier as usize];
-            let needed = class.min_gap_to(step.class);
+            let needed = instruction.generation.min_gap(class, step.class);
             if gap < needed {
                 report(earlier, Fault::ShortStall { gap, needed });
             }
@@ -210,7 +214,7 @@ impl State {
         let step = &steps[index];
         for pending in &mut self.accesses {
             let own = &steps[pending.instruction as usize];
-            if pending.is_awaited && !step.class.has_fixed_latency() {
+            if pending.is_awaited {
                 pending.count(own, step, false);
             }
             for &access in &step.accesses {
@@ -230,13 +234,16 @@ impl State {
                 instruction: index as u32,
                 access,
                 words: access.words(),
-                is_awaited: is_awaited(step.class, access),
+                is_awaited: is_awaited(step, access),
                 age: 0,
                 behind: [0; COUNTERS],
                 guard_holds: !guard.is_null() && !changes(step, guard),
                 is_inherited: false,
             };
             if pending.is_awaited {
+                if step.instruction.generation.is_timed(step.class) {
+                    self.accesses.push(Pending { is_awaited: false, ..pending });
+                }
                 pending.count(step, step, true);
             }
             self.accesses.push(pending);
@@ -293,8 +300,9 @@ impl State {
                 state.accesses.push(*pending);
                 continue;
             }
-            let origins =
-                at_call.accesses.iter().filter(|one| one.identity() == pending.identity());
+            let origins = (at_call.accesses.iter()).filter(|one| {
+                one.identity() == pending.identity() && one.is_awaited == pending.is_awaited
+            });
             state.accesses.extend(
                 origins.map(|origin| Pending { is_inherited: origin.is_inherited, ..*pending }),
             );
@@ -307,12 +315,14 @@ fn is_always(guard: Register) -> bool {
     guard == Register::PT || guard == Register::UPT
 }
 
-fn is_awaited(class: Class, access: Access) -> bool {
-    let file = access.registers.file;
+fn is_awaited(step: &Step, access: Access) -> bool {
+    let (class, machine, file) = (step.class, step.instruction.generation, access.registers.file);
     match access.role {
         _ if class == Class::MatrixAsync => file == RegisterFile::General,
-        Role::Write => class.is_scoreboarded(),
-        Role::Read(read) => read != Read::Guard && class.reads_late(file),
+        // It shares the timing of doubles, but every chip that has it runs it at full rate.
+        _ if step.instruction.opcode == crate::sass::Opcode::HFMA2 => false,
+        Role::Write => machine.is_scoreboarded(class),
+        Role::Read(read) => read != Read::Guard && machine.reads_late(class, file),
     }
 }
 

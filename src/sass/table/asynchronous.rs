@@ -18,6 +18,26 @@ const fn copy_source(fields: AddressFields) -> Layout {
     Layout::single(0, Place::Address(AddressFields { offset, hides_null_uniform: true, ..fields }))
 }
 
+/// The predicate says whether to copy, or to fill with zeros.
+const COPY: Form = Form::new(LDGSTS, 0xfae)
+    .set(&[USES_UNIFORM])
+    .operands(&[COPY_DESTINATION, FIRST, P_IN.optional(Null)])
+    .layouts(&[
+        copy_source(described(64)).set(&[70, 76]),
+        copy_source(with_uniform_pair(64, 2)).set(&[70]),
+        copy_source(with_uniform_pair(64, 1)),
+    ]);
+/// Hopper lacks the last.
+const COPY_FIELDS: &[Field] = &[
+    field!(E).implied(),
+    field!(81..82: 0 = BYPASS, 1),
+    EVICTION,
+    field!(71..73: 0, 1 = LTC64B, 2 = LTC128B, 3 = LTC256B),
+    field!(73..76: 4, 5 = _64, 6 = _128),
+    field!(82: ZFILL),
+    super::older::NAMES_POLICY,
+];
+
 // Transaction barriers
 
 const BARRIER: Slot = Slot::source(Place::Address(with_uniform(64)));
@@ -88,23 +108,8 @@ fn suits_im2col(modifiers: Modifiers) -> bool {
 }
 
 pub const FORMS: &[Form] = &[
-    // The predicate says whether to copy, or to fill with zeros.
-    Form::new(LDGSTS, 0xfae)
-        .set(&[USES_UNIFORM])
-        .fields(&[
-            field!(E).implied(),
-            field!(81..82: 0 = BYPASS, 1),
-            EVICTION,
-            field!(71..73: 0, 1 = LTC64B, 2 = LTC128B, 3 = LTC256B),
-            field!(73..76: 4, 5 = _64, 6 = _128),
-            field!(82: ZFILL),
-        ])
-        .operands(&[COPY_DESTINATION, FIRST, P_IN.optional(Null)])
-        .layouts(&[
-            copy_source(described(64)).set(&[70, 76]),
-            copy_source(with_uniform_pair(64, 2)).set(&[70]),
-            copy_source(with_uniform_pair(64, 1)),
-        ]),
+    COPY.fields(COPY_FIELDS.split_last().unwrap().1),
+    COPY.fields(COPY_FIELDS).between(Sm80, Sm89),
     Form::new(LDGDEPBAR, 0x9af),
     Form::new(ARRIVES, 0x9b0)
         .set(&[USES_UNIFORM])

@@ -9,7 +9,7 @@ pub const REDUCTION: Field =
     field!(87..90: 0 = ADD, 1 = MIN, 2 = MAX, 3 = INC, 4 = DEC, 5 = AND, 6 = OR, 7 = XOR);
 const FLOAT_OPERATION: Field = field!(88..90: 0 = ADD, 1 = MIN, 2 = MAX);
 /// `CAST.SPIN` gives whether it stored, in place of the old value.
-const SWAP: Field = field!(87..89: 0 = CAS, 1 = CAST, 3 = CAST.SPIN);
+pub const SWAP: Field = field!(87..89: 0 = CAS, 1 = CAST, 3 = CAST.SPIN);
 
 const INTEGER_TYPE: Field = field!(73..76: 0, 1 = S32, 2 = _64, 3 = S64, 4 = _128);
 /// For the operations that have no signed form of 64 bits.
@@ -21,17 +21,17 @@ const FLOAT_TYPE: Field = field!(73..77:
 
 const NEW_VALUE: Slot = REGISTER_C.sized(words);
 
-const ATOMIC: Form = Form::new(ATOM, 0x18a)
+pub const ATOMIC: Form = Form::new(ATOM, 0x18a)
     .fields(&[E, OPERATION, EVICTION, INTEGER_TYPE, STORE_ORDER])
     .operands(&[P_OUT.or(Null), LOADED, ADDRESS, STORED])
     .layouts(&global(PLAIN_GLOBAL, 64, 70, 71));
 const FLOAT_FIELDS: &[Field] = &[E, FLOAT_OPERATION, EVICTION, FLOAT_TYPE, STORE_ORDER];
-const COMPARE_AND_SWAP: Form = Form::new(ATOM, 0x18b)
+pub const COMPARE_AND_SWAP: Form = Form::new(ATOM, 0x18b)
     .fields(&[E, SWAP, EVICTION, SHORT_TYPE, STORE_ORDER])
     .operands(&[P_OUT.or(Null), LOADED, ADDRESS, STORED, NEW_VALUE])
     .layouts(&[PLAIN_GLOBAL]);
 
-const REDUCE: Form = Form::new(REDG, 0x18e)
+pub const REDUCE: Form = Form::new(REDG, 0x18e)
     .fields(&[E, REDUCTION, EVICTION, field!(73..76: 0, 1 = S32, 2 = _64, 3 = S64), STORE_ORDER])
     .operands(&[ADDRESS, STORED])
     .layouts(&global(Layout::single(0x800, Place::Address(based(2))), 64, 90, 71));

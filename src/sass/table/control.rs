@@ -6,7 +6,8 @@ use super::operands::*;
 
 const IF: Slot = P_IN.optional(Null);
 
-const DISTANCE: Number = Number::signed(Bits::new(16..24).then(34..82)).in_words();
+const DISTANCE: Number =
+    Number::signed(Bits::new(16..24).then(34..82)).formerly(Bits::new(34..82)).in_words();
 const TARGET: Slot = Slot::source(Place::Target(DISTANCE));
 /// What is added to a register that holds an address.
 const DISPLACEMENT: Slot = Slot::source(Place::Immediate(DISTANCE))
@@ -14,8 +15,9 @@ const DISPLACEMENT: Slot = Slot::source(Place::Immediate(DISTANCE))
     .decorated(Decoration::Spaced);
 /// The place that a register's offset counts from.
 const ORIGIN: Slot = TARGET.decorated(Decoration::Spaced);
-const ABSOLUTE: Slot =
-    Slot::source(Place::Immediate(Number::unsigned(Bits::new(16..24).then(34..81)).in_words()));
+const ABSOLUTE: Slot = Slot::source(Place::Immediate(
+    Number::unsigned(Bits::new(16..24).then(34..81)).formerly(Bits::new(34..81)).in_words(),
+));
 
 const POINTER: Slot = FIRST.pair();
 const LANES: Slot = A.uncached();

@@ -113,6 +113,18 @@ const NO_IMMEDIATE: &[Layout] = &[RR, UR, CR];
 
 /// Narrows `A` and `B`, and fills the rest of the result from the low bits of `C`.
 const PACK_INTEGERS: Form = Form::new(I2IP, 0x039).layouts(ANY_B);
+const TO_BYTES: Form = PACK_INTEGERS.operands(&[D, A, SIGNED_B, C]);
+const TO_NIBBLES: Form =
+    PACK_INTEGERS.set(&[73]).operands(&[D, A, SIGNED_B, C.decorated(Decoration::Suffix(".24"))]);
+const TO_PAIRS: Form = PACK_INTEGERS.set(&[72, 73]).operands(&[
+    D,
+    A,
+    SIGNED_B,
+    C.decorated(Decoration::Suffix(".28")),
+]);
+const BYTE_TYPES: Field = field!(76..79: 0 = U8, 1 = S8, 2 = U16, 3 = S16);
+const NIBBLE_TYPES: Field = field!(76..79: 6 = U4, 7 = S4);
+const PAIR_TYPES: Field = field!(76..79: 4 = U2, 5 = S2);
 const FROM_S32: Field = field!(FROM_S32).implied();
 const CLAMP: Field = field!(74..76: 0, 1 = SAT, 2 = SATRELU);
 
@@ -187,15 +199,10 @@ pub const FORMS: &[Form] = &[
         .fields(&[field!(76..78: 0 = U8, 1 = S8, 2 = U16, 3 = S16), field!(FROM_S32.SAT)])
         .operands(&[D, SIGNED_B])
         .layouts(ANY_B),
-    PACK_INTEGERS
-        .fields(&[field!(76..79: 0 = U8, 1 = S8, 2 = U16, 3 = S16), FROM_S32, CLAMP])
-        .operands(&[D, A, SIGNED_B, C]),
-    PACK_INTEGERS
-        .fields(&[field!(76..79: 6 = U4, 7 = S4), FROM_S32, CLAMP])
-        .set(&[73])
-        .operands(&[D, A, SIGNED_B, C.decorated(Decoration::Suffix(".24"))]),
-    PACK_INTEGERS
-        .fields(&[field!(76..79: 4 = U2, 5 = S2), FROM_S32, CLAMP])
-        .set(&[72, 73])
-        .operands(&[D, A, SIGNED_B, C.decorated(Decoration::Suffix(".28"))]),
+    TO_BYTES.fields(&[BYTE_TYPES, FROM_S32, CLAMP]),
+    TO_NIBBLES.fields(&[NIBBLE_TYPES, FROM_S32, CLAMP]),
+    TO_PAIRS.fields(&[PAIR_TYPES, FROM_S32, CLAMP]),
+    TO_BYTES.fields(&[BYTE_TYPES, FROM_S32, field!(SAT)]).between(Sm75, Sm89),
+    TO_NIBBLES.fields(&[NIBBLE_TYPES, FROM_S32, field!(SAT)]).between(Sm75, Sm89),
+    TO_PAIRS.fields(&[PAIR_TYPES, FROM_S32, field!(SAT)]).between(Sm75, Sm89),
 ];

@@ -59,6 +59,12 @@ pub const FORMS: &[Form] = &[
         .operands(&[D, FUNCTION_ARGUMENT])
         .only(|modifiers| without!(RCP64H | RSQ64H)(modifiers) || modifiers.len() == 1)
         .layouts(ANY_B),
+    Form::new(MUFU, 0x108)
+        .fields(&[FUNCTION, field!(73..74: 1 = F16)])
+        .operands(&[D, FUNCTION_ARGUMENT])
+        .only(without!(RCP64H | RSQ64H))
+        .layouts(ANY_B)
+        .between(Sm75, Sm89),
     Form::new(DADD, 0x029)
         .fields(&[ROUNDING])
         .operands(&[DOUBLE_D, DOUBLE_A, DOUBLE_C])

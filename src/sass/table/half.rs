@@ -53,6 +53,11 @@ pub const FORMS: &[Form] = &[
         .fields(&[field!(78..79: 1 = F32), FTZ, SAT])
         .operands(&[D, A.uncached().adjusts(WIDENED_A), HALF_C.written(Notation::F16)])
         .layouts(ANY_C),
+    Form::new(HADD2, 0x030)
+        .fields(&[FTZ, SAT])
+        .operands(&[D, A.adjusts(&[Switch::value(Adjust::SINGLE, 74..76, 1)]), HALF_C])
+        .layouts(ANY_C)
+        .between(Sm75, Sm75),
     Form::new(HMUL2, 0x032)
         .fields(&[BFLOAT, FTZ_OR_FMZ, SAT])
         .operands(&[D, HALF_A, HALF_B])

@@ -37,7 +37,8 @@ fn factor_bits(modifiers: Modifiers) -> u32 {
     match () {
         () if is_double(modifiers) => 64,
         () if with!(TF32)(modifiers) => 32,
-        () if with!(U8 | S8)(modifiers) => 8,
+        () if with!(U8 | S8 | E4M3 | E5M2)(modifiers) => 8,
+        () if with!(U4 | S4)(modifiers) => 4,
         () if with!(POPC)(modifiers) => 1,
         () => 16,
     }
@@ -89,6 +90,12 @@ const HALF_SUM: Field = field!(76..77: 0 = F16, 1 = F32);
 const HALF_FACTORS: Field = field!(82..84: 0, 1 = BF16, 2 = TF32);
 const BYTE_A: Field = field!(76..77: 0 = U8, 1 = S8);
 const BYTE_B: Field = field!(78..79: 0 = FROM_U8, 1 = FROM_S8);
+const NIBBLE_A: Field = field!(76..77, 83..84: 2 = U4, 3 = S4);
+const NIBBLE_B: Field = field!(78..79, 84..85: 2 = FROM_U4, 3 = FROM_S4);
+const FP8_SUM: Field = field!(77..78: 0 = F16, 1 = F32);
+const ADA_A: Field = field!(78..79: 0 = E4M3, 1 = E5M2);
+const ADA_B: Field = field!(79..80: 0 = FROM_E4M3, 1 = FROM_E5M2);
+const XOR_POPC: Field = field!(77..81: 8 = XOR.POPC);
 const AND_POPC: Field = field!(77..81: 10 = AND.POPC);
 /// `B` is stored by columns.
 const BY_COLUMNS: u8 = 74;
@@ -101,6 +108,14 @@ fn suits_sum(modifiers: Modifiers) -> bool {
 fn suits_half_product(modifiers: Modifiers) -> bool {
     suits_sum(modifiers) && matches!(a_count(modifiers), 2 | 4)
 }
+
+/// The products that Hopper has given up.
+const fn former(opcode: crate::sass::Opcode, code: u16, fields: &'static [Field]) -> Form {
+    let dense = const { &[SUM, ROW_A, COLUMN_B, ADDEND] };
+    Form::new(opcode, code).set(&[BY_COLUMNS]).fields(fields).operands(dense).between(Sm80, Sm89)
+}
+
+const SPARSE_OPERANDS: &[Slot] = &[SUM, ROW_A, COLUMN_B, ADDEND, METADATA, SELECTOR];
 
 // Products across a warpgroup
 
@@ -275,6 +290,36 @@ pub const FORMS: &[Form] = &[
         .set(&[BY_COLUMNS])
         .fields(&[field!(75..77: 0 = _88128, 1 = _168128, 2 = _168256), AND_POPC])
         .operands(&[SUM, ROW_A, COLUMN_B, ADDEND, USES_ADDEND]),
+    former(IMMA, 0x237, &[field!(85..86: 1 = _8832), NIBBLE_A, NIBBLE_B, field!(82: SAT)])
+        .between(Sm75, Sm89),
+    former(
+        IMMA,
+        0x237,
+        &[field!(75..76, 85..87: 5 = _16832, 6 = _16864), NIBBLE_A, NIBBLE_B, field!(82: SAT)],
+    ),
+    former(
+        IMMA,
+        0x237,
+        &[
+            field!(72..73: 1 = SP),
+            field!(75..76, 85..87: 6 = _16864, 7 = _168128),
+            NIBBLE_A,
+            NIBBLE_B,
+            field!(82: SAT),
+        ],
+    )
+    .operands(SPARSE_OPERANDS),
+    former(BMMA, 0x23d, &[field!(_88128), XOR_POPC]).between(Sm75, Sm89),
+    former(BMMA, 0x23d, &[field!(75..77: 1 = _168128, 2 = _168256), XOR_POPC]),
+    former(QMMA, 0x27a, &[field!(75..77: 0 = _16816, 1 = _16832), FP8_SUM, ADA_A, ADA_B])
+        .between(Sm89, Sm89),
+    former(
+        QMMA,
+        0x27a,
+        &[field!(80..81: 1 = SP), field!(75..77: 2 = _16864), FP8_SUM, ADA_A, ADA_B],
+    )
+    .operands(SPARSE_OPERANDS)
+    .between(Sm89, Sm89),
     Form::new(DMMA, 0x23f)
         .fields(&[field!(76..78: 0 = _8x8x4, 1 = _16x8x4, 2 = _16x8x8, 3 = _16x8x16), ROUNDING])
         .operands(&[

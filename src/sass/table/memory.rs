@@ -76,7 +76,7 @@ pub const E: Field = field!(72..73: 1 = E).implied();
 pub const SIZE: Field = field!(73..76: 0 = U8, 1 = S8, 2 = U16, 3 = S16, 4, 5 = _64, 6 = _128);
 const CONSTANT_SIZE: Field = field!(73..76: 0 = U8, 1 = S8, 2 = U16, 3 = S16, 4, 5 = _64);
 pub const EVICTION: Field = field!(84..87: 0 = EF, 1, 2 = EL, 3 = LU, 4 = EU, 5 = NA);
-const PREFETCH: Field = field!(68..70: 0, 1 = LTC64B, 2 = LTC128B, 3 = LTC256B);
+pub const PREFETCH: Field = field!(68..70: 0, 1 = LTC64B, 2 = LTC128B, 3 = LTC256B);
 pub const LOAD_ORDER: Field = field!(77..81:
     0, 4 = CONSTANT, 5 = STRONG.SM, 7 = STRONG.GPU, 10 = STRONG.SYS, 8 = MMIO.GPU, 12 = MMIO.SYS,
     6 = STRONG.GPU.PRIVATE, 1 = CONSTANT.PRIVATE, 2 = CONSTANT.CTA, 3 = CONSTANT.CTA.PRIVATE,
@@ -93,33 +93,38 @@ const fn constant(index: Option<RegisterField>) -> Slot {
     Slot::source(Place::Constant { offset: Number::signed(Bits::new(38..54)), index })
 }
 
+pub const GLOBAL_LOAD: Form = Form::new(LDG, 0x181)
+    .fields(LOAD_FIELDS)
+    .operands(&[P_OUT.optional(Null), LOADED, ADDRESS, LOAD_PREDICATE])
+    .layouts(&global(PLAIN_GLOBAL, 32, 90, 76));
+pub const GENERIC_LOAD: Form = Form::new(LD, 0x180)
+    .fields(LOAD_FIELDS)
+    .operands(&[LOADED, ADDRESS, LOAD_PREDICATE])
+    .layouts(&global(Layout::single(0x800, LONG_OFFSET), 32, 90, 76));
+pub const GLOBAL_STORE: Form = Form::new(STG, 0x186)
+    .fields(STORE_FIELDS)
+    .operands(&[ADDRESS, STORED])
+    .layouts(&global(PLAIN_GLOBAL, 64, 90, 76));
+pub const GENERIC_STORE: Form = Form::new(ST, 0x185)
+    .fields(STORE_FIELDS)
+    .operands(&[ADDRESS, SECOND.sized(words)])
+    .layouts(&global(Layout::new(0x200, LONG_OFFSET, general(64)), 64, 90, 76));
+pub const SHARED_LOAD: Form = Form::new(LDS, 0x184)
+    .fields(&[SIZE])
+    .operands(&[LOADED, ADDRESS])
+    .layouts(&windowed(0x800, 32));
+pub const SHARED_STORE: Form = Form::new(STS, 0x188)
+    .fields(&[SIZE])
+    .operands(&[ADDRESS, STORED])
+    .layouts(&windowed(0x200, 64));
+
 pub const FORMS: &[Form] = &[
-    Form::new(LDG, 0x181)
-        .fields(LOAD_FIELDS)
-        .operands(&[P_OUT.optional(Null), LOADED, ADDRESS, LOAD_PREDICATE])
-        .layouts(&global(PLAIN_GLOBAL, 32, 90, 76)),
-    Form::new(LD, 0x180)
-        .fields(LOAD_FIELDS)
-        .operands(&[LOADED, ADDRESS, LOAD_PREDICATE])
-        .layouts(&global(Layout::single(0x800, LONG_OFFSET), 32, 90, 76)),
-    Form::new(STG, 0x186).fields(STORE_FIELDS).operands(&[ADDRESS, STORED]).layouts(&global(
-        PLAIN_GLOBAL,
-        64,
-        90,
-        76,
-    )),
-    Form::new(ST, 0x185)
-        .fields(STORE_FIELDS)
-        .operands(&[ADDRESS, SECOND.sized(words)])
-        .layouts(&global(Layout::new(0x200, LONG_OFFSET, general(64)), 64, 90, 76)),
-    Form::new(LDS, 0x184)
-        .fields(&[SIZE])
-        .operands(&[LOADED, ADDRESS])
-        .layouts(&windowed(0x800, 32)),
-    Form::new(STS, 0x188)
-        .fields(&[SIZE])
-        .operands(&[ADDRESS, STORED])
-        .layouts(&windowed(0x200, 64)),
+    GLOBAL_LOAD,
+    GENERIC_LOAD,
+    GLOBAL_STORE,
+    GENERIC_STORE,
+    SHARED_LOAD,
+    SHARED_STORE,
     Form::new(LDL, 0x183)
         .fields(&[EVICTION, SIZE])
         .operands(&[LOADED, ADDRESS])

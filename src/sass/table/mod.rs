@@ -15,16 +15,18 @@ mod integer;
 mod matrix;
 mod memory;
 mod moves;
+mod older;
 mod operands;
 mod texture;
 mod warp;
 
 use strum::EnumCount;
 
+pub(super) use self::older::first_generation;
 use super::Opcode;
 use super::form::Form;
 
-const FAMILIES: [&[Form]; 12] = [
+const FAMILIES: [&[Form]; 14] = [
     integer::FORMS,
     moves::FORMS,
     float::FORMS,
@@ -36,7 +38,9 @@ const FAMILIES: [&[Form]; 12] = [
     warp::FORMS,
     matrix::FORMS,
     texture::FORMS,
+    texture::OLDER_FORMS,
     control::FORMS,
+    older::FORMS,
 ];
 
 const COUNT: usize = {

@@ -10,6 +10,7 @@ pub(super) use crate::sass::slot::{
     Switch,
 };
 pub(super) use crate::sass::{Adjust, Modifier, Modifiers, Opcode::*, RegisterFile};
+pub(super) use crate::target::Generation::{Sm75, Sm80, Sm89};
 
 /// A condition that holds when an instruction has any of these modifiers.
 macro_rules! with {

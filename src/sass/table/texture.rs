@@ -1,12 +1,13 @@
-//! Textures and surfaces, named by a handle in uniform registers.
+//! Textures and surfaces, named by a handle in uniform registers, or before Hopper in a general one.
 //!
 //! A texture instruction writes the components that its mask picks: the first two to its second
 //! result, and the others to its first. Its shape is a modifier that is printed as an operand.
 
 use super::atomic::{OPERATION, REDUCTION};
 use super::memory::{EVICTION, LOAD_ORDER, SIZE, STORE_ORDER, based};
+use super::older::{LOAD_STRENGTH, SCOPE, STRENGTH};
 use super::operands::*;
-use crate::sass::{Instruction, Operand};
+use crate::sass::{Instruction, Opcode, Operand};
 
 // Textures
 
@@ -14,6 +15,9 @@ use crate::sass::{Instruction, Operand};
 fn component_words(instruction: &Instruction) -> u8 {
     let components = match instruction.sources[..] {
         [.., Operand::Immediate(_), Operand::Immediate(mask)] => mask.count_ones() as u8,
+        [.., Operand::Immediate(mask)] if with!(BINDLESS)(instruction.modifiers) => {
+            mask.count_ones() as u8
+        }
         _ => 4,
     };
     if with!(F16)(instruction.modifiers) { components.div_ceil(2) } else { components }
@@ -37,17 +41,23 @@ fn coordinate_count(modifiers: Modifiers) -> u8 {
     axes(modifiers) + u8::from(is_array)
 }
 
-/// The level of detail, the offsets, the sample and the depth to compare with, as far as present.
+/// The handle, the level of detail, the offsets, the sample and the depth, as far as present.
 fn parameter_count(modifiers: Modifiers) -> u8 {
     use Modifier::*;
     let words = |modifier| match modifier {
-        LB | LL | AOFFI | MS | DC => 1,
+        BINDLESS | LB | LL | AOFFI | MS | DC => 1,
         PTP => 2,
         _ => 0,
     };
     modifiers.iter().map(words).sum()
 }
 
+/// The offsets share a word with the layer.
+fn gradient_coordinates(modifiers: Modifiers) -> u8 {
+    coordinate_count(modifiers).max(axes(modifiers) + u8::from(with!(AOFFI)(modifiers)))
+}
+
+const GRADIENTS: Slot = REGISTER_B.sized(|modifiers| 2 * axes(modifiers));
 const FAULTED: Slot = P_OUT.optional(Null);
 const LOW: Slot = D.sized_by_operands(low_words);
 const HIGH: Slot =
@@ -69,6 +79,13 @@ const GATHER_SHAPE: Field =
     field!(61..64: 1 = _2D, 3 = CUBE, 5 = ARRAY_2D, 7 = ARRAY_CUBE).keyword();
 const GRADIENT_SHAPE: Field =
     field!(61..64: 0 = _1D, 1 = _2D, 4 = ARRAY_1D, 5 = ARRAY_2D).keyword();
+const LEVEL: Field = field!(87..90: 0, 1 = LZ, 2 = LB, 3 = LL);
+const FETCH_LEVEL: Field = field!(87..90: 1 = LZ, 3 = LL);
+const COMPONENT: Field = field!(87..89: 0 = R, 1 = G, 2 = B, 3 = A);
+const GATHER_OFFSETS: Field = field!(76..78: 0, 1 = AOFFI, 2 = PTP);
+const QUERY: Field = field!(62..64:
+    0 = TEX_HEADER_DIMENSION, 1 = TEX_HEADER_TEXTURE_TYPE, 2 = TEX_HEADER_SAMPLER_POS)
+.keyword();
 const HALVES: Field = field!(79..81: 0, 1 = F16.RN, 2 = F16.RZ);
 const OFFSETS: Field = field!(76: AOFFI);
 const DEPTH: Field = field!(78: DC);
@@ -113,10 +130,29 @@ fn channel_count(modifiers: Modifiers) -> u8 {
 const SURFACE: Form = Form::new(SULD, 0).set(&[USES_UNIFORM]);
 const DATA: Slot = REGISTER_B.sized(words);
 
-pub const FORMS: &[Form] = &[
-    TEXTURE.fields(&[
+// Before Hopper
+
+const BINDLESS: Field = field!(59..60: 1 = BINDLESS);
+const OLDER_TEXTURE: Form = Form::new(TEX, 0x361)
+    .operands(&[FAULTED, HIGH, LOW, COORDINATES, PARAMETERS, KEYWORD, MASK])
+    .between(Sm75, Sm89);
+const fn older_surface(opcode: Opcode, code: u16, operands: &'static [Slot]) -> Form {
+    Form::new(opcode, code).operands(operands).between(Sm80, Sm89)
+}
+/// nvdisasm does not print it.
+const OWN_HANDLE: Field = field!(BINDLESS).keyword();
+const OLDER_LOAD: Form =
+    older_surface(SULD, 0x99a, &[FAULTED, D.sized(words), SURFACE_COORDINATES, REGISTER_C]);
+const OLDER_STORE: Form = older_surface(SUST, 0x99e, &[SURFACE_COORDINATES, DATA, REGISTER_C]);
+const OLDER_PIXEL_STORE: Form =
+    older_surface(SUST, 0x99c, &[SURFACE_COORDINATES, DATA.sized(channel_count), REGISTER_C]);
+const OLDER_REDUCTION: Form = OLDER_STORE.variant(SURED, 0x3a0);
+
+pub const OLDER_FORMS: &[Form] = &[
+    OLDER_TEXTURE.fields(&[
+        BINDLESS,
         HALVES,
-        field!(87..90: 0, 1 = LZ, 2 = LB, 3 = LL),
+        LEVEL,
         OFFSETS,
         DEPTH,
         EVICTION,
@@ -124,9 +160,138 @@ pub const FORMS: &[Form] = &[
         NODEP,
         SHAPE,
     ]),
+    OLDER_TEXTURE.variant(TLD, 0x367).fields(&[
+        BINDLESS,
+        HALVES,
+        FETCH_LEVEL,
+        OFFSETS,
+        EVICTION,
+        field!(78: MS),
+        field!(77: CL),
+        NODEP,
+        FETCH_SHAPE,
+    ]),
+    OLDER_TEXTURE.variant(TLD4, 0x364).fields(&[
+        COMPONENT,
+        BINDLESS,
+        HALVES,
+        GATHER_OFFSETS,
+        DEPTH,
+        EVICTION,
+        NODEP,
+        GATHER_SHAPE,
+    ]),
+    // In these two, the handle starts the first source.
+    OLDER_TEXTURE
+        .variant(TXD, 0x36d)
+        .fields(&[BINDLESS, HALVES, OFFSETS, EVICTION, NODEP, GRADIENT_SHAPE])
+        .operands(&[
+            FAULTED,
+            HIGH,
+            LOW,
+            COORDINATES.sized(|modifiers| 1 + gradient_coordinates(modifiers)),
+            GRADIENTS,
+            KEYWORD,
+            MASK,
+        ]),
+    OLDER_TEXTURE.variant(TXQ, 0x370).fields(&[BINDLESS, NODEP, QUERY]).operands(&[
+        HIGH,
+        LOW,
+        A.uncached().pair(),
+        KEYWORD,
+        MASK,
+    ]),
+    OLDER_LOAD.fields(&[
+        OWN_HANDLE,
+        RAW,
+        IN_BYTES,
+        SURFACE_SHAPE,
+        EVICTION,
+        SIZE,
+        LOAD_ORDER,
+        OUT_OF_BOUNDS,
+    ]),
+    OLDER_STORE.fields(&[
+        OWN_HANDLE,
+        RAW,
+        IN_BYTES,
+        SURFACE_SHAPE,
+        EVICTION,
+        SIZE,
+        STORE_ORDER,
+        OUT_OF_BOUNDS,
+    ]),
+    OLDER_PIXEL_STORE.fields(&[
+        OWN_HANDLE,
+        field!(P),
+        SURFACE_SHAPE,
+        EVICTION,
+        STORE_ORDER,
+        CHANNELS,
+        OUT_OF_BOUNDS,
+    ]),
+    OLDER_REDUCTION.fields(&[
+        OWN_HANDLE,
+        RAW,
+        IN_BYTES,
+        SURFACE_SHAPE,
+        REDUCTION,
+        EVICTION,
+        SURFACE_TYPE,
+        STORE_ORDER,
+        OUT_OF_BOUNDS,
+    ]),
+    OLDER_LOAD.between(Sm75, Sm75).fields(&[
+        OWN_HANDLE,
+        RAW,
+        IN_BYTES,
+        SURFACE_SHAPE,
+        EVICTION,
+        SIZE,
+        LOAD_STRENGTH,
+        SCOPE,
+        OUT_OF_BOUNDS,
+    ]),
+    OLDER_STORE.between(Sm75, Sm75).fields(&[
+        OWN_HANDLE,
+        RAW,
+        IN_BYTES,
+        SURFACE_SHAPE,
+        EVICTION,
+        SIZE,
+        STRENGTH,
+        SCOPE,
+        OUT_OF_BOUNDS,
+    ]),
+    OLDER_PIXEL_STORE.between(Sm75, Sm75).fields(&[
+        OWN_HANDLE,
+        field!(P),
+        SURFACE_SHAPE,
+        EVICTION,
+        STRENGTH,
+        SCOPE,
+        CHANNELS,
+        OUT_OF_BOUNDS,
+    ]),
+    OLDER_REDUCTION.between(Sm75, Sm75).fields(&[
+        OWN_HANDLE,
+        RAW,
+        IN_BYTES,
+        SURFACE_SHAPE,
+        REDUCTION,
+        EVICTION,
+        SURFACE_TYPE,
+        STRENGTH,
+        SCOPE,
+        OUT_OF_BOUNDS,
+    ]),
+];
+
+pub const FORMS: &[Form] = &[
+    TEXTURE.fields(&[HALVES, LEVEL, OFFSETS, DEPTH, EVICTION, field!(77: NDV), NODEP, SHAPE]),
     TEXTURE.variant(TLD, 0xf66).fields(&[
         HALVES,
-        field!(87..90: 1 = LZ, 3 = LL),
+        FETCH_LEVEL,
         OFFSETS,
         EVICTION,
         field!(78: MS),
@@ -135,15 +300,14 @@ pub const FORMS: &[Form] = &[
         FETCH_SHAPE,
     ]),
     TEXTURE.variant(TLD4, 0xf63).fields(&[
-        field!(87..89: 0 = R, 1 = G, 2 = B, 3 = A),
+        COMPONENT,
         HALVES,
-        field!(76..78: 0, 1 = AOFFI, 2 = PTP),
+        GATHER_OFFSETS,
         DEPTH,
         EVICTION,
         NODEP,
         GATHER_SHAPE,
     ]),
-    // The offsets share a word with the layer. The second source holds the gradients.
     TEXTURE
         .variant(TXD, 0xf6c)
         .fields(&[HALVES, OFFSETS, EVICTION, NODEP, GRADIENT_SHAPE])
@@ -151,22 +315,22 @@ pub const FORMS: &[Form] = &[
             FAULTED,
             HIGH,
             LOW,
-            COORDINATES.sized(|it| coordinate_count(it).max(axes(it) + u8::from(with!(AOFFI)(it)))),
-            REGISTER_B.sized(|modifiers| 2 * axes(modifiers)),
+            COORDINATES.sized(gradient_coordinates),
+            GRADIENTS,
             TEXTURE_HANDLE,
             INDEX,
             KEYWORD,
             MASK,
         ]),
-    TEXTURE
-        .variant(TXQ, 0xf6f)
-        .fields(&[
-            NODEP,
-            field!(62..64:
-                0 = TEX_HEADER_DIMENSION, 1 = TEX_HEADER_TEXTURE_TYPE, 2 = TEX_HEADER_SAMPLER_POS)
-            .keyword(),
-        ])
-        .operands(&[HIGH, LOW, A.uncached(), KEYWORD, TEXTURE_HANDLE, INDEX, immediate(72..76)]),
+    TEXTURE.variant(TXQ, 0xf6f).fields(&[NODEP, QUERY]).operands(&[
+        HIGH,
+        LOW,
+        A.uncached(),
+        KEYWORD,
+        TEXTURE_HANDLE,
+        INDEX,
+        immediate(72..76),
+    ]),
     SURFACE
         .variant(SULD, 0xf99)
         .fields(&[RAW, IN_BYTES, SURFACE_SHAPE, EVICTION, SIZE, LOAD_ORDER, OUT_OF_BOUNDS])

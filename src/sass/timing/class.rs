@@ -139,7 +139,7 @@ impl Class {
             HADD2 | HFMA2 | HMUL2 => Half,
             HMNMX2 | HSET2 | HSETP2 => HalfCompare,
             DADD | DFMA | DMUL | DSETP => Double,
-            BMMA | HMMA | IMMA => Self::of_matrix(opcode, modifiers),
+            BMMA | HMMA | IMMA | QMMA => Self::of_matrix(opcode, modifiers),
 
             UBMSK | UBREV | UCLEA | UF2FP | UFLO | UIADD3 | UIMAD | UISETP | ULEA | ULEPC
             | ULOP3 | UP2UR | UPLOP3 | UPOPC | UPRMT | UR2UP | USEL | USGXT | USHF => UniformAlu,
@@ -185,10 +185,11 @@ impl Class {
         let (shallow, deep) = match (opcode, has(TF32)) {
             (Opcode::HMMA, true) => (_1684, _1688),
             (Opcode::HMMA, false) => (_1688, _16816),
-            (Opcode::IMMA, _) => (_16816, _16832),
+            (Opcode::IMMA, _) if has(U4) || has(S4) => (_16832, _16864),
+            (Opcode::IMMA | Opcode::QMMA, _) => (_16816, _16832),
             _ => (_168128, _168256),
         };
-        if has(_8816) || has(_88128) {
+        if has(_8816) || has(_8832) || has(_88128) {
             MatrixTiny
         } else if has(if has(SP) { deep } else { shallow }) {
             MatrixSmall

@@ -7,7 +7,7 @@ use super::Class::{self, *};
 use crate::sass::RegisterFile;
 
 /// No gap is longer than this.
-pub const LONGEST_GAP: u8 = 26;
+pub const LONGEST_GAP: u8 = 27;
 
 /// What a register is read for. Some uses happen earlier in the pipeline than others.
 #[derive(

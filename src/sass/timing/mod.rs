@@ -6,6 +6,7 @@
 
 mod class;
 mod gaps;
+mod older;
 
 pub use class::{Class, Pipe};
 pub use gaps::{LONGEST_GAP, Read, read_after_write, write_after_read, write_after_write};

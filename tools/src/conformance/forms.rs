@@ -1,6 +1,6 @@
 //! The forms of the signature table, sampled where their modifiers multiply out too far.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::OnceLock};
 
 use fastrand::Rng;
 use warpsmith::{
@@ -11,11 +11,16 @@ use warpsmith::{
     },
 };
 
-pub const TARGET: Architecture = Architecture::SM_90A;
+/// What the command line has chosen in place of `sm_90a`.
+pub static CHOSEN_TARGET: OnceLock<Architecture> = OnceLock::new();
+
+pub fn target() -> Architecture {
+    CHOSEN_TARGET.get().copied().unwrap_or(Architecture::SM_90A)
+}
 
 /// What every module starts with.
 pub fn header() -> String {
-    format!(".version {}\n.target {TARGET}\n.address_size 64\n", Version::NEWEST)
+    format!(".version {}\n.target {}\n.address_size 64\n", Version::NEWEST, target())
 }
 
 /// A mnemonic with one of its lists of operands.
@@ -26,7 +31,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn is_on_target(&self) -> bool {
-        self.form.requirements.iter().all(|needs| needs.check(Version::NEWEST, TARGET).is_ok())
+        self.form.requirements.iter().all(|needs| needs.check(Version::NEWEST, target()).is_ok())
     }
 }
 

@@ -15,7 +15,7 @@ use warpsmith::{
 
 use super::{
     batch::{Batch, OUTPUTS, element},
-    forms::TARGET,
+    forms::target,
     manual,
     probe::{Probe, Source},
     ptxas,
@@ -136,7 +136,7 @@ impl Judge {
             ours.extend(execution.outputs.remove(OUTPUTS).map(|it| (Run::Emulator, it.into_vec())));
         }
         let reference = |level| {
-            let cubin = ptxas::assemble(&batch.source, &[&format!("-arch={TARGET}"), level])?;
+            let cubin = ptxas::assemble(&batch.source, &[&format!("-arch={}", target()), level])?;
             self.run(&batch, cubin, Verdict::ReferenceFailed)
         };
         let theirs = match reference("-O3")? {
@@ -219,7 +219,7 @@ impl Judge {
 
 /// warpsmith's cubin, or its first error.
 pub fn assemble(source: &str, level: OptimizationLevel) -> Result<Vec<u8>, String> {
-    let mut options = Options::new(TARGET);
+    let mut options = Options::new(target());
     options.level = level;
     let assembled = panic::catch_unwind(AssertUnwindSafe(|| warpsmith::assemble(source, &options)));
     let assembled = assembled.map_err(|_| "the assembler panicked")?;

@@ -25,7 +25,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use rayon::prelude::*;
-use warpsmith::{ptx::Opcode, runner::Gpu};
+use warpsmith::{Architecture, ptx::Opcode, runner::Gpu};
 
 use judge::{Finding, Judge, Verdict};
 use probe::Probe;
@@ -41,6 +41,9 @@ pub struct Arguments {
     /// Only the mnemonics that contain this text
     #[arg(long, default_value = "")]
     matching: String,
+    /// The architecture to assemble for
+    #[arg(long, default_value = "sm_90a")]
+    arch: Architecture,
     /// Run on the GPU in place of the emulator
     #[arg(long)]
     gpu: bool,
@@ -67,6 +70,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     if arguments.gpu_worker {
         return Ok(Gpu::serve()?);
     }
+    forms::CHOSEN_TARGET.get_or_init(|| arguments.arch);
     let parse = |name: &String| name.parse().ok().with_context(|| format!("no opcode {name}"));
     let mut opcodes: Vec<Opcode> = arguments.opcodes.iter().map(parse).collect::<Result<_>>()?;
     if opcodes.is_empty() {

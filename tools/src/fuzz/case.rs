@@ -16,6 +16,7 @@ use super::{
 /// How a program is to be assembled.
 #[derive(Clone, Copy)]
 pub struct Settings {
+    pub architecture: Architecture,
     /// From 0 to 3.
     pub level: u8,
     pub max_registers: Option<u32>,
@@ -24,7 +25,7 @@ pub struct Settings {
 impl Settings {
     pub fn options(self) -> Options {
         use OptimizationLevel::*;
-        let mut options = Options::new(Architecture::SM_90);
+        let mut options = Options::new(self.architecture);
         options.level = [O0, O1, O2, O3][usize::from(self.level)];
         options.max_registers = self.max_registers;
         options.verify = true;
@@ -34,7 +35,10 @@ impl Settings {
     /// The same on the command line of ptxas.
     pub fn arguments(self) -> Vec<String> {
         let limit = self.max_registers.map(|count| format!("-maxrregcount={count}"));
-        ["-arch=sm_90".into(), format!("-O{}", self.level)].into_iter().chain(limit).collect()
+        [format!("-arch={}", self.architecture), format!("-O{}", self.level)]
+            .into_iter()
+            .chain(limit)
+            .collect()
     }
 }
 
@@ -50,7 +54,8 @@ impl Case {
     pub fn new(program: &Program, settings: Settings) -> Defined<Self> {
         let outcome = machine::run(program)?;
         let (table, scalars) = (program.table.to_vec(), program.scalars);
-        Ok(Self { source: print::module(program), settings, table, scalars, outcome })
+        let source = print::module(program, settings.architecture);
+        Ok(Self { source, settings, table, scalars, outcome })
     }
 
     fn outputs(&self) -> [(&str, &[u8]); 2] {

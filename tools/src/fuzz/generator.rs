@@ -8,6 +8,14 @@ use std::{mem, rc::Rc};
 
 use fastrand::Rng;
 
+use warpsmith::{
+    Architecture,
+    ptx::{
+        Version,
+        signatures::{Form, Mnemonic},
+    },
+};
+
 use super::{
     families::{self, Family},
     machine::{Block, Defined, Lanes, TABLE, Undefined, each},
@@ -22,6 +30,8 @@ pub struct Recipe {
     pub steps: usize,
     /// Steps whose text contains one of these are left out.
     pub avoided: Vec<String>,
+    /// So are those that need a later architecture than this.
+    pub architecture: Architecture,
 }
 
 /// Where in a program the next step goes.
@@ -53,6 +63,7 @@ pub struct Generator {
     pub results: usize,
     families: Vec<Family>,
     avoided: Vec<String>,
+    architecture: Architecture,
     steps_left: usize,
     registers: usize,
     pool: Vec<Pooled>,
@@ -78,6 +89,7 @@ pub fn generate(seed: u64, recipe: &Recipe) -> Program {
         results: 0,
         families,
         avoided: recipe.avoided.clone(),
+        architecture: recipe.architecture,
         registers: 0,
         pool: Vec::new(),
         latest: None,
@@ -181,7 +193,15 @@ impl Generator {
     }
 
     fn avoids(&self, node: &Node) -> bool {
-        matches!(node, Node::Action(action) if self.avoided.iter().any(|it| action.text.contains(it)))
+        let Node::Action(Action { text, .. }) = node else { return false };
+        let is_too_new = |form: &Form| {
+            form.requirements.iter().any(|it| it.check(Version::NEWEST, self.architecture).is_err())
+        };
+        let mut mnemonics =
+            text.split_whitespace().filter_map(|word| word.parse::<Mnemonic>().ok()?.forms().ok());
+        self.avoided.iter().any(|it| text.contains(it))
+            || self.architecture != Architecture::SM_90
+                && mnemonics.any(|forms| forms.iter().all(is_too_new))
     }
 
     /// Some steps for the inside of a branch or a loop, after those that `start` makes.

@@ -22,7 +22,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use rayon::prelude::*;
-use warpsmith::runner::Gpu;
+use warpsmith::{Architecture, runner::Gpu};
 
 use self::{
     case::{Case, Settings},
@@ -55,6 +55,9 @@ pub struct Arguments {
     /// Leave out the steps that contain one of these, such as `.sat` or `redux`
     #[arg(long, value_delimiter = ',', value_name = "TEXTS")]
     avoid: Vec<String>,
+    /// The architecture to assemble for
+    #[arg(long, default_value = "sm_90")]
+    arch: Architecture,
     /// Assemble at this level, and not at one that the seed picks
     #[arg(long, value_parser = clap::value_parser!(u8).range(..=3))]
     level: Option<u8>,
@@ -93,6 +96,7 @@ impl Campaign {
         let level = [0, 1, 2, 3, 3, 3][random.usize(..6)];
         let max_registers = [None, None, Some(24), Some(32), Some(48)][random.usize(..5)];
         let settings = Settings {
+            architecture: self.recipe.architecture,
             level: self.level.unwrap_or(level),
             max_registers: self.max_registers.or(max_registers),
         };
@@ -126,7 +130,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut families = if only.is_empty() { Family::value_variants() } else { only }.to_vec();
     families.retain(|family| !without.contains(family));
     let campaign = Campaign {
-        recipe: Recipe { families, steps: *steps, avoided: arguments.avoid.clone() },
+        recipe: Recipe {
+            families,
+            steps: *steps,
+            avoided: arguments.avoid.clone(),
+            architecture: arguments.arch,
+        },
         level: *level,
         max_registers: *max_registers,
     };

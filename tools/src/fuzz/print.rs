@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use warpsmith::Architecture;
+
 use super::{
     families::routines,
     machine::{REGION, SLOT, THREADS},
@@ -13,7 +15,7 @@ pub const KERNEL: &str = "fuzz";
 pub const FAILURES: [(&str, &str); 2] = [("TRAP", "trap;"), ("ABORT", "call out_of_bounds;")];
 
 /// The module of `program`. Its registers for addresses are set up only if the body names them.
-pub fn module(program: &Program) -> String {
+pub fn module(program: &Program, architecture: Architecture) -> String {
     let mut printer = Printer::default();
     printer.sequence(&program.body);
     let mut body = printer.text + "\tret;\n" + &printer.cold;
@@ -36,7 +38,7 @@ pub fn module(program: &Program) -> String {
         |class: &Class| format!("\t.reg .{class} {}<{}>;\n", class.prefix(), program.registers);
     let registers: String = used.map(declare).collect();
     format!(
-        ".version 8.0\n.target sm_90\n.address_size 64\n\n{functions}\
+        ".version 8.0\n.target {architecture}\n.address_size 64\n\n{functions}\
          .visible .entry {KERNEL}(\n\t.param .u64 table, .param .u64 results, .param .u64 memory,\n\
          \t.param .u64 scalar0, .param .u64 scalar1, .param .u32 threads)\n\
          {{\n{registers}{body}}}\n"

@@ -3,7 +3,12 @@ use warpsmith::{Architecture, ptx, runner::LaunchFile};
 use super::*;
 
 fn campaign(families: &[Family]) -> Campaign {
-    let recipe = Recipe { families: families.to_vec(), steps: DEFAULT_STEPS, avoided: Vec::new() };
+    let recipe = Recipe {
+        families: families.to_vec(),
+        steps: DEFAULT_STEPS,
+        avoided: Vec::new(),
+        architecture: Architecture::SM_90,
+    };
     Campaign { recipe, level: None, max_registers: None }
 }
 
@@ -37,12 +42,13 @@ fn a_written_case_has_the_same_launch() {
 fn shrinking_keeps_little_but_the_cause() {
     let campaign = campaign(Family::value_variants());
     let has_cause = |program: &Program| {
-        machine::run(program).is_ok() && print::module(program).contains("shfl")
+        machine::run(program).is_ok()
+            && print::module(program, Architecture::SM_90).contains("shfl")
     };
     let program = (0..).map(|seed| campaign.program(seed).0).find(has_cause).unwrap();
     let smallest = shrink::shrink(program, has_cause);
     assert!(has_cause(&smallest));
-    assert!(smallest.body.len() <= 6, "{}", print::module(&smallest));
+    assert!(smallest.body.len() <= 6, "{}", print::module(&smallest, Architecture::SM_90));
 }
 
 #[test]
@@ -51,4 +57,15 @@ fn the_compiler_passes_a_slice_of_programs() {
     let check = |seed| Some((seed, Judge::default().check(&campaign.case(seed)).err()?));
     let findings: Vec<_> = (0..300).into_par_iter().filter_map(check).collect();
     assert!(findings.is_empty(), "{findings:#?}");
+}
+
+#[test]
+fn older_architectures_pass_a_slice_of_programs() {
+    for name in ["sm_75", "sm_80", "sm_87", "sm_89"] {
+        let mut campaign = campaign(Family::value_variants());
+        campaign.recipe.architecture = name.parse().unwrap();
+        let check = |seed| Some((seed, Judge::default().check(&campaign.case(seed)).err()?));
+        let findings: Vec<_> = (1000..1040).into_par_iter().filter_map(check).collect();
+        assert!(findings.is_empty(), "{name}: {findings:#?}");
+    }
 }

@@ -51,7 +51,8 @@ pub struct Gap {
 pub fn gaps(code: &[Instruction]) -> Vec<Gap> {
     let accesses: Vec<_> = code.iter().map(Access::all_of).collect();
     let mut gaps = Vec::new();
-    for first in (0..code.len()).filter(|&index| class(&code[index]).has_fixed_latency()) {
+    let is_timed = |&index: &usize| code[index].generation.is_timed(class(&code[index]));
+    for first in (0..code.len()).filter(is_timed) {
         for &earlier in &accesses[first] {
             let (mut words, mut cycles) = (earlier.words(), 0);
             for second in first + 1..code.len() {

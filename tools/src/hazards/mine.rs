@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use warpsmith::Architecture;
 
 use super::gaps::{LeastGaps, Order, gaps};
 use super::{probes, samples};
 
 const HEADER: &str = "\
-# The least cycles that ptxas leaves between dependent instructions on sm_90.
+# The least cycles that ptxas leaves between dependent instructions.
 # Written by `warpsmith-tools mine-latencies`; docs/hazards.md explains it.
 # FILE FIRST-CLASS USE SECOND-CLASS=CYCLES...
 ";
@@ -20,18 +21,21 @@ const LONGEST_OVERWRITE_GAP: u8 = 13;
 pub struct Arguments {
     /// ptxas's cubins, or PTX for it to assemble. The built-in probes are always added
     files: Vec<PathBuf>,
+    /// The architecture of the probes, and of the files
+    #[arg(long, default_value = "sm_90a")]
+    arch: Architecture,
 }
 
 impl Arguments {
     pub fn run(mut self) -> Result<()> {
         let folder = tempfile::tempdir()?;
-        for (number, module) in probes::modules().iter().enumerate() {
+        for (number, module) in probes::modules(self.arch).iter().enumerate() {
             let path = folder.path().join(format!("probe{number}.ptx"));
             std::fs::write(&path, module)?;
             self.files.push(path);
         }
         let mut least = LeastGaps::default();
-        for gap in samples(&self.files)?.iter().flat_map(|sample| gaps(&sample.code)) {
+        for gap in samples(&self.files, self.arch)?.iter().flat_map(|sample| gaps(&sample.code)) {
             let is_read = matches!(gap.pair.order, Order::ReadAfterWrite(_));
             if is_read || gap.cycles <= LONGEST_OVERWRITE_GAP {
                 let cycles = least.0.entry(gap.pair).or_insert(gap.cycles);

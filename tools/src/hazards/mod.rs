@@ -10,6 +10,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
+use warpsmith::Architecture;
 use warpsmith::container::{Cubin, Kernel};
 use warpsmith::sass::{Instruction, hazard};
 
@@ -20,10 +21,10 @@ struct Sample {
 }
 
 /// The kernels of cubins, and those that ptxas makes of PTX files.
-fn samples(files: &[PathBuf]) -> Result<Vec<Sample>> {
+fn samples(files: &[PathBuf], architecture: Architecture) -> Result<Vec<Sample>> {
     let of_file = |path: &PathBuf| {
         let is_ptx = path.extension().is_some_and(|extension| extension == "ptx");
-        decode(&if is_ptx { ptxas(path)? } else { std::fs::read(path)? })
+        decode(&if is_ptx { ptxas(path, architecture)? } else { std::fs::read(path)? })
     };
     let all =
         files.par_iter().map(|path| of_file(path).with_context(|| path.display().to_string()));
@@ -40,10 +41,10 @@ fn decode(cubin: &[u8]) -> Result<Vec<Sample>> {
     Ok(kernels.filter_map(sample).collect())
 }
 
-fn ptxas(module: &Path) -> Result<Vec<u8>> {
+fn ptxas(module: &Path, architecture: Architecture) -> Result<Vec<u8>> {
     let cubin = tempfile::NamedTempFile::new()?;
     let mut command = Command::new("ptxas");
-    command.arg("-arch=sm_90a").arg(module).arg("-o").arg(cubin.path());
+    command.arg(format!("-arch={architecture}")).arg(module).arg("-o").arg(cubin.path());
     let output = command.output().context("ptxas could not be run")?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(std::fs::read(cubin.path())?)

@@ -63,7 +63,7 @@ impl Arguments {
     fn measure(&self) -> Result<Score> {
         let least = LeastGaps::committed()?;
         let mut score = Score(Vec::new());
-        for Sample { kernel, code } in samples(&self.files)? {
+        for Sample { kernel, code } in samples(&self.files, warpsmith::Architecture::SM_90A)? {
             ensure!(hazard::check(&kernel, &code).is_empty(), "{} has hazards", kernel.name);
             let all = mutants(&code, &least);
             let chosen = KINDS.iter().flat_map(|(kind, _)| {

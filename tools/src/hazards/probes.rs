@@ -1,15 +1,19 @@
 //! Kernels of two dependent steps. With nothing to fill the gap, ptxas leaves the least it can.
 
-const STEPS: &str = include_str!("../../data/probe-steps.txt");
+use warpsmith::{Architecture, ptx};
 
-const HEADER: &str = ".version 8.5\n.target sm_90a\n.address_size 64\n";
+const STEPS: &str = include_str!("../../data/probe-steps.txt");
 
 /// One module for each first step, with a kernel for each step that can follow it, and one of
 /// guarded steps that write the same register.
-pub fn modules() -> Vec<String> {
-    let groups: Vec<Vec<_>> = (STEPS.split("\n\n").skip(1))
-        .map(|group| group.lines().filter(|line| !line.starts_with('#')).collect())
-        .collect();
+pub fn modules(architecture: Architecture) -> Vec<String> {
+    let header = format!(".version 8.7\n.target {architecture}\n.address_size 64\n");
+    let exists = |line: &&str| {
+        let module = header.clone() + &kernel(0, &step(line, "%x", "%result"));
+        !line.starts_with('#') && ptx::check(&module, architecture).is_ok()
+    };
+    let groups: Vec<Vec<_>> =
+        (STEPS.split("\n\n").skip(1)).map(|group| group.lines().filter(exists).collect()).collect();
     let [values, tests, choices, guarded] = &groups[..] else {
         panic!("the steps come in four groups")
     };
@@ -17,7 +21,7 @@ pub fn modules() -> Vec<String> {
         let kernels = seconds.iter().enumerate().map(|(number, second)| {
             kernel(number, &(step(first, "%x", "%between") + &step(second, "%between", "%result")))
         });
-        HEADER.to_owned() + &kernels.collect::<String>()
+        header.clone() + &kernels.collect::<String>()
     };
     let of_values = values.iter().map(|first| module(first, values));
     let of_tests = tests.iter().map(|first| module(first, choices));
@@ -28,7 +32,7 @@ pub fn modules() -> Vec<String> {
         let (first, second) = (step(first, "%x", "%result"), step(second, "%z", "%result"));
         kernel(number, &format!("{guards} {first} {}", second.replace("@%p", "@%s")))
     });
-    of_values.chain(of_tests).chain([HEADER.to_owned() + &overwrites.collect::<String>()]).collect()
+    of_values.chain(of_tests).chain([header.clone() + &overwrites.collect::<String>()]).collect()
 }
 
 fn step(text: &str, input: &str, output: &str) -> String {

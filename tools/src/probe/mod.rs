@@ -7,13 +7,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use warpsmith::sass::{self, INSTRUCTION_SIZE, Opcode, listing, table};
+use warpsmith::Architecture;
+use warpsmith::sass::{INSTRUCTION_SIZE, Opcode, listing, table};
+use warpsmith::target::{Generation, Target};
 
 /// Check the instruction table against nvdisasm
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Sweep only the forms of these opcodes
     opcodes: Vec<Opcode>,
+    #[arg(long, default_value = "sm_90a")]
+    arch: Architecture,
     /// How many random instructions to make for each value of each field in each layout
     #[arg(long, default_value_t = 2)]
     rounds: usize,
@@ -37,11 +41,11 @@ fn parse_word(text: &str) -> Result<u128> {
 pub fn run(arguments: Arguments) -> Result<()> {
     let mut findings = Findings::default();
     if let Some(word) = arguments.explore {
-        return explore(word);
+        return explore(word, arguments.arch);
     } else if arguments.gaps {
-        return list_gaps(&arguments.samples()?);
+        return list_gaps(&arguments.samples()?, arguments.arch);
     } else if arguments.listings.is_empty() {
-        sweep(&arguments.samples()?.concat(), &mut findings)?;
+        sweep(&arguments.samples()?.concat(), arguments.arch, &mut findings)?;
     }
     for path in &arguments.listings {
         let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
@@ -59,30 +63,38 @@ impl Arguments {
     /// For each form that was asked for, its words.
     fn samples(&self) -> Result<Vec<Vec<u128>>> {
         let mut random = fastrand::Rng::with_seed(self.seed);
-        (table::FORMS.iter())
-            .filter(|form| self.opcodes.is_empty() || self.opcodes.contains(&form.opcode))
-            .map(|form| {
-                let words = sample::sweep(form, self.rounds, &mut random);
-                ensure!(!words.is_empty(), "a form of {:?} has no instruction", form.opcode);
-                Ok(words)
-            })
-            .collect()
+        let generation = generation_of(self.arch)?;
+        let is_wanted = |opcode| self.opcodes.is_empty() || self.opcodes.contains(&opcode);
+        let mut samples = Vec::new();
+        for form in table::FORMS.iter().filter(|form| is_wanted(form.opcode)) {
+            let words = sample::sweep(form, generation, self.rounds, &mut random);
+            let must_exist = generation == Generation::Sm90 && form.generations.is_none();
+            ensure!(
+                !words.is_empty() || !must_exist,
+                "a form of {:?} has no instruction",
+                form.opcode
+            );
+            samples.extend((!words.is_empty()).then_some(words));
+        }
+        Ok(samples)
     }
 }
 
-fn sweep(words: &[u128], findings: &mut Findings) -> Result<()> {
-    for (word, printed) in words.iter().zip(nvdisasm::disassemble(words)?) {
+fn generation_of(arch: Architecture) -> Result<Generation> {
+    Ok(Target::of(arch).with_context(|| format!("the table lacks {arch}"))?.generation)
+}
+
+fn sweep(words: &[u128], arch: Architecture, findings: &mut Findings) -> Result<()> {
+    let name = arch.to_string();
+    let function = listing::ListedFunction { architecture: Some(&name), ..Default::default() };
+    for (word, printed) in words.iter().zip(nvdisasm::disassemble(words, arch)?) {
         match printed {
             Some((address, text)) => {
                 let listed = listing::ListedInstruction { address, text: &text, word: *word };
-                findings.add(
-                    *word,
-                    &text,
-                    listing::ListedFunction::default().disagreement(&listed),
-                );
+                findings.add(*word, &text, function.disagreement(&listed));
             }
             None => {
-                let text = sass::decode(*word, 0)?.to_string();
+                let text = generation_of(arch)?.decode(*word, 0)?.to_string();
                 findings.add(*word, &text, Some("nvdisasm refuses it".into()));
             }
         }
@@ -95,10 +107,12 @@ pub fn list_samples() -> Result<String> {
     const EVERY: usize = 5;
     let mut random = fastrand::Rng::with_seed(0);
     let words: Vec<u128> = (table::FORMS.iter())
-        .flat_map(|form| sample::sweep(form, 1, &mut random).into_iter().step_by(EVERY))
+        .flat_map(|form| {
+            sample::sweep(form, Generation::Sm90, 1, &mut random).into_iter().step_by(EVERY)
+        })
         .collect();
     let mut text = String::new();
-    for (word, printed) in words.iter().zip(nvdisasm::disassemble(&words)?) {
+    for (word, printed) in words.iter().zip(nvdisasm::disassemble(&words, Architecture::SM_90A)?) {
         let (address, instruction) = printed.with_context(|| format!("{word:032x} is refused"))?;
         let (low, high) = (*word as u64, word >> 64);
         text +=
@@ -107,15 +121,15 @@ pub fn list_samples() -> Result<String> {
     Ok(text)
 }
 
-fn explore(word: u128) -> Result<()> {
+fn explore(word: u128, arch: Architecture) -> Result<()> {
     let flipped = (0..u128::BITS).map(|bit| word ^ 1 << bit);
     let words: Vec<u128> = std::iter::once(word).chain(flipped).collect();
-    let printed = nvdisasm::disassemble(&words)?;
+    let (generation, printed) = (generation_of(arch)?, nvdisasm::disassemble(&words, arch)?);
     let text = |index: usize| printed[index].as_ref().map_or("(refused)", |(_, text)| text);
     println!("     {}", text(0));
     for (index, &word) in words.iter().enumerate().skip(1) {
         if text(index) != text(0) {
-            let is_known = sass::decode(word, index as u32 * INSTRUCTION_SIZE).is_ok();
+            let is_known = generation.decode(word, index as u32 * INSTRUCTION_SIZE).is_ok();
             let is_new = !is_known && printed[index].is_some();
             println!(
                 "{:3}  {}{}",
@@ -128,11 +142,11 @@ fn explore(word: u128) -> Result<()> {
     Ok(())
 }
 
-fn list_gaps(samples: &[Vec<u128>]) -> Result<()> {
+fn list_gaps(samples: &[Vec<u128>], arch: Architecture) -> Result<()> {
     const BITS: std::ops::Range<u32> = 16..92;
     let neighbours = |word: u128| BITS.map(move |bit| word ^ 1 << bit).chain([word]);
     let words: Vec<u128> = samples.iter().flat_map(|words| neighbours(words[0])).collect();
-    let printed = nvdisasm::disassemble(&words)?;
+    let (generation, printed) = (generation_of(arch)?, nvdisasm::disassemble(&words, arch)?);
     for (words, printed) in words.chunks(BITS.len() + 1).zip(printed.chunks(BITS.len() + 1)) {
         let Some((_, original)) = &printed[BITS.len()] else { continue };
         for (bit, (word, printed)) in BITS.zip(words.iter().zip(printed)) {
@@ -140,7 +154,7 @@ fn list_gaps(samples: &[Vec<u128>]) -> Result<()> {
             // A target changes with the address, whatever the bit does.
             let is_new = text.split("0x").next() != original.split("0x").next();
             let is_valid = !text.contains("INVALID") && !text.contains("???");
-            if is_valid && is_new && sass::decode(*word, *address).is_err() {
+            if is_valid && is_new && generation.decode(*word, *address).is_err() {
                 println!("{word:032x}  bit {bit}  {text}");
             }
         }

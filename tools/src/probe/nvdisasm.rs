@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use warpsmith::Architecture;
 use warpsmith::sass::{INSTRUCTION_SIZE, listing};
 
 /// For each word, the address that it was given and its text, unless nvdisasm refuses it.
-pub fn disassemble(words: &[u128]) -> Result<Vec<Option<(u32, String)>>> {
+pub fn disassemble(words: &[u128], arch: Architecture) -> Result<Vec<Option<(u32, String)>>> {
     let file = tempfile::NamedTempFile::new()?;
     let mut remaining: Vec<usize> = (0..words.len()).collect();
     let mut printed = vec![None; words.len()];
@@ -16,7 +17,12 @@ pub fn disassemble(words: &[u128]) -> Result<Vec<Option<(u32, String)>>> {
         let bytes: Vec<u8> = remaining.iter().flat_map(|&i| words[i].to_le_bytes()).collect();
         std::fs::write(&file, bytes)?;
         let output = Command::new("nvdisasm")
-            .args(["--binary", "SM90a", "--no-dataflow", "--print-instruction-encoding"])
+            .args([
+                "--binary",
+                &arch.to_string().replace("sm_", "SM"),
+                "--no-dataflow",
+                "--print-instruction-encoding",
+            ])
             .arg(file.path())
             .output()
             .context("cannot run nvdisasm")?;

@@ -5,12 +5,16 @@ use warpsmith::sass::bits::{self, Number};
 use warpsmith::sass::form::{Form, Layout};
 use warpsmith::sass::slot::{Place, RegisterField, Slot};
 use warpsmith::sass::{self, SpecialRegister};
+use warpsmith::target::Generation;
 
 /// Most random words break one of a form's rules, so each sample gets many tries.
 const TRIES: usize = 300;
 
 /// Words that cover every value of every field in every layout. All of them can be encoded.
-pub fn sweep(form: &Form, rounds: usize, random: &mut Rng) -> Vec<u128> {
+pub fn sweep(form: &Form, generation: Generation, rounds: usize, random: &mut Rng) -> Vec<u128> {
+    if form.generations.is_some_and(|[first, last]| !(first..=last).contains(&generation)) {
+        return Vec::new();
+    }
     let mut pinned = vec![(0, 0); 4];
     for field in form.fields {
         let values = field.choices.iter().map(|choice| field.bits.place(choice.value.into()));
@@ -21,14 +25,14 @@ pub fn sweep(form: &Form, rounds: usize, random: &mut Rng) -> Vec<u128> {
     for layout in form.layouts {
         for &(mask, value) in pinned.iter().cycle().take(rounds * pinned.len()) {
             let tries = (0..TRIES).map(|_| sampler.word(layout) & !mask | value);
-            words.extend(tries.filter(|&word| is_legal(word)).take(1));
+            words.extend(tries.filter(|&word| is_legal(word, generation)).take(1));
         }
     }
     words
 }
 
-fn is_legal(word: u128) -> bool {
-    sass::decode(word, 0).is_ok_and(|instruction| sass::encode(&instruction, 0).is_ok())
+fn is_legal(word: u128, generation: Generation) -> bool {
+    generation.decode(word, 0).is_ok_and(|instruction| sass::encode(&instruction, 0).is_ok())
 }
 
 struct Sampler<'a> {

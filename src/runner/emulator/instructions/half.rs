@@ -3,9 +3,9 @@
 use super::float::{Mode, extreme_in};
 use super::{Action, ternary};
 use crate::runner::emulator::operands::Operands;
-use crate::runner::emulator::rounding::Format;
+use crate::runner::emulator::rounding::{Format, Rounding};
 use crate::sass::Modifier::*;
-use crate::sass::Opcode;
+use crate::sass::{Adjust, Opcode};
 
 pub fn format(it: &mut Operands) -> Format {
     if it.has(BF16_V2) { Format::BF16 } else { Format::F16 }
@@ -27,8 +27,12 @@ pub fn arithmetic(it: &mut Operands) -> Action {
         };
         code as u32
     };
+    let narrows = it.take_adjustment(Adjust::SINGLE);
+    let narrow =
+        |single: u32| Format::F16.encode(Format::F32.decode(single.into()), Rounding::TowardZero);
     let sources = [(); 3].map(|()| it.halves());
     ternary(it, sources, move |a, b, c| {
+        let a = if narrows { narrow(a) as u32 * 0x1_0001 } else { a };
         let high = if widens { 0 } else { compute([a >> 16, b >> 16, c >> 16]) << 16 };
         high | compute([a, b, c])
     })

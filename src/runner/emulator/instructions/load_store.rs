@@ -10,13 +10,13 @@ use crate::runner::emulator::memory::{Access, Space, from_bytes};
 use crate::runner::emulator::operands::{Condition, Operands, Pair, Source, Word};
 use crate::runner::emulator::warp::Step;
 use crate::sass::Modifier::{self, *};
-use crate::sass::{Opcode, Operand, Register};
+use crate::sass::{Adjust, Opcode, Operand, Register};
 
 /// What only caches and the order among threads care for.
 #[rustfmt::skip]
 pub const HINTS: &[Modifier] = &[
     E, EF, EL, LU, EU, NA, LTC64B, LTC128B, LTC256B, CONSTANT, STRONG, MMIO, PRIVATE, CTA, SM, GPU,
-    SYS, VC, BYPASS,
+    SYS, VC, BYPASS, U, POLICY,
 ];
 
 /// An address operand.
@@ -25,6 +25,7 @@ pub struct Location {
     pub space: Space,
     descriptor: Option<Pair>,
     base: Pair,
+    scale: u64,
     uniform: Pair,
     offset: i32,
 }
@@ -56,6 +57,14 @@ impl Location {
             space,
             descriptor: address.and_then(|it| it.descriptor).map(|register| part(Some(register))),
             base: part(address.map(|it| it.base)),
+            scale: match [Adjust::TIMES_4, Adjust::TIMES_8]
+                .map(|scale| address.is_some_and(|it| it.base.adjust.contains(scale)))
+            {
+                [false, false] => 1,
+                [true, false] => 4,
+                [false, true] => 8,
+                [true, true] => 16,
+            },
             uniform: part(address.and_then(|it| it.uniform)),
             offset: address.map_or(0, |it| it.offset),
         }
@@ -74,8 +83,8 @@ impl Location {
         }
         let common = uniform(self.uniform).wrapping_add_signed(self.offset.into());
         let (low, high) = (step.read(self.base.low), step.read(self.base.high));
-        Ok(step
-            .each(|lane| (u64::from(high[lane]) << 32 | u64::from(low[lane])).wrapping_add(common)))
+        let base = |lane: usize| u64::from(high[lane]) << 32 | u64::from(low[lane]);
+        Ok(step.each(|lane| (base(lane) * self.scale).wrapping_add(common)))
     }
 }
 

@@ -183,10 +183,37 @@ pub fn arrive_after_copies(it: &mut Operands) -> Action {
         copies.group_ends.push(copies.writes.len());
         step.finish_copies(0);
         for lane in lanes_in(step.lanes) {
-            signal_later(step, addresses[lane] as u32, change.unwrap_or_default(), |_| Ok(()));
+            match change {
+                Some(change) => signal_later(step, addresses[lane] as u32, change, |_| Ok(())),
+                None => _ = count_one(step, lane, addresses[lane])?,
+            }
         }
         Ok(())
     })
+}
+
+/// `ATOMS.ARRIVE`, on one of Ampere's barriers.
+pub fn count_arrival(it: &mut Operands) -> Action {
+    it.ignore(&[ARRIVE, _64]);
+    let (location, result) = (Location::of(it), it.result(2));
+    Box::new(move |step| {
+        let mut states = location.addresses(step)?;
+        for lane in lanes_in(step.lanes) {
+            states[lane] = count_one(step, lane, states[lane])?;
+        }
+        step.write_pair(result, &states);
+        Ok(())
+    })
+}
+
+/// The high word counts up to the parity in its top bit, and is then reloaded from the low one.
+/// Returns the old state.
+fn count_one(step: &mut Step, lane: usize, barrier: u64) -> Result<u64, Trap> {
+    let old = step.load(Space::Shared, lane, barrier, size_of::<u64>())? as u64;
+    let counted = ((old >> 32) as u32).wrapping_add(1);
+    let reload = if counted << 1 == 0 { (old as u32).wrapping_add(1 << 30) } else { 0 };
+    step.store(Space::Shared, lane, barrier + 4, 4, counted.wrapping_add(reload).into())?;
+    Ok(old)
 }
 
 /// `STAS` and `REDAS`, whose address is a pair: the place, and its barrier.

@@ -85,6 +85,7 @@ pub fn translate(it: &mut Operands) -> Action {
         LDGDEPBAR => load_store::commit_copies,
         DEPBAR => load_store::wait_for_copies,
         MEMBAR | ERRBAR | CGAERRBAR | FENCE | CCTL | CCTLL => load_store::order,
+        ATOMS if it.lists(crate::sass::Modifier::ARRIVE) => mbarrier::count_arrival,
         ATOM | ATOMG | ATOMS | REDG => atomic::update,
 
         SYNCS => mbarrier::operate,
@@ -105,7 +106,7 @@ pub fn translate(it: &mut Operands) -> Action {
         R2UR => cross_lane::to_uniform,
         ELECT => cross_lane::elect,
         LDSM | STSM => matrix::transfer,
-        HMMA | IMMA | BMMA | DMMA => product::multiply_add,
+        HMMA | QMMA | IMMA | BMMA | DMMA => product::multiply_add,
         HGMMA | QGMMA | IGMMA | BGMMA => product::warpgroup::multiply_add,
         WARPGROUP => product::warpgroup::synchronize,
         MOVM => matrix::transpose,

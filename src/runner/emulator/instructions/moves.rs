@@ -119,7 +119,7 @@ fn special_value(step: &Step, special: SpecialRegister, lane: usize) -> Option<u
         GEMASK => ALL_LANES << lane,
         SWINLO => 0,
         SWINHI => SHARED_WINDOW_HIGH,
-        SMEMSZ => device.shared_size().next_multiple_of(device.target.multiprocessor.shared_step),
+        SMEMSZ => device.allocated_shared_size(),
         LWINLO => LOCAL_WINDOW as u32,
         LWINHI => (LOCAL_WINDOW >> 32) as u32,
         LMEMHIOFF => STACK_TOP - device.stack_size() as u32,

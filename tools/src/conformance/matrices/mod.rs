@@ -20,7 +20,7 @@ use self::{
     kernel::{Kernel, OUTPUT},
     pipelines::Pipeline,
 };
-use super::{forms::TARGET, judge, ptxas};
+use super::{forms::target, judge, ptxas};
 
 const GPU_TIME_LIMIT: Duration = Duration::from_secs(10);
 /// How many differing products of one run are named.
@@ -108,7 +108,7 @@ fn with_backend<T>(gpu: Option<&Mutex<Gpu>>, run: impl FnOnce(&mut dyn Backend) 
 
 /// Assembles a pipeline with options that its seed picks, checks it for hazards and runs it.
 fn try_pipeline(seed: u64, gpu: Option<&Mutex<Gpu>>) -> Result<()> {
-    let (pipeline, mut options) = (Pipeline::new(seed), Options::new(TARGET));
+    let (pipeline, mut options) = (Pipeline::new(seed), Options::new(target()));
     options.verify = true;
     match seed % 4 {
         0 => options.level = OptimizationLevel::O0,
@@ -133,7 +133,7 @@ struct Finding {
 fn examine(kernel: &Kernel, gpu: Option<&Mutex<Gpu>>) -> Result<Finding> {
     let source = kernel.module();
     let run = |cubin: &Outcome| with_backend(gpu, |backend| execute(kernel, backend, cubin));
-    let reference = ptxas::assemble(&source, &[&format!("-arch={TARGET}")])?;
+    let reference = ptxas::assemble(&source, &[&format!("-arch={}", target())])?;
     let wanted = match run(&reference) {
         Ok(wanted) => wanted,
         Err(reason) => {

@@ -27,6 +27,8 @@ struct Arithmetic {
     sum: Element,
     rounding: Rounding,
     saturates: bool,
+    /// Whether a term is 1 where two bits differ.
+    compares: bool,
 }
 
 impl Arithmetic {
@@ -39,7 +41,10 @@ impl Arithmetic {
         let (factors, sum) = match it.opcode {
             Opcode::DMMA => ([Element::Float(Format::F64); 2], Element::Float(Format::F64)),
             Opcode::IMMA | Opcode::IGMMA => {
-                integers([Integer::named(it), Integer::named_second(it)])
+                let nibbles = [Integer::unsigned(4), Integer::signed(4)];
+                let [a, b] = [[U4, S4], [FROM_U4, FROM_S4]]
+                    .map(|names| it.choose(names.into_iter().zip(nibbles)));
+                integers([a.or(Integer::named(it)), b.or(Integer::named_second(it))])
             }
             Opcode::BMMA | Opcode::BGMMA => integers([None; 2]),
             _ => {
@@ -53,7 +58,7 @@ impl Arithmetic {
                 ([left, right], Element::Float(sum.unwrap_or(Format::F32)))
             }
         };
-        Self { factors, sum, rounding: rounding(it), saturates: it.has(SAT) }
+        Self { factors, sum, rounding: rounding(it), saturates: it.has(SAT), compares: it.has(XOR) }
     }
 
     /// The codes of `a * b + c`. All are by rows but `b`, which is by columns of `depth` elements.
@@ -72,7 +77,8 @@ impl Arithmetic {
             });
             return sum.to_bits() as u64;
         }
-        let value = terms.fold(addend, |sum, (x, y)| sum + x * y);
+        let term = |x: f64, y: f64| if self.compares { (x - y).abs() } else { x * y };
+        let value = terms.fold(addend, |sum, (&x, &y)| sum + term(x, y));
         match self.sum {
             Element::Float(format @ Format::F32) => format.encode(value, Rounding::TowardZero),
             Element::Float(format) => format.encode(value, Rounding::Nearest),
@@ -88,7 +94,7 @@ pub fn multiply_add(it: &mut Operands) -> Action {
         (_8x8x4, (8, 4)), (_8816, (8, 16)), (_88128, (8, 128)), (_1684, (16, 4)),
         (_16x8x4, (16, 4)), (_1688, (16, 8)), (_16x8x8, (16, 8)), (_16816, (16, 16)),
         (_16x8x16, (16, 16)), (_16832, (16, 32)), (_16864, (16, 64)), (_168128, (16, 128)),
-        (_168256, (16, 256)),
+        (_168256, (16, 256)), (_8832, (8, 32)),
     ]);
     let Some((rows, depth)) = shape else { return it.refuse("this shape of product") };
     let (arithmetic, stored_depth) = (Arithmetic::of(it), depth >> u32::from(it.lists(SP)));

@@ -1,0 +1,163 @@
+//! Respells finished code for a machine before Hopper, and refuses what that has no form for.
+
+mod meetings;
+
+pub use meetings::RETURN_ADDRESS;
+
+use super::{
+    code::{Code, CodeBlock, Step},
+    emit::instruction,
+    schedule::Ordering,
+};
+use crate::{
+    Span,
+    sass::{
+        self, Adjust, Instruction,
+        Modifier::{self, *},
+        Opcode, Operand, Register, RegisterFile,
+        timing::Class,
+    },
+    target::{
+        Generation::{self, Sm75},
+        Target,
+    },
+};
+
+/// No predicate lives where this is used: at a kernel's entry, and at a call to the driver.
+const SCRATCH: Register = Register::new(RegisterFile::Predicate, 0);
+
+/// Fails with the place of an instruction that the target lacks.
+pub fn retarget(code: &mut Code, target: &Target, is_kernel: bool) -> Result<(), Span> {
+    let generation = target.generation;
+    meetings::outline(code);
+    if is_kernel && target.workarounds.resets_barriers {
+        reset_barriers(code);
+    }
+    for block in &mut code.blocks {
+        expand(&mut block.steps, generation);
+        for step in &mut block.steps {
+            respell(&mut step.instruction, generation);
+            if !sass::exists(&step.instruction) {
+                return Err(step.span);
+            }
+            step.class = Class::of(step.instruction.opcode, step.instruction.modifiers);
+        }
+    }
+    Ok(())
+}
+
+fn fenced(instruction: Instruction, span: Span) -> Step {
+    Step::new(instruction, Ordering::fence(), span)
+}
+
+/// Rewrites the instructions that take several.
+fn expand(steps: &mut Vec<Step>, generation: Generation) {
+    let position =
+        |steps: &[Step], opcode| steps.iter().rposition(|it| it.instruction.opcode == opcode);
+    // `LEPC` gives only its own address. The sum after it gets its distance when it is encoded.
+    if let (Some(at), Some(call)) = (position(steps, Opcode::LEPC), position(steps, Opcode::CALL)) {
+        let Step { instruction: Instruction { results, sources, .. }, span, .. } = steps.remove(at);
+        let [low, high] =
+            [0, 1].map(|word| Register::new(results[0].file, results[0].index + word));
+        let zero = Operand::from(Register::RZ);
+        let sequence = [
+            instruction(Opcode::LEPC, &[], &results, &[]),
+            instruction(Opcode::IADD3, &[], &[low, SCRATCH], &[low.into(), sources[0]]),
+            instruction(Opcode::IADD3, &[X], &[high], &[high.into(), zero, zero, SCRATCH.into()]),
+        ];
+        steps.splice(call - 1..call - 1, sequence.map(|it| fenced(it, span)));
+    }
+    // Turing's `BSSY` needs an empty barrier.
+    if generation == Sm75 && position(steps, Opcode::BSSY).is_some() {
+        for step in std::mem::take(steps) {
+            if let (Opcode::BSSY, &[barrier]) =
+                (step.instruction.opcode, &step.instruction.results[..])
+            {
+                let clear =
+                    instruction(Opcode::BMOV, &[_32, CLEAR], &[Register::RZ], &[barrier.into()]);
+                steps.push(fenced(
+                    Instruction { guard: step.instruction.guard, ..clear },
+                    step.span,
+                ));
+            }
+            steps.push(step);
+        }
+    }
+}
+
+fn respell(instruction: &mut Instruction, generation: Generation) {
+    use Opcode::*;
+    instruction.generation = generation;
+    let Instruction { opcode, modifiers, sources, .. } = instruction;
+    let before = *modifiers;
+    let has = |modifier| before.contains(modifier);
+    match (*opcode, generation) {
+        (VIADD, _) if before.is_empty() => *opcode = IADD3,
+        (HFMA2, _) => *modifiers = before.without(MMA),
+        (ATOMS, _) if has(Modifier::POPC) => *modifiers = before.with(_32),
+        (WARPSYNC, _) if has(ALL) => {
+            *modifiers = before.without(ALL);
+            sources.push(Operand::Immediate(u32::MAX));
+        }
+        (BRA, _) if has(ANY) => *modifiers = before.without(U).without(ANY),
+        (BRA, Sm75) if has(DIV) => sources.retain(|source| matches!(source, Operand::Target(_))),
+        (NANOSLEEP, Sm75) => *modifiers = before.with(WARP),
+        (LDS, Sm75) => *modifiers = before.with(U),
+        (HADD2, Sm75) if has(F32) => {
+            for source in sources {
+                if let Operand::Register(zero) = source
+                    && zero.is_null()
+                {
+                    zero.adjust = (zero.adjust - Adjust::HALVES) | Adjust::H0_H0;
+                }
+            }
+        }
+        (LD | LDG | ST | STG | ATOM | ATOMG | REDG | SULD | SUST | SURED, Sm75) if has(SM) => {
+            *modifiers = before.without(SM).with(CTA);
+        }
+        (LD | LDG | ST | STG | ATOM | ATOMG | REDG | SULD | SUST | SURED, Sm75) if !has(GPU) => {
+            *modifiers = before.with(SYS);
+        }
+        _ => {}
+    }
+}
+
+/// Orin's convergence barriers need one pass through all of them before their first use. A uniform
+/// register that nothing else touches says whether it has been made.
+fn reset_barriers(code: &mut Code) {
+    const NEW_BLOCKS: usize = 2;
+    const IS_DONE: Register = Register::new(RegisterFile::Uniform, 2);
+    let mut span = Span::default();
+    for block in &mut code.blocks {
+        block.successors.iter_mut().for_each(|next| *next += NEW_BLOCKS);
+        for step in &mut block.steps {
+            span = step.span;
+            for source in &mut step.instruction.sources {
+                if let Operand::Target(index) = source {
+                    *index += NEW_BLOCKS as u32;
+                }
+            }
+        }
+    }
+    let skip = instruction(Opcode::BRA, &[], &[], &[Operand::Target(NEW_BLOCKS as u32)]);
+    let test = vec![
+        instruction(Opcode::ISETP, &[NE, U32], &[SCRATCH], &[Register::RZ.into(), IS_DONE.into()]),
+        Instruction { guard: SCRATCH, ..skip },
+    ];
+    let barrier = |index| Register::new(RegisterFile::Barrier, index);
+    let set = |to, lanes| instruction(Opcode::BMOV, &[_32], &[to], &[Operand::Immediate(lanes)]);
+    let last = RegisterFile::Barrier.null_index() - 1;
+    let mut pass = vec![set(barrier(0), u32::MAX)];
+    pass.extend((0..last).map(|from| {
+        instruction(Opcode::BMOV, &[_32, CLEAR], &[barrier(from + 1)], &[barrier(from).into()])
+    }));
+    pass.push(set(barrier(last), 0));
+    pass.push(instruction(Opcode::UMOV, &[], &[IS_DONE], &[Operand::Immediate(1)]));
+    let blocks =
+        [(test, &[1, NEW_BLOCKS][..]), (pass, &[NEW_BLOCKS])].map(|(body, next)| CodeBlock {
+            steps: body.into_iter().map(|it| fenced(it, span)).collect(),
+            successors: next.into(),
+            ..CodeBlock::default()
+        });
+    code.blocks.splice(..0, blocks);
+}
