@@ -10,7 +10,11 @@ use std::{
     time::Duration,
 };
 
-use warpsmith::runner::{Emulator, Failure, Gpu};
+use warpsmith::{
+    container::Cubin,
+    runner::{Emulator, Failure, Gpu},
+    sass::hazard,
+};
 
 use super::case::Case;
 
@@ -22,6 +26,8 @@ pub const TIME_LIMIT: Duration = Duration::from_secs(2);
 pub enum Kind {
     Wrong,
     Fault,
+    /// The code may give the right results and still lack a stall or a wait.
+    Hazard,
     Panic,
     /// The assembler reported an error.
     Refused,
@@ -49,7 +55,7 @@ impl Finding {
         let words: Vec<_> = line.split_whitespace().filter(is_stable).take(12).collect();
         (
             self.kind,
-            if matches!(self.kind, Kind::Wrong | Kind::Fault) {
+            if matches!(self.kind, Kind::Wrong | Kind::Fault | Kind::Hazard) {
                 String::new()
             } else {
                 words.join(" ")
@@ -96,7 +102,9 @@ impl Judge {
             })??,
             None => {
                 let assembled = warpsmith::assemble(&case.source, &case.settings.options());
-                assembled.map_err(|errors| Finding::new(Kind::Refused, errors))?.cubin
+                let cubin = assembled.map_err(|errors| Finding::new(Kind::Refused, errors))?.cubin;
+                check_hazards(&cubin).map_err(|hazard| Finding::new(Kind::Hazard, hazard))?;
+                cubin
             }
         };
         let outcome = match &self.gpu {
@@ -117,6 +125,16 @@ impl Judge {
             Finding::new(kind, failure)
         })
     }
+}
+
+fn check_hazards(cubin: &[u8]) -> anyhow::Result<()> {
+    for kernel in &Cubin::read(cubin)?.kernels {
+        let code = hazard::instructions(kernel)?;
+        if let Some(hazard) = hazard::check(kernel, &code).first() {
+            anyhow::bail!(hazard.describe(&code).to_string());
+        }
+    }
+    Ok(())
 }
 
 fn assemble_with(program: &Path, case: &Case) -> std::io::Result<Result<Vec<u8>, Finding>> {

@@ -46,7 +46,7 @@ pub fn module(program: &Program, architecture: Architecture) -> String {
 }
 
 /// The registers that actions may take for granted. Each may use those before it.
-fn definitions(program: &Program) -> [(&'static str, String); 12] {
+fn definitions(program: &Program) -> [(&'static str, String); 13] {
     let pointer = |name: &str| {
         format!(
             ".reg .b64 %{name};\nld.param.u64 %{name}, [{name}];\n\
@@ -58,6 +58,7 @@ fn definitions(program: &Program) -> [(&'static str, String); 12] {
         ("%test", ".reg .pred %test;".into()),
         ("%offset", ".reg .b32 %offset;".into()),
         ("%address", ".reg .b64 %address;".into()),
+        ("%other", ".reg .b64 %other;".into()),
         ("%thread", ".reg .b32 %thread;\nmov.u32 %thread, %tid.x;".into()),
         ("%block", ".reg .b32 %block;\nmov.u32 %block, %ctaid.x;".into()),
         ("%table", pointer("table")),

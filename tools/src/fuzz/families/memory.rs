@@ -179,10 +179,12 @@ pub fn global(generator: &mut Generator) {
 pub fn access(generator: &mut Generator, region: Region) {
     if generator.one_in(4) {
         return burst(generator, region);
+    } else if generator.uses(Family::Generic) && generator.one_in(4) {
+        return either(generator, region);
     }
     let (shape, guard, is_load) = (Shape::any(generator), generator.guard(), generator.one_in(2));
     let place = place_in_slot(generator, region, shape.size());
-    transfer(generator, region, shape, guard, place, is_load);
+    transfer(generator, move |_, _| Ok(region), shape, guard, place, is_load);
 }
 
 /// Accesses to neighbouring words from one aligned base, which may be merged or may repeat each other.
@@ -201,13 +203,41 @@ fn burst(generator: &mut Generator, region: Region) {
             place.setup += &format!("and.b64 %address, %address, -{VECTOR};\n");
         }
         is_load ^= generator.one_in(4);
-        transfer(generator, region, shape, guard, place, is_load);
+        transfer(generator, move |_, _| Ok(region), shape, guard, place, is_load);
     }
 }
 
+/// An access through a generic pointer that each thread picks from two regions.
+fn either(generator: &mut Generator, first: Region) {
+    let is_local = generator.uses(Family::Local) && generator.one_in(2);
+    let second = if is_local { Region::Local } else { Region::Global };
+    let (choice, shape) = (generator.register(Class::Predicate), Shape::any(generator));
+    let slot = |region: Region, register: &str| match region.name() {
+        "shared" => {
+            format!("cvt.u64.u32 {register}, %shared;\ncvta.shared.u64 {register}, {register};\n")
+        }
+        name => format!("cvta.{name}.u64 {register}, %{name};\n"),
+    };
+    let fixed = generator.random.usize(..SLOT) / shape.size() * shape.size();
+    let place = Place {
+        setup: slot(first, "%address")
+            + &slot(second, "%other")
+            + &format!("selp.b64 %address, %address, %other, {choice};\n"),
+        space: String::new(),
+        operand: format!("[%address+{fixed}]"),
+        offset: Offset { variable: Value::word(0), fixed },
+    };
+    let region = move |block: &Block, thread| {
+        Ok(if block.read(choice, thread)? != 0 { first } else { second })
+    };
+    let (guard, is_load) = (generator.guard(), generator.one_in(2));
+    transfer(generator, region, shape, guard, place, is_load);
+}
+
+/// Adds a load or a store, where `region` says which memory a thread's address is in.
 fn transfer(
     generator: &mut Generator,
-    region: Region,
+    region: impl Fn(&Block, usize) -> Defined<Region> + 'static,
     shape: Shape,
     guard: Option<Condition>,
     place: Place,
@@ -216,7 +246,7 @@ fn transfer(
     let size = shape.element_size();
     if is_load {
         return load(generator, shape, guard, place, move |block, thread, offset| {
-            block.load(region, thread * SLOT + offset, size)
+            block.load(region(block, thread)?, thread * SLOT + offset, size)
         });
     }
     let sources: Vec<_> = (0..shape.lanes).map(|_| generator.register(shape.class)).collect();
@@ -228,7 +258,12 @@ fn transfer(
         move |block, thread| {
             let start = offset.in_slot(block, thread)?;
             for (lane, &source) in sources.iter().enumerate() {
-                block.store(region, start + lane * size, size, block.read(source, thread)?);
+                block.store(
+                    region(block, thread)?,
+                    start + lane * size,
+                    size,
+                    block.read(source, thread)?,
+                );
             }
             Ok(())
         },
