@@ -4,19 +4,20 @@
 mod common;
 mod tensor_cores;
 
-use std::path::Path;
+use std::{collections::BTreeSet, fs, path::Path};
 
 use warpsmith::cli::parse_options;
 use warpsmith::container::Cubin;
 use warpsmith::runner::{Emulator, LaunchFile};
 use warpsmith::sass::{Opcode, hazard};
+use warpsmith::{Architecture, Options};
 
 /// The groups of the corpus that have launches for sm_90.
 const GROUPS: [&str; 8] =
     ["basic", "pitfalls", "hpc", "language", "clang", "triton", "inductor", "xla"];
 
 fn run_case(file: &LaunchFile, option: &str, seeds: u64) -> common::Outcome {
-    run_source(file, &std::fs::read_to_string(&file.module)?, option, seeds)
+    run_source(file, &fs::read_to_string(&file.module)?, option, seeds)
 }
 
 fn run_source(file: &LaunchFile, source: &str, option: &str, seeds: u64) -> common::Outcome {
@@ -126,5 +127,48 @@ fn products_are_fused_as_by_ptxas() {
         let code = hazard::instructions(&cubin.kernels[0]).unwrap();
         let fused = code.iter().filter(|instruction| instruction.opcode == Opcode::FFMA);
         assert_eq!(fused.count(), expected, "{body}");
+    }
+}
+
+/// The mnemonics in a case's code that start with one of `prefixes`, sorted.
+fn mnemonics(case: &str, prefixes: &[&str]) -> Vec<String> {
+    let source = fs::read_to_string(format!("ptx-tests/{case}/kernel.ptx")).unwrap();
+    let assembled = warpsmith::assemble(&source, &Options::new(Architecture::SM_90)).unwrap();
+    let mut listing = String::new();
+    for kernel in &Cubin::read(&assembled.cubin).unwrap().kernels {
+        let code = hazard::instructions(kernel).unwrap();
+        assert!(hazard::check(kernel, &code).is_empty(), "{} has a hazard", kernel.name);
+        listing.extend(code.iter().map(|instruction| format!("{instruction}\n")));
+    }
+    mnemonics_in(&listing, prefixes)
+}
+
+fn mnemonics_in(listing: &str, prefixes: &[&str]) -> Vec<String> {
+    let is_wanted = |word: &&str| prefixes.iter().any(|prefix| word.starts_with(prefix));
+    let mut found: Vec<_> =
+        listing.split_whitespace().filter(is_wanted).map(String::from).collect();
+    found.sort();
+    found
+}
+
+#[test]
+fn accesses_are_narrowed_promoted_and_merged() {
+    let accesses = mnemonics("memory-passes", &["LD", "ST"]);
+    assert_eq!(accesses, ["LDC.64", "LDS.128", "STG.E.128", "STS.128"]);
+}
+
+#[test]
+fn a_warp_combines_its_atomics() {
+    assert_eq!(mnemonics("memory-passes", &["POPC", "REDUX"]), ["POPC", "POPC", "REDUX.SUM"]);
+}
+
+#[test]
+fn textures_and_surfaces_take_the_instructions_of_ptxas() {
+    let prefixes = ["TEX.", "TLD", "TXD", "TXQ", "SULD", "SUST", "SURED"];
+    for case in ["textures", "surfaces"] {
+        let golden = fs::read_to_string(format!("sass-golden/ptxas/{case}.sass")).unwrap();
+        let wanted = BTreeSet::from_iter(mnemonics_in(&golden, &prefixes));
+        assert!(wanted.len() > 3);
+        assert_eq!(BTreeSet::from_iter(mnemonics(case, &prefixes)), wanted);
     }
 }

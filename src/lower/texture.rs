@@ -8,7 +8,7 @@ use super::{
     operands::{Words, elements, sides},
 };
 use crate::{
-    ir::{Binary, Build, Machine, Op, Operand, Operands, Results, Sign, Type},
+    ir::{Binary, Build, Machine, Op, Operand, Operands, Sign, Type},
     ptx::{self, Modifier},
     sass::{Modifier as M, Opcode},
 };
@@ -96,14 +96,8 @@ impl Lowering<'_> {
                 .chain([&mut fetch.point])
                 .for_each(|one| one.push(Operand::ZERO));
         }
-        let is_cube = matches!(geometry.shape, M::CUBE | M::ARRAY_CUBE);
-        if is_cube {
-            self.project_onto_cube(&mut fetch);
-        }
-        // The hardware takes gradients along no more than two axes, and not with a depth.
-        let needs_level = fetch.point.len() > 2 || fetch.depth.is_some();
-        if let Some(gradients) = fetch.gradients.take_if(|_| needs_level) {
-            fetch.level = Some(self.level_of_detail(handle, gradients, is_cube));
+        if matches!(geometry.shape, M::CUBE | M::ARRAY_CUBE) {
+            self.project_onto_cube(&mut fetch.point);
         }
         let component = self.choose(&[
             (Modifier::R, M::R),
@@ -112,6 +106,10 @@ impl Lowering<'_> {
             (Modifier::A, M::A),
         ]);
         let (machine, runs) = match fetch.gradients.take() {
+            // The hardware takes no more than two axes, and no depth.
+            Some(_) if fetch.point.len() > 2 || fetch.depth.is_some() => {
+                return Err(Refusal::Unsupported);
+            }
             Some(gradients) => self.with_gradients(fetch, gradients),
             None => self.with_level(fetch, component, is_filtered),
         };
@@ -172,72 +170,15 @@ impl Lowering<'_> {
         Ok(fetch)
     }
 
-    /// Scales a direction so that its longest component is one, and its gradients to lie in that face.
-    fn project_onto_cube(&mut self, Fetch { point: direction, gradients, .. }: &mut Fetch) {
+    /// Scales a direction so that its longest component is one.
+    fn project_onto_cube(&mut self, direction: &mut Words) {
         let longest = direction[1..].iter().fold(direction[0].absolute(), |longest, next| {
             self.word(Opcode::FMNMX, &[], &[longest, next.absolute(), Operand::FALSE])
         });
         let scale = self.word(Opcode::MUFU, &[M::RCP], &[longest]);
-        for gradient in gradients.iter_mut().flatten() {
-            // How fast the longest component grows, relative to itself.
-            let growth = direction.iter().zip(&*gradient).fold(
-                Operand::ZERO,
-                |other, (&component, &slope)| {
-                    let is_longest = self.test(
-                        Opcode::FSETP,
-                        &[M::EQ, M::AND],
-                        &[component.absolute(), longest, Operand::TRUE],
-                    );
-                    let own = self.float_product(&[slope, component, scale, scale]);
-                    self.select(is_longest, own, other)
-                },
-            );
-            for (slope, &component) in gradient.iter_mut().zip(&*direction) {
-                let within_face =
-                    self.word(Opcode::FFMA, &[], &[component.negated(), growth, *slope]);
-                // A face is two units wide.
-                *slope = self.float_product(&[within_face, scale, Operand::float(0.5)]);
-            }
+        for component in direction {
+            *component = self.word(Opcode::FMUL, &[], &[*component, scale]);
         }
-        direction
-            .iter_mut()
-            .for_each(|component| *component = self.float_product(&[*component, scale]));
-    }
-
-    fn float_product(&mut self, factors: &[Operand]) -> Operand {
-        factors[1..]
-            .iter()
-            .fold(factors[0], |product, &factor| self.word(Opcode::FMUL, &[], &[product, factor]))
-    }
-
-    /// The logarithm of the longer gradient's length in texels.
-    fn level_of_detail(
-        &mut self,
-        handle: Operand,
-        gradients: [Words; 2],
-        is_cube: bool,
-    ) -> Operand {
-        let extents = self.extents(handle, Operand::ZERO);
-        let [across, down] = gradients.map(|gradient| {
-            gradient.into_iter().enumerate().fold(Operand::ZERO, |sum, (axis, slope)| {
-                let extent = extents[if is_cube { 0 } else { axis }];
-                let extent = self.word(Opcode::I2FP, &[M::F32, M::FROM_U32], &[extent]);
-                let texels = self.float_product(&[slope, extent]);
-                self.word(Opcode::FFMA, &[], &[texels, texels, sum])
-            })
-        });
-        let longer = self.word(Opcode::FMNMX, &[], &[across, down, Operand::FALSE]);
-        let twice = self.word(Opcode::MUFU, &[M::LG2], &[longer]);
-        self.float_product(&[twice, Operand::float(0.5)])
-    }
-
-    /// The width, height and depth of one level.
-    fn extents(&mut self, handle: Operand, level: Operand) -> Results {
-        self.emit(
-            Op::machine(Opcode::TXQ, &[M::TEX_HEADER_DIMENSION]),
-            &[Type::Word; 3],
-            &[level, handle],
-        )
     }
 
     /// The low `bits` of each offset, every `stride` bits from bit `first` on.
@@ -296,7 +237,8 @@ impl Lowering<'_> {
             None => Operand::ZERO,
         };
         let handle = self.handle(&elements(&instruction.operands[1])[0])?;
-        let extent = self.extents(handle, level)[axis];
+        let query = Op::machine(Opcode::TXQ, &[M::TEX_HEADER_DIMENSION]);
+        let extent = self.emit(query, &[Type::Word; 3], &[level, handle])[axis];
         self.finish_with(instruction, extent)
     }
 

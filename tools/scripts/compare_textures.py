@@ -53,6 +53,8 @@ def texture_forms() -> Iterator[Form]:
     for geometry, mode, shifts, compares in product(ARRAYS, ["", ".level", ".grad"], [0, 1], [0, 1]):
         if shifts and "cube" in geometry or compares and geometry == "3d":
             continue
+        if mode == ".grad" and (compares or AXES[geometry] == 3):
+            continue
         extra = {"": [], ".level": ["%level"], ".grad": [operands("%dx", geometry), operands("%dy", geometry)]}[mode]
         extra += [operands("%shift", geometry)] * shifts + ["%f2"] * compares
         for types, result in list(results.items())[:1 if extra else 3]:
