@@ -24,6 +24,10 @@ fn main() -> Result<()> {
     // Relocating the tables at each start costs more than assembling a small kernel.
     if env::var("TARGET")?.ends_with("linux-gnu") {
         println!("cargo::rustc-link-arg-bins=-no-pie");
+        // Loading the unwinder as a shared library costs a tenth as much again.
+        println!(
+            "cargo::rustc-link-arg-bins=-Wl,--whole-archive,-l:libgcc_eh.a,--no-whole-archive"
+        );
     }
 
     let mut table = Table::default();

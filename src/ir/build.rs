@@ -274,7 +274,11 @@ impl Substitution {
     }
 
     pub fn apply_to(&mut self, operands: &mut [Operand]) {
-        operands.iter_mut().for_each(|operand| *operand = self.resolve(*operand));
+        for operand in operands {
+            if operand.value().is_some_and(|value| self.contains(value)) {
+                *operand = self.resolve(*operand);
+            }
+        }
     }
 
     pub fn apply(&mut self, function: &mut Function) {

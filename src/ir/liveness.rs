@@ -21,16 +21,20 @@ enum Edge {
 impl Liveness {
     /// The liveness of the values that `wanted` picks.
     pub fn new(function: &Function, wanted: impl Fn(Value) -> bool) -> Self {
-        let homes: SecondaryMap<Value, PackedOption<Block>> = function.homes();
-        let mut needs = Vec::new();
+        let mut homes = function.value_map(PackedOption::<Block>::default());
+        // The latest block that defines or needs each value.
+        let (mut latest, mut needs) = (homes.clone(), Vec::new());
         for (block, inst) in function.layout() {
             for (index, operand) in function[inst].operands.iter().enumerate() {
                 let Some(value) = operand.value().filter(|&value| wanted(value)) else { continue };
                 if function[inst].op == Op::Phi {
                     needs.push((value, function[block].predecessors[index], Edge::Out));
-                } else if homes[value] != block.into() {
+                } else if std::mem::replace(&mut latest[value], block.into()) != block.into() {
                     needs.push((value, block, Edge::In));
                 }
+            }
+            for &result in &function[inst].results {
+                (homes[result], latest[result]) = (block.into(), block.into());
             }
         }
         // One value is finished before the next, so a list's last entry tells whether it has it.

@@ -35,7 +35,7 @@ pub use instruction::{Instruction, Operands};
 pub use liveness::Liveness;
 pub use loops::{Loop, Loops};
 pub use op::{Binary, Condition, Float, Machine, Op, Sign, Traits};
-pub use operand::{Operand, Role, Source, Type};
+pub use operand::{Operand, Packed, Role, Source, Type};
 pub use parse::ParseError;
 pub use uniformity::Uniformity;
 pub use users::Users;

@@ -38,12 +38,18 @@ impl Type {
     }
 }
 
+/// 64 bits with the alignment of 32. That makes an operand a third smaller, and passes spend much of
+/// their time waiting for instructions to come from memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C, packed(4))]
+pub struct Packed(pub u64);
+
 /// Where an operand's bits come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Value(Value),
     /// Bits, zero-extended from the operand's type.
-    Immediate(u64),
+    Immediate(Packed),
     /// A fixed place in a constant bank.
     Constant {
         bank: u8,
@@ -101,8 +107,8 @@ pub struct Operand {
 
 impl Operand {
     pub const ZERO: Self = Self::word(0);
-    pub const TRUE: Self = Self::new(Source::Immediate(1), Type::Predicate);
-    pub const FALSE: Self = Self::new(Source::Immediate(0), Type::Predicate);
+    pub const TRUE: Self = Self::new(Source::Immediate(Packed(1)), Type::Predicate);
+    pub const FALSE: Self = Self::new(Source::Immediate(Packed(0)), Type::Predicate);
 
     pub const fn new(source: Source, ty: Type) -> Self {
         Self { source, ty, role: Role::Plain, adjust: Adjust::empty() }
@@ -110,15 +116,15 @@ impl Operand {
 
     /// An immediate of the low bits of `bits`.
     pub fn immediate(ty: Type, bits: u64) -> Self {
-        Self::new(Source::Immediate(bits & ty.mask()), ty)
+        Self::new(Source::Immediate(Packed(bits & ty.mask())), ty)
     }
 
     pub const fn word(bits: u32) -> Self {
-        Self::new(Source::Immediate(bits as u64), Type::Word)
+        Self::new(Source::Immediate(Packed(bits as u64)), Type::Word)
     }
 
     pub const fn wide(bits: u64) -> Self {
-        Self::new(Source::Immediate(bits), Type::Wide)
+        Self::new(Source::Immediate(Packed(bits)), Type::Wide)
     }
 
     pub const fn float(number: f32) -> Self {
@@ -165,9 +171,11 @@ impl Operand {
         let toggled = Adjust::NEGATE | Adjust::NOT;
         self.adjust = (self.adjust ^ (adjust & toggled)) | (adjust - toggled);
         match self.source {
-            Source::Immediate(bits) if self.ty == Type::Predicate && self.is_inverted() => {
-                Self { source: Source::Immediate(bits ^ 1), adjust: Adjust::empty(), ..self }
-            }
+            Source::Immediate(bits) if self.ty == Type::Predicate && self.is_inverted() => Self {
+                source: Source::Immediate(Packed(bits.0 ^ 1)),
+                adjust: Adjust::empty(),
+                ..self
+            },
             _ => self,
         }
     }
@@ -214,7 +222,7 @@ impl Operand {
     /// The bits of an immediate that is read as it is.
     pub fn bits(self) -> Option<u64> {
         match self.source {
-            Source::Immediate(bits) if self.adjust.is_empty() => Some(bits),
+            Source::Immediate(bits) if self.adjust.is_empty() => Some(bits.0),
             _ => None,
         }
     }
@@ -230,7 +238,9 @@ impl Operand {
     /// The low and high word of a wide operand that is not a value.
     pub fn fixed_words(self) -> Option<[Self; 2]> {
         let sources = match self.source {
-            Source::Immediate(bits) => [bits & 0xffff_ffff, bits >> 32].map(Source::Immediate),
+            Source::Immediate(Packed(bits)) => {
+                [bits & 0xffff_ffff, bits >> 32].map(Packed).map(Source::Immediate)
+            }
             Source::Constant { bank, offset } => {
                 [offset, offset + 4].map(|offset| Source::Constant { bank, offset })
             }

@@ -12,8 +12,8 @@ use strum::VariantArray;
 
 use super::print::{PREFIXES, spelling};
 use super::{
-    Block, CallTarget, Footprint, Function, Instruction, Machine, Op, Operand, Role, Source,
-    Spaces, Traits, Type, Value, verify,
+    Block, CallTarget, Footprint, Function, Instruction, Machine, Op, Operand, Packed, Role,
+    Source, Spaces, Traits, Type, Value, verify,
 };
 use crate::Span;
 use crate::sass::{Adjust, Modifier, Modifiers, Opcode, SpecialRegister};
@@ -178,7 +178,7 @@ impl Function {
             }
         }
         match operand.source {
-            Source::Immediate(bits) if bits > operand.ty.mask() => {
+            Source::Immediate(bits) if bits.0 > operand.ty.mask() => {
                 Err(format!("`{whole}` does not fit its type"))
             }
             _ => Ok(Operand { role, adjust, ..operand }),
@@ -209,7 +209,7 @@ impl Function {
         {
             Source::Constant { bank: number(bank)?, offset: number(offset)? }
         } else {
-            Source::Immediate(number(text)?)
+            Source::Immediate(Packed(number(text)?))
         };
         Ok(Operand::new(source, Type::Word))
     }

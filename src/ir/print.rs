@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Function, Inst, Op, Operand, Role, Source, Type, Value};
+use super::{Function, Inst, Op, Operand, Packed, Role, Source, Type, Value};
 use crate::sass::{Adjust, Modifier};
 
 /// The adjustments that are written before an operand, in their order.
@@ -108,8 +108,10 @@ impl Display for Operand {
         });
         match self.source {
             Source::Value(value) => write!(out, "{value}"),
-            Source::Immediate(bits) if self.ty == Type::Predicate => write!(out, "{}", bits != 0),
-            Source::Immediate(bits) => write!(out, "{bits:#x}{width}"),
+            Source::Immediate(bits) if self.ty == Type::Predicate => {
+                write!(out, "{}", bits != Packed(0))
+            }
+            Source::Immediate(Packed(bits)) => write!(out, "{bits:#x}{width}"),
             Source::Constant { bank, offset } => write!(out, "c[{bank}][{offset:#x}]{width}"),
             Source::Special(register) => write!(out, "SR_{register:?}"),
             Source::Register(file, index) => write!(out, "{}#{index}{width}", lowercase(file)),

@@ -13,7 +13,7 @@ use super::{
 use crate::sass::Opcode;
 
 pub struct Uniformity {
-    divergent_values: EntitySet<Value>,
+    is_divergent: SecondaryMap<Value, bool>,
     divergent_branches: EntitySet<Block>,
 }
 
@@ -22,7 +22,7 @@ impl Uniformity {
         let mut analysis = Analysis {
             function,
             facts: Self {
-                divergent_values: EntitySet::new(),
+                is_divergent: function.value_map(false),
                 divergent_branches: EntitySet::new(),
             },
             joins: post_dominators(function),
@@ -34,7 +34,7 @@ impl Uniformity {
     }
 
     pub fn is_uniform(&self, value: Value) -> bool {
-        !self.divergent_values.contains(value)
+        !self.is_divergent[value]
     }
 
     /// Whether the block's terminator may part lanes that all go on running.
@@ -96,44 +96,70 @@ struct Analysis<'f> {
 }
 
 impl Analysis<'_> {
+    /// One walk down the layout settles all but what goes round loops.
     fn run(&mut self) {
         let function = self.function;
-        let readers = Users::new(function, |block, inst, _, _| (block, inst));
-        for (_, inst) in function.layout() {
+        for (block, inst) in function.layout() {
             let instruction = &function[inst];
-            if is_warp_wide(instruction) {
-                continue;
-            }
-
             let reads_register = |operand: &Operand| matches!(operand.source, Source::Register(..));
-            if instruction.facts().varies || instruction.operands.iter().any(reads_register) {
-                self.mark(inst);
+            let reads_divergent = self.reads_divergent(instruction);
+            let varies =
+                || instruction.facts().varies || instruction.operands.iter().any(reads_register);
+            if (reads_divergent || varies()) && !is_warp_wide(instruction) {
+                instruction
+                    .results
+                    .iter()
+                    .for_each(|&result| self.facts.is_divergent[result] = true);
+            }
+            if reads_divergent {
+                self.note_branch(block, instruction);
             }
         }
+        if function.has_cycle() {
+            self.follow_loops();
+        }
+    }
 
-        let mut branches = Vec::new();
-        while !self.pending.is_empty() {
-            while let Some(value) = self.pending.pop() {
-                for &(block, inst) in
-                    readers.of(value).iter().filter(|reader| !is_warp_wide(&function[reader.1]))
-                {
-                    self.mark(inst);
-                    if function[inst].op.is_terminator()
-                        && function[inst].op != Op::BranchIfAny
-                        && function.living_successors(block).nth(1).is_some()
-                        && self.facts.divergent_branches.insert(block)
-                    {
-                        branches.push(block);
-                    }
-                }
+    fn follow_loops(&mut self) {
+        let function = self.function;
+        for &phi in function.order.iter().flat_map(|&block| function.phis(block)) {
+            if self.reads_divergent(&function[phi]) {
+                self.mark(phi);
             }
-            branches.drain(..).for_each(|block| self.spread_control(block));
+        }
+        if self.pending.is_empty() {
+            return;
+        }
+        let readers = Users::new(function, |block, inst, _, _| (block, inst));
+        while let Some(value) = self.pending.pop() {
+            for &(block, inst) in
+                readers.of(value).iter().filter(|reader| !is_warp_wide(&function[reader.1]))
+            {
+                self.mark(inst);
+                self.note_branch(block, &function[inst]);
+            }
+        }
+    }
+
+    fn reads_divergent(&self, instruction: &Instruction) -> bool {
+        instruction.uses().any(|value| self.facts.is_divergent[value])
+    }
+
+    /// `instruction` reads a divergent value.
+    fn note_branch(&mut self, block: Block, instruction: &Instruction) {
+        if instruction.op.is_terminator()
+            && instruction.op != Op::BranchIfAny
+            && self.function.living_successors(block).nth(1).is_some()
+            && self.facts.divergent_branches.insert(block)
+        {
+            self.spread_control(block);
         }
     }
 
     fn mark(&mut self, inst: Inst) {
-        let results = self.function[inst].results.iter();
-        self.pending.extend(results.filter(|&&result| self.facts.divergent_values.insert(result)));
+        let is_new =
+            |result: &&Value| !std::mem::replace(&mut self.facts.is_divergent[**result], true);
+        self.pending.extend(self.function[inst].results.iter().filter(is_new));
     }
 
     fn spread_control(&mut self, branch: Block) {

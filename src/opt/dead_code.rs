@@ -1,21 +1,33 @@
 //! Removes the instructions that no effect depends on.
 
-use cranelift_entity::EntitySet;
+use cranelift_entity::SecondaryMap;
 
-use crate::ir::{Function, Inst, Type};
+use crate::ir::{Function, Inst, Op, Type};
 
 pub fn remove_dead_code(function: &mut Function) {
-    let insts = function.layout().map(|(_, inst)| inst);
-    let mut pending: Vec<Inst> = insts.filter(|&inst| is_root(function, inst)).collect();
-    let mut live = EntitySet::with_capacity(function.insts.len());
-    live.extend(pending.iter().copied());
-    while let Some(inst) = pending.pop() {
-        let definitions =
-            function[inst].uses().filter_map(|value| function[value].definition.expand());
-        pending.extend(definitions.filter(|&definition| live.insert(definition)));
+    let mut is_live = SecondaryMap::<Inst, bool>::new();
+    is_live.resize(function.insts.len());
+    let mut is_read = function.value_map(false);
+    // Going up meets readers before definitions, so only what goes round a loop is visited again.
+    let mut pending = Vec::new();
+    for (_, inst) in function.layout().rev() {
+        let instruction = &function[inst];
+        if instruction.results.iter().any(|&result| is_read[result]) || is_root(function, inst) {
+            is_live[inst] = true;
+            instruction.uses().for_each(|value| is_read[value] = true);
+            if instruction.op == Op::Phi {
+                pending.extend(instruction.uses());
+            }
+        }
+    }
+    while let Some(value) = pending.pop() {
+        if let Some(inst) = function[value].definition.expand().filter(|&inst| !is_live[inst]) {
+            is_live[inst] = true;
+            pending.extend(function[inst].uses());
+        }
     }
     for &block in &function.order {
-        function.blocks[block].insts.retain(|&inst| live.contains(inst));
+        function.blocks[block].insts.retain(|&inst| is_live[inst]);
     }
 }
 

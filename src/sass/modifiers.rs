@@ -10,6 +10,7 @@ use super::Modifier;
 ///
 /// The members' codes are packed in ascending order, so that equal sets have equal bits.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[repr(C, packed(4))]
 pub struct Modifiers(u128);
 
 const CODE_BITS: u32 = (Modifier::COUNT + 1).next_power_of_two().ilog2();

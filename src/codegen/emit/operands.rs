@@ -6,7 +6,7 @@ use crate::{
         select::{can_discard_word, is_uniform_opcode},
         warpgroup::Part,
     },
-    ir::{Block, Function, Inst, Machine, Role, Source, Type},
+    ir::{Block, Function, Inst, Machine, Packed, Role, Source, Type},
     sass::{
         Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
     },
@@ -68,7 +68,7 @@ impl Translator<'_> {
                         .sources
                         .push(Operand::Address(std::mem::replace(&mut address, empty)));
                 }
-                (Role::Literal, Source::Immediate(bits)) => {
+                (Role::Literal, Source::Immediate(Packed(bits))) => {
                     translated.sources.push(Operand::Immediate(bits as u32))
                 }
                 (_, Source::Symbol(..)) => translated.sources.push(Operand::Target(0)),
@@ -134,7 +134,7 @@ impl Translator<'_> {
             match (first.source, self.allocation.source(function, self.inst, position)) {
                 (Source::Register(file, index), _) => (Register::new(file, index), first.adjust),
                 (_, Some(index)) => (Register::new(file, index as u8), first.adjust),
-                (Source::Immediate(0), _) if first.ty == Type::Predicate => {
+                (Source::Immediate(Packed(0)), _) if first.ty == Type::Predicate => {
                     (Register::null(file), Adjust::NOT)
                 }
                 _ => (Register::null(file), first.adjust),

@@ -1,7 +1,7 @@
 //! Gives each set the lowest registers that are free wherever it is live.
 
 use std::{
-    cmp::Reverse,
+    array::from_fn,
     ops::{BitAnd, BitOr, BitOrAssign, Not},
 };
 
@@ -13,7 +13,7 @@ use super::{
 };
 
 /// The points that one summary of [`Occupancy`] stands for.
-const CHUNK: usize = 32;
+const CHUNK: usize = 16;
 /// For how many points after a late read its register is better left alone.
 const LINGERING: Point = 64;
 /// How many registers above its needs even a small kernel may spend on comfort.
@@ -92,6 +92,31 @@ pub fn assign(
     best.is_complete.then_some(best)
 }
 
+/// When a set is placed: the least goes first. It is one number, as that is much quicker to sort by.
+fn turn(order: Order, sets: &Sets, set: &Set, urgency: u32) -> u64 {
+    let ranges = || set.lanes.iter().flatten();
+    let start = set.lanes.iter().filter_map(|lane| lane.first()).map(|range| range.start).min();
+    let width = set.lanes.len() as u32;
+    let rank = match order {
+        Order::Widest => 2 * width + u32::from(ranges().nth(set.lanes.len()).is_some()),
+        Order::Earliest => 0,
+        Order::Longest => {
+            ranges().map(|range| range.end - range.start).sum::<u32>().max(1).ilog2() / 2
+        }
+    };
+    let claims = [
+        (set.fixed.is_some().into(), 1),
+        (sets.withheld_from(set), 8),
+        (width / 8, 6),
+        (urgency, 6),
+        (rank, 10),
+    ];
+    let precedence = claims
+        .into_iter()
+        .fold(0, |key, (claim, bits): (u32, u32)| key << bits | claim.min((1 << bits) - 1));
+    u64::from(!precedence) << u32::BITS | u64::from(start.unwrap_or(0))
+}
+
 fn assign_in(
     order: Order,
     sets: &Sets,
@@ -99,28 +124,10 @@ fn assign_in(
     comfort: Comfort,
     urgencies: &[u32],
 ) -> Assignment {
-    let mut queue: Vec<usize> =
-        (0..sets.sets.len()).filter(|&set| !sets.sets[set].lanes.is_empty()).collect();
-    queue.sort_by_cached_key(|&index| {
-        let set = &sets.sets[index];
-        let ranges = || set.lanes.iter().flatten();
-        let start = ranges().map(|range| range.start).min().unwrap_or(0);
-        let width = set.lanes.len() as u32;
-        let rank = match order {
-            Order::Widest => 2 * width + u32::from(ranges().count() > set.lanes.len()),
-            Order::Earliest => width / 8,
-            Order::Longest => {
-                (width / 8) << 8
-                    | ranges().map(|range| range.end - range.start).sum::<u32>().max(1).ilog2() / 2
-            }
-        };
-        (
-            set.fixed.is_none(),
-            Reverse(sets.withheld_from(set)),
-            Reverse((width / 8, urgencies[index], rank)),
-            start,
-        )
-    });
+    let unmerged = sets.sets.iter().enumerate().filter(|(_, set)| !set.lanes.is_empty());
+    let mut queue: Vec<(u64, usize)> =
+        unmerged.map(|(index, set)| (turn(order, sets, set, urgencies[index]), index)).collect();
+    queue.sort_unstable();
     let mut exact = Occupancy::new(sets.point_count, 0);
     let (mut roomy, spare) = match comfort {
         Comfort::None => (None, None),
@@ -133,7 +140,7 @@ fn assign_in(
         Assignment { bases: vec![NOWHERE; sets.sets.len()], end: 0, is_complete: true };
     let hints: FxHashMap<usize, u32> = sets.hints().collect();
     let mut clobbers = &sets.clobbers[..];
-    for index in queue {
+    for (_, index) in queue {
         let set = &sets.sets[index];
         // The fixed sets come first, and they are what a call overwrites its registers with.
         if set.fixed.is_none() {
@@ -225,12 +232,11 @@ impl Occupancy {
     }
 
     fn occupy(&mut self, range: Range, register: u32) {
-        let register = RegisterSet::single(register);
         for (chunk, points) in self.pieces(range) {
-            self.anywhere[chunk] |= register;
+            self.anywhere[chunk].insert(register);
             match points.len() {
-                CHUNK => self.throughout[chunk] |= register,
-                _ => self.points[points].iter_mut().for_each(|point| *point |= register),
+                CHUNK => self.throughout[chunk].insert(register),
+                _ => self.points[points].iter_mut().for_each(|point| point.insert(register)),
             }
         }
     }
@@ -252,16 +258,22 @@ impl Occupancy {
 
 /// Registers of one file, a bit each.
 #[derive(Clone, Copy, Default)]
-pub struct RegisterSet([u128; 2]);
+pub struct RegisterSet([u64; 4]);
 
 impl RegisterSet {
     pub fn range(registers: std::ops::Range<u32>) -> Self {
-        let below = |end: u32| (!Self::default()).shifted_down(256 - end);
+        let ones = |count: u32| !u64::MAX.unbounded_shl(count);
+        let below = |end: u32| Self([0, 64, 128, 192].map(|first| ones(end.saturating_sub(first))));
         below(registers.end) & !below(registers.start)
     }
 
+    /// `step` is a power of two.
     fn multiples(step: u32) -> Self {
-        Self([u128::MAX / ((1 << step) - 1); 2])
+        Self([(step.ilog2()..6).fold(1, |word: u64, power| word | word << (1 << power)); 4])
+    }
+
+    fn insert(&mut self, register: u32) {
+        self.0[register as usize / 64] |= 1 << (register % 64);
     }
 
     pub fn remove(&mut self, register: u32) {
@@ -269,32 +281,28 @@ impl RegisterSet {
     }
 
     fn single(register: u32) -> Self {
-        Self([0, 1].map(|half| u128::from(register / 128 == half) << (register % 128)))
+        Self([0, 1, 2, 3].map(|word| u64::from(register / 64 == word) << (register % 64)))
     }
 
     /// One more than the highest.
     fn end(self) -> u32 {
-        match self.0 {
-            [low, 0] => 128 - low.leading_zeros(),
-            [_, high] => 256 - high.leading_zeros(),
-        }
+        let last = self.0.iter().rposition(|&word| word != 0);
+        last.map_or(0, |index| 64 * (index as u32 + 1) - self.0[index].leading_zeros())
     }
 
     fn first(self) -> Option<u32> {
-        self.0
-            .into_iter()
-            .zip([0, 128])
-            .find(|half| half.0 != 0)
-            .map(|(bits, base)| base + bits.trailing_zeros())
+        let index = self.0.iter().position(|&word| word != 0)?;
+        Some(64 * index as u32 + self.0[index].trailing_zeros())
     }
 
     fn shifted_down(self, distance: u32) -> Self {
-        let [low, high] = self.0;
-        match distance {
-            0 => self,
-            1..128 => Self([low >> distance | high << (128 - distance), high >> distance]),
-            _ => Self([high.checked_shr(distance - 128).unwrap_or(0), 0]),
+        if distance == 0 {
+            return self;
         }
+        let word = |index: usize| {
+            u128::from(self.0.get(index + distance as usize / 64).copied().unwrap_or(0))
+        };
+        Self(from_fn(|index| ((word(index + 1) << 64 | word(index)) >> (distance % 64)) as u64))
     }
 }
 
@@ -308,7 +316,7 @@ impl BitAnd for RegisterSet {
     type Output = Self;
 
     fn bitand(self, other: Self) -> Self {
-        Self([self.0[0] & other.0[0], self.0[1] & other.0[1]])
+        Self(from_fn(|index| self.0[index] & other.0[index]))
     }
 }
 
@@ -316,7 +324,7 @@ impl BitOr for RegisterSet {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
-        Self([self.0[0] | other.0[0], self.0[1] | other.0[1]])
+        Self(from_fn(|index| self.0[index] | other.0[index]))
     }
 }
 
@@ -330,6 +338,6 @@ impl Not for RegisterSet {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self(self.0.map(|half| !half))
+        Self(self.0.map(|word| !word))
     }
 }

@@ -87,7 +87,7 @@ impl Outcome {
 
     /// A scheduler's cycles for each of its `warps`. They fill in for each other, never perfectly.
     fn time(&self, warps: f64) -> f64 {
-        (self.alone / warps).hypot(self.busy)
+        libm::hypot(self.alone / warps, self.busy)
     }
     fn new(
         blocks: &[Prepared],

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::logic::{INPUTS, compose};
 use crate::{
-    ir::{Float, Function, Instruction, Machine, Operand, Role, Source, Type, Value},
+    ir::{Float, Function, Instruction, Machine, Operand, Packed, Role, Source, Type, Value},
     sass::{self, Adjust, Modifier, Opcode, OperandKind, timing::Class},
 };
 
@@ -180,7 +180,9 @@ pub fn kind_of(
     };
     let mut defined = run.iter().filter(|word| !word.is_undefined());
     match run {
-        _ if run.len() <= 2 && defined.clone().all(|word| word.source == Source::Immediate(0)) => {
+        _ if run.len() <= 2
+            && defined.clone().all(|word| word.source == Source::Immediate(Packed(0))) =>
+        {
             Some(home)
         }
         _ if immediate(machine, run).is_some() => Some(OperandKind::Immediate),
@@ -211,9 +213,13 @@ pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
     let bits = match (run[0].source, run.get(1).map(|high| high.source), format) {
         // `XORSIGN` reads the sign that an adjustment would remove.
         _ if machine.reads_one_half() || machine.has(Modifier::XORSIGN) => return None,
-        (Source::Immediate(bits), None, _) => bits as u32,
+        (Source::Immediate(Packed(bits)), None, _) => bits as u32,
         // Only the high word of a double can be written.
-        (Source::Immediate(0), Some(Source::Immediate(high)), Some(Float::Double)) => high as u32,
+        (
+            Source::Immediate(Packed(0)),
+            Some(Source::Immediate(Packed(high))),
+            Some(Float::Double),
+        ) => high as u32,
         _ => return None,
     };
     let is_integer = matches!(

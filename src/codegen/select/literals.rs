@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Float, Function, Instruction, Operand, Role, Source, Type};
+use crate::ir::{Float, Function, Instruction, Operand, Packed, Role, Source, Type};
 
 const BANK: u8 = 2;
 /// Half of the bank. What does not fit is moved into registers.
@@ -59,11 +59,11 @@ fn poolable(instruction: &Instruction) -> Option<(usize, u64)> {
         };
         match (pair[0].source, pair[1].source) {
             _ if !is_double([pair[0], pair[1]]) => {}
-            (Source::Immediate(0), Source::Immediate(0)) => {}
-            (Source::Immediate(0), Source::Immediate(_)) | (Source::Constant { .. }, _) => {
+            (Source::Immediate(Packed(0)), Source::Immediate(Packed(0))) => {}
+            (Source::Immediate(Packed(0)), Source::Immediate(_)) | (Source::Constant { .. }, _) => {
                 return None;
             }
-            (Source::Immediate(low), Source::Immediate(high)) => {
+            (Source::Immediate(Packed(low)), Source::Immediate(Packed(high))) => {
                 found = Some((start, high << 32 | low));
             }
             _ => {}

@@ -14,7 +14,7 @@ use crate::{
     Diagnostic,
     ir::{
         Block, Builder, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Operands,
-        Role, Source, Type, Value,
+        Packed, Role, Source, Type, Value,
     },
     sass::{Adjust, Modifier, Opcode, OperandKind},
 };
@@ -88,7 +88,7 @@ impl Legalizer {
                     let operands = &mut builder.function[inst].operands;
                     let is_zero = operands[run.clone()]
                         .iter()
-                        .all(|word| word.source == Source::Immediate(0));
+                        .all(|word| word.source == Source::Immediate(Packed(0)));
                     if let Some(bits) =
                         immediate(machine, &operands[run.clone()]).filter(|_| !is_zero)
                     {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::access::Origin;
 use crate::{
-    ir::{Binary, Function, Instruction, Op, Operand, Source, Value},
+    ir::{Binary, Function, Instruction, Op, Operand, Packed, Source, Value},
     sass::{Modifier, Opcode},
 };
 
@@ -50,7 +50,7 @@ impl<'a> Alignments<'a> {
     fn zeros(&self, operand: Operand) -> u8 {
         let multiple = match operand.source {
             Source::Value(value) => return self.zeros[value],
-            Source::Immediate(bits) => bits as u32,
+            Source::Immediate(Packed(bits)) => bits as u32,
             source => self.given.get(&source).copied().unwrap_or(1),
         };
         ENOUGH_ZEROS.min(multiple.trailing_zeros() as u8)

@@ -5,7 +5,7 @@
 
 use super::Simplifier;
 use crate::{
-    ir::{Binary, Build, Inst, Op, Operand, Role, Sign, Source, Type},
+    ir::{Binary, Build, Inst, Op, Operand, Packed, Role, Sign, Source, Type},
     sass::{Modifier, Opcode},
 };
 
@@ -41,8 +41,8 @@ impl Simplifier<'_> {
                 _ => OFFSETS,
             };
             let source = match offset.source {
-                Source::Immediate(old) if offsets.contains(&add(Type::Word.signed(old))) => {
-                    Source::Immediate(add(Type::Word.signed(old)) as u32 as u64)
+                Source::Immediate(old) if offsets.contains(&add(Type::Word.signed(old.0))) => {
+                    Source::Immediate(Packed(add(Type::Word.signed(old.0)) as u32 as u64))
                 }
                 Source::Constant { bank, offset } if BANK_OFFSETS.contains(&add(offset.into())) => {
                     Source::Constant { bank, offset: add(offset.into()) as u32 }

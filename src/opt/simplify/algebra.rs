@@ -2,7 +2,7 @@
 
 use super::Simplifier;
 use crate::{
-    ir::{Binary, Build, Condition, Op, Operand, Sign, Source, Type},
+    ir::{Binary, Build, Condition, Op, Operand, Packed, Sign, Source, Type},
     sass::{Modifier, Opcode},
 };
 
@@ -283,7 +283,7 @@ impl Simplifier<'_> {
 
     pub fn fold_pack(&mut self, low: Operand, high: Operand) -> Option<Operand> {
         match (low.source, high.source) {
-            (Source::Immediate(low), Source::Immediate(high)) => {
+            (Source::Immediate(Packed(low)), Source::Immediate(Packed(high))) => {
                 Some(Operand::wide(low | high << 32))
             }
             (Source::Constant { bank, offset }, _) if offset % 8 == 0 => {

@@ -4,7 +4,10 @@ use half::{bf16, f16};
 
 use super::Simplifier;
 use crate::{
-    ir::{Binary, Build, Float, Inst, Machine, Op, Operand, Operands, Sign, Source, Traits, Type},
+    ir::{
+        Binary, Build, Float, Inst, Machine, Op, Operand, Operands, Packed, Sign, Source, Traits,
+        Type,
+    },
     sass::{Modifier::*, Modifiers, Opcode::*},
 };
 
@@ -149,7 +152,7 @@ impl Simplifier<'_> {
 
 /// The number that an immediate stands for. Of a pair, it is the low half.
 fn constant(format: Float, operand: Operand) -> Option<f64> {
-    let Source::Immediate(bits) = operand.source else { return None };
+    let Source::Immediate(Packed(bits)) = operand.source else { return None };
     // Once doubles have been split, an operand is only half of one.
     if format == Float::Double && operand.ty != Type::Wide {
         return None;

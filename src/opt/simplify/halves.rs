@@ -5,7 +5,7 @@
 
 use super::Simplifier;
 use crate::{
-    ir::{Binary, Build, Machine, Op, Operand, Operands, Source, Type},
+    ir::{Binary, Build, Machine, Op, Operand, Operands, Packed, Source, Type},
     sass::{Adjust, Modifier, Opcode},
 };
 
@@ -128,7 +128,7 @@ impl Simplifier<'_> {
         }
         let is_in_place = low.adjust.contains(Adjust::H0_H0) && high.adjust.contains(Adjust::H1_H1);
         let pair = match (low.source, high.source) {
-            (Source::Immediate(0), Source::Immediate(0)) => low.bare(),
+            (Source::Immediate(Packed(0)), Source::Immediate(Packed(0))) => low.bare(),
             _ if low == high => return Some(low),
             (first, second) if first == second && is_in_place => low.bare(),
             _ => self.compute_pair(low, high, depth)?,

@@ -2,7 +2,7 @@
 
 use super::Simplifier;
 use crate::{
-    ir::{Binary, Inst, Machine, Op, Operand, Sign, Source, Type},
+    ir::{Binary, Inst, Machine, Op, Operand, Packed, Sign, Source, Type},
     sass::{Modifier, Opcode, SpecialRegister},
 };
 
@@ -11,7 +11,7 @@ impl Simplifier<'_> {
     pub fn possible(&self, operand: Operand) -> u64 {
         let bits = match operand.source {
             _ if !operand.adjust.is_empty() => u64::MAX,
-            Source::Immediate(bits) => bits,
+            Source::Immediate(Packed(bits)) => bits,
             Source::Value(value) => self.possible_bits[value],
             _ => u64::MAX,
         };

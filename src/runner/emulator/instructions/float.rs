@@ -254,13 +254,13 @@ pub fn transcendental(it: &mut Operands) -> Action {
         (RCP, reciprocal),
         (RSQ, reciprocal_root),
         (SQRT, f64::sqrt),
-        (EX2, f64::exp2),
-        (LG2, f64::log2),
-        (SIN, |turns| (turns % 1.0 * TAU).sin()),
-        (COS, |turns| (turns % 1.0 * TAU).cos()),
+        (EX2, libm::exp2),
+        (LG2, libm::log2),
+        (SIN, |turns| libm::sin(turns % 1.0 * TAU)),
+        (COS, |turns| libm::cos(turns % 1.0 * TAU)),
     ];
     let is_tanh = it.has(TANH);
-    let Some(function) = it.choose(functions).or(is_tanh.then_some(f64::tanh)) else {
+    let Some(function) = it.choose(functions).or(is_tanh.then_some(libm::tanh)) else {
         return it.refuse("this function");
     };
     let format = it.choose([(F16, Format::F16), (BF16, Format::BF16)]).unwrap_or(Format::F32);
