@@ -171,8 +171,13 @@ impl Job<'_> {
             .unzip();
         let beside_largest = sizes.iter().sum::<usize>() - sizes.iter().max().unwrap_or(&0);
         let limits = self.limits_of_callees();
-        let compile = |id: &FunctionId| match limits.get(id) {
-            Some(&limit) => {
+        let limit = |id: &FunctionId| {
+            let asked = self.options.overrides.function_registers;
+            let asked = asked.filter(|_| !self.module.functions[*id].is_kernel);
+            limits.get(id).copied().into_iter().chain(asked).min()
+        };
+        let compile = |id: &FunctionId| match limit(id) {
+            Some(limit) => {
                 self.compile(*id, &Options { max_registers: Some(limit), ..self.options.clone() })
             }
             None => self.compile(*id, self.options),

@@ -49,6 +49,8 @@ pub struct Overrides {
     pub min_blocks: Option<u32>,
     /// Whether those two and the register limit also replace what a kernel states.
     pub replaces_directives: bool,
+    /// The register limit of the functions of an object, in place of the general one.
+    pub function_registers: Option<u32>,
     pub warns_about_doubles: bool,
 }
 

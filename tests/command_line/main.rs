@@ -279,6 +279,22 @@ fn launch_bounds_come_from_the_kernel_before_the_command_line() {
 }
 
 #[test]
+fn the_functions_of_an_object_have_a_register_limit_of_their_own() {
+    let each = |text: &str| String::from_iter((0..40).map(|it| text.replace('#', &it.to_string())));
+    let (loads, stores) = (each("ld.volatile.u32 r#, [a];"), each("st.volatile.u32 [a], r#;"));
+    let function =
+        format!(".visible .func f(.reg .b64 a) {{ .reg .b32 r<40>; {loads} {stores} ret; }}");
+    let folder = Folder::new().with("f.ptx", format!("{MODULE}{function}"));
+    let report = |options| folder.run(&format!("-c -v f.ptx {options}")).stderr;
+    let frames = |options| {
+        Vec::from_iter(report(options).lines().filter(|it| it.contains("spill")).map(String::from))
+    };
+    assert_eq!(frames("-func-maxrregcount=24"), frames("-maxrregcount=24"));
+    assert_eq!(frames("-func-maxrregcount=255 -maxrregcount=24"), frames(""));
+    assert_ne!(frames("-func-maxrregcount=24"), frames(""));
+}
+
+#[test]
 fn completions_have_the_commands_and_the_options() {
     for shell in ["bash", "zsh", "fish"] {
         let script = Folder::new().run(&format!("completions {shell}")).stdout;

@@ -41,6 +41,9 @@ pub(super) struct Arguments {
     /// Let a thread use at most N registers; also archmin and archmax
     #[arg(long, alias = "maxrregcount", value_name = "N", value_parser = register_limit)]
     maxrregcount: Option<RegisterLimit>,
+    /// With -c, the same for functions that are not kernels
+    #[arg(long, alias = "func-maxrregcount", value_name = "N", value_parser = register_limit)]
+    device_function_maxrregcount: Option<RegisterLimit>,
     /// Fuse multiplications and additions that name no rounding; the default is true
     #[arg(long, alias = "fmad", value_name = "true|false", value_parser = boolean)]
     fmad: Option<bool>,
@@ -163,6 +166,8 @@ impl Invocation {
                 return Err(refusal);
             }
             options.max_registers = (arguments.maxrregcount)
+                .and_then(|limit| limit.within(architecture, &mut warnings));
+            options.overrides.function_registers = (arguments.device_function_maxrregcount)
                 .and_then(|limit| limit.within(architecture, &mut warnings));
         }
         Ok(Self { arguments, options, only_checks: is_virtual, warnings })

@@ -60,6 +60,7 @@ impl OverrideArguments {
             min_blocks: min_blocks.filter(|_| !limits_registers),
             replaces_directives: self.override_directive_values,
             warns_about_doubles: self.warn_on_double_precision_use,
+            ..Overrides::default()
         }
     }
 }

@@ -16,7 +16,6 @@ pub(super) enum Value {
     Boolean,
     Number,
     OneOf(&'static [&'static str]),
-    Text,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +55,7 @@ impl PassiveOption {
 }
 
 use Treatment::{Ignored, Refused, RefusedUnless};
-use Value::{Boolean, Number, OneOf, Text};
+use Value::{Boolean, Number, OneOf};
 
 const fn flag(long: &'static str, short: &'static str, treatment: Treatment) -> PassiveOption {
     PassiveOption { long, short, value: None, treatment }
@@ -94,8 +93,7 @@ pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     plain("suppress-sparse-mma-advisory-info", Ignored),
     plain("suppress-stack-size-warning", Ignored),
     plain("uumn", Ignored),
-    // Without effect on a whole program for sm_90.
-    valued("device-function-maxrregcount", "func-maxrregcount", Text, Ignored),
+    // Without effect on what a kernel computes on the supported architectures.
     flag("g-tensor-memory-access-check", "g-tmem-access-check", Ignored),
     flag("gno-tensor-memory-access-check", "gno-tmem-access-check", Ignored),
     plain("legacy-bar-warp-wide-behavior", Ignored),
