@@ -126,7 +126,7 @@ fn a_bad_option_is_named_and_nothing_is_written() {
         ("-gpu-name=sm_90", "Unknown option '-gpu-name'"),
         ("-oFILE", "Unknown option '-oFILE'"),
         ("-arch=sm_91", "Value 'sm_91' is not defined for option 'gpu-name'"),
-        ("-arch=sm_80", "Value 'sm_80' is not defined for option 'gpu-name': warpsmith generates"),
+        ("-arch=sm_100", "Value 'sm_100' is not defined for option 'gpu-name': warpsmith"),
         ("-m32", "Value '32' is not defined for option 'machine'"),
         ("-maxrregcount=many", "Invalid value 'many' for option 'maxrregcount'"),
         ("-fmad=1", "'1': expected true or false"),
@@ -165,7 +165,7 @@ fn version_and_help_have_what_callers_parse() {
     let help = folder.run("");
     assert_eq!((help.status, &help.stdout), (0, &folder.run("-h").stdout));
     let quoted: Vec<_> = help.stdout.split('\'').filter(|part| part.starts_with("sm_")).collect();
-    assert_eq!(quoted, ["sm_90", "sm_90a"]);
+    assert_eq!(quoted, ["sm_75", "sm_80", "sm_86", "sm_87", "sm_88", "sm_89", "sm_90", "sm_90a"]);
 }
 
 #[test]

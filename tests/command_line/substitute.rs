@@ -90,10 +90,26 @@ fn a_shim_sets_a_shell_up_whatever_its_name() {
 fn nvcc_builds_a_program_for_several_architectures() {
     let Some(nvcc) = common::tool("nvcc") else { return };
     let folder = Folder::new().with("main.cu", PROGRAM);
-    let numbers = [90];
+    let numbers = [75, 80, 89, 90];
     let targets = numbers.map(|it| format!("-gencode=arch=compute_{it},code=sm_{it}")).join(" ");
     let run = folder.run(&format!("exec --strict {} -c main.cu {targets}", nvcc.display()));
     assert_eq!(run.status, 0, "{}", run.stderr);
     assert_eq!(folder.architectures_in("main.o"), numbers.map(|it| format!("sm_{it}")));
     assert_eq!(folder.run("check main.o").status, 0);
+}
+
+#[test]
+fn a_cmake_project_builds_unchanged() {
+    let Some((nvcc, cmake)) = common::tool("nvcc").zip(common::tool("cmake")) else { return };
+    let project =
+        "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nadd_executable(p main.cu)\n";
+    let folder = Folder::new().with("main.cu", PROGRAM).with("CMakeLists.txt", project);
+    // In a toolkit from pip, nvcc does not find its own libraries.
+    let libraries = format!("LIBRARY_PATH={}", nvcc.with_file_name("../lib").display());
+    for step in ["-B", "--build"] {
+        let words = ["exec", "--strict", "env", &libraries, cmake.to_str().unwrap(), step, "build"];
+        let run = folder.run_words(&words);
+        assert_eq!(run.status, 0, "{}{}", run.stdout, run.stderr);
+    }
+    assert_eq!(folder.architectures_in("build/p").len(), 1);
 }

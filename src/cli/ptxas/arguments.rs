@@ -23,7 +23,8 @@ pub struct OptionError(pub(super) String);
 pub(super) struct Arguments {
     pub inputs: Vec<PathBuf>,
 
-    /// Generate code for sm_75, sm_80, sm_86 to sm_89, sm_90 (the default) or sm_90a. With compute_NN, only check the PTX
+    /// Generate code for 'sm_75', 'sm_80', 'sm_86', 'sm_87', 'sm_88', 'sm_89', 'sm_90' (the
+    /// default) or 'sm_90a'. With compute_NN, only check the PTX
     #[arg(long, alias = "arch", value_name = "NAME", value_parser = gpu)]
     gpu_name: Option<Gpu>,
     /// Write the cubin here; the default is elf.o
