@@ -169,11 +169,11 @@ pub fn gather(function: &mut Function, to: Block, sources: &[Block]) -> Block {
 pub fn normalize_loops(function: &mut Function) {
     let loops = Loops::new(function, &Dominators::new(function));
     let blocks_before = function.blocks.len();
-    let edges: Vec<(Block, (Vec<Block>, Vec<Block>))> = (loops.inner_first())
+    let edges: Vec<_> = (loops.inner_first())
         .map(|this| {
             let header = loops.header(this);
             let sources = function[header].predecessors.iter();
-            (header, sources.partition(|&&from| loops.contains(this, from)))
+            (header, sources.partition::<Vec<Block>, _>(|&&from| loops.contains(this, from)))
         })
         .collect();
     for (header, (latches, entries)) in edges {

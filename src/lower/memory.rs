@@ -263,7 +263,7 @@ impl Lowering<'_> {
                 None => self.read_parameter_word(id, index),
             })
             .collect();
-        if first % 4 != 0 {
+        if !first.is_multiple_of(4) {
             words[0] =
                 self.binary_with(Binary::ShiftRight(Sign::Unsigned), words[0], 8 * (first % 4));
         }

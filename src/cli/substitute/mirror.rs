@@ -111,8 +111,8 @@ impl Mirror {
 
     /// Makes the links in `folder` those to the chosen entries of the toolkit's, and no others.
     fn link_all(&self, folder: &str, is_chosen: impl Fn(&str) -> bool) -> io::Result<()> {
-        let originals = self.toolkit.iter().map(|toolkit| entries(&toolkit.root.join(folder)));
-        let mut missing = originals.last().transpose()?.unwrap_or_default();
+        let mut originals = self.toolkit.iter().map(|toolkit| entries(&toolkit.root.join(folder)));
+        let mut missing = originals.next_back().transpose()?.unwrap_or_default();
         missing.retain(|path| path.file_name().and_then(|it| it.to_str()).is_some_and(&is_chosen));
         let folder = self.root.join(folder);
         for entry in entries(&folder)? {

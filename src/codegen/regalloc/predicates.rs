@@ -147,7 +147,7 @@ impl Rewriter<'_> {
 
     fn bit(&mut self, slot: Allocation) -> (Variable, u32) {
         let count = self.bits.len();
-        if count % 32 == 0 && !self.bits.contains_key(&slot) {
+        if count.is_multiple_of(32) && !self.bits.contains_key(&slot) {
             self.newest_word = Some(self.variables.declare(Type::Word));
         }
         let word = self.newest_word.expect("the first slot declares a word");
