@@ -102,11 +102,22 @@ fn place_barriers(function: &mut Function, scattering: &[Block]) {
     let mut regions: Vec<Region> =
         function.order.iter().rev().filter_map(|&join| finder.region(join)).collect();
     regions.extend(scattering.iter().filter_map(|&block| finder.around_call(block)));
+    unseal_around_escapes(&mut regions);
     mark_converged(function, &uniformity, &regions, scattering);
     for region in &regions {
         region.insert(function);
     }
     cfg::reorder(function);
+}
+
+/// On hardware, lanes that `BREAK` from an inner barrier can pass an outer one without those that
+/// they left waiting.
+fn unseal_around_escapes(regions: &mut [Region]) {
+    let mut breaking = EntitySet::new();
+    breaking.extend(regions.iter().flat_map(|region| &region.escapes).map(|escape| escape.0));
+    for region in regions {
+        region.is_sealed &= !region.members.iter().any(|&block| breaking.contains(block));
+    }
 }
 
 fn gathers_warp(instruction: &Instruction) -> bool {
@@ -121,6 +132,7 @@ struct Region {
     opening: Block,
     join: Block,
     barrier: u8,
+    members: Vec<Block>,
     /// The edges on which lanes leave without coming to the join.
     escapes: Vec<(Block, Block)>,
     /// Whether all the lanes that entered together, and have not ended, leave together.
@@ -151,6 +163,7 @@ impl Finder<'_> {
             opening: function[block].predecessors[0],
             join: function[block].successors[0],
             barrier: taken.trailing_ones() as u8,
+            members: vec![block],
             escapes: Vec::new(),
             is_sealed: false,
         })
@@ -215,7 +228,7 @@ impl Finder<'_> {
         members.iter().for_each(|&block| self.in_use[block] |= 1 << barrier);
         let is_sealed =
             escapes.is_empty() && !members[1..].iter().any(|&block| self.yielding.contains(block));
-        Some(Region { opening, join, barrier, escapes, is_sealed })
+        Some(Region { opening, join, barrier, members, escapes, is_sealed })
     }
 }
 

@@ -124,3 +124,13 @@ fn a_second_shuffle_of_the_same_word_is_dropped() {
         mul.lo.s32 %a, %t, %u;";
     assert_selects(body, &["SHFL.BFLY", "IMAD"]);
 }
+
+#[test]
+fn a_counter_is_not_uniform_where_lanes_break_from_an_inner_region() {
+    let ptx = include_str!("../../ptx-tests/inner-break-counter/kernel.ptx");
+    let assembled = warpsmith::assemble(ptx, &Options::new(Architecture::SM_90)).unwrap();
+    let code = Cubin::read(&assembled.cubin).unwrap().kernels.remove(0).code;
+    let words = code.iter().zip((0..).step_by(16));
+    let opcodes = Vec::from_iter(words.map(|(&word, at)| sass::decode(word, at).unwrap().opcode));
+    assert!(opcodes.contains(&sass::Opcode::BREAK) && !opcodes.contains(&sass::Opcode::UIADD3));
+}

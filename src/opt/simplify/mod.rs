@@ -146,7 +146,12 @@ impl Simplifier<'_> {
             _ => {}
         }
         if let Some(folded) = self.fold_float(inst) {
-            return Some(smallvec![folded]);
+            // Once wide values are split, a double is two results.
+            let is_split = folded.ty == Type::Wide && self.results(inst)[0].ty == Type::Word;
+            return match is_split {
+                true => folded.fixed_words().map(Results::from),
+                false => Some(smallvec![folded]),
+            };
         }
         self.fold_address(inst);
         let instruction = &self.builder.function[inst];
