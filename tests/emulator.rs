@@ -212,7 +212,7 @@ fn deadlocks_are_reported() {
 
 #[test]
 fn what_is_not_modelled_is_an_error() {
-    assert_reports("UTMACMDFLUSH", &["does not model UTMACMDFLUSH"]);
+    assert_reports("PMTRIG 0x1", &["does not model PMTRIG"]);
     assert_reports("HFMA2.OOB R4, R0, R0, R0", &["does not model the modifier .OOB"]);
 }
 

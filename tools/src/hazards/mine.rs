@@ -91,8 +91,7 @@ P Alu Guard CacheControl=13
 P RareAlu Guard Float=13
 P Vote Data Global=13
 P HalfCompare Data RareAlu=5 Global=13
-P Double Data Global=14
-UP UniformAlu Data MatrixAsync=12";
+P Double Data Global=14";
 
     #[test]
     fn the_table_has_the_gaps_that_ptxas_leaves() {
