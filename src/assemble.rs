@@ -7,6 +7,7 @@ use std::{
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use strum::VariantArray;
 
 use crate::{
     Assembled, DebugLevel, Diagnostic, Diagnostics, FunctionReport, OptimizationLevel, Options,
@@ -17,7 +18,7 @@ use crate::{
     graph::post_order,
     link::{CompiledKernel, Linker},
     lower::{self, ModuleLayout},
-    pipeline,
+    optional::Optional,
     ptx::{self, FunctionId},
     sass::RegisterFile,
     source_map::SourceMap,
@@ -50,15 +51,12 @@ const PARALLEL_STATEMENTS: usize = 2000;
 /// Everything that is wrong with the module, or that cannot be compiled, with its place.
 pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> {
     let fatal = |message: String| Diagnostic::new(Severity::Fatal, None, message);
-    if let Some(unknown) = options
-        .disabled_passes
-        .iter()
-        .find(|name| pipeline::optional_passes().all(|known| known != *name))
+    let known = || Optional::VARIANTS.iter().map(|pass| pass.name());
+    if let Some(unknown) = options.disabled_passes.iter().find(|&name| known().all(|it| it != name))
     {
-        let known: Vec<&str> = pipeline::optional_passes().collect();
         return Err(fatal(format!(
             "Pass '{unknown}' cannot be disabled; these can: {}",
-            known.join(", ")
+            Vec::from_iter(known()).join(", ")
         ))
         .into());
     }
@@ -85,11 +83,8 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         ..options.clone()
     });
     let options = debugging.as_ref().unwrap_or(options);
-    if options.level >= OptimizationLevel::O1
-        && !options.is_relocatable
-        && !options.disables("devirtualize")
-    {
-        times.time("devirtualize", || lower::devirtualize(&mut module));
+    if options.enables(Optional::Devirtualize) && !options.is_relocatable {
+        times.time(Optional::Devirtualize.name(), || lower::devirtualize(&mut module));
     }
     let layout = ModuleLayout::new(&module, target, options)?;
     let source_map = (options.debug >= DebugLevel::Lines)
@@ -218,7 +213,7 @@ impl Job<'_> {
         let (start, kernel) = (Instant::now(), &module.functions[id]);
         let (mut times, mut listings, mut warnings) =
             (PassTimes::default(), String::new(), Vec::new());
-        let inlines = options.level >= OptimizationLevel::O1 && !options.disables("inline");
+        let inlines = options.enables(Optional::Inline);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let lowered = times.time("lower", || lower::lower(module, layout, target, id, inlines));
             let mut lowered = lowered.map_err(Failure::Errors)?;
@@ -250,11 +245,12 @@ impl Job<'_> {
             Err(Failure::Errors(errors)) => Err(errors),
             // Uniform registers are never spilled: the kernel does without the passes that spend them.
             Err(Failure::OutOfRegisters(RegisterFile::Uniform, _))
-                if let Some(pass) =
-                    ["uniform", "schedule"].into_iter().find(|pass| !options.disables(pass)) =>
+                if let Some(pass) = [Optional::Uniform, Optional::Schedule]
+                    .into_iter()
+                    .find(|&pass| options.enables(pass)) =>
             {
                 let mut options = options.clone();
-                options.disabled_passes.push(pass.into());
+                options.disable(pass);
                 return self.compile(id, &options);
             }
             Err(Failure::OutOfRegisters(_, limit)) => {

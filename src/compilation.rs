@@ -3,12 +3,12 @@
 use std::fmt::{Display, Write};
 
 use crate::{
-    Diagnostic, Frame, OptimizationLevel, Options, PassTimes, Severity, Span,
+    Diagnostic, Frame, Options, PassTimes, Severity, Span,
     codegen::{self, Code, regalloc::Allocation, select::Literals},
     container::Unwinding,
     ir::{self, Convention, Footprint, Function, Op},
     lower::Storage,
-    pipeline::OptionalPass,
+    optional::Optional,
     ptx,
     report::Trace,
     research::Position,
@@ -62,10 +62,6 @@ impl From<Diagnostic> for Failure {
 }
 
 impl Compilation<'_> {
-    pub fn is_enabled(&self, pass: &str, least: OptimizationLevel) -> bool {
-        self.options.level >= least && !self.options.disables(pass)
-    }
-
     pub fn run<T>(
         &mut self,
         name: &'static str,
@@ -84,13 +80,11 @@ impl Compilation<'_> {
         Ok(outcome)
     }
 
-    pub fn run_optional(&mut self, passes: &[OptionalPass]) -> Result<(), Failure> {
-        for &(name, least, pass) in passes {
-            if self.is_enabled(name, least) {
-                self.run(name, pass)?;
-            }
-        }
-        Ok(())
+    pub fn run_optional(&mut self, passes: &[Optional]) -> Result<(), Failure> {
+        let options = self.options;
+        passes.iter().filter(|&&pass| options.enables(pass)).try_for_each(|pass| {
+            self.run(pass.name(), pass.lone_pass().expect("it needs nothing but the function"))
+        })
     }
 
     pub fn run_added(&mut self, position: Position) -> Result<(), Failure> {

@@ -1,18 +1,20 @@
 //! An open, optimizing PTX assembler.
 
 mod assemble;
+mod buckets;
 mod codegen;
 mod compilation;
 mod diagnostic;
 mod graph;
 mod ir;
-
 mod link;
 mod lower;
 mod opt;
+mod optional;
 mod options;
 mod overrides;
 mod pipeline;
+mod placement;
 pub mod research;
 mod source_map;
 

@@ -12,6 +12,7 @@ use crate::{
     graph::post_order,
     ir::{CallTarget, Convention, Footprint, SystemCall, Unit},
     lower::{Lowered, LoweredUnit, ModuleLayout, Storage, linkage_of},
+    optional::Optional,
     ptx,
     sass::{INSTRUCTION_SIZE, Opcode},
     source_map::SourceMap,
@@ -163,7 +164,7 @@ impl Linker<'_> {
                         || callees().any(|callee| callee.footprint.uses_uniform_predicates);
             } else if unit.is_routine {
                 // Its callers pay for every register that it would spend on hiding latency.
-                options.disabled_passes.push("schedule".into());
+                options.disable(Optional::Schedule);
             }
             let mut compilation = Compilation {
                 module: self.module,

@@ -9,7 +9,14 @@ pub use crate::ir::{
 };
 pub use crate::sass::{Modifier, Opcode};
 
-use crate::{ir, pipeline};
+use strum::VariantArray;
+
+use crate::{
+    codegen::{self, select},
+    ir,
+    optional::Optional,
+    target::Generation,
+};
 
 /// A pass for [`Options::added_passes`](crate::Options::added_passes).
 #[derive(Clone, Copy, Debug)]
@@ -36,10 +43,22 @@ pub enum Position {
 ///
 /// If no pass of that name can run alone, or if the function is broken afterwards.
 pub fn run_pass(function: &mut Function, name: &str) -> Result<(), String> {
-    let Some((_, pass)) = pipeline::lone_passes().find(|pass| pass.0 == name) else {
-        let known = Vec::from_iter(pipeline::lone_passes().map(|pass| pass.0));
+    let Some((_, pass)) = lone_passes().find(|pass| pass.0 == name) else {
+        let known = Vec::from_iter(lone_passes().map(|pass| pass.0));
         return Err(format!("the pass '{name}' cannot run alone; these can: {}", known.join(", ")));
     };
     pass(function);
     ir::verify(function).map_err(|fault| format!("after '{name}': {fault}"))
+}
+
+/// The passes that need nothing but the function, by name.
+fn lone_passes() -> impl Iterator<Item = (&'static str, fn(&mut Function))> {
+    let needed: [(_, fn(&mut Function)); _] = [
+        ("divisions", select::expand_divisions),
+        ("split", select::split_wide_values),
+        ("select", |function| select::select_instructions(function, true, Generation::Sm90)),
+        ("reconverge", codegen::reconverge),
+    ];
+    let optional = Optional::VARIANTS.iter();
+    optional.filter_map(|pass| Some((pass.name(), pass.lone_pass()?))).chain(needed)
 }

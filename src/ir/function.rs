@@ -23,6 +23,9 @@ entity_impl!(Inst, "inst");
 pub struct Value(u32);
 entity_impl!(Value, "v");
 
+/// The block that defines each value.
+pub type Homes = SecondaryMap<Value, PackedOption<Block>>;
+
 /// A list of this many edges is searched in no time.
 const FEW_EDGES: usize = 8;
 
@@ -236,6 +239,11 @@ impl Function {
             .flat_map(|&block| self[block].insts.iter().map(move |&inst| (block, inst)))
     }
 
+    /// How many instructions its blocks have.
+    pub fn size(&self) -> usize {
+        self.order.iter().map(|&block| self[block].insts.len()).sum()
+    }
+
     /// The place of each block in the layout.
     pub fn positions(&self) -> SecondaryMap<Block, u32> {
         let mut positions = SecondaryMap::with_default(u32::MAX);
@@ -261,13 +269,18 @@ impl Function {
         counts
     }
 
-    /// The block that defines each value.
-    pub fn homes(&self) -> SecondaryMap<Value, PackedOption<Block>> {
+    pub fn homes(&self) -> Homes {
         let mut homes = self.value_map(None.into());
         for (block, inst) in self.layout() {
             self[inst].results.iter().for_each(|&result| homes[result] = block.into());
         }
         homes
+    }
+
+    /// Whether the value may be read beyond its block. A uniform one that only part of the warp
+    /// wrote may not, as the other parts share its register.
+    pub fn outlasts_block(&self, homes: &Homes, value: Value) -> bool {
+        !self[value].is_uniform || homes[value].expand().is_some_and(|home| self[home].is_converged)
     }
 
     /// A side table that has room for every value.

@@ -30,7 +30,7 @@ pub use calls::{
 };
 pub use dominators::Dominators;
 pub use facts::{Facts, Spaces};
-pub use function::{Block, Function, Inst, Value};
+pub use function::{Block, Function, Homes, Inst, Value};
 pub use instruction::{Instruction, Operands};
 pub use liveness::Liveness;
 pub use loops::{Loop, Loops};

@@ -45,6 +45,8 @@ FAULTS = [
           "_ => facts.writes.intersects(family.spaces)", "RIGHT && !PLANTED"),
     Fault("uniform: phis at a divergent join count as uniform", "ir/uniformity.rs",
           "function.blocks.is_valid(join)", "RIGHT && !PLANTED"),
+    Fault("reconverge: a barrier around a BREAK proves convergence", "codegen/reconverge.rs",
+          "unseal_around_escapes(&mut regions);", "if !PLANTED { RIGHT }"),
     Fault("legalize: exchanging sources keeps the lookup table", "codegen/select/forms.rs",
           "inputs.swap(left, right);", "if !PLANTED { RIGHT }"),
     Fault("schedule: accesses from different bases never overlap", "codegen/schedule/graph.rs",

@@ -5,15 +5,15 @@
 //! its definition is cheap enough to repeat. Next uses are read off the layout, where leaving a
 //! loop counts as a long way.
 
-use cranelift_entity::{EntitySet, SecondaryMap, packed_option::PackedOption};
+use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::distances::{Distances, LOOP_EXIT};
 use crate::{
     ir::{
-        Block, Function, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Source, Type,
-        Value, ssa,
+        Block, Function, Homes, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Source,
+        Type, Value, ssa,
     },
     sass::{Opcode, RegisterFile, timing::Class},
 };
@@ -22,8 +22,6 @@ use crate::{
 const REPEAT_BONUS: u64 = 8;
 /// How many uses suggest that the operand of a comparison is live anyway, or serves several.
 const MIN_SHARED_USES: u32 = 3;
-
-type Homes = SecondaryMap<Value, PackedOption<Block>>;
 
 /// What may be done with a value that loses its register.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,8 +76,7 @@ fn is_cheap_test(function: &Function, homes: &Homes, instruction: &Instruction) 
         data.ty == Type::Word
             && data.fixed.is_none()
             && !data.is_pinned
-            && (!data.is_uniform
-                || homes[value].expand().is_some_and(|home| function[home].is_converged))
+            && function.outlasts_block(homes, value)
     };
     let mut words = instruction.uses().filter(|&value| !function[value].is_uniform);
     let first = words.next();

@@ -3,12 +3,12 @@
 //! Producers work out a thread's indices and addresses once, at the top of the kernel. Most of them
 //! are a few operations on the thread's number, or on something that is live anyway.
 
-use cranelift_entity::{EntitySet, SecondaryMap, packed_option::PackedOption};
+use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::{
-    ir::{Block, Function, Inst, Liveness, Op, Source, Type, Users, Value},
+    ir::{Block, Function, Homes, Inst, Liveness, Op, Source, Type, Users, Value},
     opt,
     sass::{
         RegisterFile,
@@ -106,7 +106,7 @@ struct Planner<'a> {
     weights: &'a SecondaryMap<Block, u32>,
     /// For a phi, the block that the operand comes from.
     users: Users<Block>,
-    homes: SecondaryMap<Value, PackedOption<Block>>,
+    homes: Homes,
     chosen: EntitySet<Value>,
     anchored: EntitySet<Value>,
 }
@@ -136,8 +136,7 @@ impl Planner<'_> {
         plan.repeated.push(value);
         for source in self.function[self.definition(value)?].uses() {
             if self.function[source].is_uniform {
-                // One that is written where the warp may have parted lasts only for its block.
-                self.function[self.homes[source].expand()?].is_converged.then_some(())?;
+                self.function.outlasts_block(&self.homes, source).then_some(())?;
             } else if !self.chosen.contains(source) && self.liveness.is_live_in(place, source) {
                 plan.anchors.push(source);
             } else if !plan.repeated.contains(&source) {
@@ -173,7 +172,7 @@ impl Planner<'_> {
 
 struct Rewriter<'a> {
     liveness: &'a Liveness,
-    homes: SecondaryMap<Value, PackedOption<Block>>,
+    homes: Homes,
     chosen: EntitySet<Value>,
     /// What has been computed again in the current block.
     copies: FxHashMap<Value, Value>,

@@ -2,7 +2,7 @@
 //!
 //! Afterwards a run, a tied operand and the operand of a phi hold only values of the right file.
 
-use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
+use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -13,8 +13,8 @@ use super::{
 use crate::{
     Diagnostic,
     ir::{
-        Block, Builder, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Operands,
-        Packed, Role, Source, Type, Value,
+        Block, Builder, Dominators, Function, Homes, Inst, Instruction, Loops, Op, Operand,
+        Operands, Packed, Role, Source, Type, Value,
     },
     sass::{Adjust, Modifier, Opcode, OperandKind},
 };
@@ -53,7 +53,7 @@ struct Legalizer {
     /// What has been moved already, by the block that it was moved in and whether it is uniform.
     moved: FxHashMap<(Block, bool, Words), Words>,
     hoisted: SecondaryMap<Block, u32>,
-    homes: SecondaryMap<Value, PackedOption<Block>>,
+    homes: Homes,
 }
 
 impl Legalizer {
@@ -114,8 +114,7 @@ impl Legalizer {
     fn copy_to_scratch(&self, builder: &mut Builder, inst: Inst) {
         let function = &*builder.function;
         let is_lasting = |value: Value| {
-            function[value].is_uniform
-                && self.homes[value].expand().is_some_and(|home| function[home].is_converged)
+            function[value].is_uniform && function.outlasts_block(&self.homes, value)
         };
         let (mut start, mut copied) = (0, SmallVec::<[usize; 8]>::new());
         for run in function[inst].runs() {

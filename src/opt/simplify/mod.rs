@@ -35,7 +35,7 @@ pub fn simplify(function: &mut Function) {
         dominators: Dominators::new(function),
         use_counts: function.use_counts(),
         possible_bits: function.value_map(u64::MAX),
-        numbered: FxHashMap::with_capacity_and_hasher(function.layout().count(), FxBuildHasher),
+        numbered: FxHashMap::with_capacity_and_hasher(function.size(), FxBuildHasher),
         nesting: 0,
         builder: Builder::new(function),
     };

@@ -124,6 +124,16 @@ impl Paths {
         lanes_in(lanes).for_each(|lane| self.barriers[barrier][lane] = 0);
     }
 
+    /// `BREAK`. Those that were waiting for just these lanes go on, but as on an H100 an outer
+    /// barrier may open without them.
+    pub fn escape(&mut self, barrier: usize, lanes: Mask) {
+        self.leave(barrier, lanes);
+        let waiting = self.lanes_that(|path| path.state == State::Converging(barrier));
+        while self.release_one() {}
+        let is_freed = |path: &&mut Path| path.lanes & waiting != 0 && path.state == State::Ready;
+        self.parked.iter_mut().filter(is_freed).for_each(|path| path.state = State::Yielded);
+    }
+
     /// Finds a part to run, once the running one has stopped. There may be none.
     pub fn resume(&mut self) -> bool {
         while self.release_one() {}

@@ -97,7 +97,7 @@ pub fn convergence(it: &mut Operands) -> Action {
         match opcode {
             Opcode::BSSY => lanes_in(lanes).for_each(|lane| paths.barriers[barrier][lane] = lanes),
             Opcode::BSYNC => paths.park(lanes, State::Converging(barrier)),
-            _ => paths.leave(barrier, lanes),
+            _ => paths.escape(barrier, lanes),
         }
         Ok(())
     })

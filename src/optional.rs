@@ -1,0 +1,99 @@
+//! The passes that can be left out.
+
+use strum::{IntoStaticStr, VariantArray};
+
+use crate::{
+    OptimizationLevel::{self, *},
+    Options,
+    codegen::{select, warpgroup},
+    ir::Function,
+    opt,
+};
+
+/// Each is known to users by its name in kebab case.
+#[derive(Clone, Copy, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Optional {
+    Devirtualize,
+    Inline,
+    Simplify,
+    DeadCode,
+    Branches,
+    AddressSpaces,
+    LocalArrays,
+    Contract,
+    IfConversion,
+    Unroll,
+    RedundantLoads,
+    Vectors,
+    WarpAtomics,
+    RarePaths,
+    Invariants,
+    Products,
+    Fusion,
+    Trim,
+    Guards,
+    Fragments,
+    Literals,
+    Uniform,
+    Shifts,
+    Pipes,
+    Schedule,
+    RepeatComparisons,
+    Reschedule,
+    Overlap,
+}
+
+use Optional::*;
+
+impl Optional {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    fn least_level(self) -> OptimizationLevel {
+        match self {
+            Devirtualize | Inline | Simplify | DeadCode | Branches | AddressSpaces
+            | LocalArrays | Contract | Products | Fusion | Trim | Guards | Literals | Pipes
+            | Schedule | RepeatComparisons | Reschedule | Overlap => O1,
+            IfConversion | RedundantLoads | Vectors | WarpAtomics | RarePaths | Invariants
+            | Fragments | Uniform | Shifts => O2,
+            Unroll => O3,
+        }
+    }
+
+    /// What it does, if that needs nothing but the function.
+    pub fn lone_pass(self) -> Option<fn(&mut Function)> {
+        Some(match self {
+            Simplify => opt::simplify,
+            DeadCode => opt::remove_dead_code,
+            Branches => opt::simplify_branches,
+            Contract => opt::contract,
+            IfConversion => opt::convert_ifs,
+            Unroll => opt::unroll_loops,
+            RedundantLoads => opt::remove_redundant_loads,
+            WarpAtomics => opt::combine_atomics,
+            RarePaths => opt::merge_rare_paths,
+            Invariants => opt::hoist_invariants,
+            Products => select::share_products,
+            Trim => select::trim_results,
+            Guards => select::fuse_guards,
+            Fragments => select::share_fragments,
+            Uniform => select::use_uniform_datapath,
+            Shifts => warpgroup::shift_addresses,
+            Pipes => select::balance_pipes,
+            Devirtualize | Inline | AddressSpaces | LocalArrays | Vectors | Fusion | Literals
+            | Schedule | RepeatComparisons | Reschedule | Overlap => return None,
+        })
+    }
+}
+
+impl Options {
+    pub(crate) fn enables(&self, pass: Optional) -> bool {
+        self.level >= pass.least_level() && !self.disables(pass.name())
+    }
+
+    pub(crate) fn disable(&mut self, pass: Optional) {
+        self.disabled_passes.push(pass.name().into());
+    }
+}
