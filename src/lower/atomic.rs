@@ -137,8 +137,9 @@ impl Lowering<'_> {
         self.start_cold(declined);
         let own_address = self.shared_part(place.address);
         let own = Place { space: Some(Space::Shared), address: own_address };
-        let windows =
-            [(M::S, own)].into_iter().chain(self.target.is_hopper().then_some((M::D, place)));
+        let windows = [(M::S, own)]
+            .into_iter()
+            .chain(self.surroundings.target.is_hopper().then_some((M::D, place)));
         for (window, shared) in windows.filter(|_| !update.is_exchange()) {
             let (inside, outside) = (self.new_block(), self.new_block());
             let is_inside = self.is_in_window(window, place.address);

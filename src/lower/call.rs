@@ -34,9 +34,10 @@ impl<'m> Lowering<'m> {
         self.unguard();
         let (callee, prototype) = match (callee, prototype) {
             (&Function(id), _) => {
-                let function = &self.module.functions[id];
-                let prototype = prototype_of(self.module, function);
-                if let (Some(body), None) = (&function.body, self.outlined.0.get(&id)) {
+                let function = &self.surroundings.module.functions[id];
+                let prototype = prototype_of(self.surroundings.module, function);
+                if let (Some(body), None) = (&function.body, self.surroundings.outlined.0.get(&id))
+                {
                     let passed = self.read_all(arguments, &prototype.parameters)?;
                     return self.inline(Frame::new(id, body), results, &passed);
                 }
@@ -61,8 +62,9 @@ impl<'m> Lowering<'m> {
 
     /// What a call to a function that is not inlined runs, and the address that it needs for that.
     fn direct_callee(&mut self, id: FunctionId) -> Outcome<(CallTarget, Option<Operand>)> {
-        let layout = self.layout;
-        match (self.outlined.0.get(&id), &layout.symbols, layout.system_calls.get(&id)) {
+        let layout = self.surroundings.layout;
+        match (self.surroundings.outlined.0.get(&id), &layout.symbols, layout.system_calls.get(&id))
+        {
             (None | Some(Convention::Standard), Some(symbols), _) => {
                 Ok((CallTarget::Symbol(symbols.of_function(id)), None))
             }
@@ -72,7 +74,7 @@ impl<'m> Lowering<'m> {
                 Ok((CallTarget::System(call), Some(address)))
             }
             _ => {
-                let name = self.module.functions[id].name;
+                let name = self.surroundings.module.functions[id].name;
                 Err(Refusal::Because(format!("Unresolved extern function '{name}'")))
             }
         }
@@ -83,7 +85,7 @@ impl<'m> Lowering<'m> {
         pointer: Operand,
         prototype: &ptx::Prototype,
     ) -> (CallTarget, Option<Operand>) {
-        if self.layout.symbols.is_some() {
+        if self.surroundings.layout.symbols.is_some() {
             self.units.pointer_signatures.insert(signature(prototype));
             return (CallTarget::Address, Some(pointer));
         }
@@ -99,8 +101,8 @@ impl<'m> Lowering<'m> {
     fn request_pointees(&mut self, prototype: &ptx::Prototype) {
         let shape = (prototype.parameters.len(), prototype.returns.len());
         if self.units.pointer_shapes.insert(shape) {
-            for &id in &self.layout.graph.pointed_to {
-                let function = &self.module.functions[id];
+            for &id in &self.surroundings.layout.graph.pointed_to {
+                let function = &self.surroundings.module.functions[id];
                 if (function.parameters.len(), function.returns.len()) == shape {
                     self.request(id, Convention::Standard);
                 }
@@ -122,20 +124,20 @@ impl<'m> Lowering<'m> {
         results: &'m [ptx::Operand],
         passed: &[Words],
     ) -> Outcome {
-        let callee = &self.module.functions[frame.id];
+        let callee = &self.surroundings.module.functions[frame.id];
         let (skipped_to, stack_top) = (self.skipped_to.take(), self.stack_top());
         frame.returns =
             Some((self.new_block(), Return::Inlined { results, skipped_to, stack_top }));
         self.callers.push(std::mem::replace(&mut self.frame, frame));
-        let slots = prototype_of(self.module, callee).parameters;
+        let slots = prototype_of(self.surroundings.module, callee).parameters;
         self.write_all(&as_operands(&callee.parameters), &slots, passed)
     }
 
     /// Starts a function that is called for real.
     pub fn enter_function(&mut self) -> Outcome {
-        let function = &self.module.functions[self.frame.id];
+        let function = &self.surroundings.module.functions[self.frame.id];
         let (prototype, parameters) =
-            (prototype_of(self.module, function), as_operands(&function.parameters));
+            (prototype_of(self.surroundings.module, function), as_operands(&function.parameters));
         let shapes = self.shapes_of(&parameters, &prototype.parameters)?;
         let results = self.shapes_of(&as_operands(&function.returns), &prototype.returns)?;
         let (passed, buffer) = self.receive(&shapes, &results);
@@ -159,9 +161,11 @@ impl<'m> Lowering<'m> {
         let Some((last, how)) = self.frame.returns.take() else { return Ok(()) };
         self.jump(last);
         self.start(last);
-        let function = &self.module.functions[self.frame.id];
-        let (returns, slots) =
-            (as_operands(&function.returns), prototype_of(self.module, function).returns);
+        let function = &self.surroundings.module.functions[self.frame.id];
+        let (returns, slots) = (
+            as_operands(&function.returns),
+            prototype_of(self.surroundings.module, function).returns,
+        );
         let returned = self.read_all(&returns, &slots)?;
         match how {
             Return::Real { buffer } => {
@@ -181,7 +185,7 @@ impl<'m> Lowering<'m> {
     /// The `.param` variable that an operand is, with its size in words.
     fn passed_variable(&self, operand: &ptx::Operand) -> Outcome<Option<(VariableId, u64)>> {
         let &ptx::Operand::Variable(id, _) = operand else { return Ok(None) };
-        let ptx::Variable { name, size, space, .. } = self.module.variables[id];
+        let ptx::Variable { name, size, space, .. } = self.surroundings.module.variables[id];
         if space == ptx::Space::Param && size > MAX_PASSED_BYTES {
             let message =
                 format!("Parameter '{name}' is over the limit of {MAX_PASSED_BYTES} bytes");
@@ -239,7 +243,7 @@ impl<'m> Lowering<'m> {
     }
 
     fn is_in_memory(&self, parameter: VariableId) -> bool {
-        self.layout.graph.addressed.contains(&parameter)
+        self.surroundings.layout.graph.addressed.contains(&parameter)
             || self.placement.incoming.contains_key(&parameter)
     }
 

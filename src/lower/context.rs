@@ -4,8 +4,6 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
 use super::{
-    ModuleLayout,
-    call_graph::Outlined,
     carry::Carries,
     storage::Placement,
     units::{Surroundings, Units},
@@ -18,7 +16,6 @@ use crate::{
         ssa::{Variable, Variables},
     },
     ptx::{self, FunctionId, LabelId, Modifier, Pragma, RegisterId, Statement, VariableId},
-    target::Target,
 };
 
 /// The most instructions that a kernel may have once its calls are inlined.
@@ -80,11 +77,7 @@ impl<'m> Frame<'m> {
 }
 
 pub struct Lowering<'m> {
-    pub module: &'m ptx::Module<'m>,
-    pub layout: &'m ModuleLayout,
-    pub target: &'m Target,
-    pub kernel: &'m ptx::Function<'m>,
-    pub outlined: &'m Outlined,
+    pub surroundings: Surroundings<'m>,
     pub units: Units,
     pub function: ir::Function,
     pub callees: FxHashMap<CallTarget, Callee>,
@@ -109,13 +102,13 @@ pub struct Lowering<'m> {
 
 impl<'m> Lowering<'m> {
     pub fn new(
-        Surroundings { module, layout, target, kernel, outlined }: Surroundings<'m>,
+        surroundings: Surroundings<'m>,
         id: FunctionId,
         convention: Convention,
         placement: Placement,
         units: Units,
     ) -> Self {
-        let source = &module.functions[id];
+        let source = &surroundings.module.functions[id];
         let body = source.body.as_ref().expect("only defined functions are lowered");
         let mut function = ir::Function::default();
         function.calls.convention = convention;
@@ -125,11 +118,7 @@ impl<'m> Lowering<'m> {
         function.order.push(entry);
         function.add_jump(entry, block, source.span);
         Self {
-            module,
-            layout,
-            target,
-            kernel,
-            outlined,
+            surroundings,
             units,
             function,
             callees: FxHashMap::default(),

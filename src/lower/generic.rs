@@ -19,13 +19,13 @@ const RANK_SHIFT: u64 = 24;
 impl Lowering<'_> {
     /// The generic address of address zero in local, constant or parameter space.
     fn window(&mut self, space: Space) -> Operand {
-        let bank0 = &self.target.bank0;
+        let bank0 = &self.surroundings.target.bank0;
         let at = |offset| Operand::constant(Type::Wide, 0, offset);
         match space {
             Space::Local => at(bank0.local_window),
             Space::Const => at(bank0.constant_window),
             Space::Shared => at(bank0.shared_window),
-            _ if !self.target.is_hopper() => at(bank0.parameter_window),
+            _ if !self.surroundings.target.is_hopper() => at(bank0.parameter_window),
             // A parameter's address is its offset in the bank, but the window starts at the first.
             _ => self.binary_with(
                 Binary::Subtract,
@@ -39,7 +39,7 @@ impl Lowering<'_> {
     pub fn as_generic(&mut self, Place { space, address }: Place) -> Place {
         let address = match space {
             None | Some(Space::Global) => address,
-            Some(Space::Shared) if self.target.is_hopper() => {
+            Some(Space::Shared) if self.surroundings.target.is_hopper() => {
                 let low = self.resize(address, Type::Word, Sign::Unsigned);
                 let high =
                     self.word(Opcode::S2R, &[], &[Operand::special(SpecialRegister::SWINHI)]);
@@ -101,7 +101,7 @@ impl Lowering<'_> {
 
     /// The shared address that a generic one stands for.
     pub fn shared_part(&mut self, mut generic: Operand) -> Operand {
-        if !self.target.is_hopper() {
+        if !self.surroundings.target.is_hopper() {
             let window = self.window(Space::Shared);
             generic = self.subtract(generic, window);
         }
@@ -144,9 +144,9 @@ impl Lowering<'_> {
 
     /// The first and the last generic address of the kernel's parameters.
     fn parameter_bounds(&mut self) -> [Operand; 2] {
-        let bank0 = &self.target.bank0;
+        let bank0 = &self.surroundings.target.bank0;
         let window = Operand::constant(Type::Wide, 0, bank0.parameter_window);
-        if self.target.is_hopper() {
+        if self.surroundings.target.is_hopper() {
             return [window, Operand::constant(Type::Wide, 0, bank0.last_parameter)];
         }
         let last =
@@ -161,7 +161,7 @@ impl Lowering<'_> {
             Condition::Less,
             Sign::Unsigned,
             offset,
-            Operand::wide(self.layout.constant_bytes()),
+            Operand::wide(self.surroundings.layout.constant_bytes()),
         )
     }
 

@@ -96,7 +96,7 @@ impl Lowering<'_> {
         let mut space = self.choose(&SPACES).or(names_kernel_parameter.then_some(Space::Param));
         // A function's parameter that has an address lies in its frame.
         if space == Some(Space::Param)
-            && !self.module.functions[self.frame.id].is_kernel
+            && !self.surroundings.module.functions[self.frame.id].is_kernel
             && !names_kernel_parameter
         {
             space = Some(Space::Local);
@@ -105,7 +105,7 @@ impl Lowering<'_> {
             Base::Register(register) => self.register(register),
             Base::Absolute => Operand::ZERO,
             Base::Variable(id) => {
-                space = Some(self.module.variables[id].space);
+                space = Some(self.surroundings.module.variables[id].space);
                 self.address_of(id)?
             }
         };
@@ -234,7 +234,7 @@ impl Lowering<'_> {
         else {
             return None;
         };
-        let variable = &self.module.variables[id];
+        let variable = &self.surroundings.module.variables[id];
         if variable.space != Space::Param
             || !(variable.is_unsized || (offset as u64) < variable.size)
         {

@@ -26,8 +26,9 @@ fn extent(required: Option<[u32; 3]>, offset: u32, axis: Axis) -> Operand {
 impl Lowering<'_> {
     pub fn special(&mut self, special: Special) -> Outcome<Operand> {
         use Special::*;
-        let (bank0, directives) = (&self.target.bank0, &self.kernel.directives);
-        let is_hopper = self.target.is_hopper();
+        let (bank0, directives) =
+            (&self.surroundings.target.bank0, &self.surroundings.kernel.directives);
+        let is_hopper = self.surroundings.target.is_hopper();
         let cluster_extent = |axis| extent(directives.required_cluster, bank0.cluster_shape, axis);
         Ok(match special {
             Tid(axis) => self.state([TID_X, TID_Y, TID_Z][axis as usize]),
@@ -50,7 +51,7 @@ impl Lowering<'_> {
             }
             Laneid => self.state(LANEID),
             Warpid => self.second_byte(VIRTID, 0x7f),
-            Nwarpid if !is_hopper => Operand::word(self.target.multiprocessor.warps),
+            Nwarpid if !is_hopper => Operand::word(self.surroundings.target.multiprocessor.warps),
             Nwarpid => self.second_byte(VIRTCFG, 0xff),
             Smid => self.state(VIRTUALSMID),
             Nsmid => bank_word(bank0.multiprocessor_count),
@@ -71,7 +72,9 @@ impl Lowering<'_> {
             Pm(index) => self.counter(Type::Word, COUNTERS[usize::from(index)]),
             Pm64(index) => self.counter(Type::Wide, COUNTERS[usize::from(index)]),
             // Ampere and Ada keep the reserved bytes at the end, and Turing has none.
-            TotalSmemSize if self.target.multiprocessor.shared_overhead == 0 => self.state(SMEMSZ),
+            TotalSmemSize if self.surroundings.target.multiprocessor.shared_overhead == 0 => {
+                self.state(SMEMSZ)
+            }
             ReservedSmemOffsetBegin if !is_hopper => {
                 let own = self.special(TotalSmemSize)?;
                 self.reserved_shared(own)
@@ -85,7 +88,7 @@ impl Lowering<'_> {
             ReservedSmemOffset(_) => {
                 self.reserved_shared(bank_word(bank0.reserved_shared_offsets + 4))
             }
-            ReservedSmemOffsetCap => Operand::word(self.target.reserved_shared_bytes),
+            ReservedSmemOffsetCap => Operand::word(self.surroundings.target.reserved_shared_bytes),
             DynamicSmemSize => bank_word(bank0.dynamic_shared_size),
             TotalSmemSize => {
                 let allocated = self.state(SMEMSZ);

@@ -16,7 +16,8 @@ const DEFAULT_ALIGNMENT: u64 = 8;
 impl Lowering<'_> {
     /// Starts the top of the stack at the frame, if the function or one inlined in it moves it.
     pub fn open_stack(&mut self) {
-        let (summaries, outlined) = (&self.layout.graph.summaries, self.outlined);
+        let (summaries, outlined) =
+            (&self.surroundings.layout.graph.summaries, self.surroundings.outlined);
         let inlined =
             |id| summaries[id].callees.iter().copied().filter(|id| !outlined.0.contains_key(id));
         if post_order([self.frame.id], inlined).into_iter().any(|id| summaries[id].allocates) {

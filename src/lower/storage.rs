@@ -240,9 +240,9 @@ impl Lowering<'_> {
         if let Some(address) = self.linked_address(ptx::Symbol::Variable(id)) {
             return Ok(address);
         }
-        let variable = &self.module.variables[id];
+        let variable = &self.surroundings.module.variables[id];
         let name = variable.name;
-        match (variable.space, self.layout.offsets[id]) {
+        match (variable.space, self.surroundings.layout.offsets[id]) {
             (Space::Global, Some(offset)) => {
                 let address = Operand::constant(Type::Wide, ADDRESS_BANK, offset);
                 self.placement
@@ -257,7 +257,9 @@ impl Lowering<'_> {
             }
             (Space::Param, _) => match self.placement.parameters.get(&id) {
                 Some(&offset) => Ok(Operand::word(offset)),
-                None if self.layout.graph.addressed.contains(&id) => Ok(self.local_address(id)),
+                None if self.surroundings.layout.graph.addressed.contains(&id) => {
+                    Ok(self.local_address(id))
+                }
                 None => Err(Refusal::Because(format!(
                     "The address of parameter '{name}' is not supported"
                 ))),
@@ -287,7 +289,7 @@ impl Lowering<'_> {
         if let Some(address) = self.linked_address(ptx::Symbol::Function(id)) {
             return Ok(address);
         }
-        let pointer = self.layout.pointer_to(self.module, id);
+        let pointer = self.surroundings.layout.pointer_to(self.surroundings.module, id);
         pointer.map(Operand::wide).map_err(Refusal::Because)
     }
 
@@ -304,7 +306,7 @@ impl Lowering<'_> {
 
     /// Where this block's shared memory starts among that of its cluster.
     pub fn shared_window(&mut self) -> Operand {
-        if !self.target.is_hopper() {
+        if !self.surroundings.target.is_hopper() {
             return Operand::ZERO;
         }
         let rank = Operand::special(SpecialRegister::CgaCtaId);
@@ -326,7 +328,8 @@ impl Lowering<'_> {
 
     /// The descriptor that global and generic accesses name unless they have a cache policy.
     pub fn default_descriptor(&mut self) -> Operand {
-        let place = Operand::constant(Type::Wide, 0, self.target.bank0.global_descriptor);
+        let place =
+            Operand::constant(Type::Wide, 0, self.surroundings.target.bank0.global_descriptor);
         // A callee keeps nothing in uniform registers: it loads this where it needs it.
         if !self.function.is_kernel() {
             return place;

@@ -74,17 +74,18 @@ impl ModuleLayout {
 impl Lowering<'_> {
     /// The address of something that the linker places, in its own state space.
     pub(super) fn linked_address(&mut self, of: ptx::Symbol) -> Option<Operand> {
-        let symbol = self.layout.symbols.as_ref()?.get(of)?;
+        let symbol = self.surroundings.layout.symbols.as_ref()?.get(of)?;
         let [low, high] = [AddressPart::Low, AddressPart::High]
             .map(|part| Operand::new(Source::Symbol(symbol, part), Type::Word));
         let space = match of {
-            ptx::Symbol::Variable(id) => self.module.variables[id].space,
+            ptx::Symbol::Variable(id) => self.surroundings.module.variables[id].space,
             ptx::Symbol::Function(_) => Space::Global,
         };
         Some(match space {
             Space::Const => low,
             Space::Shared => {
-                let offset = self.add(low, Operand::word(self.target.reserved_shared_bytes));
+                let offset =
+                    self.add(low, Operand::word(self.surroundings.target.reserved_shared_bytes));
                 let window = self.shared_window();
                 self.add(window, offset)
             }

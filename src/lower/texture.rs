@@ -64,7 +64,7 @@ impl Lowering<'_> {
         match *operand {
             ptx::Operand::Variable(id, _) => Err(Refusal::Because(format!(
                 "The reference '{}' is not supported: use a texture or surface object",
-                self.module.variables[id].name
+                self.surroundings.module.variables[id].name
             ))),
             _ => self.read(operand, ptx::Type::U64),
         }

@@ -48,7 +48,8 @@ impl Lowering<'_> {
         let members = self.members(instruction)?;
         let [value] = self.sources(instruction, instruction.types[0])?;
         // The older machines cannot keep apart the groups that run it at the same time.
-        let native = mode.map(|mode| if self.target.is_hopper() { mode } else { M::ANY });
+        let native =
+            mode.map(|mode| if self.surroundings.target.is_hopper() { mode } else { M::ANY });
         let modifiers = native.into_iter().chain((value.ty == Type::Wide).then_some(M::U64));
         let op = Op::from(Machine::new(Opcode::MATCH, modifiers.collect()));
         if native == Some(M::ALL) {
@@ -99,9 +100,9 @@ impl Lowering<'_> {
         let members = self.members(instruction)?;
         let [predicate] = self.sources(instruction, ptx::Type::Pred)?;
         // Before Hopper, groups with different masks may share a subroutine.
-        let is_one_group = members
-            .bits()
-            .is_some_and(|mask| self.target.is_hopper() || mask == u64::from(u32::MAX));
+        let is_one_group = members.bits().is_some_and(|mask| {
+            self.surroundings.target.is_hopper() || mask == u64::from(u32::MAX)
+        });
         let mut vote = |mode, predicate| {
             self.emit(
                 Op::machine(Opcode::VOTE, &[mode]),

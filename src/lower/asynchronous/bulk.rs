@@ -1,6 +1,6 @@
 //! The copies, reductions and prefetches of the tensor memory accelerator, and their groups.
 
-use super::{REDUCTIONS, uniform_run};
+use super::{OPERATIONS, uniform_run};
 use crate::{
     ir::{Binary, Build, Machine, Operand, Operands, Sign},
     lower::{
@@ -110,7 +110,7 @@ impl Lowering<'_> {
             Direction::Prefetch => (Opcode::UBLKPF, &[M::L2]),
         };
         let mut modifiers = spaces.to_vec();
-        if let Some(operation) = self.choose(&REDUCTIONS) {
+        if let Some(operation) = self.choose(&OPERATIONS) {
             self.take(Modifier::Noftz);
             opcode = Opcode::UBLKRED;
             modifiers.push(operation);
@@ -143,7 +143,7 @@ impl Lowering<'_> {
             Some(Modifier::Im2col) => Some(self.pack_offsets(elements(next(rest)?))?),
             _ => None,
         };
-        let operation = self.choose(&REDUCTIONS);
+        let operation = self.choose(&OPERATIONS);
         modifiers.extend(operation.or((direction == Direction::Prefetch).then_some(M::L2)));
         let opcode = match direction {
             Direction::Load => Opcode::UTMALDG,

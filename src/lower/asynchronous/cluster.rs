@@ -1,6 +1,6 @@
 //! What the blocks of a cluster do together: their barrier, and stores that signal each other.
 
-use super::{REDUCTIONS, SHARED_SPACES};
+use super::{OPERATIONS, SHARED_SPACES};
 use crate::{
     ir::{Build, Machine, Operand, Operands, Role, Traits, Type},
     lower::{Lowering, Outcome, Refusal, order::Scope},
@@ -31,13 +31,14 @@ impl Lowering<'_> {
             }
         };
         self.unguard();
-        let directives = &self.kernel.directives;
+        let directives = &self.surroundings.kernel.directives;
         if directives.explicit_cluster || directives.required_cluster.is_some() {
             in_cluster(self);
             return Ok(());
         }
         // A block that is launched outside any cluster has no such barrier, and uses its own.
-        let flag = Operand::constant(Type::Word, 0, self.target.bank0.is_explicit_cluster);
+        let flag =
+            Operand::constant(Type::Word, 0, self.surroundings.target.bank0.is_explicit_cluster);
         let is_in_cluster = self.is_nonzero(flag);
         let [together, alone, after] = [(); 3].map(|()| self.new_block());
         self.fork(is_in_cluster, together, alone);
@@ -63,7 +64,7 @@ impl Lowering<'_> {
             return Err(Refusal::Unsupported);
         };
         let words = self.read_packed(data, ty)?;
-        let operation = self.choose(&REDUCTIONS);
+        let operation = self.choose(&OPERATIONS);
         let size = match words.len() {
             1 => (operation.is_some() && ty.is_signed()).then_some(M::S32),
             2 => Some(M::_64),

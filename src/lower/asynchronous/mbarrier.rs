@@ -32,7 +32,9 @@ impl Lowering<'_> {
         let operation = (self.take_any(&[Arrive, ArriveDrop, TestWait, TryWait]))
             .or_else(|| self.take_any(&[Init, Inval, ExpectTx, CompleteTx, PendingCount]));
         match operation.ok_or(Refusal::Unsupported)? {
-            operation if !self.target.is_hopper() => self.counting_barrier(instruction, operation),
+            operation if !self.surroundings.target.is_hopper() => {
+                self.counting_barrier(instruction, operation)
+            }
             operation @ (Arrive | ArriveDrop) => {
                 if needs_fence {
                     self.release(Scope::Device);
@@ -164,7 +166,7 @@ impl Lowering<'_> {
         self.take_any(&SHARED_SPACES);
         let barrier = self.shared_address(&instruction.operands[0])?;
         let counts = self.take(Modifier::Noinc);
-        if !self.target.is_hopper() {
+        if !self.surroundings.target.is_hopper() {
             self.count_after_copies(barrier, counts);
             return Ok(());
         }

@@ -9,7 +9,7 @@ mod cluster;
 mod mbarrier;
 mod tensor_map;
 
-use super::{Lowering, Outcome, Refusal, memory::Place, operands::Words};
+use super::{Lowering, Outcome, Refusal, atomic::OPERATIONS, memory::Place, operands::Words};
 use crate::{
     Diagnostic, Severity,
     ir::{Build, Convention, Machine, Operand, Operands, Role, Sign, Traits, Type},
@@ -17,16 +17,6 @@ use crate::{
     sass::{Modifier as M, Modifiers, Opcode},
 };
 
-const REDUCTIONS: [(Modifier, M); 8] = [
-    (Modifier::Add, M::ADD),
-    (Modifier::Min, M::MIN),
-    (Modifier::Max, M::MAX),
-    (Modifier::Inc, M::INC),
-    (Modifier::Dec, M::DEC),
-    (Modifier::And, M::AND),
-    (Modifier::Or, M::OR),
-    (Modifier::Xor, M::XOR),
-];
 const SHARED_SPACES: [Modifier; 3] =
     [Modifier::Shared, Modifier::SharedCta, Modifier::SharedCluster];
 
@@ -73,7 +63,7 @@ impl Lowering<'_> {
         else {
             return Err(Refusal::Unsupported);
         };
-        let directives = &self.kernel.directives;
+        let directives = &self.surroundings.kernel.directives;
         let has_bounds = directives.required_threads.or(directives.max_threads).is_some()
             && directives.min_blocks.is_some();
         if directives.max_registers.is_none() && !has_bounds {

@@ -124,10 +124,10 @@ impl Lowering<'_> {
         fragments: [&[Operand]; 3],
     ) -> Outcome<Fragment> {
         use ptx::Type::*;
-        let is_older = !self.target.is_hopper();
+        let is_older = !self.surroundings.target.is_hopper();
         let opcode = match product.factors[0] {
             F16 | S8 | U8
-                if self.target.generation == Generation::Sm75
+                if self.surroundings.target.generation == Generation::Sm75
                     && product.rows * product.depth == 256 =>
             {
                 return self.multiply_in_two(product, fragments);

@@ -63,7 +63,7 @@ impl Lowering<'_> {
         name: &str,
         arguments: &[Operand],
     ) -> Results {
-        let functions = &library.parsed(self.target).0.functions;
+        let functions = &library.parsed(self.surroundings.target).0.functions;
         let (id, routine) =
             functions.iter().find(|one| one.1.name == name).expect("the library has the routine");
         let origin = Origin { library: Some(library), id };
