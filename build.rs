@@ -248,6 +248,7 @@ fn requirement(text: &str) -> Result<String> {
                 _ => targets = format!("From({name})"),
             },
             _ if word == "lockstep" => targets = "Lockstep".into(),
+            _ if word == "implied_alignment" => targets = "ImpliedAlignment".into(),
             _ => return Err(format!("no `{word}`").into()),
         }
     }

@@ -132,6 +132,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         aliases: aliases.collect(),
         variables: layout.variables,
         address_table: layout.address_table,
+        references: layout.references,
         debug: source_map.map(|map| map.info),
         ..Cubin::new(options.architecture)
     };

@@ -61,7 +61,9 @@ impl Linker<'_> {
         kernel.indirect_signatures = pointer_signatures;
         self.annotate(&units, &mut kernel);
         let code = units.into_iter().map(|(_, unit)| unit.code).collect();
-        let starts = self.times.time("encode", || codegen::encode(code, &mut kernel))?;
+        let starts = self
+            .times
+            .time("encode", || codegen::encode(code, &self.layout.address_table, &mut kernel))?;
         let mut end = kernel.code.len() as u32 * INSTRUCTION_SIZE;
         for (function, &start) in kernel.functions.iter_mut().rev().zip(starts.values().rev()) {
             (function.offset, function.size) = (start, std::mem::replace(&mut end, start) - start);
@@ -157,7 +159,8 @@ impl Linker<'_> {
                 let callees = || compiled.values().flatten();
                 least_registers = callees().map(|callee| callee.registers).max().unwrap_or(0);
                 let is_unknown = |target: &CallTarget| {
-                    target.is_distant() && *target != CallTarget::System(SystemCall::FAIL_ASSERTION)
+                    target.is_distant()
+                        && !matches!(target, CallTarget::System(SystemCall { returns: false, .. }))
                 };
                 unit.function.calls.loses_uniform_predicates =
                     targets.values().flatten().any(is_unknown)
@@ -237,6 +240,7 @@ impl Linker<'_> {
             uses_reserved_shared: storage.uses_reserved_shared,
             barrier_count: storage.barrier_count,
             parameters: storage.parameters.clone(),
+            references: storage.references.clone(),
             max_threads: directives.max_threads,
             required_threads: directives.required_threads,
             cluster_shape: directives.required_cluster,

@@ -261,10 +261,10 @@ fn targets_assemble_for_compatible_architectures() {
 }
 
 /// A module with examples from every line of the signature table that `target` allows.
-fn examples(target: Architecture, is_wanted: impl Fn(Opcode) -> bool) -> String {
+fn examples(target: Architecture) -> String {
     const PER_SIGNATURE: usize = 5;
     let mut lines = BTreeSet::new();
-    for &opcode in Opcode::ALL.iter().filter(|&&opcode| is_wanted(opcode)) {
+    for &opcode in Opcode::ALL {
         for mnemonics in opcode.signatures().iter().map(|it| it.mnemonics(opcode)) {
             assert!(!mnemonics.is_empty(), "a signature of {opcode} accepts nothing");
             for mnemonic in mnemonics.iter().step_by(mnemonics.len() / PER_SIGNATURE + 1) {
@@ -286,7 +286,7 @@ fn examples(target: Architecture, is_wanted: impl Fn(Opcode) -> bool) -> String 
 #[test]
 fn the_signatures_own_examples_are_accepted() {
     for target in ["sm_90a", "sm_103a", "sm_120a"].map(|name| name.parse().unwrap()) {
-        ptx::check(&examples(target, |_| true), target).unwrap_or_else(|errors| panic!("{errors}"));
+        ptx::check(&examples(target), target).unwrap_or_else(|errors| panic!("{errors}"));
     }
 }
 
@@ -295,8 +295,7 @@ fn ptxas_accepts_the_signatures_examples() {
     let Some(ptxas) = common::tool("ptxas") else { return };
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("examples.ptx");
-    // ptxas demands the `.aligned` that we let `wmma` omit.
-    fs::write(&path, examples(Architecture::SM_90A, |opcode| opcode != Opcode::Wmma)).unwrap();
+    fs::write(&path, examples(Architecture::SM_90A)).unwrap();
     let output = Command::new(ptxas).arg("-arch=compute_90a").arg(path).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

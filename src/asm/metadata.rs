@@ -80,6 +80,9 @@ pub fn check_module(cubin: &Cubin, target: &Target) -> Result<(), String> {
     if cubin.is_relocatable {
         return Err("a relocatable module cannot be assembled from text".into());
     }
+    if cubin.references.iter().any(|reference| !is_name(&reference.name)) {
+        return Err("a reference needs a name".into());
+    }
     let addresses = cubin.variables.iter().flat_map(|variable| &variable.addresses);
     check_symbols(
         cubin,
@@ -130,6 +133,7 @@ pub fn check_kernel(kernel: &Kernel, module: &Cubin, target: &Target) -> Result<
         (is_name(&kernel.name), "name"),
         ((1..=limits.max_registers).contains(&kernel.register_count), ".register_count"),
         (kernel.parameter_size() <= limits.parameter_bytes, ".parameters"),
+        (kernel.references.iter().all(|&index| index < module.references.len()), ".references"),
         (kernel.shared_size.unwrap_or(0) <= limits.shared_bytes, ".shared_size"),
         (is_alignment(kernel.shared_alignment.max(1)), ".shared_alignment"),
         (u32::from(kernel.barrier_count) <= limits.named_barriers, ".barrier_count"),

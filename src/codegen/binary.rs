@@ -20,6 +20,7 @@ const PADDING: usize = 8;
 /// each function starts.
 pub fn encode(
     units: PrimaryMap<Unit, Code>,
+    address_table: &[container::Symbol],
     kernel: &mut container::Kernel,
 ) -> Result<PrimaryMap<Unit, u32>, Diagnostic> {
     let mut end = 0;
@@ -33,7 +34,7 @@ pub fn encode(
     let starts: PrimaryMap<Unit, u32> = addresses.values().map(|blocks| blocks[0]).collect();
     for (unit, code) in units {
         for block in code.blocks {
-            encode_block(block, &addresses[unit], &starts, kernel)?;
+            encode_block(block, &addresses[unit], &starts, address_table, kernel)?;
         }
     }
     let generation = kernel.generation;
@@ -74,6 +75,7 @@ fn encode_block(
     block: CodeBlock,
     addresses: &[u32],
     starts: &PrimaryMap<Unit, u32>,
+    address_table: &[container::Symbol],
     kernel: &mut container::Kernel,
 ) -> Result<(), Diagnostic> {
     for mut step in block.steps {
@@ -95,7 +97,9 @@ fn encode_block(
         match (opcode, block.callee) {
             (Opcode::EXIT, _) => kernel.exits.push(address),
             (Opcode::CALL, Some(CallTarget::System(call))) => {
-                kernel.system_calls.push((address, call.0.into()));
+                if let container::Symbol::Function(name) = &address_table[call.slot as usize] {
+                    kernel.system_calls.push((address, name.clone()));
+                }
             }
             (Opcode::CALL, Some(CallTarget::Address)) => kernel.indirect_calls.push(address),
             (Opcode::BRX, _) => {

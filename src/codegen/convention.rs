@@ -70,7 +70,7 @@ impl Footprint {
         let standard = Self::standard(u32::from(link_register(Convention::Standard)) + 2);
         match call {
             // The lanes that make it never come back, so only the others have anything to lose.
-            SystemCall::FAIL_ASSERTION => {
+            SystemCall { returns: false, .. } => {
                 let flow = Flow::default();
                 Self { registers: Vec::new(), predicates: 0, flow, ..standard }
             }

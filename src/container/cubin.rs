@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use std::collections::BTreeMap;
 
-use super::{DebugInfo, Line, Unwinding};
+use super::{DebugInfo, Line, Reference, Unwinding};
 use crate::Architecture;
 
 /// A module of machine code.
@@ -18,6 +18,7 @@ pub struct Cubin {
     pub variables: Vec<Variable>,
     /// Constant bank 4: the addresses that the loader fills in, eight bytes each.
     pub address_table: Vec<Symbol>,
+    pub references: Vec<Reference>,
     /// What each function of a relocatable module takes and returns, by its name.
     #[serde(skip)]
     pub signatures: BTreeMap<String, String>,
@@ -36,6 +37,7 @@ impl Cubin {
             kernels: Vec::new(),
             variables: Vec::new(),
             address_table: Vec::new(),
+            references: Vec::new(),
             signatures: BTreeMap::new(),
             aliases: Vec::new(),
             debug: None,
@@ -71,7 +73,7 @@ pub enum AddressPart {
 }
 
 /// The functions that the driver defines.
-pub const DRIVER_FUNCTIONS: [&str; 13] = [
+const DRIVER_FUNCTIONS: [&str; 13] = [
     "vprintf",
     "vfprintf",
     "malloc",
@@ -86,6 +88,13 @@ pub const DRIVER_FUNCTIONS: [&str; 13] = [
     "cudaGraphKernelNodeSetParam",
     "cudaGraphKernelNodeUpdatesApply",
 ];
+
+/// What the names of its functions for `tex.grad` start with.
+pub const GRADIENT_FUNCTIONS: &str = "__cuda_syscall_tex_grad_";
+
+pub fn is_driver_function(name: &str) -> bool {
+    DRIVER_FUNCTIONS.contains(&name) || name.starts_with(GRADIENT_FUNCTIONS)
+}
 
 /// Something whose address only the loader knows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,6 +175,8 @@ pub struct Kernel {
     pub changes_register_limit: bool,
     pub requirements: Requirements,
     pub parameters: Vec<Parameter>,
+    /// The handles that follow the parameters, as indices into [`Cubin::references`].
+    pub references: Vec<usize>,
     pub max_threads: Option<[u32; 3]>,
     pub required_threads: Option<[u32; 3]>,
     pub cluster_shape: Option<[u32; 3]>,

@@ -8,6 +8,7 @@ mod format;
 mod image;
 mod read;
 mod records;
+mod references;
 mod relocatable;
 mod write;
 
@@ -15,3 +16,4 @@ pub use cubin::*;
 pub use debug::{DebugInfo, Inlining, Line, SourceFile, SourcePlace, Unwinding};
 pub use device_code::{FindError, FoundCubin, find_cubins};
 pub use read::ReadError;
+pub use references::{Reference, ReferenceKind, handle_offset};

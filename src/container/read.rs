@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use super::format::*;
 use super::records::{self, Attribute, Value};
 use super::{
-    AddressPart, Cubin, Function, InstructionClass, Kernel, Linkage, Relocation, Requirements,
-    Storage, StoredAddress, Symbol, Variable,
+    AddressPart, Cubin, Function, InstructionClass, Kernel, Linkage, Reference, ReferenceKind,
+    Relocation, Requirements, Storage, StoredAddress, Symbol, Variable,
 };
 use crate::target::{Architecture, Features, Target};
 
@@ -35,6 +35,7 @@ impl Cubin {
         let architecture = reader.architecture()?;
         Ok(Self {
             is_relocatable: reader.is_relocatable(),
+            references: reader.references().map(|(_, reference)| reference).collect(),
             kernels: reader.kernels(architecture, &variables)?,
             address_table: reader.addresses(&mut variables)?,
             variables: variables.into_iter().map(|(_, variable)| variable).collect(),
@@ -155,6 +156,30 @@ impl<'a> Reader<'a> {
         Ok(variables.get(&index).map(|&index| Symbol::Variable(index)).or_else(function))
     }
 
+    /// With the indices of their symbols.
+    fn references(&self) -> impl Iterator<Item = (usize, Reference)> {
+        self.symbols.iter().filter_map(|symbol| {
+            let kind = ReferenceKind::from_repr(symbol.entry.st_type())?;
+            Some((symbol.index, Reference { name: symbol.name.into(), kind }))
+        })
+    }
+
+    /// Tells the sections of code, by their indices, whose handles follow their parameters.
+    fn bind(&self, kernels: &mut BTreeMap<usize, Kernel>) {
+        let by_symbol = FxHashMap::from_iter(self.references().map(|it| it.0).zip(0..));
+        let sections = &self.elf.section_headers;
+        for (index, relocations) in &self.elf.shdr_relocs {
+            let bank = sections.get(sections[*index].sh_info as usize);
+            let bank = bank.filter(|bank| self.name(bank).starts_with(KERNEL_PARAMETERS));
+            if let Some(kernel) = bank.and_then(|bank| kernels.get_mut(&(bank.sh_info as usize))) {
+                let handles = relocations
+                    .iter()
+                    .filter_map(|it| Some((it.r_offset, *by_symbol.get(&it.r_sym)?)));
+                kernel.references = BTreeMap::from_iter(handles).into_values().collect();
+            }
+        }
+    }
+
     /// Gives the sections of code, by their indices, the relocations that [`Relocation`] can express.
     fn relocate(
         &self,
@@ -264,6 +289,7 @@ impl<'a> Reader<'a> {
             }
         }
         self.relocate(&mut by_section, variables)?;
+        self.bind(&mut by_section);
         Ok(by_section.into_values().collect())
     }
 

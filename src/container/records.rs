@@ -16,6 +16,8 @@ pub enum Attribute {
     RequiredThreads = 0x10,
     FrameSize = 0x11,
     StackSize = 0x12,
+    TextureBank = 0x15,
+    SurfaceBank = 0x16,
     Parameter = 0x17,
     ParameterSize = 0x19,
     RegisterLimit = 0x1b,
@@ -151,6 +153,10 @@ impl Records {
                 records.add_words(Attribute::ParameterBank, &bank);
             }
             records.add_words(Attribute::Workarounds, &[workarounds.mask]);
+        }
+        if !kernel.references.is_empty() {
+            records.add(Attribute::TextureBank, Value::Byte(0));
+            records.add(Attribute::SurfaceBank, Value::Byte(0));
         }
         records
     }

@@ -7,7 +7,7 @@ use object::elf;
 use super::format::*;
 use super::image::{Definition, SymbolIndex, words_to_bytes};
 use super::write::Writer;
-use super::{AddressPart, DRIVER_FUNCTIONS, Kernel, Relocation, Storage, Symbol};
+use super::{AddressPart, Kernel, Relocation, Storage, Symbol, is_driver_function};
 
 /// Stands for the start of the linker's table of functions, which indirect calls go through.
 const FUNCTION_TABLE: &str = "__UFT_OFFSET";
@@ -125,7 +125,7 @@ impl<'a> Writer<'a> {
         let mut others = Vec::new();
         for (name, signature) in &cubin.signatures {
             let Some(&SymbolIndex(symbol)) = self.functions.get(name.as_str()) else { continue };
-            let signature = match DRIVER_FUNCTIONS.contains(&name.as_str()) {
+            let signature = match is_driver_function(name) {
                 // It goes on to say how their convention differs: they overwrite fewer registers.
                 true => intern(self, format!("{signature}|12p4r20sRx{:064x}", 0xfff9)),
                 false => intern(self, signature.clone()),

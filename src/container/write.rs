@@ -54,6 +54,7 @@ impl Cubin {
         writer.write_variables();
         writer.write_kernels();
         writer.write_addresses();
+        writer.write_references();
         if self.is_relocatable {
             writer.write_code_relocations();
             writer.write_signatures();
@@ -132,7 +133,9 @@ pub(super) struct KernelSections {
     pub code: SectionIndex,
     pub relocations: Option<SectionIndex>,
     shared: Option<SectionIndex>,
-    parameters: Option<SectionIndex>,
+    pub parameters: Option<SectionIndex>,
+    /// The relocations of the parameters' bank.
+    pub handles: Option<SectionIndex>,
 }
 
 impl Sections {
@@ -165,6 +168,11 @@ impl Sections {
             let is_needed = !kernel.relocations.is_empty() || !kernel.indirect_calls.is_empty();
             is_needed
                 .then(|| image.add_relocation_section(&format!("{KERNEL_CODE}{}", kernel.name)))
+        }));
+        let handles = Vec::from_iter(kernels.clone().map(|kernel| {
+            (!kernel.references.is_empty()).then(|| {
+                image.add_relocation_section(&format!("{KERNEL_PARAMETERS}{}", kernel.name))
+            })
         }));
         let debug_relocations = debug.iter().map(|section| {
             (!section.references.is_empty()).then(|| image.add_relocation_section(&section.name))
@@ -231,6 +239,7 @@ impl Sections {
             code: code[index],
             shared: shared[index],
             relocations: code_relocations[index],
+            handles: handles[index],
             parameters: if is_hopper {
                 add_parameters(image, kernel)
             } else {
@@ -297,7 +306,7 @@ fn add_loaded(
 
 pub(super) struct Writer<'a> {
     pub cubin: &'a Cubin,
-    target: &'a Target,
+    pub target: &'a Target,
     pub image: Image,
     pub sections: &'a Sections,
     /// The symbol of each variable, and its offset in its section.
@@ -512,8 +521,7 @@ impl<'a> Writer<'a> {
             image[section].header.sh_flags |= elf::SHF_INFO_LINK;
             image[section].header.sh_info = code.0;
         }
-        let bank_size =
-            self.target.first_parameter(kernel.parameter_size()) + kernel.parameter_size();
+        let bank_size = self.target.first_parameter(kernel.parameter_size()) + kernel.bound_size();
         parameters.into_iter().for_each(|bank| image[bank].contents = vec![0; bank_size as usize]);
         image[code].contents = kernel.code.iter().flat_map(|word| word.to_le_bytes()).collect();
         image.add_section_symbol(code);

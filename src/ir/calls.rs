@@ -6,7 +6,7 @@
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 
 use super::{Block, Function, Inst, Operand, Operands, Role, Type};
-use crate::{container::DRIVER_FUNCTIONS, sass::Opcode};
+use crate::sass::Opcode;
 
 /// The most words that go to a callee, or come back, in registers.
 pub const PASSED_WORDS: usize = 12;
@@ -67,14 +67,10 @@ impl CallTarget {
 
 /// A function of the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SystemCall(pub &'static str);
-
-impl SystemCall {
-    pub const FAIL_ASSERTION: Self = Self("__assertfail");
-
-    pub fn named(name: &str) -> Option<Self> {
-        DRIVER_FUNCTIONS.into_iter().find(|&known| known == name).map(Self)
-    }
+pub struct SystemCall {
+    /// Its place in the module's table of addresses.
+    pub slot: u32,
+    pub returns: bool,
 }
 
 /// What running a function, with all that it calls, does to its caller.

@@ -54,7 +54,7 @@ impl<'m> Lowering<'m> {
         let sent = self.shapes_of(arguments, &prototype.parameters)?;
         let returned = self.shapes_of(results, &prototype.returns)?;
         let returned = self.call_out(callee, Traits::empty(), &passed, [&sent, &returned]);
-        if callee.0 == CallTarget::System(SystemCall::FAIL_ASSERTION) {
+        if let CallTarget::System(SystemCall { returns: false, .. }) = callee.0 {
             self.trap();
         }
         self.write_all(results, &prototype.returns, &returned)
@@ -69,10 +69,7 @@ impl<'m> Lowering<'m> {
                 Ok((CallTarget::Symbol(symbols.of_function(id)), None))
             }
             (Some(&convention), ..) => Ok((self.request(id, convention), None)),
-            (.., Some(&(call, offset))) => {
-                let address = Operand::constant(Type::Wide, ADDRESS_BANK, offset);
-                Ok((CallTarget::System(call), Some(address)))
-            }
+            (.., Some(&callee)) => Ok((callee, address_in_table(callee))),
             _ => {
                 let name = self.surroundings.module.functions[id].name;
                 Err(Refusal::Because(format!("Unresolved extern function '{name}'")))
@@ -266,6 +263,12 @@ impl<'m> Lowering<'m> {
         let variable = self.parameter_word(id, index);
         self.set(variable, word);
     }
+}
+
+/// Where the loader puts the address of a function of the driver.
+pub fn address_in_table(callee: CallTarget) -> Option<Operand> {
+    let CallTarget::System(call) = callee else { return None };
+    Some(Operand::constant(Type::Wide, ADDRESS_BANK, 8 * call.slot))
 }
 
 /// Parameters as their own function names them.

@@ -1,5 +1,7 @@
 //! Who calls whom, and which calls are inlined.
 
+use std::collections::BTreeSet;
+
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -21,6 +23,8 @@ pub struct CallGraph {
     /// The functions whose addresses are taken. A pointer numbers them from one.
     pub pointed_to: Vec<FunctionId>,
     numbers: FxHashMap<FunctionId, usize>,
+    /// The functions of the driver that `tex.grad` needs.
+    pub gradient_functions: BTreeSet<String>,
     /// The parameters of functions that live in local memory, as their addresses are taken.
     pub addressed: FxHashSet<VariableId>,
     /// In a relocatable module, the functions that get sections of their own, and whether calls go
@@ -107,6 +111,9 @@ impl CallGraph {
                 self.summaries[id].callees.push(callee);
             }
             (Opcode::Call, _) => self.summaries[id].calls_pointers = true,
+            (Opcode::Tex, _) => {
+                self.gradient_functions.extend(super::gradients::driver_function(instruction))
+            }
             (Opcode::Alloca | Opcode::Stackrestore, _) => self.summaries[id].allocates = true,
             (_, operands) => {
                 for operand in operands {

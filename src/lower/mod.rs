@@ -16,6 +16,7 @@ mod fields;
 mod float;
 mod fragments;
 mod generic;
+mod gradients;
 mod integer;
 mod matrix;
 mod memory;

@@ -27,6 +27,8 @@ pub const FRAME: Operand =
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
     pub parameters: Vec<container::Parameter>,
+    /// The texture and surface references whose handles follow the parameters.
+    pub references: Vec<usize>,
     /// The static bytes, or `None` where no shared variable is used.
     pub shared_size: Option<u32>,
     pub shared_alignment: u32,
@@ -243,6 +245,7 @@ impl Lowering<'_> {
         let variable = &self.surroundings.module.variables[id];
         let name = variable.name;
         match (variable.space, self.surroundings.layout.offsets[id]) {
+            _ if variable.element.is_opaque() => self.bound_handle(id),
             (Space::Global, Some(offset)) => {
                 let address = Operand::constant(Type::Wide, ADDRESS_BANK, offset);
                 self.placement

@@ -4,10 +4,12 @@
 //! all four components. Code generation drops the unused ones and makes the handle uniform.
 
 use super::{
-    Lowering, Outcome, Refusal,
+    Lowering, Outcome, Refusal, gradients,
     operands::{Words, elements, sides},
+    units::Surroundings,
 };
 use crate::{
+    container,
     ir::{Binary, Build, Machine, Op, Operand, Operands, Sign, Type},
     ptx::{self, Modifier},
     sass::{Modifier as M, Opcode},
@@ -16,6 +18,17 @@ use crate::{
 /// A level of detail so low that no bias lifts it above the base level.
 const BASE_LEVEL: Operand = Operand::float(-32.0);
 const LAST_LAYER: u64 = 0xffff;
+/// The textures and the surfaces that one kernel can have bound.
+const MAX_REFERENCES: usize = 256 + 32;
+
+/// The high word of a reference's handle has a bit for each kind.
+fn kind_flag(ty: ptx::Type) -> u32 {
+    match ty {
+        ptx::Type::Texref => 1 << 29,
+        ptx::Type::Samplerref => 1 << 30,
+        _ => 1 << 31,
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Geometry {
@@ -54,33 +67,53 @@ struct Fetch {
 }
 
 impl Lowering<'_> {
-    /// The word of a texture's or a surface's handle that the hardware reads.
-    pub fn handle(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
-        let handle = self.whole_handle(operand)?;
-        Ok(self.low(handle))
-    }
-
-    fn whole_handle(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
-        match *operand {
-            ptx::Operand::Variable(id, _) => Err(Refusal::Because(format!(
-                "The reference '{}' is not supported: use a texture or surface object",
-                self.surroundings.module.variables[id].name
-            ))),
-            _ => self.read(operand, ptx::Type::U64),
+    /// The handle of a reference, whose low word the driver writes after the kernel's parameters.
+    pub fn bound_handle(&mut self, id: ptx::VariableId) -> Outcome<Operand> {
+        let Surroundings { module, layout, target, .. } = self.surroundings;
+        let ptx::Variable { name, element, .. } = module.variables[id];
+        let Some(&index) = layout.reference_indices.get(&id) else {
+            return Err(Refusal::Because(format!(
+                "The reference '{name}' is not supported: only a whole program for sm_90 can have a .global .texref or .surfref, in texmode_unified"
+            )));
+        };
+        let storage = &mut self.placement.storage;
+        let slot =
+            storage.references.iter().position(|&known| known == index).unwrap_or_else(|| {
+                storage.references.push(index);
+                storage.references.len() - 1
+            });
+        if slot >= MAX_REFERENCES {
+            return Err(Refusal::Because(format!(
+                "Kernel uses more than {MAX_REFERENCES} texture and surface references"
+            )));
         }
+        let size = storage.parameters.last().map_or(0, |last| last.offset + last.size);
+        let offset = target.first_parameter(size) + container::handle_offset(size, slot);
+        Ok(self.pack(Operand::constant(Type::Word, 0, offset), Operand::word(kind_flag(element))))
     }
 
     /// The handle and the coordinates of `[handle, {x, y}]`.
-    pub fn texel(&mut self, operand: &ptx::Operand) -> Outcome<(Operand, Words)> {
+    pub fn whole_texel(&mut self, operand: &ptx::Operand) -> Outcome<(Operand, Words)> {
         let ptx::Operand::Indexed(parts) = operand else { return Err(Refusal::Unsupported) };
         let [handle, coordinates] = &parts[..] else {
             return Err(Refusal::Because("A separate sampler is not supported".into()));
         };
-        Ok((self.handle(handle)?, self.read_packed(coordinates, ptx::Type::B32)?))
+        Ok((self.read(handle, ptx::Type::U64)?, self.read_packed(coordinates, ptx::Type::B32)?))
+    }
+
+    /// The same, with only the word of the handle that the hardware reads.
+    pub fn texel(&mut self, operand: &ptx::Operand) -> Outcome<(Operand, Words)> {
+        let (handle, coordinates) = self.whole_texel(operand)?;
+        Ok((self.low(handle), coordinates))
     }
 
     /// `tex` and `tld4`
     pub fn fetch_texture(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        if instruction.opcode == ptx::Opcode::Tex
+            && let Some(name) = gradients::driver_function(instruction)
+        {
+            return self.fetch_by_driver(instruction, &name);
+        }
         let mut geometry = self.choose(&GEOMETRIES).ok_or(Refusal::Unsupported)?;
         self.take_any(&[Modifier::V2, Modifier::V4]);
         let (handle, coordinates) = self.texel(&instruction.operands[1])?;
@@ -106,10 +139,6 @@ impl Lowering<'_> {
             (Modifier::A, M::A),
         ]);
         let (machine, runs) = match fetch.gradients.take() {
-            // The hardware takes no more than two axes, and no depth.
-            Some(_) if fetch.point.len() > 2 || fetch.depth.is_some() => {
-                return Err(Refusal::Unsupported);
-            }
             Some(gradients) => self.with_gradients(fetch, gradients),
             None => self.with_level(fetch, component, is_filtered),
         };
@@ -228,30 +257,26 @@ impl Lowering<'_> {
         (machine, [fetch.layer.into_iter().chain(fetch.point).collect(), parameters])
     }
 
-    /// `txq` and `suq`. All but the extents are in tables of the driver's, and not supported.
+    /// `txq` and `suq`. All but the extents are in tables that CUDA's driver does not have.
     pub fn query_texture(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let extents = [(Modifier::Width, 0), (Modifier::Height, 1), (Modifier::Depth, 2)];
-        let axis: usize = self.choose(&extents).ok_or(Refusal::Unsupported)?;
+        let axis: usize = self.choose(&extents).ok_or_else(|| Refusal::Because(format!("Instruction '{instruction}' is not supported: CUDA answers only for the width, height and depth")))?;
         let level = match instruction.operands.get(2).filter(|_| self.take(Modifier::Level)) {
             Some(level) => self.read(level, ptx::Type::S32)?,
             None => Operand::ZERO,
         };
-        let handle = self.handle(&elements(&instruction.operands[1])[0])?;
+        let handle = self.read(&elements(&instruction.operands[1])[0], ptx::Type::U64)?;
+        let handle = self.low(handle);
         let query = Op::machine(Opcode::TXQ, &[M::TEX_HEADER_DIMENSION]);
         let extent = self.emit(query, &[Type::Word; 3], &[level, handle])[axis];
         self.finish_with(instruction, extent)
     }
 
-    /// `istypep`: the high word of a handle has a bit for each kind.
+    /// `istypep`
     pub fn test_handle(&mut self, instruction: &ptx::Instruction) -> Outcome {
-        let handle = self.whole_handle(&instruction.operands[1])?;
-        let bit = match instruction.types[0] {
-            ptx::Type::Texref => 29,
-            ptx::Type::Samplerref => 30,
-            _ => 31,
-        };
+        let handle = self.read(&instruction.operands[1], ptx::Type::U64)?;
         let high = self.high(handle);
-        let flag = self.binary_with(Binary::And, high, 1 << bit);
+        let flag = self.binary_with(Binary::And, high, kind_flag(instruction.types[0]).into());
         let is_of_kind = self.is_nonzero(flag);
         self.finish_with(instruction, is_of_kind)
     }

@@ -7,12 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::{
     call_graph::CallGraph,
+    gradients,
     symbols::{self, Symbols},
 };
 use crate::{
     DebugLevel, Diagnostic, Options,
     container::{self, StoredAddress},
-    ir::SystemCall,
+    ir::{CallTarget, SystemCall},
     ptx::{self, FunctionId, Linkage, Space, VariableId},
     target::Target,
 };
@@ -31,8 +32,13 @@ pub struct ModuleLayout {
     pub address_table: Vec<container::Symbol>,
     /// A constant's offset in its bank, or the offset of a global's address in that of addresses.
     pub(super) offsets: SecondaryMap<VariableId, Option<u32>>,
-    /// The declarations that stand for functions of the driver, with the offsets of their addresses.
-    pub(super) system_calls: FxHashMap<FunctionId, (SystemCall, u32)>,
+    /// The declarations that stand for functions of the driver.
+    pub(super) system_calls: FxHashMap<FunctionId, CallTarget>,
+    /// The functions of the driver that `tex.grad` calls, by their names.
+    pub(super) gradient_calls: FxHashMap<String, CallTarget>,
+    pub references: Vec<container::Reference>,
+    /// The index of each among them.
+    pub(super) reference_indices: FxHashMap<VariableId, usize>,
     pub graph: CallGraph,
     /// What stands for the addresses in a relocatable module, which has no table of them.
     pub symbols: Option<Symbols>,
@@ -53,9 +59,14 @@ impl ModuleLayout {
             // Debuggers know a function by its section.
             layout.graph.separate(module, options.debug == DebugLevel::Frames);
             layout.add_symbols(module)?;
+            layout.add_gradient_calls();
             return Ok(layout);
         }
         layout.add_system_calls(module);
+        if target.is_hopper() {
+            layout.add_gradient_calls();
+            layout.add_references(module);
+        }
         let mut indices = SecondaryMap::<VariableId, Option<usize>>::new();
         let defined = || {
             module.variables.iter().filter(|(_, variable)| {
@@ -127,12 +138,43 @@ impl ModuleLayout {
     fn add_system_calls(&mut self, module: &ptx::Module) {
         for &id in self.graph.summaries.values().flat_map(|summary| &summary.callees) {
             let function = &module.functions[id];
-            if let (None, Some(call)) = (&function.body, SystemCall::named(function.name)) {
-                self.system_calls.entry(id).or_insert_with(|| {
-                    self.address_table.push(container::Symbol::Function(function.name.into()));
-                    (call, 8 * (self.address_table.len() as u32 - 1))
-                });
+            if function.body.is_none() && container::is_driver_function(function.name) {
+                self.system_calls
+                    .entry(id)
+                    .or_insert_with(|| system_call(&mut self.address_table, function.name));
             }
+        }
+    }
+
+    fn add_gradient_calls(&mut self) {
+        for name in &self.graph.gradient_functions {
+            let callee = match &mut self.symbols {
+                Some(symbols) => CallTarget::Symbol(
+                    symbols.table.push(container::Symbol::Function(name.clone())),
+                ),
+                None => system_call(&mut self.address_table, name),
+            };
+            self.gradient_calls.insert(name.clone(), callee);
+        }
+    }
+
+    fn add_references(&mut self, module: &ptx::Module) {
+        let references = module.variables.iter().filter_map(|(id, variable)| {
+            let kind = match (variable.space, variable.element) {
+                _ if module.has_independent_samplers
+                    || variable.size > variable.element.bytes().into() =>
+                {
+                    return None;
+                }
+                (Space::Global, ptx::Type::Texref) => container::ReferenceKind::Texture,
+                (Space::Global, ptx::Type::Surfref) => container::ReferenceKind::Surface,
+                _ => return None,
+            };
+            Some((id, container::Reference { name: variable.name.into(), kind }))
+        });
+        for (id, reference) in references {
+            self.reference_indices.insert(id, self.references.len());
+            self.references.push(reference);
         }
     }
 
@@ -191,7 +233,12 @@ impl ModuleLayout {
         let functions =
             module.functions.values().filter(|it| !it.is_kernel && self.symbols.is_some());
         let signature = |function| symbols::signature(&symbols::prototype_of(module, function));
-        functions.map(|function| (function.name.into(), signature(function))).collect()
+        let fetches = self.gradient_calls.keys().filter(|_| self.symbols.is_some());
+        let fetches = fetches.map(|name| (name.clone(), gradients::signature(name)));
+        functions
+            .map(|function| (function.name.into(), signature(function)))
+            .chain(fetches)
+            .collect()
     }
 
     /// The bytes of all global variables.
@@ -202,6 +249,12 @@ impl ModuleLayout {
         };
         self.variables.iter().filter(is_global).fold(0, |sum, one| sum.saturating_add(one.size))
     }
+}
+
+/// Gives a function of the driver a place in the table of addresses.
+fn system_call(table: &mut Vec<container::Symbol>, name: &str) -> CallTarget {
+    table.push(container::Symbol::Function(name.into()));
+    CallTarget::System(SystemCall { slot: table.len() as u32 - 1, returns: name != "__assertfail" })
 }
 
 pub fn linkage_of(linkage: Linkage) -> container::Linkage {

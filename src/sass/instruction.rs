@@ -154,6 +154,8 @@ bitflags::bitflags! {
 impl Adjust {
     /// The choices of one half for both lanes of a pair.
     pub const HALVES: Self = Self::H0_H0.union(Self::H1_H1);
+    /// A pair with its high half negated. It borrows two flags that never occur together otherwise.
+    pub const H0_NH1: Self = Self::H1.union(Self::NEGATE_B);
 }
 
 /// Something that an instruction reads.

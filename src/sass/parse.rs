@@ -259,8 +259,9 @@ impl<'a> Parser<'a> {
         let token = token.replacen('|', "", if bars == 2 { 2 } else { 0 });
         let mut text = token.strip_suffix(slot.decoration.suffix())?;
         for (flag, suffix) in ADJUST_SUFFIXES.into_iter().rev() {
-            adjust.set(flag, text.ends_with(suffix));
-            text = text.strip_suffix(suffix).unwrap_or(text);
+            if let Some(rest) = text.strip_suffix(suffix) {
+                (adjust, text) = (adjust | flag, rest);
+            }
         }
         let mut reuse = 0;
         if let Some(rest) = text.strip_suffix(".reuse") {

@@ -15,7 +15,8 @@ use crate::target::Generation;
 const SIGNS: Adjust = Adjust::NEGATE.union(Adjust::ABSOLUTE).union(Adjust::NOT);
 
 /// The adjustments that are written after an operand, in their order.
-pub(super) const ADJUST_SUFFIXES: [(Adjust, &str); 11] = [
+pub(super) const ADJUST_SUFFIXES: [(Adjust, &str); 12] = [
+    (Adjust::H0_NH1, ".H0_NH1"),
     (Adjust::SINGLE, ".F32"),
     (Adjust::H0_H0, ".H0_H0"),
     (Adjust::H1_H1, ".H1_H1"),
@@ -224,8 +225,12 @@ impl Printer<'_, '_> {
         if reuse.is_some_and(|bit| control.reuse_mask >> bit & 1 != 0 && !control.yields) {
             self.formatter.write_str(".reuse")?;
         }
-        for (flag, suffix) in ADJUST_SUFFIXES {
-            self.formatter.write_str(text_if(flag, suffix))?;
+        let mut left = adjust;
+        for (flags, suffix) in ADJUST_SUFFIXES {
+            if left.contains(flags) {
+                left -= flags;
+                self.formatter.write_str(suffix)?;
+            }
         }
         write!(self.formatter, "{}{late_bar}", slot.decoration.suffix())
     }

@@ -36,6 +36,8 @@ class Form:
     geometry: str
     kind: str
     varies: bool = False
+    # `Tex` or `Surf`, if it names references.
+    reference: str = ""
 
 
 def vector(items: list[str]) -> str:
@@ -53,11 +55,9 @@ def texture_forms() -> Iterator[Form]:
     for geometry, mode, shifts, compares in product(ARRAYS, ["", ".level", ".grad"], [0, 1], [0, 1]):
         if shifts and "cube" in geometry or compares and geometry == "3d":
             continue
-        if mode == ".grad" and (compares or AXES[geometry] == 3):
-            continue
         extra = {"": [], ".level": ["%level"], ".grad": [operands("%dx", geometry), operands("%dy", geometry)]}[mode]
         extra += [operands("%shift", geometry)] * shifts + ["%f2"] * compares
-        for types, result in list(results.items())[:1 if extra else 3]:
+        for types, result in list(results.items())[:3 if mode == ".grad" or not extra else 1]:
             words = [result, f"[%handle, {operands('%f', geometry, True)}]", *extra]
             yield Form(f"tex{mode}.{geometry}.{types}.f32 {', '.join(words)}", geometry, "mipmap", bool(shifts))
         if mode != ".grad" and not compares and "cube" not in geometry:
@@ -96,6 +96,25 @@ def surface_forms() -> Iterator[Form]:
             setup, where = place(geometry, 4, "clamp")
             yield Form(f"{setup}sured.b.{operation}.{geometry}.{kind}.clamp {where}, %noise", geometry, "surface4")
             yield Form(f"sured.p.{operation}.{geometry}.b32.zero {where}, %noise", geometry, "surface4")
+
+
+def reference_forms() -> Iterator[Form]:
+    """The host binds `texture0` and `surface0` to the first image, and the others to the second."""
+    four, point = "{%o0, %o1, %o2, %o3}", "{%f0, %f1, %f2, %f2}"
+    choose = "mov.u64 %handle, {0}0; @%odd mov.u64 %handle, {0}1; istypep.texref %resident, %handle;\n"
+    for text in [
+        f"tex.3d.v4.f32.f32 {four}, [texture1, {point}]",
+        f"tex.3d.v4.u32.s32 {four}, [texture0, {{%i0, %i1, %i2, %i2}}]",
+        f"{choose.format('texture')}tex.level.3d.v4.f32.f32 {four}, [%handle, {point}], %level",
+        f"tex.grad.3d.v4.f32.f32 {four}, [texture1, {point}], {operands('%dx', '3d')}, {operands('%dy', '3d')}",
+        "txq.width.b32 %o0, [texture0]",
+    ]:
+        yield Form(text, "3d", "mipmap", reference="Tex")
+    for text in [
+        "suld.b.2d.b32.trap {%o0}, [surface1, {8, %i1}]; sust.b.2d.b32.trap [surface0, {4, %i1}], {%o0}",
+        f"{choose.format('surface')}suld.b.2d.b32.trap {{%o0}}, [%handle, {{12, %i1}}]",
+    ]:
+        yield Form(text, "2d", "surface4", reference="Surf")
 
 
 def kernel(index: int, form: Form) -> str:
@@ -154,17 +173,28 @@ class Image:
             whole = driver.make("cuMipmappedArrayCreate", descriptor, LEVELS)
             self.levels = [(driver.make("cuMipmappedArrayGetLevel", whole, level), width >> level, height >> level,
                             depth if flags else depth >> level) for level in range(LEVELS)]
+            self.array = whole
             # Clamped, linear within and between levels, with normalized coordinates.
             sampling = struct.pack("7I3f64x", 1, 1, 1, 1, 2, 1, 1, 0, 0, LEVELS - 1)
             self.handle = driver.make("cuTexObjectCreate", struct.pack("2Q128x", 1, whole), sampling, None)
         else:
             channels = max(self.texel // 4, 1)
             descriptor = struct.pack("3Q3I4x", width, height, depth, min(self.texel, 3), channels, flags | SURFACE)
-            array = driver.make("cuArray3DCreate_v2", descriptor)
+            self.array = array = driver.make("cuArray3DCreate_v2", descriptor)
             self.levels = [(array, width, height, depth)]
             self.handle = driver.make("cuSurfObjectCreate", struct.pack("2Q128x", 0, array))
         generator = random.Random(seed)
         self.texels = struct.pack("16384f", *(generator.random() for _ in range(16384))) * 2
+
+    def bind(self, module: int, kind: str, number: int) -> None:
+        name = f"{'texture' if kind == 'Tex' else 'surface'}{number}"
+        reference = self.driver.make(f"cuModuleGet{kind}Ref", module, name.encode())
+        if kind == "Surf":
+            self.driver.call("cuSurfRefSetArray", reference, self.array, 0)
+            return
+        self.driver.call("cuTexRefSetMipmappedArray", reference, self.array, 1)
+        self.driver.call("cuTexRefSetFilterMode", reference, 1)
+        self.driver.call("cuTexRefSetFlags", reference, 2)
 
     def transfer(self, upload: bool) -> bytes:
         """Resets the texels, or reads them."""
@@ -202,6 +232,8 @@ def compare(forms: list[Form], cubins: list[bytes]) -> int:
         if key not in images:
             images[key] = [Image(driver, *key, seed) for seed in (1, 2)]
         try:
+            for module, number in product(modules, range(2 * bool(form.reference))):
+                images[key][number].bind(module, form.reference, number)
             wanted, got = (run(driver, module, index, images[key], out) for module in modules)
         except RuntimeError as error:
             sys.exit(f"k{index}: {form.text}: {error}")
@@ -220,8 +252,11 @@ def main() -> int:
     parser.add_argument("--only", default="", metavar="TEXT", help="the forms that contain this")
     parser.add_argument("--ptx", action="store_true", help="print the module and stop")
     options = parser.parse_args()
-    forms = [form for form in [*texture_forms(), *surface_forms()] if options.only in form.text]
-    module = ".version 8.0\n.target sm_90\n.address_size 64\n" + "".join(map(kernel, range(len(forms)), forms))
+    forms = [form for form in [*texture_forms(), *surface_forms(), *reference_forms()] if options.only in form.text]
+    module = ".version 8.0\n.target sm_90\n.address_size 64\n"
+    if any(form.reference for form in forms):
+        module += ".global .texref texture0, texture1;\n.global .surfref surface0, surface1;\n"
+    module += "".join(map(kernel, range(len(forms)), forms))
     if options.ptx:
         print(module, end="")
         return 0

@@ -148,10 +148,11 @@ impl Lowering<'_> {
                 self.binary_with(Binary::Or, bits, rest)
             });
             let row = self.or(row, upper);
-            let dot = (0..4).fold(Operand::ZERO, |dot, step| {
-                let left = self.fetch_factor(a, a_by_rows, row, step);
-                let right = self.fetch_factor(b, !b_by_rows, column, step);
-                self.word(Opcode::FFMA, &[], &[left, right, dot])
+            let factors = [0, 1, 2, 3].map(|step| {
+                [
+                    self.fetch_factor(a, a_by_rows, row, step),
+                    self.fetch_factor(b, !b_by_rows, column, step),
+                ]
             });
             let old = match addend {
                 F32 => c[index as usize],
@@ -160,7 +161,15 @@ impl Lowering<'_> {
                     self.fetch_half(&c[index as usize / 4 * 2..][..2], row, holder, half)
                 }
             };
-            singles.push(self.word(Opcode::FADD, &[], &[old, dot]));
+            // The sums are ordered as by ptxas. A pair starts from its first product, even a -0.
+            let (run, start) =
+                if sum == F16 { (2, Operand::ZERO.negated()) } else { (4, Operand::ZERO) };
+            singles.push(factors.chunks(run).fold(old, |total, factors| {
+                let dot = factors.iter().fold(start, |dot, &[left, right]| {
+                    self.word(Opcode::FFMA, &[], &[left, right, dot])
+                });
+                self.word(Opcode::FADD, &[], &[total, dot])
+            }));
         }
         if sum == F16 { self.narrow_singles(&singles) } else { singles }
     }

@@ -1,4 +1,4 @@
-# wmma, whose `.aligned` is implied before PTX 6.3; we let it be implied later too
+# wmma, whose `.aligned` is implied before PTX 6.3
 
 let layout = row|col
 let square = m16n16k16|m8n32k16|m32n8k16
@@ -42,6 +42,7 @@ wmma mma sync aligned? row col satfinite? m8n8k32 s32 s4 s4 s32 : $fragments
 wmma mma sync aligned? row col satfinite? m8n8k32 s32 u4 u4 s32 : $fragments
 wmma mma xor|and popc sync aligned? row col m8n8k128 s32 b1 b1 s32 : $fragments
 need wmma @ 6.0 sm_70
+need wmma !aligned @ implied_alignment
 need wmma s32|$byte @ 6.3 sm_72
 need wmma $nibble|b1 @ 6.3 sm_75
 need wmma|mma bf16|tf32|f64 @ 7.0 sm_80

@@ -21,6 +21,8 @@ pub enum Targets {
     Only(&'static [Architecture]),
     /// Those whose warps run in lockstep, and all others before PTX 6.4.
     Lockstep,
+    /// All of them, before PTX 6.3.
+    ImpliedAlignment,
 }
 
 /// The part of a [`Requirement`] that a module does not meet, as the end of a sentence.
@@ -36,6 +38,8 @@ pub enum Unmet {
         "without '.sync' is not supported on .target sm_70 and higher from PTX ISA version 6.4"
     )]
     Lockstep,
+    #[error("requires '.aligned' from PTX ISA version 6.3")]
+    Unaligned,
 }
 
 impl Requirement {
@@ -55,6 +59,9 @@ impl Requirement {
                 if target.number >= 70 && (version.major, version.minor) >= (6, 4) =>
             {
                 Err(Unmet::Lockstep)
+            }
+            Targets::ImpliedAlignment if (version.major, version.minor) >= (6, 3) => {
+                Err(Unmet::Unaligned)
             }
             _ if version < self.version => Err(Unmet::Version(self.version)),
             _ => Ok(()),

@@ -375,8 +375,13 @@ impl<'a> Operands<'a> {
     /// A pair of 16-bit floats, or one that is then in the low half.
     pub fn halves(&mut self) -> Source {
         let swizzles = Adjust::H0_H0 | Adjust::H1_H1 | SELECTORS;
-        let ([word, _], adjust) = self.value(1, Adjust::NEGATE | Adjust::ABSOLUTE | swizzles);
-        Source { selection: selection(adjust), ..with_signs(word, adjust, HALF_SIGNS) }
+        let signs = Adjust::NEGATE | Adjust::ABSOLUTE | Adjust::H0_NH1;
+        let ([word, _], adjust) = self.value(1, signs | swizzles);
+        let source = with_signs(word, adjust, HALF_SIGNS);
+        match adjust.contains(Adjust::H0_NH1) {
+            true => Source { flip: source.flip ^ SIGN, ..source },
+            false => Source { selection: selection(adjust), ..source },
+        }
     }
 
     /// A pair whose immediate form is its high word.

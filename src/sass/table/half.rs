@@ -20,6 +20,12 @@ const AT_32: &[Switch] = &swizzled(63, 62, 60);
 const AT_64: &[Switch] = &swizzled(84, 83, 81);
 const HALF_A: Slot = A.adjusts(&swizzled(72, 73, 74));
 const HALF_B: Slot = B.adjusts_at(AT_32, AT_64).written(PAIR);
+/// A fused product can also take the conjugate of a complex number.
+const fn conjugable([a, b, c, d]: [Switch; 4]) -> [Switch; 5] {
+    [Switch::bit(Adjust::H0_NH1, 86), a, b, c, d]
+}
+const FACTOR_B: Slot =
+    HALF_B.adjusts_at(&conjugable(swizzled(63, 62, 60)), &conjugable(swizzled(84, 83, 81)));
 const HALF_C: Slot = C.adjusts_at(AT_32, AT_64).written(PAIR);
 const WIDENED_A: &[Switch] =
     &[negate(72), Switch::value(Adjust::H0_H0, 74..76, 2), Switch::value(Adjust::H1_H1, 74..76, 3)];
@@ -63,11 +69,11 @@ pub const FORMS: &[Form] = &[
         .operands(&[D, HALF_A, HALF_B])
         .only(suits_type)
         .layouts(ANY_B),
-    FUSED.fields(&[BFLOAT, FLUSH_OR_OOB, SAT]).operands(&[D, HALF_A, HALF_B, HALF_C]),
+    FUSED.fields(&[BFLOAT, FLUSH_OR_OOB, SAT]).operands(&[D, HALF_A, FACTOR_B, HALF_C]),
     FUSED.fields(&[BFLOAT, FLUSH_OR_OOB, RELU]).operands(&[
         D,
         HALF_A,
-        HALF_B,
+        FACTOR_B,
         HALF_C,
         P_IN.optional(Null),
     ]),

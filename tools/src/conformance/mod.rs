@@ -60,7 +60,7 @@ pub struct Arguments {
     #[arg(long, default_value_t = 3)]
     show: usize,
     /// Run nothing: compare which forms are accepted, and write the result to this page
-    #[arg(long, value_name = "PAGE")]
+    #[arg(long, value_name = "PAGE", conflicts_with_all = ["gpu", "matching", "seed", "seconds"])]
     support: Option<PathBuf>,
     #[arg(long, hide = true)]
     gpu_worker: bool,

@@ -37,9 +37,8 @@ pub fn is_runnable(Entry { mnemonic, .. }: &Entry) -> bool {
     let needs_more =
         |word: &Modifier| matches!(word, Async | Bulk | ParamFunc | Sp | SpOrderedMetadata);
     let writes_parameter = mnemonic.opcode == Opcode::St && mnemonic.space(0) == Some(Space::Param);
-    // Both assemblers build this product from scalar steps, whose order the manual leaves open.
-    let is_unordered = mnemonic.to_string().ends_with("m8n8k4.f16.f16.f16.f16");
-    !mnemonic.modifiers.iter().any(needs_more) && !writes_parameter && !is_unordered
+
+    !mnemonic.modifiers.iter().any(needs_more) && !writes_parameter
 }
 
 #[derive(Clone, Copy, PartialEq)]
