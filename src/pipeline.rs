@@ -155,9 +155,8 @@ impl Compilation<'_> {
             let repairs = self.times.time("protect", || warpgroup::protect_registers(&mut code));
             self.warnings.extend(warpgroup::describe_repairs(repairs, self.module));
         }
-        if self.target.is_hopper() {
-            codegen::pad_copies(&mut code);
-        } else {
+        codegen::pad_copies(&mut code, self.target);
+        if !self.target.is_hopper() {
             let retarget = || codegen::retarget(&mut code, self.target, self.function.is_kernel());
             self.times.time("retarget", retarget).map_err(|span| self.unsupported(span))?;
         }

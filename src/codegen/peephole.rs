@@ -5,6 +5,7 @@ use crate::sass::{
     Address, Adjust, Instruction, Modifiers, Opcode, Operand, Register, RegisterFile,
     SpecialRegister, timing::Class,
 };
+use crate::target::Target;
 
 /// Clears both registers of a pair with one instruction.
 pub fn pair_zeros(code: &mut Code) {
@@ -50,13 +51,15 @@ pub fn pair_zeros(code: &mut Code) {
 }
 
 /// Puts three loads that never run between any use of shared memory and an asynchronous copy to
-/// it, as ptxas does.
-pub fn pad_copies(code: &mut Code) {
-    let is_copy = |step: &Step| step.instruction.opcode == Opcode::LDGSTS;
+/// it, as ptxas does. Before Hopper, the arrival that follows such copies gets four.
+pub fn pad_copies(code: &mut Code, target: &Target) {
+    let is_arrival =
+        |step: &Step| step.instruction.opcode == Opcode::ARRIVES && !target.is_hopper();
+    let is_copy = |step: &Step| step.instruction.opcode == Opcode::LDGSTS || is_arrival(step);
     for block in code.blocks.iter_mut().filter(|block| block.steps.iter().any(is_copy)) {
         let mut is_clear = false;
         for step in std::mem::take(&mut block.steps) {
-            if is_copy(&step) && !std::mem::replace(&mut is_clear, true) {
+            if is_arrival(&step) || is_copy(&step) && !std::mem::replace(&mut is_clear, true) {
                 let nowhere =
                     Address { descriptor: None, base: Register::RZ, uniform: None, offset: 0 };
                 let mut load = Instruction::new(
@@ -66,9 +69,8 @@ pub fn pad_copies(code: &mut Code) {
                     [Operand::Address(nowhere)],
                 );
                 load.guard.adjust = Adjust::NOT;
-                block
-                    .steps
-                    .extend([(); 3].map(|()| Step::new(load.clone(), step.ordering, step.span)));
+                let loads = std::iter::repeat_n(load, 3 + usize::from(is_arrival(&step)));
+                block.steps.extend(loads.map(|load| Step::new(load, step.ordering, step.span)));
             }
             let is_generic =
                 matches!(step.instruction.opcode, Opcode::LD | Opcode::ST | Opcode::ATOM);

@@ -44,6 +44,13 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
                 .take(4)
                 .rev()
                 .fold(0, |mask, &one| mask << 1 | u32::from(use_counts[one] > 0));
+            // Before Hopper, no handle is read from the zero register.
+            let position = handle_position(builder.function, inst);
+            let handle = builder.function[inst].operands[position];
+            if !target.is_hopper() && handle.is_zero() {
+                builder.function[inst].operands[position] =
+                    builder.word(Opcode::MOV, &[], &[handle]);
+            }
             complete(builder, inst, used.max(1));
             if !target.is_hopper() {
                 make_bindless(&mut builder.function[inst]);

@@ -130,7 +130,9 @@ impl Decoder {
         }
         let mut instruction = Instruction::new(form.opcode, modifiers, [], []);
         arrange(&mut instruction, form, layout, &operands);
-        Some(Instruction { guard, control, generation: self.generation, ..instruction })
+        let instruction =
+            Instruction { guard, control, generation: self.generation, ..instruction };
+        table::refused_operand(&instruction).is_none().then_some(instruction)
     }
 
     fn modifiers(&mut self) -> Option<Modifiers> {
@@ -215,7 +217,13 @@ impl Decoder {
         let mut part = |part: Option<AddressPart>| part.map(|part| self.register(part.field));
         let (descriptor, uniform) = (part(fields.descriptor), part(fields.uniform));
         let base = part(fields.base).unwrap_or(Register::RZ);
-        if base.is_null() && fields.base_suffix == BaseSuffix::Wide && descriptor.is_none() {
+        // Another layout stands for these without their base.
+        let needs_base = match fields.base_suffix {
+            BaseSuffix::Wide => descriptor.is_none(),
+            BaseSuffix::U32 => self.generation == Generation::Sm75,
+            BaseSuffix::None => false,
+        };
+        if base.is_null() && needs_base {
             return None;
         }
         Some(Address { descriptor, base, uniform, offset: self.number(fields.offset) as i32 })

@@ -41,6 +41,9 @@ type Outcome = Result<(), EncodeError>;
 /// Encodes an instruction that is placed `address` bytes into its section.
 pub fn encode(instruction: &Instruction, address: u32) -> Result<u128, EncodeError> {
     let selection = Selection::new(instruction)?;
+    if let Some(operand) = super::table::refused_operand(instruction) {
+        return Err(EncodeError::Value(operand));
+    }
     let form = selection.form;
     let word = form.fixed | selection.layout.fixed | selection.modifier_bits;
     let mut encoder = Encoder { instruction, form, address, word, written: 0 };

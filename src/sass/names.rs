@@ -94,7 +94,7 @@ pub enum Modifier {
     TRY_ALLOC, CTAPOOL, DEPBAR,
     // Textures and surfaces
     _1D, _2D, _3D, _4D, _5D, _1D_ARRAY, _2D_ARRAY, _1D_BUFFER, BA, P, IGN, LZ, LB, LL, LC, AOFFI,
-    SD32, SD64, PTP, DC, MS, CL, NDV, NODEP, A, B,
+    SD32, SD64, PTP, DC, MS, CL, NDV, NODEP, SCR, A, B,
     // Matrices
     M88, MT88, M816, M832, _2, _4, SP, _1684, _1688, _16816, _16832, _16864, _168128, _168256,
     _8816, _8832, _88128, _8x8x4, _16x8x4, _16x8x8, _16x8x16, _64x8x8, _64x16x8, _64x24x8, _64x32x8,

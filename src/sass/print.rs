@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::literal::Hex;
 use super::select::{Filled, Selection};
-use super::slot::{AddressFields, BaseSuffix, Decoration, Place, Shown};
+use super::slot::{AddressFields, BaseSuffix, Decoration, Notation, Place, Shown};
 use super::{
     Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
     SpecialRegister,
@@ -134,6 +134,18 @@ fn spelling_in(instruction: &Instruction, modifier: Modifier) -> Option<&'static
     }
 }
 
+/// How nvdisasm writes an immediate on the instruction's machine.
+fn notation_in(instruction: &Instruction, notation: Notation) -> Notation {
+    match (instruction.opcode, notation.resolve(instruction.modifiers)) {
+        (_, notation) if instruction.generation == Generation::Sm90 => notation,
+        (Opcode::P2R | Opcode::R2P, _) => Notation::SignedHex,
+        (Opcode::HADD2, Notation::F16) if instruction.generation < Generation::Sm86 => {
+            Notation::F16Pair
+        }
+        (_, notation) => notation,
+    }
+}
+
 struct Printer<'a, 'b> {
     selection: Selection<'a>,
     formatter: &'a mut Formatter<'b>,
@@ -159,8 +171,10 @@ impl Printer<'_, '_> {
             }
             let is_default =
                 operand.map(Operand::without_null_count) == slot.default_at(form, place);
-            let is_hidden = slot.is_ignored(instruction.modifiers)
-                || matches!(slot.shown, Shown::UnlessDefault) && is_default;
+            let is_optional = matches!(slot.shown, Shown::UnlessDefault)
+                || matches!(slot.shown, Shown::When(_))
+                    && (instruction.generation, form.opcode) == (Generation::Sm75, Opcode::ISETP);
+            let is_hidden = slot.is_ignored(instruction.modifiers) || is_optional && is_default;
             match operand {
                 None if matches!(place, Place::Keyword) && !keyword.is_empty() => {
                     write!(self.formatter, "{separator}{keyword}")?;
@@ -188,7 +202,7 @@ impl Printer<'_, '_> {
         match (operand, place) {
             (Operand::Register(register), _) => self.adjusted(filled, register, register.adjust),
             (Operand::Immediate(bits), _) => {
-                slot.notation.resolve(modifiers).write(self.formatter, bits)
+                notation_in(self.selection.instruction, slot.notation).write(self.formatter, bits)
             }
             (Operand::Constant(constant), _) => {
                 let has_gap = !slot.decoration.suffix().is_empty()
@@ -237,7 +251,7 @@ impl Printer<'_, '_> {
 
     fn address(&mut self, address: Address, fields: &AddressFields) -> fmt::Result {
         let Address { descriptor, base, uniform, offset } = address;
-        let &Instruction { generation, modifiers, .. } = self.selection.instruction;
+        let &Instruction { opcode, generation, modifiers, .. } = self.selection.instruction;
         let is_hopper = generation == Generation::Sm90;
         if let Some(descriptor) =
             descriptor.filter(|_| is_hopper || modifiers.contains(Modifier::POLICY))
@@ -246,10 +260,12 @@ impl Printer<'_, '_> {
         }
         let uniform = (fields.uniform.map(|_| uniform.unwrap_or(Register::URZ)))
             .filter(|uniform| !(uniform.is_null() && fields.hides_null_uniform));
+        let shows_suffix = is_hopper || uniform.is_none() || fields.hides_null_uniform;
         let shows_base = !base.is_null()
-            || fields.base_suffix != BaseSuffix::None && (is_hopper || uniform.is_none())
-            || uniform.is_none() && offset == 0;
+            || fields.base_suffix != BaseSuffix::None && shows_suffix
+            || if uniform.is_none() { offset == 0 } else { !base.adjust.is_empty() };
         let scale = match [Adjust::TIMES_4, Adjust::TIMES_8].map(|it| base.adjust.contains(it)) {
+            _ if base.is_null() && uniform.is_none() => "",
             [false, false] => "",
             [true, false] => ".X4",
             [false, true] => ".X8",
@@ -259,7 +275,8 @@ impl Printer<'_, '_> {
         parts.extend(shows_base.then(|| format!("{base}{scale}{}", fields.base_suffix.text())));
         parts.extend(uniform.map(|uniform| uniform.to_string()));
         if offset != 0 {
-            let is_unsigned = parts.is_empty() && !fields.signs_lone_offset;
+            let is_unsigned = parts.is_empty() && !fields.signs_lone_offset
+                || (generation, opcode, shows_base) == (Generation::Sm75, Opcode::LDSM, false);
             let mask = if is_unsigned { (1 << fields.offset.bits.width()) - 1 } else { -1 };
             parts.push(Hex(i64::from(offset) & mask).to_string());
         }

@@ -3,6 +3,8 @@
 //! Everything before this speaks Hopper's language. What changes only an instruction's spelling
 //! waits until the code is final: see `codegen::retarget`.
 
+use std::ops::Range;
+
 use half::bf16;
 
 use crate::{
@@ -52,7 +54,17 @@ pub fn use_older_instructions(function: &mut Function, target: &Target) {
                 machine.without(DEFER_BLOCKING)
             }
             Opcode::ATOM | Opcode::ATOMG if machine.has(CAS) && generation == Sm75 => {
-                avoid_null_registers(builder, inst, if machine.has(_64) { 4 } else { 2 });
+                let end = instruction.sources().len();
+                avoid_null_registers(
+                    builder,
+                    inst,
+                    end - if machine.has(_64) { 4 } else { 2 }..end,
+                );
+                with_descriptor(builder.function, inst, machine, target)
+            }
+            Opcode::ATOM | Opcode::ATOMG => {
+                let base = instruction.position(Role::Base);
+                avoid_null_registers(builder, inst, base.map_or(0..0, |base| base..base + 1));
                 with_descriptor(builder.function, inst, machine, target)
             }
             _ => with_descriptor(builder.function, inst, machine, target),
@@ -62,10 +74,9 @@ pub fn use_older_instructions(function: &mut Function, target: &Target) {
     });
 }
 
-/// Gives each zero among the last `count` sources a register, where `RZ` is not allowed.
-fn avoid_null_registers(builder: &mut Builder, inst: Inst, count: usize) {
-    let end = builder.function[inst].sources().len();
-    for index in end - count..end {
+/// Gives each zero among these operands a register, where `RZ` is not allowed.
+fn avoid_null_registers(builder: &mut Builder, inst: Inst, operands: Range<usize>) {
+    for index in operands {
         if builder.function[inst].operands[index].is_zero() {
             let zero = builder.word(Opcode::MOV, &[], &[Operand::ZERO]);
             builder.function[inst].operands[index].source = zero.source;

@@ -262,11 +262,15 @@ impl<'a> Operands<'a> {
         convert(*self.sources.front()?).inspect(|_| _ = self.sources.pop_front())
     }
 
-    /// Whether the next source is a register with this adjustment, which is then ticked off.
+    /// Whether the next source has this adjustment, which is then ticked off.
     pub fn take_adjustment(&mut self, adjust: Adjust) -> bool {
-        let Some(Operand::Register(register)) = self.sources.front_mut() else { return false };
-        let had = register.adjust.contains(adjust);
-        register.adjust -= adjust;
+        let own = match self.sources.front_mut() {
+            Some(Operand::Register(register)) => &mut register.adjust,
+            Some(Operand::Constant(constant)) => &mut constant.adjust,
+            _ => return false,
+        };
+        let had = own.contains(adjust);
+        *own -= adjust;
         had
     }
 

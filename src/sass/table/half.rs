@@ -43,6 +43,11 @@ const FUSED: Form = Form::new(HFMA2, 0x031).layouts(ANY_B_OR_C).only(suits_type)
 /// Runs on the pipe of doubles, and takes no swizzles.
 const FUSED_MMA: Form = FUSED.variant(HFMA2, 0x035);
 
+/// Adds one half of each source, and gives a float.
+const WIDENING: Form =
+    Form::new(HADD2, 0x030).fields(&[field!(78..79: 1 = F32), FTZ, SAT]).layouts(ANY_C);
+const WIDENED_C: Slot = HALF_C.written(Notation::F16);
+
 /// Bfloats are neither flushed nor saturated.
 fn suits_type(modifiers: Modifiers) -> bool {
     without!(BF16_V2)(modifiers) || without!(FTZ | FMZ | SAT)(modifiers)
@@ -54,15 +59,17 @@ pub const FORMS: &[Form] = &[
         .operands(&[D, HALF_A, HALF_C])
         .only(suits_type)
         .layouts(ANY_C),
-    // Adds one half of each source, and gives a float.
-    Form::new(HADD2, 0x030)
-        .fields(&[field!(78..79: 1 = F32), FTZ, SAT])
-        .operands(&[D, A.uncached().adjusts(WIDENED_A), HALF_C.written(Notation::F16)])
-        .layouts(ANY_C),
+    WIDENING.operands(&[D, A.adjusts(WIDENED_A), WIDENED_C]).between(Sm75, Sm75),
+    WIDENING.operands(&[D, A.uncached().adjusts(WIDENED_A), WIDENED_C]),
     Form::new(HADD2, 0x030)
         .fields(&[FTZ, SAT])
         .operands(&[D, A.adjusts(&[Switch::value(Adjust::SINGLE, 74..76, 1)]), HALF_C])
         .layouts(ANY_C)
+        .between(Sm75, Sm75),
+    Form::new(HADD2, 0x030)
+        .fields(&[FTZ, SAT])
+        .operands(&[D, HALF_A, C.adjusts(&[Switch::value(Adjust::SINGLE, 60..62, 1)])])
+        .layouts(&[RC])
         .between(Sm75, Sm75),
     Form::new(HMUL2, 0x032)
         .fields(&[BFLOAT, FTZ_OR_FMZ, SAT])

@@ -254,6 +254,11 @@ const FRAGMENTS: &[Field] =
     &[field!(_16).implied(), field!(78..79: 0 = M88, 1 = MT88), field!(72..74: 0, 1 = _2, 2 = _4)];
 
 pub const FORMS: &[Form] = &[
+    // On Turing, a reuse flag for `A` is illegal.
+    Form::new(HMMA, 0x23c)
+        .fields(&[field!(_1688), HALF_SUM])
+        .operands(&[SUM, HALF_A.uncached(), HALF_B, ADDEND])
+        .between(Sm75, Sm75),
     Form::new(HMMA, 0x23c)
         .fields(&[field!(75..76, 78..79: 0 = _1688, 1 = _16816, 2 = _1684), HALF_SUM, HALF_FACTORS])
         .operands(&[SUM, HALF_A, HALF_B, ADDEND, USES_ADDEND])

@@ -16,17 +16,18 @@ mod matrix;
 mod memory;
 mod moves;
 mod older;
+mod older_texture;
 mod operands;
 mod texture;
 mod warp;
 
 use strum::EnumCount;
 
-pub(super) use self::older::first_generation;
+pub(super) use self::older::{first_generation, refused_operand};
 use super::Opcode;
 use super::form::Form;
 
-const FAMILIES: [&[Form]; 14] = [
+const FAMILIES: [&[Form]; 15] = [
     integer::FORMS,
     moves::FORMS,
     float::FORMS,
@@ -38,7 +39,8 @@ const FAMILIES: [&[Form]; 14] = [
     warp::FORMS,
     matrix::FORMS,
     texture::FORMS,
-    texture::OLDER_FORMS,
+    older_texture::FORMS,
+    older_texture::SURFACE_FORMS,
     control::FORMS,
     older::FORMS,
 ];

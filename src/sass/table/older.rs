@@ -6,6 +6,7 @@
 use super::atomic::{OPERATION, REDUCTION, SWAP};
 use super::memory::*;
 use super::operands::*;
+use crate::sass::{Instruction, Operand, SpecialRegister};
 use crate::target::Generation::{self, Sm86, Sm90};
 
 /// The first generation that encodes these modifiers of a form as Hopper does.
@@ -28,6 +29,7 @@ pub fn first_generation(form: &Form, modifiers: Modifiers) -> Generation {
         BRA if with!(ANY)(modifiers) => Sm90,
         BRA if names_uniform => Sm80,
         CCTL if with!(PML2 | DML2 | RML2)(modifiers) => Sm80,
+        MEMBAR if with!(MMIO)(modifiers) => Sm80,
         MUFU if with!(F16)(modifiers) => Sm90,
         QSPC if with!(D)(modifiers) => Sm90,
         NANOSLEEP if with!(SYNCS)(modifiers) => Sm90,
@@ -45,14 +47,48 @@ pub fn first_generation(form: &Form, modifiers: Modifiers) -> Generation {
     }
 }
 
+/// The operand of an instruction that its form takes, but its generation does not.
+pub fn refused_operand(instruction: &Instruction) -> Option<Operand> {
+    use SpecialRegister::{CgaCtaId, GpcLocalCgaId, WARPGROUPID};
+    let &Instruction { opcode, modifiers, generation, ref sources, .. } = instruction;
+    if generation == Sm90 {
+        return None;
+    }
+    let handle = match opcode {
+        TXD | TXQ => Some(0),
+        TEX | TLD | TLD4 | SULD => Some(1),
+        SUST | SURED => Some(2),
+        _ => None,
+    };
+    let handle = handle.filter(|_| with!(BINDLESS)(modifiers));
+    let is_turing_swap = generation == Sm75 && opcode == ATOMG && with!(CAS)(modifiers);
+    let is_refused = |&(index, source): &(usize, Operand)| match source {
+        Operand::Special(WARPGROUPID | CgaCtaId | GpcLocalCgaId) => true,
+        Operand::Address(address) if matches!(opcode, ATOM | ATOMG) => {
+            address.descriptor.is_some() && address.base.is_null()
+        }
+        // A product always adds its addend.
+        Operand::Register(register) if register.file == RegisterFile::UniformPredicate => {
+            matches!(opcode, HMMA | IMMA | BMMA | DMMA)
+                && !(register.is_null() && register.adjust.is_empty())
+        }
+        Operand::Register(register) => {
+            register.is_null() && (is_turing_swap || handle == Some(index))
+        }
+        _ => false,
+    };
+    sources.iter().copied().enumerate().find(is_refused).map(|(_, source)| source)
+}
+
 // Global and generic memory
 
 /// Set where the descriptor is a cache policy. nvdisasm shows the descriptor only then.
 pub const NAMES_POLICY: Field = field!(101: POLICY).keyword();
 
 /// Turing has no descriptors, and names a scope even for a weak access.
-pub const LOAD_STRENGTH: Field = field!(79..81: 0 = CONSTANT, 1, 2 = STRONG, 3 = MMIO);
+const LOAD_STRENGTH: Field = field!(79..81: 0 = CONSTANT, 1, 2 = STRONG, 3 = MMIO);
 pub const STRENGTH: Field = field!(79..81: 1, 2 = STRONG, 3 = MMIO);
+pub const ATOMIC_STRENGTH: Field = field!(79..81: 1, 2 = STRONG);
 pub const SCOPE: Field = field!(77..79: 0 = CTA, 1 = SM, 2 = GPU, 3 = SYS);
 const TURING_SIZE: Field =
     field!(73..76: 0 = U8, 1 = S8, 2 = U16, 3 = S16, 4, 5 = _64, 6 = _128, 7 = U._128);
@@ -67,10 +103,10 @@ const fn undescribed(plain: Layout, uniform: u8, wide_bit: u8) -> [Layout; 4] {
     let [_, plain, wide, narrow] = global(plain, uniform, wide_bit, 0);
     let fields = AddressFields { uniform: part(RegisterFile::Uniform, uniform, 2), ..based(2) };
     let places = [Place::Address(AddressFields { base: None, ..fields }), wide.places[1]];
-    [plain, wide, narrow, Layout { fixed: wide.fixed | Bits::new(24..32).mask(), places }]
+    [plain, wide, Layout { fixed: wide.fixed | Bits::new(24..32).mask(), places }, narrow]
 }
 
-/// In their first layout, Turing's generic and shared atomics name `RZ` for a third source.
+/// In their first layout, Turing's atomics name `RZ` for a third source.
 const fn without_third<const COUNT: usize>(mut layouts: [Layout; COUNT]) -> [Layout; COUNT] {
     layouts[0].fixed |= Bits::new(64..72).mask();
     layouts
@@ -89,8 +125,9 @@ const AMPERE_STORE: &[Field] = &[E, EVICTION, SIZE, STORE_ORDER, NAMES_POLICY];
 const AMPERE_ATOMIC: &[Field] = &[E, OPERATION, EVICTION, TYPE, STORE_ORDER, NAMES_POLICY];
 const TURING_LOAD: &[Field] = &[E, EVICTION, TURING_PREFETCH, TURING_SIZE, LOAD_STRENGTH, SCOPE];
 const TURING_STORE: &[Field] = &[E, EVICTION, SIZE, STRENGTH, SCOPE];
-const TURING_ATOMIC: &[Field] = &[E, OPERATION, EVICTION, TYPE, STRENGTH, SCOPE];
+const TURING_ATOMIC: &[Field] = &[E, OPERATION, EVICTION, TYPE, ATOMIC_STRENGTH, SCOPE];
 
+const TURING_ATOMIC_LAYOUTS: &[Layout] = &without_third(undescribed(PLAIN_GLOBAL, 64, 70));
 const ATOMIC: Form = super::atomic::ATOMIC;
 const GLOBAL_ATOMIC: Form = ATOMIC.variant(ATOMG, 0x1a8);
 const COMPARE_AND_SWAP: Form = super::atomic::COMPARE_AND_SWAP;
@@ -124,13 +161,21 @@ pub const FORMS: &[Form] = &[
     turing(GENERIC_LOAD, TURING_LOAD, &const { undescribed(GENERIC_LOAD.layouts[1], 32, 90) }),
     turing(GLOBAL_STORE, TURING_STORE, &undescribed(PLAIN_GLOBAL, 64, 90)),
     turing(GENERIC_STORE, TURING_STORE, &const { undescribed(GENERIC_STORE.layouts[1], 64, 90) }),
-    turing(ATOMIC, TURING_ATOMIC, &const { without_third(undescribed(PLAIN_GLOBAL, 64, 70)) }),
-    turing(GLOBAL_ATOMIC, TURING_ATOMIC, &undescribed(PLAIN_GLOBAL, 64, 70)),
-    turing(COMPARE_AND_SWAP, &[E, SWAP, EVICTION, SHORT_TYPE, STRENGTH, SCOPE], &[PLAIN_GLOBAL]),
-    turing(GLOBAL_SWAP, &[E, field!(CAS), EVICTION, SHORT_TYPE, STRENGTH, SCOPE], &[PLAIN_GLOBAL]),
+    turing(ATOMIC, TURING_ATOMIC, TURING_ATOMIC_LAYOUTS),
+    turing(GLOBAL_ATOMIC, TURING_ATOMIC, TURING_ATOMIC_LAYOUTS),
+    turing(
+        COMPARE_AND_SWAP,
+        &[E, SWAP, EVICTION, SHORT_TYPE, ATOMIC_STRENGTH, SCOPE],
+        &[PLAIN_GLOBAL],
+    ),
+    turing(
+        GLOBAL_SWAP,
+        &[E, field!(CAS), EVICTION, SHORT_TYPE, ATOMIC_STRENGTH, SCOPE],
+        &[PLAIN_GLOBAL],
+    ),
     turing(
         REDUCE,
-        &[E, REDUCTION, EVICTION, TYPE, STRENGTH, SCOPE],
+        &[E, REDUCTION, EVICTION, TYPE, ATOMIC_STRENGTH, SCOPE],
         &const { undescribed(REDUCE.layouts[1], 64, 90) },
     ),
     ampere(SHARED_LOAD.operands(&[LOADED, SCALED]), &[SIZE]),
@@ -159,6 +204,6 @@ pub const FORMS: &[Form] = &[
         Slot::result(register(RegisterFile::Barrier, 16)),
         Slot::source(register(RegisterFile::Barrier, 24)),
     ]),
-    ampere(MEETING.layouts(&[RR, IR]), &[field!(86: EXCLUSIVE)]),
-    turing(MEETING, &[], &[RR, IR]),
+    older(MEETING).layouts(&[RR, IR]),
+    ampere(MEETING.layouts(&[RR]), &[field!(86..87: 1 = EXCLUSIVE)]),
 ];

@@ -92,7 +92,11 @@ impl Probe {
     }
 
     pub fn of_special_registers() -> impl Iterator<Item = Self> {
-        STEADY_REGISTERS.split_whitespace().map(|name| {
+        let exists = |name: &&str| {
+            let body = format!(".entry k() {{ .reg .u32 %r; mov.u32 %r, %{name}; }}");
+            warpsmith::ptx::check(&(super::forms::header() + &body), super::forms::target()).is_ok()
+        };
+        STEADY_REGISTERS.split_whitespace().filter(exists).map(|name| {
             let mut probe = Self::bare("mov.u32".parse().expect("it is a mnemonic"));
             let register = probe.output(32, Type::U32);
             Self { instruction: format!("mov.u32 {register}, %{name};"), ..probe }

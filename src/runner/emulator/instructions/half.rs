@@ -27,12 +27,17 @@ pub fn arithmetic(it: &mut Operands) -> Action {
         };
         code as u32
     };
-    let narrows = it.take_adjustment(Adjust::SINGLE);
+
     let narrow =
         |single: u32| Format::F16.encode(Format::F32.decode(single.into()), Rounding::TowardZero);
-    let sources = [(); 3].map(|()| it.halves());
+    let mut narrows = [false; 3];
+    let sources = [0, 1, 2].map(|index| {
+        narrows[index] = it.take_adjustment(Adjust::SINGLE);
+        it.halves()
+    });
     ternary(it, sources, move |a, b, c| {
-        let a = if narrows { narrow(a) as u32 * 0x1_0001 } else { a };
+        let [a, b] = [(a, narrows[0]), (b, narrows[1])]
+            .map(|(word, narrows)| if narrows { narrow(word) as u32 * 0x1_0001 } else { word });
         let high = if widens { 0 } else { compute([a >> 16, b >> 16, c >> 16]) << 16 };
         high | compute([a, b, c])
     })
