@@ -2,11 +2,17 @@
 
 use warpsmith::container::Kernel;
 use warpsmith::sass::{Instruction, Scoreboard, hazard};
+use warpsmith::target::Generation;
 
 /// The hazards of a listing, in a kernel of 64 registers. A line is a stall, then any of `w0` and
 /// `r0` (set a scoreboard), `+0` (wait on one) and `stay` (do not yield), then `|`, then SASS.
 fn check(listing: &str) -> Vec<String> {
-    let code: Vec<_> = listing.lines().map(instruction).collect();
+    check_on(Generation::Sm90, listing)
+}
+
+fn check_on(generation: Generation, listing: &str) -> Vec<String> {
+    let code =
+        Vec::from_iter(listing.lines().map(|it| Instruction { generation, ..instruction(it) }));
     let kernel = Kernel { register_count: 64, ..Kernel::default() };
     hazard::check(&kernel, &code).iter().map(|one| one.describe(&code).to_string()).collect()
 }
@@ -190,4 +196,18 @@ fn a_cluster_waits_only_once_its_arrival_has_counted() {
     let barrier = |stall| check(&format!("{stall} | UCGABAR_ARV\n1 | UCGABAR_WAIT\n5 | EXIT"));
     assert!(barrier(5)[0].contains("the gap is 5 and must be 6"));
     assert_eq!(barrier(6), [""; 0]);
+}
+
+#[test]
+fn only_turing_keeps_no_order_between_two_writes() {
+    let listing = "2 | MOV R2, RZ\n1 | @P0 MOV R2, R3\n5 | EXIT";
+    assert_eq!(check_on(Generation::Sm80, listing), [""; 0]);
+    assert!(check_on(Generation::Sm75, listing)[0].contains("the gap is 2 and must be 4"));
+}
+
+#[test]
+fn only_turings_barrier_waits_for_a_store_to_read() {
+    let listing = "4 | STS [R4], R2\n6 | BAR.SYNC 0x0\n1 | MOV R2, RZ\n5 | EXIT";
+    assert_eq!(check_on(Generation::Sm75, listing), [""; 0]);
+    assert!(check_on(Generation::Sm80, listing)[0].contains("before it has been read"));
 }

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use crate::container::Kernel;
-use crate::sass::{INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand, Register};
+use crate::container::{Function, Kernel};
+use crate::sass::{
+    INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
+};
 
 /// An index into [`Graph::blocks`].
 pub type BlockIndex = usize;
@@ -54,7 +56,8 @@ impl Exits {
             }
             CALL if is_foreign_call(instruction) => false,
             CALL if is_indirect => {
-                offsets.extend(kernel.functions.iter().map(|function| function.offset));
+                let pointees = kernel.functions.iter().filter(|it| is_standard(kernel, it));
+                offsets.extend(pointees.map(|function| function.offset));
                 !offsets.is_empty()
             }
             CALL => {
@@ -79,6 +82,20 @@ impl Exits {
 /// Whether it calls code that the kernel does not hold.
 pub fn is_foreign_call(instruction: &Instruction) -> bool {
     instruction.opcode == Opcode::CALL && instruction.modifiers.contains(Modifier::ABS)
+}
+
+/// Whether a pointer may lead to the function. Those return through R20.
+fn is_standard(kernel: &Kernel, function: &Function) -> bool {
+    const LINK: u8 = 20;
+    let addresses = (function.offset..function.offset.saturating_add(function.size))
+        .step_by(INSTRUCTION_SIZE as usize);
+    let within = addresses.take(kernel.code.len()).rev();
+    let mut instructions = within.filter_map(|address| {
+        let word = kernel.code.get((address / INSTRUCTION_SIZE) as usize)?;
+        kernel.generation.decode(*word, address).ok()
+    });
+    let is_link = |run: Register| (run.file, run.index) == (RegisterFile::General, LINK);
+    instructions.find(|it| it.opcode == Opcode::RET).is_none_or(|it| it.reads().any(is_link))
 }
 
 fn is_data_register(operand: &Operand) -> bool {

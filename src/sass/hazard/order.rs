@@ -4,19 +4,33 @@
 //! one, finish in any order.
 
 use super::Step;
-use crate::sass::Opcode::{LD, LDG, LDGSTS, LDL, LDS, LDSM, MOVM, S2UR, SHFL, STG};
+use crate::sass::Opcode::{ATOMS, LD, LDG, LDGSTS, LDL, LDS, LDSM, MOVM, QSPC, S2UR, SHFL, STG};
 use crate::sass::timing::Class::*;
+use crate::sass::{Modifier, Register};
+use crate::target::Generation::{Sm75, Sm90};
 
 /// Whether `later` reads its sources after `earlier` has read its own.
 pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
     match (earlier.class, later.class) {
         (Global, Global) => is_load(earlier) == is_load(later),
+        (Global, Shared) if is_older(later) => !is_load(earlier),
         (Global, Shared) => earlier.instruction.opcode == STG,
+        (Shared, Global) => is_older(later),
         (Shared | Transcendental | MatrixDouble | MatrixAsync | UniformTransaction, _) => {
             earlier.class == later.class
         }
         _ => share_a_timed_unit(earlier, later),
     }
+}
+
+/// Whether `later` holds the warp until `earlier` has read its sources, as a barrier does on
+/// Turing for accesses to memory.
+pub fn waits_for_reads(earlier: &Step, later: &Step) -> bool {
+    let barrier = later.instruction;
+    (barrier.generation, later.class, barrier.guard) == (Sm75, BlockBarrier, Register::PT)
+        && !barrier.modifiers.contains(Modifier::ARV)
+        && !barrier.modifiers.contains(Modifier::DEFER_BLOCKING)
+        && matches!(earlier.class, Shared | Global)
 }
 
 /// Whether both run on a unit that has scoreboards only before Hopper.
@@ -26,6 +40,10 @@ fn share_a_timed_unit(earlier: &Step, later: &Step) -> bool {
         && later.instruction.generation.is_scoreboarded(later.class)
 }
 
+fn is_older(step: &Step) -> bool {
+    step.instruction.generation < Sm90
+}
+
 fn is_load(step: &Step) -> bool {
     matches!(step.instruction.opcode, LD | LDG | LDGSTS | LDL)
 }
@@ -33,7 +51,8 @@ fn is_load(step: &Step) -> bool {
 /// Whether `later` writes its results after `earlier` has written its own.
 pub fn writes_in_order(earlier: &Step, later: &Step) -> bool {
     match (earlier.instruction.opcode, later.instruction.opcode) {
-        (LDS | LDSM | MOVM | SHFL, LDS | LDSM | MOVM | SHFL) | (S2UR, S2UR) => true,
+        (LDS | LDSM | MOVM | SHFL, LDS | LDSM | MOVM | SHFL) | (S2UR, S2UR) | (QSPC, QSPC) => true,
+        (ATOMS, ATOMS | LDS | LDSM | MOVM | SHFL) => is_older(later),
         _ if share_a_timed_unit(earlier, later) => true,
         _ => {
             earlier.class == later.class

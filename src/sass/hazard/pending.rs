@@ -4,6 +4,7 @@ use super::access::{Access, Role, Words, are_exclusive};
 use super::{Dependence, Fault, Hazard, Release, Step, flow, order};
 use crate::sass::timing::{self, Class, Read};
 use crate::sass::{Modifier, Opcode, Operand, Register, RegisterFile, Scoreboard};
+use crate::target::Generation;
 
 /// The counter of committed `wgmma` groups, which comes after the scoreboards.
 const WARPGROUP: usize = Scoreboard::COUNT;
@@ -100,12 +101,12 @@ impl Pending {
             (Role::Read(_), Role::Read(_)) => return None,
             (Role::Write, Role::Read(read)) => (
                 Dependence::ReadAfterWrite,
-                machine.read_after_write(first, file, word, second, read),
+                machine.latency(first, file, word, second, read),
                 first == Class::MatrixAsync && accumulates(step, access),
             ),
             (Role::Write, Role::Write) => {
                 let is_guarded = !guards.0.is_null();
-                let needed = machine.write_after_write(first, file, word, second, is_guarded);
+                let needed = machine.rewrite_latency(first, file, word, second, is_guarded);
                 (Dependence::WriteAfterWrite, needed, order::writes_in_order(own, step))
             }
             (Role::Read(_), Role::Write) => (
@@ -186,10 +187,18 @@ impl State {
 
     fn judge(&self, steps: &[Step], step: &Step, mut report: impl FnMut(u32, Fault)) {
         let foreign = flow::is_foreign_call(step.instruction).then(foreign_accesses);
+        // Before Hopper, ptxas counts the cycles of the call itself.
+        let is_older = step.instruction.generation < Generation::Sm90;
+        let credit = if is_older { step.instruction.control.stall } else { 0 };
         for pending in &self.accesses {
             let own = &steps[pending.instruction as usize];
-            let mut accesses = step.accesses.iter().chain(foreign.iter().flatten());
-            if let Some(fault) = accesses.find_map(|&access| pending.conflict(own, step, access)) {
+            let in_callee = || {
+                let later = Pending { age: pending.age + credit, ..*pending };
+                foreign.iter().flatten().find_map(|&access| later.conflict(own, step, access))
+            };
+            let direct =
+                step.accesses.iter().find_map(|&access| pending.conflict(own, step, access));
+            if let Some(fault) = direct.or_else(in_callee) {
                 report(pending.instruction, fault);
             }
         }
@@ -215,6 +224,9 @@ impl State {
         for pending in &mut self.accesses {
             let own = &steps[pending.instruction as usize];
             if pending.is_awaited {
+                if pending.access.role != Role::Write && order::waits_for_reads(own, step) {
+                    pending.words = 0;
+                }
                 pending.count(own, step, false);
             }
             for &access in &step.accesses {

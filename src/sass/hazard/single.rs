@@ -5,6 +5,7 @@ use super::{Fault, Hazard};
 use crate::container::Kernel;
 use crate::sass::timing::{self, Class};
 use crate::sass::{Instruction, Opcode, Operand, Register, RegisterFile};
+use crate::target::Generation;
 
 /// A declared count covers two registers more than the code may name.
 const RESERVED_REGISTERS: u32 = 2;
@@ -45,7 +46,13 @@ impl<'a> Rules<'a> {
 
     pub fn check(&self, index: usize, hazards: &mut Vec<Hazard>) {
         let instruction = &self.code[index];
-        let control = instruction.control;
+        let mut control = instruction.control;
+        // Before Hopper, the same bits of a texture instruction mark the ends of a batch.
+        if instruction.generation < Generation::Sm90
+            && Class::of(instruction.opcode, instruction.modifiers) == Class::Texture
+        {
+            control.reuse_mask = 0;
+        }
         let mut report = |fault| hazards.push(Hazard { at: index, earlier: None, fault });
 
         if !control.yields && !(1..=timing::MAX_STALL_WITHOUT_YIELD).contains(&control.stall) {

@@ -1,4 +1,4 @@
-//! The timing of sm_90: how instructions fall into classes, and the gaps between classes.
+//! How instructions fall into classes, and the gaps between classes.
 //!
 //! All figures are cycles from issue to issue. The hardware does not interlock results of fixed
 //! latency, so a gap that is too short gives a stale value and no fault. docs/hazards.md says
@@ -6,6 +6,7 @@
 
 mod class;
 mod gaps;
+mod margins;
 mod older;
 
 pub use class::{Class, Pipe};

@@ -1,7 +1,7 @@
 //! The timing of each generation: that of Hopper, but for the differences that are listed here.
 
 use super::Class::{self, *};
-use super::{Pipe, Read, gaps};
+use super::{Pipe, Read, gaps, margins};
 use crate::sass::RegisterFile;
 use crate::target::Generation::{self, *};
 
@@ -49,8 +49,25 @@ impl Generation {
         if class == CacheControl && self < Sm90 { 5 } else { class.min_stall() }
     }
 
-    /// The gap from a write of word number `word` of a result to a read of it.
+    /// The gap to leave from a write of word number `word` of a result to a read of it.
     pub fn read_after_write(
+        self,
+        writer: Class,
+        file: RegisterFile,
+        word: u8,
+        reader: Class,
+        read: Read,
+    ) -> u8 {
+        let latency = self.latency(writer, file, word, reader, read);
+        if self == Sm90 {
+            latency
+        } else {
+            latency.max(margins::of(self, file, writer, reader, read))
+        }
+    }
+
+    /// The part of [`Self::read_after_write`] that is believed to be needed.
+    pub fn latency(
         self,
         writer: Class,
         file: RegisterFile,
@@ -62,10 +79,21 @@ impl Generation {
             return gaps::read_after_write(writer, file, word, reader, read);
         }
         // The low word of a wide product comes no sooner than the high one.
+        let reader = match reader {
+            ToUniform if file == RegisterFile::General && self == Sm75 => Shared,
+            ToUniform if file == RegisterFile::General => Reduce,
+            PairMove if read == Read::Data => Alu,
+            _ => reader,
+        };
         let hopper = gaps::read_after_write(writer, file, 1, reader, read);
         match (file, writer) {
             _ if !self.is_timed(writer) => 1,
-            (RegisterFile::General, PairMove) => 13,
+            (RegisterFile::General, RareAlu) if reader == Alu => 4,
+            (RegisterFile::UniformPredicate, UniformVote) => match (reader, read) {
+                (Alu, Read::Data) => 1,
+                (UniformAlu, Read::Data) => 2,
+                _ => hopper.min(5),
+            },
             (RegisterFile::General, _) if self == Sm75 => turing_result(writer, reader, hopper),
             (RegisterFile::Predicate, _) if self == Sm75 => {
                 turing_predicate(writer, reader, hopper)
@@ -82,7 +110,7 @@ impl Generation {
         }
     }
 
-    /// The gap that keeps a write from landing after a second one.
+    /// The gap to leave so that a write does not land after a second one.
     pub fn write_after_write(
         self,
         first: Class,
@@ -91,12 +119,31 @@ impl Generation {
         second: Class,
         is_guarded: bool,
     ) -> u8 {
+        let needed = self.rewrite_latency(first, file, word, second, is_guarded);
+        if self == Sm90 || self > Sm75 && margins::is_known_to_rewrite_early(file, first, second) {
+            return needed;
+        }
+        needed.max(self.latency(first, file, word, second, Read::Data))
+    }
+
+    /// The part of [`Self::write_after_write`] that is believed to be needed.
+    pub fn rewrite_latency(
+        self,
+        first: Class,
+        file: RegisterFile,
+        word: u8,
+        second: Class,
+        is_guarded: bool,
+    ) -> u8 {
         let hopper = gaps::write_after_write(first, file, word, second, is_guarded);
-        let until_read = || self.read_after_write(first, file, word, second, Read::Data);
+        let until_read = || self.latency(first, file, word, second, Read::Data);
         match first {
             _ if self == Sm90 => hopper,
             _ if !self.is_timed(first) => 1,
             MatrixDouble => until_read(),
+            // Turing keeps no order among its pipes' results: ptxas waits as if it read the first.
+            Alu | Float | Multiply if self == Sm75 && file == RegisterFile::General => until_read(),
+
             MatrixTiny | MatrixSmall
                 if self == Sm75 && second.has_fixed_latency() && !is_guarded =>
             {
@@ -107,14 +154,28 @@ impl Generation {
             {
                 until_read()
             }
-            Double if second == Double => 6,
+            UniformMove if matches!(second, UniformAlu | UniformMove) => {
+                hopper.min(2 + u8::from(is_guarded && second == first))
+            }
+            Multiply if second == Float && self > Sm80 => 1,
+            Double if second == Double => {
+                if is_guarded {
+                    6
+                } else {
+                    4
+                }
+            }
             _ => hopper,
         }
     }
 
     /// The gap that keeps a write from landing before the old value has been read.
     pub fn write_after_read(self, reader: Class, file: RegisterFile, writer: Class) -> u8 {
-        gaps::write_after_read(reader, file, writer)
+        match (reader, file) {
+            (RareAlu, RegisterFile::Predicate) if self < Sm90 => 1,
+            (MatrixSmall, RegisterFile::General) if self == Sm75 && writer == Multiply => 5,
+            _ => gaps::write_after_read(reader, file, writer),
+        }
     }
 }
 

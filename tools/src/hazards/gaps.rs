@@ -10,9 +10,7 @@ use anyhow::{Context, Result, bail};
 use warpsmith::sass::hazard::{Access, Role, are_exclusive};
 use warpsmith::sass::timing::{Class, LONGEST_GAP, Read};
 use warpsmith::sass::{Instruction, RegisterFile};
-
-/// What `mine-latencies` last wrote.
-const COMMITTED: &str = include_str!("../../data/least-gaps.txt");
+use warpsmith::target::Generation;
 
 const FILES: [(RegisterFile, &str); 4] = [
     (RegisterFile::General, "R"),
@@ -139,8 +137,16 @@ fn value_in<T: Copy>(names: &[(T, &str)], wanted: &str) -> Option<T> {
 pub struct LeastGaps(pub BTreeMap<Pair, u8>);
 
 impl LeastGaps {
-    pub fn committed() -> Result<Self> {
-        COMMITTED.parse()
+    /// What `mine-latencies` last wrote.
+    pub fn committed(machine: Generation) -> Result<Self> {
+        let text = match machine {
+            Generation::Sm75 => include_str!("../../data/least-gaps-sm_75.txt"),
+            Generation::Sm80 => include_str!("../../data/least-gaps-sm_80.txt"),
+            Generation::Sm86 => include_str!("../../data/least-gaps-sm_86.txt"),
+            Generation::Sm89 => include_str!("../../data/least-gaps-sm_89.txt"),
+            Generation::Sm90 => include_str!("../../data/least-gaps.txt"),
+        };
+        text.parse()
     }
 }
 

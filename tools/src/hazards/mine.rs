@@ -49,21 +49,21 @@ impl Arguments {
 
 #[cfg(test)]
 mod tests {
-    use warpsmith::sass::timing;
+    use warpsmith::sass::timing::Read;
+    use warpsmith::target::Generation;
 
     use super::super::gaps::Pair;
     use super::*;
 
-    fn figure(Pair { file, first, is_high_word, order, second }: Pair) -> u8 {
+    /// What the hazard checker asks for.
+    fn figure(machine: Generation, Pair { file, first, is_high_word, order, second }: Pair) -> u8 {
         let word = is_high_word.into();
         match order {
-            Order::ReadAfterWrite(read) => {
-                timing::read_after_write(first, file, word, second, read)
-            }
+            Order::ReadAfterWrite(read) => machine.latency(first, file, word, second, read),
             Order::WriteAfterWrite { is_guarded } => {
-                timing::write_after_write(first, file, word, second, is_guarded)
+                machine.rewrite_latency(first, file, word, second, is_guarded)
             }
-            Order::WriteAfterRead => timing::write_after_read(first, file, second),
+            Order::WriteAfterRead => machine.write_after_read(first, file, second),
         }
     }
 
@@ -95,7 +95,8 @@ P Double Data Global=14";
 
     #[test]
     fn the_table_has_the_gaps_that_ptxas_leaves() {
-        let mined = LeastGaps::committed().unwrap();
+        let figure = |pair| figure(Generation::Sm90, pair);
+        let mined = LeastGaps::committed(Generation::Sm90).unwrap();
         let inferred = INFERRED.parse::<LeastGaps>().unwrap().0;
         assert!(mined.0.len() > 500);
         for (pair, least) in mined.0 {
@@ -104,5 +105,44 @@ P Double Data Global=14";
                 assert_eq!(figure(pair), *inferred.get(&pair).unwrap_or(&least), "{pair:?}");
             }
         }
+    }
+
+    #[test]
+    fn no_gap_before_hopper_is_shorter_than_with_ptxas() {
+        use Generation::*;
+        let mut faults = String::new();
+        for machine in [Sm75, Sm80, Sm86, Sm89] {
+            let mined = LeastGaps::committed(machine).unwrap();
+            assert!(mined.0.len() > 500);
+            for (&pair, &least) in &mined.0 {
+                let Pair { file, first, is_high_word, order, second } = pair;
+                // The low word of a product is never later than the high one.
+                let high = mined.0.get(&Pair { is_high_word: true, ..pair });
+                let least = high.map_or(least, |&high| least.min(high));
+                let (needed, word) = (figure(machine, pair), is_high_word.into());
+                let left = match order {
+                    // The scheduler does not tell an addend from other data.
+                    Order::ReadAfterWrite(Read::AddendLow | Read::AddendHigh) => {
+                        machine.read_after_write(first, file, word, second, Read::Data)
+                    }
+                    Order::ReadAfterWrite(read) => {
+                        machine.read_after_write(first, file, word, second, read)
+                    }
+                    // More than a read would need is chance.
+                    Order::WriteAfterWrite { is_guarded: true } => {
+                        let left = machine.write_after_write(first, file, word, second, true);
+                        let is_ample =
+                            left >= machine.latency(first, file, word, second, Read::Data);
+                        if is_ample { least } else { left }
+                    }
+                    _ => least,
+                };
+                if !(needed..=left).contains(&least) {
+                    faults +=
+                        &format!("{machine:?} {pair:?}: {least} is not in {needed}..={left}\n");
+                }
+            }
+        }
+        assert!(faults.is_empty(), "{faults}");
     }
 }

@@ -61,7 +61,7 @@ impl Arguments {
     }
 
     fn measure(&self) -> Result<Score> {
-        let least = LeastGaps::committed()?;
+        let least = LeastGaps::committed(warpsmith::target::Generation::Sm90)?;
         let mut score = Score(Vec::new());
         for Sample { kernel, code } in samples(&self.files, warpsmith::Architecture::SM_90A)? {
             ensure!(hazard::check(&kernel, &code).is_empty(), "{} has hazards", kernel.name);
