@@ -72,10 +72,6 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
             architecture.advice()
         ))
     })?;
-    if options.is_relocatable && !target.is_hopper() {
-        let message = format!("Relocatable code for '{}' is not supported", options.architecture);
-        return Err(fatal(message).into());
-    }
     // A module that was compiled for debugging asks for it by itself.
     let debugging = module.is_debug.then(|| Options {
         level: OptimizationLevel::O0,

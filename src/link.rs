@@ -50,6 +50,8 @@ impl Linker<'_> {
         let has_pointers = targets.values().flatten().any(|&target| target == CallTarget::Pointer);
         let pointers = [&None].into_iter().chain(&pointees).filter(|_| has_pointers);
         let mut literals = Literals::new(pointers.clone().count());
+        let notes = (!self.target.is_hopper())
+            .then(|| codegen::Notes::new(units.values().map(|unit| &unit.function)));
         let (storage, units) = self.compile_units(units, &targets, limit, &mut literals)?;
         let stack_size = stack_size(&units, &targets, &pointees);
         let most = self.target.limits.local_bytes;
@@ -60,6 +62,9 @@ impl Linker<'_> {
             self.describe(&units, &storage, stack_size as u32, entry_limit.unwrap_or(limit));
         kernel.indirect_signatures = pointer_signatures;
         self.annotate(&units, &mut kernel);
+        if let Some(notes) = notes {
+            notes.add_to(&mut kernel, &units, self.module, self.kernel);
+        }
         let code = units.into_iter().map(|(_, unit)| unit.code).collect();
         let starts = self
             .times
@@ -136,7 +141,7 @@ impl Linker<'_> {
             let mut unit = waiting[index].take().expect("the order has each unit once");
             for (target, footprint) in unit.function.calls.callees.values_mut() {
                 *footprint = match *target {
-                    CallTarget::System(call) => Footprint::of_system_call(call),
+                    CallTarget::System(call) => Footprint::of_system_call(call, self.target, end),
                     CallTarget::Pointer | CallTarget::Symbol(_) | CallTarget::Address => {
                         Footprint::standard(end)
                     }

@@ -236,7 +236,7 @@ const GROUPS: [&str; 7] = ["basic", "hpc", "language", "clang", "triton", "induc
 
 #[test]
 fn optimized_ptxas_code_gives_the_recorded_results() {
-    check_corpus(&[GROUPS.as_slice(), &["hopper", "triton-tensor"]].concat(), "-O3");
+    check_corpus(&[GROUPS.as_slice(), &["hopper", "triton-tensor", "ampere-ada"]].concat(), "-O3");
 }
 
 /// Optimized, ptxas gets some of the pitfalls wrong, on hardware as well.

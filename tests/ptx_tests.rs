@@ -32,6 +32,12 @@ fn run_source(file: &LaunchFile, source: &str, option: &str, seeds: u64) -> comm
     Ok(())
 }
 
+fn run_retargeted(file: &LaunchFile, architecture: &str) -> common::Outcome {
+    let mut file = file.clone();
+    let Some(source) = file.retarget(architecture.parse()?)? else { return Ok(()) };
+    run_source(&file, &source, "-O3", 1)
+}
+
 fn run_all(option: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("ptx-tests");
     common::assert_launches_pass([folder], |file| run_case(file, option, 2));
@@ -62,12 +68,18 @@ fn with_few_registers() {
 fn before_hopper() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("ptx-tests");
     for architecture in ["sm_75", "sm_80", "sm_87", "sm_89"] {
-        common::assert_launches_pass([folder.clone()], |file| {
-            let mut file = file.clone();
-            let Some(source) = file.retarget(architecture.parse()?)? else { return Ok(()) };
-            run_source(&file, &source, "-O3", 1)
-        });
+        common::assert_launches_pass([folder.clone()], |file| run_retargeted(file, architecture));
     }
+}
+
+/// Each case for its own architecture, and what else of the corpus the oldest can run.
+#[test]
+fn corpus_before_hopper() {
+    let Some(corpus) = common::corpus() else { return };
+    common::assert_launches_pass([corpus.join("ampere-ada")], |file| run_case(file, "-O3", 1));
+    common::assert_launches_pass(["language", "pitfalls"].map(|it| corpus.join(it)), |file| {
+        run_retargeted(file, "sm_75")
+    });
 }
 
 #[test]

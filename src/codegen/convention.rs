@@ -12,6 +12,7 @@ use crate::{
     },
     lower::STACK_POINTER,
     sass::{INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile},
+    target::Target,
 };
 
 /// Holds nothing on entry to a function and at its return. It brings the address of stack arguments.
@@ -65,8 +66,8 @@ impl Footprint {
         }
     }
 
-    /// The driver's functions overwrite fewer registers than others may.
-    pub fn of_system_call(call: SystemCall) -> Self {
+    /// The driver's functions overwrite fewer registers than others may, except on Turing.
+    pub fn of_system_call(call: SystemCall, target: &Target, end: u32) -> Self {
         let standard = Self::standard(u32::from(link_register(Convention::Standard)) + 2);
         match call {
             // The lanes that make it never come back, so only the others have anything to lose.
@@ -74,7 +75,8 @@ impl Footprint {
                 let flow = Flow::default();
                 Self { registers: Vec::new(), predicates: 0, flow, ..standard }
             }
-            _ => standard,
+            _ if target.has_frugal_driver() => standard,
+            _ => Self::standard(end),
         }
     }
 

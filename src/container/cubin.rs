@@ -177,6 +177,9 @@ pub struct Kernel {
     pub parameters: Vec<Parameter>,
     /// The handles that follow the parameters, as indices into [`Cubin::references`].
     pub references: Vec<usize>,
+    /// For each parameter, what its `.ptr` attribute promises. Only tools read this.
+    #[serde(skip)]
+    pub pointees: Vec<Option<Pointee>>,
     pub max_threads: Option<[u32; 3]>,
     pub required_threads: Option<[u32; 3]>,
     pub cluster_shape: Option<[u32; 3]>,
@@ -309,4 +312,21 @@ pub struct Parameter {
     /// Bytes from the first parameter's place in constant bank 0.
     pub offset: u32,
     pub size: u32,
+}
+
+/// What a [`Parameter`] points to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pointee {
+    pub space: PointeeSpace,
+    /// The logarithm of its alignment.
+    pub alignment_bits: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PointeeSpace {
+    Local = 1,
+    Shared,
+    Constant,
+    Global,
+    Generic,
 }

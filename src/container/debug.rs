@@ -81,11 +81,19 @@ pub enum Anchor {
     OwnSection,
 }
 
+#[derive(Clone, Copy)]
 pub struct Reference {
     pub offset: u64,
     pub kind: u32,
     pub anchor: Anchor,
     pub addend: i64,
+}
+
+impl Reference {
+    /// Whether the file lists it. A loader fills in only the addresses of code.
+    pub fn is_kept(&self, is_relocatable: bool) -> bool {
+        is_relocatable || self.kind == RELOCATION_ADDRESS && matches!(self.anchor, Anchor::Code(_))
+    }
 }
 
 #[derive(Default)]

@@ -42,6 +42,7 @@ pub const RELOCATION_CLEAR_IF_UNUSED: u32 = 73;
 // Relocations of an instruction's immediate. A pair is for the low and the high word.
 pub const RELOCATION_SHARED_OFFSET: u32 = 55;
 pub const RELOCATION_ADDRESS_WORDS: [u32; 2] = [56, 57];
+pub const RELOCATION_OLDER_CALL: u32 = 58;
 pub const RELOCATION_CONSTANT_OFFSET: u32 = 59;
 pub const RELOCATION_KERNEL_WORDS: [u32; 2] = [62, 63];
 pub const RELOCATION_CALL: u32 = 75;

@@ -5,6 +5,8 @@ use object::write::elf::{
 };
 use object::{LittleEndian, elf};
 
+use super::format::RELOCATION_CLEAR_IF_UNUSED;
+
 /// A place in the section table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SectionIndex(pub u32);
@@ -12,6 +14,10 @@ pub struct SectionIndex(pub u32);
 /// A place in the symbol table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SymbolIndex(pub u32);
+
+/// The tables of one section's relocations: without addends, and with them.
+#[derive(Clone, Copy)]
+pub struct RelocationTables([Option<SectionIndex>; 2]);
 
 const SECTION_NAMES: SectionIndex = SectionIndex(1);
 const SYMBOL_NAMES: SectionIndex = SectionIndex(2);
@@ -145,26 +151,50 @@ impl Image {
         self.add_symbol(&name, definition)
     }
 
-    /// Adds the section that will hold the relocations of the one named `target`.
-    pub fn add_relocation_section(&mut self, target: &str) -> SectionIndex {
-        let flags = elf::SHF_INFO_LINK.0;
-        let index = self.add_section(format!(".rela{target}"), elf::SHT_RELA, flags, 8);
-        self[index].header.sh_link = SYMBOLS.0;
-        self[index].header.sh_entsize = self.encoder.rel_size(true);
-        index
+    /// Adds the sections that will hold the relocations of the one named `target`, given the kind
+    /// and the addend of each.
+    pub fn add_relocation_tables(
+        &mut self,
+        target: &str,
+        relocations: impl IntoIterator<Item = (u32, i64)>,
+    ) -> RelocationTables {
+        let mut is_needed = [false; 2];
+        for (kind, addend) in relocations {
+            is_needed[usize::from(self.stores_addend(kind, addend))] = true;
+        }
+        let kinds = [(".rel", elf::SHT_REL), (".rela", elf::SHT_RELA)];
+        RelocationTables([false, true].map(|has_addends| {
+            let (prefix, kind) = kinds[usize::from(has_addends)];
+            is_needed[usize::from(has_addends)].then(|| {
+                let index =
+                    self.add_section([prefix, target].concat(), kind, elf::SHF_INFO_LINK.0, 8);
+                self[index].header.sh_link = SYMBOLS.0;
+                self[index].header.sh_entsize = self.encoder.rel_size(has_addends);
+                index
+            })
+        }))
     }
 
+    /// Before Hopper, an address with nothing added to it goes in a table without addends.
+    fn stores_addend(&self, kind: u32, addend: i64) -> bool {
+        self.first_global.is_none() || addend != 0 || kind == RELOCATION_CLEAR_IF_UNUSED
+    }
+
+    /// Has the place at `offset` in the section `target` filled in.
     pub fn add_relocation(
         &mut self,
-        table: SectionIndex,
-        offset: u64,
+        tables: RelocationTables,
+        (target, offset): (SectionIndex, u64),
         kind: u32,
         symbol: SymbolIndex,
         addend: i64,
     ) {
-        let (encoder, r_type) = (self.encoder, elf::RelocationType(kind));
+        let (encoder, has_addend) = (self.encoder, self.stores_addend(kind, addend));
+        let table = tables.0[usize::from(has_addend)].expect("every relocation was announced");
+        let r_type = elf::RelocationType(kind);
         let relocation = Rel { r_offset: offset, r_sym: symbol.0, r_type, r_addend: addend };
-        encoder.relocation(&mut self[table].contents, true, &relocation);
+        encoder.relocation(&mut self[table].contents, has_addend, &relocation);
+        self[table].header.sh_info = target.0;
     }
 
     pub fn into_bytes(mut self, header: &FileHeader) -> Vec<u8> {

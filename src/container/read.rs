@@ -194,7 +194,7 @@ impl<'a> Reader<'a> {
             let Some(kernel) = kernels.get_mut(&code) else { continue };
             for relocation in relocations {
                 let part = match relocation.r_type {
-                    RELOCATION_CALL => AddressPart::Call,
+                    RELOCATION_CALL | RELOCATION_OLDER_CALL => AddressPart::Call,
                     RELOCATION_SHARED_OFFSET | RELOCATION_CONSTANT_OFFSET => AddressPart::Low,
                     kind if WORDS.iter().any(|pair| pair[0] == kind) => AddressPart::Low,
                     kind if WORDS.iter().any(|pair| pair[1] == kind) => AddressPart::High,

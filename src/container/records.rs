@@ -173,7 +173,10 @@ impl Records {
             if is_large {
                 self.add_words(Attribute::LargeParameter, &[0, place, parameter.size]);
             } else {
-                let size = parameter.size << PARAMETER_SIZE_SHIFT | PARAMETER_IN_BANK;
+                let pointee = kernel.pointees.get(ordinal).copied().flatten();
+                let promise =
+                    pointee.map_or(0, |it| (it.space as u32) << 8 | u32::from(it.alignment_bits));
+                let size = parameter.size << PARAMETER_SIZE_SHIFT | PARAMETER_IN_BANK | promise;
                 self.add_words(Attribute::Parameter, &[0, place, size]);
             }
         }

@@ -56,15 +56,12 @@ impl Writer<'_> {
             (self.image.add_symbol(&reference.name, definition), reference.kind.relocation())
         }));
         for (kernel, sections) in self.cubin.kernels.iter().zip(&self.sections.kernels) {
-            let (Some(table), Some(bank)) = (sections.handles, sections.parameters) else {
-                continue;
-            };
-            self.image[table].header.sh_info = bank.0;
+            let Some(bank) = sections.parameters else { continue };
             let size = kernel.parameter_size();
             for (slot, &index) in kernel.references.iter().enumerate().rev() {
                 let offset = self.target.first_parameter(size) + handle_offset(size, slot);
                 let (symbol, kind) = symbols[index];
-                self.image.add_relocation(table, offset.into(), kind, symbol, 0);
+                self.image.add_relocation(sections.handles, (bank, offset.into()), kind, symbol, 0);
             }
         }
     }

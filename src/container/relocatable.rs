@@ -66,16 +66,17 @@ impl<'a> Writer<'a> {
 
     /// Asks the linker to fill in the addresses in the code.
     pub(super) fn write_code_relocations(&mut self) {
-        let cubin = self.cubin;
+        let (cubin, is_hopper) = (self.cubin, self.target.is_hopper());
         let entries = cubin.kernels.iter().filter(|kernel| !kernel.is_function);
         let entries = BTreeSet::from_iter(entries.map(|kernel| kernel.name.as_str()));
         for (kernel, sections) in cubin.kernels.iter().zip(&self.sections.kernels) {
-            let Some(table) = sections.relocations else { continue };
-            self.image[table].header.sh_info = sections.code.0;
+            let (tables, place) =
+                (sections.relocations, |offset: u32| (sections.code, offset.into()));
             for Relocation { offset, symbol, part, addend } in kernel.relocations.iter().rev() {
                 let [low, high] = match symbol {
                     Symbol::Function(name) if entries.contains(&**name) => RELOCATION_KERNEL_WORDS,
-                    Symbol::Function(_) => RELOCATION_FUNCTION_WORDS,
+                    Symbol::Function(_) if is_hopper => RELOCATION_FUNCTION_WORDS,
+                    Symbol::Function(_) => RELOCATION_ADDRESS_WORDS,
                     &Symbol::Variable(index) => match cubin.variables[index].storage {
                         Storage::Shared => [RELOCATION_SHARED_OFFSET; 2],
                         Storage::Constant { .. } => [RELOCATION_CONSTANT_OFFSET; 2],
@@ -85,14 +86,15 @@ impl<'a> Writer<'a> {
                 let kind = match part {
                     AddressPart::Low => low,
                     AddressPart::High => high,
-                    AddressPart::Call => RELOCATION_CALL,
+                    AddressPart::Call if is_hopper => RELOCATION_CALL,
+                    AddressPart::Call => RELOCATION_OLDER_CALL,
                 };
                 let symbol = self.symbol(symbol);
-                self.image.add_relocation(table, (*offset).into(), kind, symbol, *addend);
+                self.image.add_relocation(tables, place(*offset), kind, symbol, *addend);
             }
-            for &offset in &kernel.indirect_calls {
+            for &offset in kernel.indirect_calls.iter().filter(|_| is_hopper) {
                 let (kind, symbol) = (RELOCATION_INDIRECT_CALL, self.functions[FUNCTION_TABLE]);
-                self.image.add_relocation(table, offset.into(), kind, symbol, 0);
+                self.image.add_relocation(tables, place(offset), kind, symbol, 0);
             }
         }
     }
@@ -125,7 +127,8 @@ impl<'a> Writer<'a> {
         let mut others = Vec::new();
         for (name, signature) in &cubin.signatures {
             let Some(&SymbolIndex(symbol)) = self.functions.get(name.as_str()) else { continue };
-            let signature = match is_driver_function(name) {
+            let is_frugal = self.target.has_frugal_driver();
+            let signature = match is_frugal && is_driver_function(name) {
                 // It goes on to say how their convention differs: they overwrite fewer registers.
                 true => intern(self, format!("{signature}|12p4r20sRx{:064x}", 0xfff9)),
                 false => intern(self, signature.clone()),

@@ -8,7 +8,8 @@ use object::write::elf::FileHeader;
 use super::debug::{self, Anchor, DebugSection};
 use super::format::*;
 use super::image::{
-    Definition, Image, SYMBOLS, SectionIndex, Segment, SymbolIndex, add_string, pad, words_to_bytes,
+    Definition, Image, RelocationTables, SYMBOLS, SectionIndex, Segment, SymbolIndex, add_string,
+    pad, words_to_bytes,
 };
 use super::records::{Attribute, INSTRUCTION_SET_VERSION, Records, Value};
 use super::relocatable::CallGraph;
@@ -109,8 +110,7 @@ fn home(variable: &Variable) -> &'static str {
 
 /// Every section of the file. They are made first, and empty, because they name each other.
 pub(super) struct Sections {
-    /// Each with its table of relocations, if it needs one.
-    debug: Vec<(SectionIndex, Option<SectionIndex>)>,
+    debug: Vec<(SectionIndex, RelocationTables)>,
     tool_note: SectionIndex,
     target_note: SectionIndex,
     module_info: SectionIndex,
@@ -122,7 +122,7 @@ pub(super) struct Sections {
     /// The sections of variables and addresses that the module needs, by name.
     data: BTreeMap<&'static str, SectionIndex>,
     /// The relocation tables of those that hold addresses.
-    relocations: BTreeMap<&'static str, SectionIndex>,
+    relocations: BTreeMap<&'static str, RelocationTables>,
     pub kernels: Vec<KernelSections>,
 }
 
@@ -131,11 +131,11 @@ pub(super) struct KernelSections {
     info: SectionIndex,
     literals: Option<SectionIndex>,
     pub code: SectionIndex,
-    pub relocations: Option<SectionIndex>,
+    pub relocations: RelocationTables,
     shared: Option<SectionIndex>,
     pub parameters: Option<SectionIndex>,
     /// The relocations of the parameters' bank.
-    pub handles: Option<SectionIndex>,
+    pub handles: RelocationTables,
 }
 
 impl Sections {
@@ -159,40 +159,55 @@ impl Sections {
         }));
         let call_graph = table(image, ".nv.callgraph", SECTION_CALL_GRAPH, 0);
 
-        let relocation_actions = (!is_hopper).then(|| {
+        let relocation_actions = (!is_hopper && !cubin.is_relocatable).then(|| {
             image.add_section(".nv.rel.action", SectionType(SECTION_RELOCATION_ACTIONS), 0, 8)
         });
         let signatures =
             cubin.is_relocatable.then(|| table(image, ".nv.prototype", SECTION_SIGNATURES, 0));
         let code_relocations = Vec::from_iter(kernels.clone().map(|kernel| {
-            let is_needed = !kernel.relocations.is_empty() || !kernel.indirect_calls.is_empty();
-            is_needed
-                .then(|| image.add_relocation_section(&format!("{KERNEL_CODE}{}", kernel.name)))
+            let addends = kernel.relocations.iter().map(|relocation| relocation.addend);
+            let calls = kernel.indirect_calls.iter().filter(|_| is_hopper).map(|_| 0);
+            let kinds = addends.chain(calls).map(|addend| (RELOCATION_ADDRESS, addend));
+            image.add_relocation_tables(&[KERNEL_CODE, &kernel.name].concat(), kinds)
         }));
         let handles = Vec::from_iter(kernels.clone().map(|kernel| {
-            (!kernel.references.is_empty()).then(|| {
-                image.add_relocation_section(&format!("{KERNEL_PARAMETERS}{}", kernel.name))
-            })
+            let kinds = kernel.references.iter().map(|_| (RELOCATION_ADDRESS, 0));
+            image.add_relocation_tables(&[KERNEL_PARAMETERS, &kernel.name].concat(), kinds)
         }));
-        let debug_relocations = debug.iter().map(|section| {
-            (!section.references.is_empty()).then(|| image.add_relocation_section(&section.name))
-        });
-        let debug = debug_indices.into_iter().zip(debug_relocations).collect();
+        let add_debug_tables = |image: &mut Image| {
+            Vec::from_iter(debug.iter().map(|section| {
+                let kept = section.references.iter().filter(|it| it.is_kept(cubin.is_relocatable));
+                image.add_relocation_tables(&section.name, kept.map(|it| (it.kind, it.addend)))
+            }))
+        };
+        let early_debug_tables = is_hopper.then(|| add_debug_tables(image));
 
         let mut alignments = BTreeMap::new();
         let mut relocations = BTreeMap::new();
         if !cubin.address_table.is_empty() {
             alignments.insert(ADDRESS_TABLE, ADDRESS_SIZE as u32);
-            relocations.insert(ADDRESS_TABLE, image.add_relocation_section(ADDRESS_TABLE));
+            let tables = image.add_relocation_tables(ADDRESS_TABLE, [(RELOCATION_ADDRESS, 0)]);
+            relocations.insert(ADDRESS_TABLE, tables);
         }
-        for variable in cubin.variables.iter().filter(|variable| is_defined(variable)) {
+        let defined = cubin.variables.iter().filter(|variable| is_defined(variable));
+        for variable in defined.clone() {
             let name = home(variable);
             let alignment = alignments.entry(name).or_insert(1);
             *alignment = variable.alignment.max(*alignment);
             if !variable.addresses.is_empty() {
-                relocations.entry(name).or_insert_with(|| image.add_relocation_section(name));
+                relocations.entry(name).or_insert_with(|| {
+                    let held = defined.clone().filter(|it| home(it) == name);
+                    let addresses = held.flat_map(|it| &it.addresses);
+                    image.add_relocation_tables(
+                        name,
+                        addresses.map(|it| (RELOCATION_ADDRESS, it.addend)),
+                    )
+                });
             }
         }
+
+        let debug_tables = early_debug_tables.unwrap_or_else(|| add_debug_tables(image));
+        let debug = debug_indices.into_iter().zip(debug_tables).collect();
 
         let mut data = BTreeMap::new();
         let mut add_data = |image: &mut Image, name: &'static str, kind, segment| {
@@ -203,8 +218,11 @@ impl Sections {
         let per_kernel = |image: &mut Image, kernel: &Kernel, prefix, kind, segment, alignment| {
             add_loaded(image, format!("{prefix}{}", kernel.name), kind, segment, alignment)
         };
-        add_data(image, ADDRESS_TABLE, SHT_PROGBITS, Segment::Constants);
-        add_data(image, CONSTANT_VARIABLES, SHT_PROGBITS, Segment::Constants);
+        let mut banks = [ADDRESS_TABLE, CONSTANT_VARIABLES];
+        banks.rotate_left(usize::from(!is_hopper));
+        for bank in banks {
+            add_data(image, bank, SHT_PROGBITS, Segment::Constants);
+        }
         let literals = Vec::from_iter(kernels.clone().map(|kernel| {
             (!kernel.literals.is_empty()).then(|| {
                 per_kernel(image, kernel, KERNEL_LITERALS, SHT_PROGBITS, Segment::Constants, 4)
@@ -362,11 +380,13 @@ impl<'a> Writer<'a> {
     }
 
     fn write_reserved_symbols(&mut self) {
-        if let Some(actions) = self.sections.relocation_actions {
-            self.image[actions].contents = words_to_bytes(&RELOCATION_ACTIONS);
-            self.image[actions].header.sh_entsize = 8;
+        if !self.target.is_hopper() {
             self.image.add_section_symbol(self.sections.call_graph);
-            self.image.add_section_symbol(actions);
+            if let Some(actions) = self.sections.relocation_actions {
+                self.image[actions].contents = words_to_bytes(&RELOCATION_ACTIONS);
+                self.image[actions].header.sh_entsize = 8;
+                self.image.add_section_symbol(actions);
+            }
             return;
         }
         let weak = Definition { bind: elf::STB_WEAK, ..Definition::default() };
@@ -491,19 +511,17 @@ impl<'a> Writer<'a> {
 
     fn write_debug_sections(&mut self, contents: Vec<DebugSection>) {
         let is_relocatable = self.cubin.is_relocatable;
-        for (DebugSection { mut bytes, references, .. }, &(section, table)) in
+        for (DebugSection { mut bytes, references, .. }, &(section, tables)) in
             contents.into_iter().zip(&self.sections.debug)
         {
             let own = self.image.add_section_symbol(section);
-            for debug::Reference { offset, kind, anchor, addend } in references {
+            for reference @ debug::Reference { offset, kind, anchor, addend } in references {
                 let symbol = match anchor {
                     Anchor::Code(index) => self.function(&self.cubin.kernels[index].name),
                     Anchor::OwnSection => own,
                 };
-                let is_for_loader = kind == RELOCATION_ADDRESS && symbol != own;
-                if let Some(table) = table.filter(|_| is_relocatable || is_for_loader) {
-                    self.image[table].header.sh_info = section.0;
-                    self.image.add_relocation(table, offset, kind, symbol, addend);
+                if reference.is_kept(is_relocatable) {
+                    self.image.add_relocation(tables, (section, offset), kind, symbol, addend);
                 }
                 if is_relocatable && kind == RELOCATION_ADDRESS {
                     bytes[offset as usize..][..ADDRESS_SIZE].fill(0);
@@ -553,9 +571,6 @@ impl<'a> Writer<'a> {
     /// Asks the loader to fill in the address table and the addresses in initializers.
     fn write_addresses(&mut self) {
         let cubin = self.cubin;
-        for (name, &table) in &self.sections.relocations {
-            self.image[table].header.sh_info = self.sections.data[name].0;
-        }
         if let Some(&section) = self.sections.data.get(ADDRESS_TABLE) {
             self.image[section].contents = vec![0; cubin.address_table.len() * ADDRESS_SIZE];
         }
@@ -574,6 +589,7 @@ impl<'a> Writer<'a> {
                     Some(byte) => RELOCATION_GENERIC_BYTE + u32::from(byte),
                     None if is_generic => RELOCATION_GENERIC_ADDRESS,
                     None if cubin.is_relocatable
+                        && self.target.is_hopper()
                         && matches!(address.symbol, Symbol::Function(_)) =>
                     {
                         RELOCATION_FUNCTION
@@ -587,7 +603,9 @@ impl<'a> Writer<'a> {
 
     fn relocate(&mut self, section: &str, offset: u64, kind: u32, symbol: &'a Symbol, addend: i64) {
         let symbol = self.symbol(symbol);
-        self.image.add_relocation(self.sections.relocations[section], offset, kind, symbol, addend);
+        let (tables, place) =
+            (self.sections.relocations[section], (self.sections.data[section], offset));
+        self.image.add_relocation(tables, place, kind, symbol, addend);
     }
 
     pub fn symbol(&mut self, symbol: &'a Symbol) -> SymbolIndex {

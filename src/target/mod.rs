@@ -61,6 +61,11 @@ impl Target {
         self.generation == Generation::Sm90
     }
 
+    /// Whether the driver's functions leave the general registers above R21 alone.
+    pub fn has_frugal_driver(&self) -> bool {
+        self.generation > Generation::Sm75
+    }
+
     /// Where in bank 0 a kernel has its `bytes` of parameters.
     pub fn first_parameter(&self, bytes: u32) -> u32 {
         let Bank0 { parameters, large_parameters, .. } = self.bank0;

@@ -1,4 +1,5 @@
 //! The code that is generated, as opposed to what it computes.
 
+mod older;
 mod selection;
 mod snapshots;

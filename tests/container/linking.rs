@@ -2,11 +2,12 @@
 
 use std::{fmt::Write, fs, path::Path, path::PathBuf, process::Command};
 
+use rayon::prelude::*;
 use warpsmith::cli::parse_options;
 use warpsmith::container::{AddressPart, Cubin, Linkage, Storage, Symbol};
 use warpsmith::runner::{Emulator, LaunchFile};
 
-use crate::common::tool;
+use crate::common::{check_hazards, tool};
 
 const THREADS: u32 = 64;
 const LAUNCH: &str = r#"
@@ -133,20 +134,24 @@ fn object(ptx: &str, options: &str) -> Vec<u8> {
 }
 
 fn succeed(command: &mut Command) {
-    let output = command.arg("-arch=sm_90").output().unwrap();
+    let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
-fn link_and_run(nvlink: &Path, objects: &[PathBuf], launch: &LaunchFile) {
+fn link_and_run(nvlink: &Path, architecture: &str, objects: &[PathBuf], launch: &LaunchFile) {
     let linked = objects[0].with_extension("cubin");
-    succeed(Command::new(nvlink).args(objects).arg("-o").arg(&linked));
-    let outcome = launch.launch.run(&mut Emulator::default(), &fs::read(linked).unwrap());
+    succeed(
+        Command::new(nvlink).args(["-arch", architecture]).args(objects).arg("-o").arg(&linked),
+    );
+    let linked = fs::read(linked).unwrap();
+    check_hazards(&linked).unwrap();
+    let outcome = launch.launch.run(&mut Emulator::default(), &linked);
     assert!(outcome.is_ok(), "{objects:?}: {}", outcome.err().unwrap());
 }
 
 #[test]
 fn an_object_names_what_it_needs_and_what_it_gives() {
-    let cubin = Cubin::read(&object(&Sources::new().program, "")).unwrap();
+    let cubin = Cubin::read(&object(&Sources::new().program, "-arch=sm_90")).unwrap();
     let sections = cubin.kernels.iter().map(|it| (&*it.name, it.is_function, it.linkage));
     let expected = [
         ("overridden", true, Linkage::Weak),
@@ -166,23 +171,35 @@ fn an_object_names_what_it_needs_and_what_it_gives() {
 
 #[test]
 fn objects_link_with_each_other_and_with_those_of_ptxas() {
+    ["sm_75", "sm_80", "sm_90"].into_par_iter().for_each(link_in_every_way);
+}
+
+fn link_in_every_way(architecture: &str) {
     let (Some(nvlink), Some(ptxas)) = (tool("nvlink"), tool("ptxas")) else { return };
-    let (sources, folder) =
-        (Sources::new(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("linking"));
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("linking").join(architecture);
+    let sources = Sources::new();
     sources.write(&folder);
     let modules = [("program", &sources.program), ("library", &sources.library)];
     let [programs, libraries] = modules.map(|(name, ptx)| {
         let path = |suffix: &str| folder.join(format!("{name}{suffix}"));
-        succeed(Command::new(&ptxas).arg("-c").arg(path(".ptx")).arg("-o").arg(path("-ptxas.o")));
+        succeed(
+            Command::new(&ptxas)
+                .args(["-c", "-arch", architecture])
+                .arg(path(".ptx"))
+                .arg("-o")
+                .arg(path("-ptxas.o")),
+        );
         let ours = ["-O3", "-g", "-maxrregcount=24"].map(|option| {
             let path = path(&format!("{option}.o"));
-            fs::write(&path, object(ptx, option)).unwrap();
+            fs::write(&path, object(ptx, &format!("{option} -arch={architecture}"))).unwrap();
             path
         });
         (path("-ptxas.o"), ours)
     });
     let launch = LaunchFile::load(&folder.join("check.toml")).unwrap();
-    let run = |objects: [&PathBuf; 2]| link_and_run(&nvlink, &objects.map(PathBuf::clone), &launch);
+    let run = |objects: [&PathBuf; 2]| {
+        link_and_run(&nvlink, architecture, &objects.map(PathBuf::clone), &launch)
+    };
     run([&programs.0, &libraries.0]);
     libraries.1.iter().for_each(|library| run([&programs.0, library]));
     // A kernel cannot call what has more registers than it may have.
@@ -200,6 +217,6 @@ fn whole_programs_pass_when_they_are_linked() {
         let (ptx, path) =
             (fs::read_to_string(&launch.module).unwrap(), folder.path().join("case.o"));
         fs::write(&path, object(&ptx, &launch.options.join(" "))).unwrap();
-        link_and_run(&nvlink, &[path], &launch);
+        link_and_run(&nvlink, "sm_90", &[path], &launch);
     }
 }

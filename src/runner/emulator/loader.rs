@@ -8,6 +8,7 @@ use super::system_calls;
 use crate::container::{AddressPart, Cubin, Kernel, Relocation, Symbol};
 use crate::runner::Failure;
 use crate::sass::{self, INSTRUCTION_SIZE, Operand};
+use crate::target::Generation;
 
 pub struct Loader<'a> {
     sections: Vec<&'a Kernel>,
@@ -43,18 +44,24 @@ impl<'a> Loader<'a> {
             for relocation in &section.relocations {
                 let address = address_of(&relocation.symbol).wrapping_add_signed(relocation.addend);
                 let word = code[start..].get_mut((relocation.offset / INSTRUCTION_SIZE) as usize);
-                word.and_then(|word| relocate(word, relocation, address)).ok_or_else(|| {
-                    let (name, offset) = (&section.name, relocation.offset);
-                    Failure::Invalid(format!("no address fits at {offset:#x} in {name}"))
-                })?;
+                word.and_then(|word| relocate(word, section.generation, relocation, address))
+                    .ok_or_else(|| {
+                        let (name, offset) = (&section.name, relocation.offset);
+                        Failure::Invalid(format!("no address fits at {offset:#x} in {name}"))
+                    })?;
             }
         }
         Ok(code)
     }
 }
 
-fn relocate(word: &mut u128, relocation: &Relocation, address: u64) -> Option<()> {
-    let mut instruction = sass::decode(*word, relocation.offset).ok()?;
+fn relocate(
+    word: &mut u128,
+    generation: Generation,
+    relocation: &Relocation,
+    address: u64,
+) -> Option<()> {
+    let mut instruction = generation.decode(*word, relocation.offset).ok()?;
     let mut sources = instruction.sources.iter_mut();
     let immediate = sources.find(|source| matches!(source, Operand::Immediate(_)))?;
     let shift = if relocation.part == AddressPart::High { 32 } else { 0 };

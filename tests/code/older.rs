@@ -1,0 +1,90 @@
+//! What the machines before Hopper need of the code, and the emulator would not miss.
+
+use warpsmith::cli::parse_options;
+use warpsmith::container::Cubin;
+use warpsmith::sass::{Instruction, Opcode, Register, RegisterFile, hazard};
+
+/// The words and the instructions of a kernel in which `%at` is a thread's own global address.
+fn compile(architecture: &str, body: &str) -> (Vec<u128>, Vec<Instruction>) {
+    let source = format!(
+        ".version 8.0\n.target {architecture}\n.address_size 64
+        .extern .func (.param .b64 result) malloc(.param .b64 size);
+        .entry k(.param .u64 data) {{ .reg .b32 %r<40>; .reg .b64 %at; .shared .b64 cells[8];
+        ld.param.u64 %at, [data]; mov.u32 %r0, %tid.x; mad.wide.u32 %at, %r0, 256, %at; {body} }}"
+    );
+    let options = parse_options(["-arch", architecture, "--verify"]).unwrap();
+    let mut cubin = Cubin::read(&warpsmith::assemble(&source, &options).unwrap().cubin).unwrap();
+    let kernel = cubin.kernels.remove(0);
+    let code = hazard::instructions(&kernel).unwrap();
+    assert_eq!(hazard::check(&kernel, &code), []);
+    (kernel.code, code)
+}
+
+#[test]
+fn turings_driver_may_overwrite_what_any_function_may() {
+    let each = |text: fn(u32) -> String| String::from_iter((0..30).map(text));
+    let body = each(|it| format!("ld.volatile.global.b32 %r{it}, [%at + {}];", 8 * it))
+        + "{ .param .b64 size, block; st.param.b64 [size], 8; call (block), malloc, (size); }"
+        + &each(|it| format!("st.global.b32 [%at + {}], %r{it};", 8 * it + 4));
+    let keeps_scratch = |architecture| {
+        let code = compile(architecture, &body).1;
+        let loaded = code.iter().filter(|it| it.opcode == Opcode::LDG).map(|it| it.results[0]);
+        Vec::from_iter(loaded).iter().any(|run| run.index >= 32 && run.index & 4 == 0)
+    };
+    assert!(keeps_scratch("sm_80") && !keeps_scratch("sm_75"));
+}
+
+#[test]
+fn turings_products_never_reuse_their_first_factor() {
+    let product = |sum: u32| {
+        let sums = format!("{{%r{sum}, %r{}}}", sum + 1);
+        format!(
+            "ld.global.v2.b32 {sums}, [%at + {0}]; ld.global.b32 %r3, [%at + {0} + 128];
+            mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {sums}, {{%r1, %r2}}, {{%r3}}, {sums};",
+            4 * sum
+        )
+    };
+    let sums = [4, 6, 8, 10];
+    let stores =
+        sums.map(|it| format!("st.global.v2.b32 [%at + {}], {{%r{it}, %r{}}};", 4 * it, it + 1));
+    let body = "ld.global.v2.b32 {%r1, %r2}, [%at];".to_owned()
+        + &sums.map(product).concat()
+        + &stores.concat();
+    let reuses = |architecture| {
+        let code = compile(architecture, &body).1;
+        code.iter().any(|it| it.opcode == Opcode::HMMA && it.control.reuse_mask & 1 != 0)
+    };
+    assert!(reuses("sm_80") && !reuses("sm_75"));
+}
+
+#[test]
+fn turings_global_atomics_name_no_third_register() {
+    let (words, code) =
+        compile("sm_75", "atom.global.exch.b32 %r1, [%at], %r0; st.b32 [%at], %r1;");
+    let at = code.iter().position(|it| it.opcode == Opcode::ATOMG).unwrap();
+    assert_eq!((words[at] >> 64) as u8, RegisterFile::General.null_index());
+}
+
+#[test]
+fn idle_loads_come_before_asynchronous_copies_and_their_arrivals() {
+    let body = "st.shared.b32 [cells], %r0; cp.async.ca.shared.global [cells + 8], [%at], 4;
+        cp.async.mbarrier.arrive.noinc.shared.b64 [cells + 16];";
+    let code = compile("sm_80", body).1;
+    let is_idle = |it: &&Instruction| it.opcode == Opcode::LDS && it.guard != Register::PT;
+    let idle_before = |opcode| {
+        let at = code.iter().position(|it| it.opcode == opcode).unwrap();
+        code[..at].iter().rev().take_while(is_idle).count()
+    };
+    assert_eq!([Opcode::LDGSTS, Opcode::ARRIVES].map(idle_before), [3, 4]);
+}
+
+#[test]
+fn null_handles_and_addresses_get_registers() {
+    let body = "atom.global.add.u32 %r1, [0], %r0; mov.b64 %at, 0;
+        suld.b.1d.b32.trap {%r2}, [%at, {%r1}]; tex.1d.v4.u32.s32 {%r3, %r4, %r5, %r6}, [%at, {%r2}];
+        atom.global.cas.b32 %r7, [8], 0, %r3;";
+    for architecture in ["sm_75", "sm_80"] {
+        let opcodes = Vec::from_iter(compile(architecture, body).1.iter().map(|it| it.opcode));
+        assert!([Opcode::ATOMG, Opcode::SULD, Opcode::TLD].iter().all(|it| opcodes.contains(it)));
+    }
+}
