@@ -32,10 +32,17 @@ pub fn units(register: Register) -> Range<usize> {
 
 /// Visits each run that the instruction reads, with what it is read for.
 pub fn reads(instruction: &Instruction, mut visit: impl FnMut(Register, Read)) {
-    visit(instruction.guard, Read::Guard);
+    if !instruction.guard.is_null() {
+        visit(instruction.guard, Read::Guard);
+    }
     for source in &instruction.sources {
-        let read = if matches!(source, Operand::Register(_)) { Read::Data } else { Read::Address };
-        source.registers().for_each(|register| visit(register, read));
+        match *source {
+            Operand::Register(register) => visit(register, Read::Data),
+            Operand::Constant(_) | Operand::Address(_) => {
+                source.registers().for_each(|register| visit(register, Read::Address));
+            }
+            Operand::Immediate(_) | Operand::Special(_) | Operand::Target(_) => {}
+        }
     }
     if matches!(instruction.opcode, Opcode::P2R | Opcode::UP2UR) {
         let packed = instruction.reads().filter(|register| register.file.is_predicate());

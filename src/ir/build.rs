@@ -252,6 +252,10 @@ pub struct Substitution {
 
 impl Substitution {
     pub fn insert(&mut self, value: Value, replacement: Operand) {
+        if self.replacements.get(value).is_none() {
+            // The table would otherwise grow by one entry at a time.
+            self.replacements.resize((value.as_u32() as usize + 1).next_multiple_of(256));
+        }
         self.replacements[value] = Some(replacement);
         self.is_used = true;
     }
@@ -327,6 +331,20 @@ impl<'f> Builder<'f> {
     pub fn make_uniform(&mut self, result: Operand) -> Operand {
         result.value().into_iter().for_each(|value| self.function[value].is_uniform = true);
         result
+    }
+
+    /// [`Self::finish`], where each instruction was brought up to date as it was reached. Only phis
+    /// read what comes after them.
+    pub fn finish_phis(mut self) {
+        let Function { blocks, insts, order, .. } = self.function;
+        for &block in order.iter() {
+            for &inst in &blocks[block].insts {
+                if insts[inst].op != Op::Phi {
+                    break;
+                }
+                self.substitution.apply_to(&mut insts[inst].operands);
+            }
+        }
     }
 
     pub fn finish(mut self) {

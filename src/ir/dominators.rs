@@ -2,7 +2,7 @@
 
 use std::{mem::replace, ops::Range};
 
-use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
+use cranelift_entity::{EntityRef, SecondaryMap, packed_option::PackedOption};
 
 use super::{Block, Function};
 
@@ -25,19 +25,22 @@ pub struct Dominators {
 impl Dominators {
     pub fn new(function: &Function) -> Self {
         let successors = |block: Block| &function[block].successors[..];
-        Self::of_graph(function.entry(), successors, |block| &function[block].predecessors)
+        Self::of_graph(function.blocks.len(), function.entry(), successors, |block| {
+            &function[block].predecessors
+        })
     }
 
-    /// The tree of any graph over blocks.
+    /// The tree of any graph over the first `count` blocks.
     pub fn of_graph<'g>(
+        count: usize,
         root: Block,
         successors: impl Fn(Block) -> &'g [Block],
         predecessors: impl Fn(Block) -> &'g [Block],
     ) -> Self {
-        let (mut search, order) = Search::new(root, successors);
+        let (mut search, order) = Search::new(count, root, successors);
         search.find_dominators(predecessors);
         let mut tree = Self { nodes: SecondaryMap::new(), order: Vec::new() };
-
+        tree.nodes.resize(count);
         order.iter().zip(1..).for_each(|(&block, number)| tree.nodes[block].number = number);
         for vertex in &search.vertices[1..] {
             tree.nodes[vertex.block].parent = search.vertices[vertex.dominator].block.into();
@@ -107,20 +110,27 @@ struct Vertex {
 
 struct Search {
     vertices: Vec<Vertex>,
-    indices: SecondaryMap<Block, Option<u32>>,
+    indices: Vec<Option<u32>>,
     /// Scratch space.
     path: Vec<usize>,
 }
 
 impl Search {
     /// Also returns the blocks in reverse postorder.
-    fn new<'g>(root: Block, successors: impl Fn(Block) -> &'g [Block]) -> (Self, Vec<Block>) {
-        let mut search =
-            Self { vertices: Vec::new(), indices: SecondaryMap::new(), path: Vec::new() };
-        let (mut stack, mut order) =
-            (vec![(search.add(root, 0), successors(root).iter())], Vec::new());
+    fn new<'g>(
+        count: usize,
+        root: Block,
+        successors: impl Fn(Block) -> &'g [Block],
+    ) -> (Self, Vec<Block>) {
+        let mut search = Self {
+            vertices: Vec::with_capacity(count),
+            indices: vec![None; count],
+            path: Vec::new(),
+        };
+        let (mut stack, mut order) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        stack.push((search.add(root, 0), successors(root).iter()));
         while let Some(&mut (index, ref mut rest)) = stack.last_mut() {
-            match rest.find(|&&next| search.indices[next].is_none()) {
+            match rest.find(|&&next| search.indices[next.index()].is_none()) {
                 Some(&next) => stack.push((search.add(next, index), successors(next).iter())),
                 None => {
                     order.push(search.vertices[index].block);
@@ -134,7 +144,7 @@ impl Search {
 
     fn add(&mut self, block: Block, parent: usize) -> usize {
         let index = self.vertices.len();
-        self.indices[block] = Some(index as u32);
+        self.indices[block.index()] = Some(index as u32);
         self.vertices.push(Vertex {
             block,
             parent,
@@ -153,7 +163,7 @@ impl Search {
             let Vertex { block, parent, .. } = self.vertices[index];
             let mut semidominator = parent;
             for &from in predecessors(block) {
-                let Some(from) = self.indices[from] else { continue };
+                let Some(from) = self.indices[from.index()] else { continue };
                 let best = self.best_above(from as usize, index + 1);
                 semidominator = semidominator.min(self.vertices[best].semidominator);
             }
@@ -198,7 +208,7 @@ impl Search {
 
 #[cfg(test)]
 mod tests {
-    use cranelift_entity::EntityRef;
+
     use proptest::prelude::*;
 
     use super::*;
@@ -219,7 +229,7 @@ mod tests {
                 backward[to].push(Block::new(from));
             }
             let root = Block::new(0);
-            let tree = Dominators::of_graph(root, |it| &forward[it.index()], |it| &backward[it.index()]);
+            let tree = Dominators::of_graph(COUNT, root, |it| &forward[it.index()], |it| &backward[it.index()]);
             for &above in &tree.order {
                 let onward = |block: Block| forward[block.index()].iter().copied().filter(move |_| block != above);
                 let reached = post_order([root], onward);

@@ -247,6 +247,7 @@ impl Function {
     /// The place of each block in the layout.
     pub fn positions(&self) -> SecondaryMap<Block, u32> {
         let mut positions = SecondaryMap::with_default(u32::MAX);
+        positions.resize(self.blocks.len());
         self.order.iter().zip(0..).for_each(|(&block, position)| positions[block] = position);
         positions
     }

@@ -70,6 +70,11 @@ impl Instruction {
         self.operands.chunk_by(|_, next| next.role == Role::Continued)
     }
 
+    /// Whether some operand must be next to another, or share its register with a result.
+    pub fn binds_operands(&self) -> bool {
+        self.operands.iter().any(|operand| matches!(operand.role, Role::Continued | Role::Tied))
+    }
+
     /// The position of the first operand that has `role`.
     pub fn position(&self, role: Role) -> Option<usize> {
         self.operands.iter().position(|operand| operand.role == role)

@@ -1,15 +1,27 @@
 //! Which values are live on each edge, found by walking up from every use to its definition.
 
-use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
+use cranelift_entity::{EntityRef, packed_option::PackedOption};
 
 use super::{Block, Function, Op, Value};
+use crate::buckets::Buckets;
 
-/// The lists are sorted.
+/// The values that are live into and out of each block, in ascending order.
 pub struct Liveness {
     /// Without the block's own phis.
-    pub live_in: SecondaryMap<Block, Vec<Value>>,
+    pub live_in: LiveValues,
     /// With what the successors' phis take from the block.
-    pub live_out: SecondaryMap<Block, Vec<Value>>,
+    pub live_out: LiveValues,
+}
+
+/// A list for each block.
+pub struct LiveValues(Buckets<Value>);
+
+impl std::ops::Index<Block> for LiveValues {
+    type Output = [Value];
+
+    fn index(&self, block: Block) -> &[Value] {
+        self.0.of(block.index())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,35 +49,30 @@ impl Liveness {
                 (homes[result], latest[result]) = (block.into(), block.into());
             }
         }
-        // One value is finished before the next, so a list's last entry tells whether it has it.
+        // One value is finished before the next, so the latest that an edge got tells whether it has it.
         needs.sort_unstable_by_key(|need| need.0);
-        let mut liveness = Self { live_in: SecondaryMap::new(), live_out: SecondaryMap::new() };
-        let add = |list: &mut Vec<Value>, value| {
-            let is_new = list.last() != Some(&value);
-            list.extend(is_new.then_some(value));
-            is_new
-        };
+        let mut latest = vec![[PackedOption::<Value>::default(); 2]; function.blocks.len()];
+        let mut found = [(); 2].map(|()| Vec::with_capacity(2 * needs.len()));
         let mut pending = Vec::new();
         for (value, block, edge) in needs {
             pending.push((block, edge));
             while let Some((block, edge)) = pending.pop() {
+                let latest = &mut latest[block.index()][edge as usize];
+                if std::mem::replace(latest, value.into()) == value.into() {
+                    continue;
+                }
+                found[edge as usize].push((block.as_u32(), value));
                 match edge {
-                    Edge::In if add(&mut liveness.live_in[block], value) => {
-                        pending.extend(
-                            function[block].predecessors.iter().map(|&from| (from, Edge::Out)),
-                        );
-                    }
-                    Edge::Out
-                        if add(&mut liveness.live_out[block], value)
-                            && homes[value] != block.into() =>
-                    {
-                        pending.push((block, Edge::In));
-                    }
-                    _ => {}
+                    Edge::In => pending
+                        .extend(function[block].predecessors.iter().map(|&from| (from, Edge::Out))),
+                    Edge::Out if homes[value] != block.into() => pending.push((block, Edge::In)),
+                    Edge::Out => {}
                 }
             }
         }
-        liveness
+        let [live_in, live_out] =
+            found.map(|pairs| LiveValues(Buckets::new(function.blocks.len(), &pairs)));
+        Self { live_in, live_out }
     }
 
     pub fn is_live_in(&self, block: Block, value: Value) -> bool {

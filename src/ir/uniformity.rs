@@ -82,7 +82,7 @@ fn post_dominators(function: &Function) -> Dominators {
             pending.push(header);
         }
     }
-    Dominators::of_graph(root, |block| &backward[block], |block| &forward[block])
+    Dominators::of_graph(root.index() + 1, root, |block| &backward[block], |block| &forward[block])
 }
 
 struct Analysis<'f> {

@@ -95,6 +95,9 @@ pub enum Token<'source> {
     #[regex(r"[-+!~|<>=?:;,@_(){}\[\]]", |lexer| lexer.slice().as_bytes()[0] as char)]
     Sign(char),
 
+    /// The [`leading_bytes`] of an initializer, which [`Tokens`] takes in one step.
+    Bytes(&'source str),
+
     /// Never produced: the comment is skipped.
     #[token("/*", block_comment)]
     Comment,
@@ -155,10 +158,37 @@ fn block_comment(lexer: &mut Lexer) -> FilterResult<(), Flaw> {
     FilterResult::Skip
 }
 
+/// The decimal bytes that `text` starts with, each with the end of the comma after it. Compilers
+/// write tables of a million.
+pub fn leading_bytes(text: &str) -> impl Iterator<Item = (u8, usize)> {
+    let mut rest = text.as_bytes();
+    std::iter::from_fn(move || {
+        let digit = |letter: u8| letter - b'0';
+        let (byte, after) = match *rest.trim_ascii_start() {
+            [ones @ b'0'..=b'9', b',', ref after @ ..] => (digit(ones), after),
+            [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b',', ref after @ ..] => {
+                (10 * digit(tens) + digit(ones), after)
+            }
+            [
+                hundreds @ b'1'..=b'2',
+                tens @ b'0'..=b'9',
+                ones @ b'0'..=b'9',
+                b',',
+                ref after @ ..,
+            ] => ((100 * digit(hundreds)).checked_add(10 * digit(tens) + digit(ones))?, after),
+            _ => return None,
+        };
+        rest = after;
+        Some((byte, text.len() - rest.len()))
+    })
+}
+
 /// The tokens of a module with their offsets, as the parser takes them.
 pub struct Tokens<'source> {
     lexer: Lexer<'source>,
     depth: usize,
+    /// Whether the latest token opened the list of an initializer.
+    opens_list: bool,
 }
 
 impl<'source> Tokens<'source> {
@@ -170,7 +200,7 @@ impl<'source> Tokens<'source> {
         if text.starts_with('\u{feff}') {
             lexer.bump('\u{feff}'.len_utf8());
         }
-        Self { lexer, depth: 0 }
+        Self { lexer, depth: 0, opens_list: false }
     }
 
     #[cold]
@@ -189,10 +219,21 @@ impl<'source> Iterator for Tokens<'source> {
     type Item = Result<(u32, Token<'source>, u32), Fatal>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if std::mem::take(&mut self.opens_list)
+            && let Some((_, length)) = leading_bytes(self.lexer.remainder()).last()
+        {
+            let (start, text) = (self.lexer.span().end, &self.lexer.remainder()[..length]);
+            self.lexer.bump(length);
+            return Some(Ok((start as u32, Token::Bytes(text), (start + length) as u32)));
+        }
         let token = self.lexer.next()?;
         let (start, end) = (self.lexer.span().start as u32, self.lexer.span().end as u32);
         match token {
-            Ok(Token::Sign('{' | '[' | '(')) => self.depth += 1,
+            Ok(Token::Sign(sign @ ('{' | '[' | '('))) => {
+                self.depth += 1;
+                self.opens_list =
+                    sign == '{' && self.lexer.source()[..start as usize].ends_with("= ");
+            }
             Ok(Token::Sign('}' | ']' | ')')) => self.depth = self.depth.saturating_sub(1),
             _ => {}
         }

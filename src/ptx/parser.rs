@@ -79,6 +79,10 @@ fn at<'source, T>(start: u32, result: Result<T, impl Display>) -> Result<T, Erro
     result.map_err(|error| fatal(span(start, start), error.to_string()).into())
 }
 
+fn small<'source>(start: u32, value: u64) -> Result<u32, Error<'source>> {
+    at(start, u32::try_from(value).map_err(|_| "Constant overflow: the limit here is 32 bits"))
+}
+
 /// Requires a word that is a keyword in this place alone.
 fn keyword<'source>(word: Name, expected: &str) -> Result<(), Error<'source>> {
     if word.text == expected { Ok(()) } else { Err(unexpected(word).into()) }

@@ -198,7 +198,8 @@ pub struct Instruction<'source> {
     pub guard: Option<(&'source str, bool)>,
     /// Owned only if there is space between its words.
     pub mnemonic: Cow<'source, str>,
-    pub operands: Vec<Operand<'source>>,
+    /// Their places in the checker's list.
+    pub operands: std::ops::Range<u32>,
     pub span: Span,
 }
 

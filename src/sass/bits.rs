@@ -42,6 +42,9 @@ impl Bits {
     /// The word that has the low bits of `value` here, and zeros elsewhere.
     pub const fn place(self, value: u64) -> u128 {
         let low = (value & ones(self.width)) as u128;
+        if self.high_width == 0 {
+            return low << self.start;
+        }
         let high = (value >> self.width & ones(self.high_width)) as u128;
         low << self.start | high << self.high_start
     }

@@ -1,11 +1,14 @@
 //! Chooses the scoreboards of each instruction of variable latency, sharing one where that delays
 //! least. Times count instructions along the layout.
 
-use super::scoreboards::{
-    awaited_results, has_late_effect, is_late_fence, late_sources, writes_behind_shared_reads,
+use super::{
+    scoreboards::{
+        awaited_results, has_late_effect, is_late_fence, late_sources, writes_behind_shared_reads,
+    },
+    touches::Touches,
 };
 use crate::{
-    codegen::code::{Code, Step, UNITS, reads, units},
+    codegen::code::{Code, Step, UNITS},
     sass::{RegisterFile, Scoreboard, timing::Class},
 };
 
@@ -35,8 +38,8 @@ struct Booking {
 }
 
 /// Uses the scoreboards from `first` on.
-pub fn choose(code: &mut Code, first: u8) {
-    let needs = find_needs(code);
+pub fn choose(code: &mut Code, touches: &Touches, first: u8) {
+    let needs = find_needs(code, touches);
     // Anything else that shared a scoreboard with a prefetch would end it at the top of the loop.
     let prefetches = needs.iter().any(|needs| needs.is_prefetch);
     let end = Scoreboard::COUNT - usize::from(prefetches);
@@ -57,7 +60,7 @@ pub fn choose(code: &mut Code, first: u8) {
     }
 }
 
-fn find_needs(code: &Code) -> Vec<Needs> {
+fn find_needs(code: &Code, touches: &Touches) -> Vec<Needs> {
     let mut end: u32 = code.blocks.iter().map(|block| block.steps.len() as u32).sum();
     let mut needs = vec![Needs::default(); end as usize];
     let mut next_touch = [NEVER; UNITS];
@@ -69,26 +72,22 @@ fn find_needs(code: &Code) -> Vec<Needs> {
         loops.retain(|&(header, _)| header <= index);
         loops.extend(block.successors.iter().filter(|&&to| to <= index).map(|&to| (to, end)));
         let ends_thread =
-            block.successors.is_empty() && !block.steps.last().is_some_and(Step::leaves_function);
+            block.successors.is_empty() && !block.steps.iter().any(Step::leaves_function);
         let start = end - block.steps.len() as u32;
         for (step, time) in block.steps.iter().zip(start..end).rev() {
+            let touched = touches.of(index, (time - start) as usize);
             if !step.has_fixed_latency() {
-                let results =
-                    awaited_results(step).flat_map(units).map(|unit| next_touch[unit]).min();
-                let mut sources = None;
-                late_sources(step, |register| {
-                    let is_own =
-                        |unit| step.instruction.writes().any(|run| units(run).contains(&unit));
-                    for unit in units(register).filter(|&unit| !is_own(unit)) {
-                        let (write, is_in_order) = next_write[unit];
-                        let overwritten = match write < end {
-                            true => (!is_in_order || step.class != Class::Shared).then_some(write),
-                            false => (!ends_thread || step.reads_late(RegisterFile::Uniform))
-                                .then_some(end + BEYOND_BLOCK),
-                        };
-                        sources = sources.into_iter().chain(overwritten).min();
+                let results = awaited_results(step, touched).map(|unit| next_touch[unit]).min();
+                let is_foreign = |&unit: &usize| touched.writes.iter().all(|it| it.unit() != unit);
+                let overwritten = |unit: usize| match next_write[unit] {
+                    (write, is_in_order) if write < end => {
+                        (!is_in_order || step.class != Class::Shared).then_some(write)
                     }
-                });
+                    _ => (!ends_thread || step.reads_late(RegisterFile::Uniform))
+                        .then_some(end + BEYOND_BLOCK),
+                };
+                let sources =
+                    late_sources(step, touched).filter(is_foreign).filter_map(overwritten).min();
                 // Once the results are there, the sources have been read.
                 let sources = sources.filter(|&time| results.is_none_or(|results| time < results));
                 let is_slow = matches!(step.class, Class::Global | Class::Texture);
@@ -102,12 +101,10 @@ fn find_needs(code: &Code) -> Vec<Needs> {
                 };
             }
             let is_in_order = writes_behind_shared_reads(step);
-            for unit in step.instruction.writes().flat_map(units) {
+            for unit in touched.writes.iter().map(|result| result.unit()) {
                 (next_write[unit], next_touch[unit]) = ((time, is_in_order), time);
             }
-            reads(&step.instruction, |register, _| {
-                units(register).for_each(|unit| next_touch[unit] = time)
-            });
+            touched.reads.iter().for_each(|source| next_touch[source.unit()] = time);
         }
         end = start;
     }

@@ -4,7 +4,9 @@ mod bookings;
 mod reuse;
 mod scoreboards;
 mod stalls;
+mod touches;
 
+use self::touches::Touches;
 use super::code::Code;
 
 /// How closely instructions follow each other.
@@ -17,8 +19,9 @@ pub enum Pace {
 }
 
 pub fn add_control_words(code: &mut Code, pace: Pace) {
-    scoreboards::assign(code, pace);
-    stalls::assign(code, pace);
+    let touches = Touches::new(code);
+    scoreboards::assign(code, &touches, pace);
+    stalls::assign(code, &touches, pace);
     if pace == Pace::Overlapped {
         code.blocks.iter_mut().for_each(|block| reuse::mark(&mut block.steps));
     }

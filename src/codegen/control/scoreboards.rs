@@ -6,10 +6,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Pace, bookings};
+use super::{
+    Pace, bookings,
+    touches::{Touch, Touched, Touches},
+};
 use crate::{
     codegen::{
-        code::{Code, Step, UNITS, reads, units},
+        code::{Code, Step, UNITS, units},
         warpgroup::Part,
     },
     sass::{
@@ -18,7 +21,7 @@ use crate::{
     },
 };
 
-pub fn assign(code: &mut Code, pace: Pace) {
+pub fn assign(code: &mut Code, touches: &Touches, pace: Pace) {
     let steps = || code.blocks.iter().flat_map(|block| &block.steps);
     let counts_groups = |step: &Step| {
         matches!(step.instruction.opcode, Opcode::LDGDEPBAR | Opcode::UTMACMDFLUSH | Opcode::DEPBAR)
@@ -26,11 +29,14 @@ pub fn assign(code: &mut Code, pace: Pace) {
     let first = if steps().any(counts_groups) { Scoreboard::COPIES.0 + 1 } else { 0 };
     match pace {
         Pace::Serialized => {
-            for step in code.blocks.iter_mut().flat_map(|block| &mut block.steps) {
-                let (writes, reads) = (
-                    awaited_results(step).next().is_some() || has_late_effect(step),
-                    has_late_sources(step) || is_late_fence(step),
-                );
+            let blocks = code.blocks.iter_mut().enumerate();
+            let steps = blocks.flat_map(|(block, it)| {
+                it.steps.iter_mut().zip((0..).map(move |step| touches.of(block, step)))
+            });
+            for (step, touched) in steps {
+                let writes =
+                    awaited_results(step, touched).next().is_some() || has_late_effect(step);
+                let reads = late_sources(step, touched).next().is_some() || is_late_fence(step);
                 let control = &mut step.instruction.control;
                 control.write_scoreboard = writes.then_some(Scoreboard(first));
                 control.read_scoreboard = reads.then_some(Scoreboard(first + 1));
@@ -38,8 +44,8 @@ pub fn assign(code: &mut Code, pace: Pace) {
             }
         }
         Pace::Overlapped => {
-            bookings::choose(code, first);
-            add_waits(code);
+            bookings::choose(code, touches, first);
+            add_waits(code, touches);
         }
     }
     for step in code.blocks.iter_mut().flat_map(|block| &mut block.steps) {
@@ -52,26 +58,18 @@ pub fn assign(code: &mut Code, pace: Pace) {
     }
 }
 
-pub fn awaited_results(step: &Step) -> impl Iterator<Item = Register> {
+/// The units whose writes need a scoreboard.
+pub fn awaited_results(step: &Step, touched: Touched) -> impl Iterator<Item = usize> {
+    let writes = if step.is_scoreboarded() { touched.writes } else { &[] };
     // The write of a convergence barrier is never reported done.
-    let is_reported = |register: &Register| register.file != RegisterFile::Barrier;
-    step.instruction.writes().filter(is_reported).filter(|_| step.is_scoreboarded())
+    writes.iter().filter(|write| write.file != RegisterFile::Barrier).map(|write| write.unit())
 }
 
-pub fn late_sources(step: &Step, mut visit: impl FnMut(Register)) {
-    if !step.has_fixed_latency() {
-        reads(&step.instruction, |register, read| {
-            if read != Read::Guard && !register.is_null() && step.reads_late(register.file) {
-                visit(register);
-            }
-        });
-    }
-}
-
-fn has_late_sources(step: &Step) -> bool {
-    let mut has_any = false;
-    late_sources(step, |_| has_any = true);
-    has_any
+/// The units that it reads some time after it issues.
+pub fn late_sources(step: &Step, touched: Touched) -> impl Iterator<Item = usize> {
+    let reads = if step.has_fixed_latency() { &[] } else { touched.reads };
+    let is_late = |source: &&Touch| source.read != Read::Guard && step.reads_late(source.file);
+    reads.iter().filter(is_late).map(|source| source.unit())
 }
 
 /// Whether it is a fence that lets later accesses overtake it unless they wait on its read
@@ -103,7 +101,7 @@ pub fn writes_behind_shared_reads(step: &Step) -> bool {
 }
 
 /// For each register, a bit for each scoreboard that its write, or a read of it, is pending on.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 struct Pending {
     writes: [u8; UNITS],
     reads: [u8; UNITS],
@@ -144,7 +142,7 @@ impl Pending {
         waits
     }
 
-    fn step(&mut self, step: &mut Step, later: &[Step]) {
+    fn step(&mut self, step: &mut Step, touched: Touched, later: &[Step]) {
         let mut waits = if step.has_fixed_latency() { 0 } else { std::mem::take(&mut self.fences) };
         if step.ordering.drains() {
             waits = self.writes.iter().chain(&self.reads).fold(waits, |all, one| all | one);
@@ -157,11 +155,9 @@ impl Pending {
         if Part::of_code(&step.instruction) == Some(Part::Fence) {
             waits |= self.before_products(later);
         }
-        reads(&step.instruction, |register, _| {
-            units(register).for_each(|unit| waits |= self.writes[unit])
-        });
-        step.instruction.writes().flat_map(units).for_each(|unit| waits |= self.writes[unit]);
-        for unit in step.instruction.writes().flat_map(units) {
+        touched.reads.iter().for_each(|source| waits |= self.writes[source.unit()]);
+        touched.writes.iter().for_each(|result| waits |= self.writes[result.unit()]);
+        for unit in touched.writes.iter().map(|result| result.unit()) {
             if writes_behind_shared_reads(step) {
                 self.reads[unit] &= self.other_reads[unit];
             }
@@ -179,27 +175,30 @@ impl Pending {
                 self.implied_by[unit] &= if self.reads[unit] == 0 { 0 } else { !waits };
             }
         }
+        if !step.has_fixed_latency() {
+            self.start(step, touched);
+        }
+    }
+
+    /// Notes what a step of variable latency leaves pending.
+    fn start(&mut self, step: &Step, touched: Touched) {
         let control = step.instruction.control;
         let [write, read] = [control.write_scoreboard, control.read_scoreboard]
             .map(|one| one.map(|Scoreboard(index)| 1 << index));
         self.fences |= read.filter(|_| is_late_fence(step)).unwrap_or(0);
         self.fences |= write.filter(|_| has_late_effect(step)).unwrap_or(0);
-        awaited_results(step)
-            .flat_map(units)
-            .for_each(|unit| self.writes[unit] |= write.unwrap_or(0));
-        late_sources(step, |register| {
-            for unit in units(register) {
-                let pending = read.or(write).unwrap_or(0);
-                self.reads[unit] |= pending;
-                self.other_reads[unit] |= if step.class == Class::Shared { 0 } else { pending };
-                self.implied_by[unit] |= write.unwrap_or(Self::NEVER);
-            }
-        });
+        awaited_results(step, touched).for_each(|unit| self.writes[unit] |= write.unwrap_or(0));
+        for unit in late_sources(step, touched) {
+            let pending = read.or(write).unwrap_or(0);
+            self.reads[unit] |= pending;
+            self.other_reads[unit] |= if step.class == Class::Shared { 0 } else { pending };
+            self.implied_by[unit] |= write.unwrap_or(Self::NEVER);
+        }
     }
 
     /// Adds what is pending on another path, and says whether that was news.
     fn include(&mut self, other: &Self) -> bool {
-        let before = self.clone();
+        let mut news = other.fences & !self.fences;
         self.fences |= other.fences;
         for (own, other) in [
             (&mut self.writes, &other.writes),
@@ -207,13 +206,16 @@ impl Pending {
             (&mut self.other_reads, &other.other_reads),
             (&mut self.implied_by, &other.implied_by),
         ] {
-            own.iter_mut().zip(other).for_each(|(own, other)| *own |= other);
+            for (own, other) in own.iter_mut().zip(other) {
+                news |= other & !*own;
+                *own |= other;
+            }
         }
-        *self != before
+        news != 0
     }
 }
 
-fn add_waits(code: &mut Code) {
+fn add_waits(code: &mut Code, touches: &Touches) {
     let mut on_entry = vec![Pending::NOTHING; code.blocks.len()];
     let mut stale: BTreeSet<usize> = (0..code.blocks.len()).collect();
     let mut last = 0;
@@ -222,10 +224,9 @@ fn add_waits(code: &mut Code) {
         stale.remove(&index);
         last = index;
         let (block, mut pending) = (&mut code.blocks[index], on_entry[index].clone());
-        let mut steps = &mut block.steps[..];
-        while let [step, later @ ..] = steps {
-            pending.step(step, later);
-            steps = later;
+        for position in 0..block.steps.len() {
+            let (steps, later) = block.steps.split_at_mut(position + 1);
+            pending.step(&mut steps[position], touches.of(index, position), later);
         }
         stale.extend(block.successors.iter().filter(|&&next| on_entry[next].include(&pending)));
     }

@@ -5,18 +5,20 @@
 
 use strum::VariantArray;
 
-use super::Pace;
+use super::{
+    Pace,
+    touches::{Touched, Touches},
+};
 use crate::{
     codegen::{
-        code::{Code, Step, UNITS, reads, units},
+        code::{Code, Step, UNITS, units},
         schedule::Ordering,
         warpgroup::Part,
     },
     sass::{
         Adjust, Instruction, Modifier, Modifiers, Opcode, Register, RegisterFile,
         timing::{
-            self, Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, Read,
-            SCOREBOARD_SET_TO_WAIT,
+            Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, Read, SCOREBOARD_SET_TO_WAIT,
         },
     },
     target::Generation,
@@ -35,14 +37,19 @@ struct Access {
     word: u8,
 }
 
+impl Access {
+    /// The clock starts late enough that this holds up nothing.
+    const LONG_AGO: Self = Self { cycle: 0, class: Class::Marker, word: 0 };
+}
+
 /// The latest accesses to each register. The clock runs on from block to block.
 struct History {
     /// A guarded write does not hide the one before it.
-    writes: [[Option<Access>; 2]; UNITS],
+    writes: [[Access; 2]; UNITS],
     /// The last read by a plain arithmetic instruction, and the last by any other.
-    reads: [[Option<Access>; 2]; UNITS],
+    reads: [[Access; 2]; UNITS],
     /// The last fence and the last product of a warpgroup.
-    warpgroup: [Option<Access>; 2],
+    warpgroup: [Access; 2],
     /// When the tensor cores can take another product. One that comes sooner would only wait.
     tensor_cores: Cycle,
     /// When the latest instruction issued.
@@ -50,67 +57,49 @@ struct History {
 }
 
 impl History {
+    /// Those that may still hold up an instruction.
+    fn recent(&self, accesses: &[Access]) -> impl Iterator<Item = Access> {
+        accesses.iter().copied().filter(|it| it.cycle + Cycle::from(LONGEST_GAP) > self.now)
+    }
+
+    fn recent_writes(&self, file: RegisterFile) -> impl Iterator<Item = Access> {
+        let all = units(Register { count: file.null_index(), ..Register::new(file, 0) });
+        self.recent(self.writes[all].as_flattened())
+    }
+
     /// The first cycle in which the step may issue.
-    fn earliest(&self, step: &Step) -> Cycle {
-        let machine = step.instruction.generation;
+    fn earliest(&self, step: &Step, touched: Touched) -> Cycle {
+        let (machine, class) = (step.instruction.generation, step.class);
         let mut earliest = if step.leaves_function() { self.settled(step) } else { 0 };
         let mut after =
             |access: Access, gap: u8| earliest = earliest.max(access.cycle + Cycle::from(gap));
-        reads(&step.instruction, |register, read| {
-            for write in units(register).flat_map(|unit| self.writes[unit]).flatten() {
+        for source in touched.reads {
+            for it in self.recent(&self.writes[source.unit()]) {
                 after(
-                    write,
-                    machine.read_after_write(
-                        write.class,
-                        register.file,
-                        write.word,
-                        step.class,
-                        read,
-                    ),
+                    it,
+                    machine.read_after_write(it.class, source.file, it.word, class, source.read),
                 );
             }
-        });
-        for register in step.instruction.writes() {
-            for unit in units(register) {
-                for write in self.writes[unit].into_iter().flatten() {
-                    after(
-                        write,
-                        machine.write_after_write(
-                            write.class,
-                            register.file,
-                            write.word,
-                            step.class,
-                            true,
-                        ),
-                    );
-                }
-                for read in self.reads[unit].into_iter().flatten() {
-                    after(read, machine.write_after_read(read.class, register.file, step.class));
-                }
+        }
+        for result in touched.writes {
+            for it in self.recent(&self.writes[result.unit()]) {
+                after(it, machine.write_after_write(it.class, result.file, it.word, class, true));
+            }
+            for it in self.recent(&self.reads[result.unit()]) {
+                after(it, machine.write_after_read(it.class, result.file, class));
             }
         }
         if Part::of_code(&step.instruction) == Some(Part::Fence) {
             // It declares that every result has landed.
-            let general = Register {
-                count: RegisterFile::General.null_index(),
-                ..Register::new(RegisterFile::General, 0)
-            };
-            for write in units(general).flat_map(|unit| self.writes[unit]).flatten() {
+            let file = RegisterFile::General;
+            for it in self.recent_writes(file) {
                 after(
-                    write,
-                    machine.read_after_write(
-                        write.class,
-                        general.file,
-                        write.word,
-                        Class::Alu,
-                        timing::Read::Data,
-                    ),
+                    it,
+                    machine.read_after_write(it.class, file, it.word, Class::Alu, Read::Data),
                 );
             }
         }
-        for last in self.warpgroup.into_iter().flatten() {
-            after(last, last.class.min_gap_to(step.class));
-        }
+        self.recent(&self.warpgroup).for_each(|last| after(last, last.class.min_gap_to(class)));
         if step.class.is_warp_product() { earliest.max(self.tensor_cores) } else { earliest }
     }
 
@@ -118,14 +107,13 @@ impl History {
     fn settled(&self, jump: &Step) -> Cycle {
         use RegisterFile::*;
         let machine = jump.instruction.generation;
-        let writes = [General, Uniform, Predicate, UniformPredicate].into_iter().flat_map(|file| {
-            let all = units(Register { count: file.null_index(), ..Register::new(file, 0) });
-            self.writes[all].iter().flatten().flatten().map(move |&write| (file, write))
-        });
+        let files = [General, Uniform, Predicate, UniformPredicate].into_iter();
+        let recent =
+            files.flat_map(|file| self.recent_writes(file).map(move |write| (file, write)));
         // The driver's code gets no credit for the time that the jump takes.
         let is_foreign = jump.instruction.modifiers.contains(Modifier::ABS);
         let credit = if is_foreign { 0 } else { jump.class.min_stall() };
-        let recent = writes.filter(|(_, write)| write.cycle + Cycle::from(LONGEST_GAP) > self.now);
+
         let done = recent.map(|(file, Access { cycle, class, word })| {
             let gaps = Class::VARIANTS.iter().flat_map(|&next| {
                 let read = |read| machine.read_after_write(class, file, word, next, read);
@@ -137,9 +125,9 @@ impl History {
         done.max().unwrap_or(0)
     }
 
-    fn record(&mut self, step: &Step, cycle: Cycle) {
+    fn record(&mut self, step: &Step, touched: Touched, cycle: Cycle) {
         self.now = cycle;
-        let access = |word| Some(Access { cycle, class: step.class, word });
+        let access = |word| Access { cycle, class: step.class, word };
         if matches!(step.class, Class::WarpgroupFence | Class::MatrixAsync) {
             self.warpgroup[usize::from(step.class == Class::MatrixAsync)] = access(0);
         }
@@ -147,24 +135,22 @@ impl History {
             self.tensor_cores = cycle + Cycle::from(step.class.issue_interval());
         }
         let kind = usize::from(!matches!(step.class, Class::Alu | Class::Float | Class::Multiply));
-        reads(&step.instruction, |register, _| {
-            units(register).for_each(|unit| self.reads[unit][kind] = access(0))
-        });
-        for register in step.instruction.writes() {
-            for (unit, word) in units(register).zip(0..) {
-                let hidden = self.writes[unit][0].filter(|_| !step.instruction.guard.is_null());
-                self.writes[unit] = [access(word), hidden];
-            }
+        touched.reads.iter().for_each(|source| self.reads[source.unit()][kind] = access(0));
+        for result in touched.writes {
+            let writes = &mut self.writes[result.unit()];
+            let hidden =
+                if step.instruction.guard.is_null() { Access::LONG_AGO } else { writes[0] };
+            *writes = [access(result.word), hidden];
         }
     }
 }
 
-pub fn assign(code: &mut Code, pace: Pace) {
+pub fn assign(code: &mut Code, touches: &Touches, pace: Pace) {
     let least = if pace == Pace::Serialized { MAX_STALL } else { 1 };
     let mut history = Box::new(History {
-        writes: [[None; 2]; UNITS],
-        reads: [[None; 2]; UNITS],
-        warpgroup: [None; 2],
+        writes: [[Access::LONG_AGO; 2]; UNITS],
+        reads: [[Access::LONG_AGO; 2]; UNITS],
+        warpgroup: [Access::LONG_AGO; 2],
         tensor_cores: 0,
         now: 0,
     });
@@ -174,15 +160,16 @@ pub fn assign(code: &mut Code, pace: Pace) {
         clock += Cycle::from(LONGEST_GAP);
         let steps = &mut code.blocks[index].steps;
         for position in 0..steps.len() {
-            history.record(&steps[position], clock);
+            history.record(&steps[position], touches.of(index, position), clock);
             let (step, next) = (&steps[position], steps.get(position + 1));
-            let needed = next.map_or(0, |next| history.earliest(next).saturating_sub(clock)) as u8;
+            let earliest = |next| history.earliest(next, touches.of(index, position + 1));
+            let needed = next.map_or(0, earliest).saturating_sub(clock) as u8;
             let stall = needed.max(own_stall(step, next)).max(least);
             steps[position].instruction.control.stall = stall;
             clock += Cycle::from(stall);
         }
         if !code.blocks[index].steps.is_empty() {
-            let lacking = shortfall(code, index, &history, clock);
+            let lacking = shortfall(code, touches, index, &history, clock);
             code.blocks[index]
                 .steps
                 .last_mut()
@@ -214,7 +201,7 @@ fn own_stall(step: &Step, next: Option<&Step>) -> u8 {
 }
 
 /// The cycles that the instructions after a block, which ends at `end`, would come too early by.
-fn shortfall(code: &Code, block: usize, history: &History, end: Cycle) -> u8 {
+fn shortfall(code: &Code, touches: &Touches, block: usize, history: &History, end: Cycle) -> u8 {
     let mut lacking = 0;
     let mut arrivals = rustc_hash::FxHashMap::default();
     let mut paths: Vec<(usize, Cycle)> =
@@ -225,11 +212,12 @@ fn shortfall(code: &Code, block: usize, history: &History, end: Cycle) -> u8 {
         }
         arrivals.insert(index, cycle);
         let is_in_reach = |cycle| cycle < end + Cycle::from(LONGEST_GAP);
-        for step in &code.blocks[index].steps {
+        for (position, step) in code.blocks[index].steps.iter().enumerate() {
             if !is_in_reach(cycle) {
                 break;
             }
-            lacking = lacking.max(history.earliest(step).saturating_sub(cycle));
+            let earliest = history.earliest(step, touches.of(index, position));
+            lacking = lacking.max(earliest.saturating_sub(cycle));
             cycle += Cycle::from(step.instruction.control.stall.max(1));
         }
         paths.extend(

@@ -172,6 +172,8 @@ impl Emitter<'_> {
     fn block(&mut self, block: Block, next: Option<Block>) {
         let function = self.function;
         self.starts[block] = self.blocks.len() - 1;
+        // Copies take some more room, and steps are too large to move when it runs out.
+        self.current().steps.reserve(function[block].insts.len() * 9 / 8);
         function.body(block).iter().for_each(|&inst| self.instruction(block, inst));
         if function.returns(block) {
             return;
@@ -247,7 +249,10 @@ impl Emitter<'_> {
     fn instruction(&mut self, block: Block, inst: Inst) {
         let source = &self.function[inst];
         self.span = source.span;
-        self.transfer(sequence(self.allocation.copies_before(self.function, inst)), Register::PT);
+        let copies = self.allocation.copies_before(self.function, inst);
+        if !copies.is_empty() {
+            self.transfer(sequence(copies), Register::PT);
+        }
         let machine = match (source.op, self.function.call(inst)) {
             (_, Some(call)) => return self.call(inst, call),
             (Op::Machine(machine), _) if machine.opcode == Opcode::RET => {

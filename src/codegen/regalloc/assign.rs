@@ -1,19 +1,15 @@
 //! Gives each set the lowest registers that are free wherever it is live.
 
-use std::{
-    array::from_fn,
-    ops::{BitAnd, BitOr, BitOrAssign, Not},
-};
-
 use rustc_hash::FxHashMap;
 
 use super::{
+    banks::Rivals,
     coalesce::{Place, Set, Sets},
-    ranges::{Point, Range},
+    occupancy::Occupancy,
+    ranges::Point,
+    register_set::RegisterSet,
 };
 
-/// The points that one summary of [`Occupancy`] stands for.
-const CHUNK: usize = 16;
 /// For how many points after a late read its register is better left alone.
 const LINGERING: Point = 64;
 /// How many registers above its needs even a small kernel may spend on comfort.
@@ -25,9 +21,8 @@ const NOWHERE: u32 = 256;
 pub struct Assignment {
     /// The register of each set's first lane.
     bases: Vec<u32>,
-    /// One more than the highest register.
+    /// One more than the highest register. It counts on from [`NOWHERE`] for sets without room.
     pub end: u32,
-    is_complete: bool,
 }
 
 impl Assignment {
@@ -37,7 +32,7 @@ impl Assignment {
 }
 
 /// The orders in which sets are placed. None is always best, so they are tried in turn.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Order {
     /// Runs first, so that single words fill the holes between them.
     Widest,
@@ -47,49 +42,72 @@ enum Order {
     Longest,
 }
 
-/// What some spare registers may be spent on.
+/// Some spare registers, and what they are spent on.
 #[derive(Clone, Copy)]
-enum Comfort {
-    None,
-    /// Keeping the sources of an instruction in different banks.
-    Banks(RegisterSet),
-    /// That, and sparing an instruction the wait for a late read of its result's register.
-    LateReads(RegisterSet),
+struct Comfort<'r> {
+    spare: RegisterSet,
+    /// The sources of an instruction are kept in different banks.
+    rivals: &'r Rivals,
+    /// Whether an instruction is spared the wait for a late read of its result's register.
+    spares_late_reads: bool,
 }
 
-/// The assignment with the fewest registers, or the first that ends within `goal`. A thrifty one
-/// spends none on comfort.
+/// The assignment with the fewest registers, or the first that ends within `goal`. Without
+/// `rivals` it is thrifty, and spends none on comfort.
 pub fn assign(
     sets: &Sets,
     available: RegisterSet,
     goal: u32,
-    is_thrifty: bool,
+    rivals: Option<&Rivals>,
 ) -> Option<Assignment> {
+    let assigner = Assigner { sets, available, hints: sets.hints().collect() };
     let mut urgencies = vec![0; sets.sets.len()];
-    let comfortable = if is_thrifty { 0 } else { sets.pressure + sets.pressure / 8 + LEAST_SPARE };
-    let spare = available & RegisterSet::range(0..goal.min(comfortable));
-    let mut best = assign_in(Order::Widest, sets, available, Comfort::LateReads(spare), &urgencies);
-    if best.end > goal && sets.pressure <= goal && !is_thrifty {
-        let tighter = assign_in(Order::Widest, sets, available, Comfort::Banks(spare), &urgencies);
-        best = std::cmp::min_by_key(best, tighter, |assignment| assignment.end);
-    }
-    // Each order gets more tries the more that it usually gains from them.
-    let orders = [(Order::Widest, 6), (Order::Longest, 2), (Order::Earliest, 1)];
-    for (order, rounds) in orders {
-        urgencies.fill(0);
-        for _ in 0..if sets.pressure <= goal { rounds } else { 1 } {
-            if best.end <= goal {
-                return best.is_complete.then_some(best);
-            }
-            let attempt = assign_in(order, sets, available, Comfort::None, &urgencies);
-            // What did not fit goes earlier next time.
-            for ((set, base), urgency) in sets.sets.iter().zip(&attempt.bases).zip(&mut urgencies) {
-                *urgency += u32::from(base + set.lanes.len() as u32 > goal);
-            }
-            best = std::cmp::min_by_key(best, attempt, |assignment| assignment.end);
+    let spare = available
+        & RegisterSet::range(0..goal.min(sets.pressure + sets.pressure / 8 + LEAST_SPARE));
+    let mut best: Option<Assignment> = None;
+    let mut is_done = |attempt: Assignment| {
+        let end = attempt.end;
+        if best.as_ref().is_none_or(|best| end < best.end) {
+            best = Some(attempt);
         }
-    }
-    best.is_complete.then_some(best)
+        end <= goal
+    };
+    let mut queue = queue_of(Order::Widest, sets, &urgencies);
+    let may_fit = sets.pressure <= goal;
+    let comforts = rivals.into_iter().flat_map(|rivals| {
+        [true, false].map(|spares_late_reads| Comfort { spare, rivals, spares_late_reads })
+    });
+    let mut comforts = comforts.take(if may_fit { 2 } else { 1 });
+    // Each order gets more tries the more that it usually gains from them.
+    let mut orders = [(Order::Widest, 6), (Order::Longest, 2), (Order::Earliest, 1)].into_iter();
+    _ = comforts.any(|comfort| is_done(assigner.run(&queue, Some(comfort))))
+        || orders.any(|(order, rounds)| {
+            urgencies.fill(0);
+            (0..if may_fit { rounds } else { 1 }).any(|round| {
+                if (order, round) != (Order::Widest, 0) {
+                    queue = queue_of(order, sets, &urgencies);
+                }
+                let attempt = assigner.run(&queue, None);
+                // What did not fit goes earlier next time.
+                for ((set, base), urgency) in
+                    sets.sets.iter().zip(&attempt.bases).zip(&mut urgencies)
+                {
+                    *urgency += u32::from(base + set.lanes.len() as u32 > goal);
+                }
+                is_done(attempt)
+            })
+        });
+    best.filter(|best| best.end <= NOWHERE)
+}
+
+/// The sets that were not merged, in their turns.
+fn queue_of(order: Order, sets: &Sets, urgencies: &[u32]) -> Vec<(u64, u32)> {
+    let unmerged = sets.sets.iter().zip(urgencies).zip(0..).filter(|it| !it.0.0.lanes.is_empty());
+    let mut queue = Vec::with_capacity(urgencies.len());
+    queue.extend(unmerged.map(|((set, &urgency), index)| (turn(order, sets, set, urgency), index)));
+    // Most are in their order already, which a stable sort makes use of.
+    queue.sort_by_key(|entry| entry.0);
+    queue
 }
 
 /// When a set is placed: the least goes first. It is one number, as that is much quicker to sort by.
@@ -117,227 +135,75 @@ fn turn(order: Order, sets: &Sets, set: &Set, urgency: u32) -> u64 {
     u64::from(!precedence) << u32::BITS | u64::from(start.unwrap_or(0))
 }
 
-fn assign_in(
-    order: Order,
-    sets: &Sets,
+struct Assigner<'s> {
+    sets: &'s Sets,
     available: RegisterSet,
-    comfort: Comfort,
-    urgencies: &[u32],
-) -> Assignment {
-    let unmerged = sets.sets.iter().enumerate().filter(|(_, set)| !set.lanes.is_empty());
-    let mut queue: Vec<(u64, usize)> =
-        unmerged.map(|(index, set)| (turn(order, sets, set, urgencies[index]), index)).collect();
-    queue.sort_unstable();
-    let mut exact = Occupancy::new(sets.point_count, 0);
-    let (mut roomy, spare) = match comfort {
-        Comfort::None => (None, None),
-        Comfort::Banks(spare) => (None, Some(spare)),
-        Comfort::LateReads(spare) => {
-            (Some(Occupancy::new(sets.point_count, LINGERING)), Some(spare))
-        }
-    };
-    let mut assignment =
-        Assignment { bases: vec![NOWHERE; sets.sets.len()], end: 0, is_complete: true };
-    let hints: FxHashMap<usize, u32> = sets.hints().collect();
-    let mut clobbers = &sets.clobbers[..];
-    for (_, index) in queue {
-        let set = &sets.sets[index];
-        // The fixed sets come first, and they are what a call overwrites its registers with.
-        if set.fixed.is_none() {
-            for &(point, registers) in std::mem::take(&mut clobbers) {
-                exact.block(point, registers);
-                roomy.iter_mut().for_each(|roomy| roomy.block(point, registers));
+    hints: FxHashMap<u32, u32>,
+}
+
+impl Assigner<'_> {
+    fn run(&self, queue: &[(u64, u32)], comfort: Option<Comfort>) -> Assignment {
+        let Self { sets, available, .. } = *self;
+        let mut exact = Occupancy::new(sets.point_count, 0);
+        let mut roomy = (comfort.filter(|comfort| comfort.spares_late_reads))
+            .map(|_| Occupancy::new(sets.point_count, LINGERING));
+        let mut assignment = Assignment { bases: vec![NOWHERE; sets.sets.len()], end: 0 };
+        let mut clobbers = &sets.clobbers[..];
+        for &(_, index) in queue {
+            let set = &sets.sets[index as usize];
+            // The fixed sets come first, and they are what a call overwrites its registers with.
+            if set.fixed.is_none() {
+                for &(point, registers) in std::mem::take(&mut clobbers) {
+                    exact.block(point, registers);
+                    roomy.iter_mut().for_each(|roomy| roomy.block(point, registers));
+                }
             }
-        }
-        let aligned = RegisterSet::multiples(sets.alignment(set.lanes.len()).max(set.alignment));
-        let wanted = set.fixed.map_or(aligned & !RegisterSet::range(0..set.least), |fixed| {
-            RegisterSet::single(fixed.into())
-        });
-        let owned = RegisterSet::range(0..available.end().saturating_sub(sets.withheld_from(set)));
-        let base_of =
-            |set: u32| Some(assignment.bases[set as usize]).filter(|&base| base != NOWHERE);
-        let bank = spare.filter(|_| set.lanes.len() == 1).and_then(|spare| {
-            let even = RegisterSet::multiples(2);
-            Some(spare & if sets.rivals.quieter_bank(index, base_of)? == 0 { even } else { !even })
-        });
-        let first_free = |occupancy: &Occupancy, among| {
-            let free = occupancy.free_bases(set, among & owned) & wanted;
-            bank.and_then(|bank| (free & bank).first()).or(free.first())
-        };
-        let hinted = hints.get(&index).and_then(|&hint| {
-            (exact.free_bases(set, available & owned) & wanted & RegisterSet::single(hint)).first()
-        });
-        let base = hinted
-            .or_else(|| first_free(roomy.as_ref()?, spare?))
-            .or_else(|| first_free(&exact, available));
-        let Some(base) = base else {
-            assignment.end = assignment.end.max(NOWHERE) + 1;
-            assignment.is_complete = false;
-            continue;
-        };
-        for occupancy in roomy.iter_mut().chain([&mut exact]) {
+            let (wanted, owned) = self.choices(set);
+            let base_of =
+                |set: u32| Some(assignment.bases[set as usize]).filter(|&base| base != NOWHERE);
+            let bank = comfort.filter(|_| set.lanes.len() == 1).and_then(|comfort| {
+                let even = RegisterSet::multiples(2);
+                let is_even = comfort.rivals.quieter_bank(index, base_of)? == 0;
+                Some(comfort.spare & if is_even { even } else { !even })
+            });
+            let first_free = |occupancy: &Occupancy, wanted, among| {
+                let free = occupancy.candidates(set, wanted, among & owned);
+                let quiet = bank.unwrap_or_default();
+                (occupancy.first_fit(set, free & quiet))
+                    .or_else(|| occupancy.first_fit(set, free & !quiet))
+            };
+            let base = (self.hints.get(&index))
+                .and_then(|&hint| first_free(&exact, wanted & RegisterSet::single(hint), available))
+                .or_else(|| first_free(roomy.as_ref()?, wanted, comfort?.spare))
+                .or_else(|| first_free(&exact, wanted, available));
+            let Some(base) = base else {
+                assignment.end = assignment.end.max(NOWHERE) + 1;
+                continue;
+            };
             for (lane, register) in set.lanes.iter().zip(base..) {
-                lane.iter().for_each(|&range| occupancy.occupy(range, register));
+                for &range in lane {
+                    exact.occupy(range, register);
+                    roomy.iter_mut().for_each(|roomy| roomy.occupy(range, register));
+                }
             }
+            assignment.bases[index as usize] = base;
+            assignment.end = assignment.end.max(base + set.lanes.len() as u32);
         }
-        assignment.bases[index] = base;
-        assignment.end = assignment.end.max(base + set.lanes.len() as u32);
-    }
-    assignment
-}
-
-/// The registers that are taken at each point.
-struct Occupancy {
-    points: Vec<RegisterSet>,
-    /// For each chunk of points, the registers that are taken throughout it, which its points
-    /// leave out, and those that are taken anywhere in it.
-    throughout: Vec<RegisterSet>,
-    anywhere: Vec<RegisterSet>,
-    /// How many points a range that lingers is taken to last longer.
-    lingering: Point,
-}
-
-impl Occupancy {
-    fn new(point_count: Point, lingering: Point) -> Self {
-        let point_count = point_count + lingering;
-        let chunks = vec![RegisterSet::default(); (point_count as usize).div_ceil(CHUNK)];
-        Self {
-            points: vec![RegisterSet::default(); point_count as usize],
-            throughout: chunks.clone(),
-            anywhere: chunks,
-            lingering,
-        }
+        assignment
     }
 
-    /// The chunks that a range touches, each with the points of it that are covered.
-    fn pieces(
-        &self,
-        range: Range,
-    ) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> + use<> {
-        let end = range.end + if range.lingers { self.lingering } else { 0 };
-        let (start, end) = (range.start as usize, end as usize);
-        (start / CHUNK..end.div_ceil(CHUNK))
-            .map(move |chunk| (chunk, start.max(chunk * CHUNK)..end.min((chunk + 1) * CHUNK)))
-    }
-
-    fn taken(&self, range: Range) -> RegisterSet {
-        self.pieces(range).fold(RegisterSet::default(), |taken, (chunk, points)| {
-            match points.len() {
-                CHUNK => taken | self.anywhere[chunk],
-                _ => self.points[points]
-                    .iter()
-                    .fold(taken | self.throughout[chunk], |taken, &point| taken | point),
-            }
-        })
-    }
-
-    fn occupy(&mut self, range: Range, register: u32) {
-        for (chunk, points) in self.pieces(range) {
-            self.anywhere[chunk].insert(register);
-            match points.len() {
-                CHUNK => self.throughout[chunk].insert(register),
-                _ => self.points[points].iter_mut().for_each(|point| point.insert(register)),
-            }
-        }
-    }
-
-    fn block(&mut self, point: Point, registers: RegisterSet) {
-        self.points[point as usize] |= registers;
-        self.anywhere[point as usize / CHUNK] |= registers;
-    }
-
-    /// The registers at which the set could start, alignment apart.
-    fn free_bases(&self, set: &Set, available: RegisterSet) -> RegisterSet {
-        set.lanes.iter().zip(0..).fold(available, |bases, (lane, number)| {
-            let taken =
-                lane.iter().fold(RegisterSet::default(), |taken, &range| taken | self.taken(range));
-            bases & (available & !taken).shifted_down(number)
-        })
-    }
-}
-
-/// Registers of one file, a bit each.
-#[derive(Clone, Copy, Default)]
-pub struct RegisterSet([u64; 4]);
-
-impl RegisterSet {
-    pub fn range(registers: std::ops::Range<u32>) -> Self {
-        let ones = |count: u32| !u64::MAX.unbounded_shl(count);
-        let below = |end: u32| Self([0, 64, 128, 192].map(|first| ones(end.saturating_sub(first))));
-        below(registers.end) & !below(registers.start)
-    }
-
-    /// `step` is a power of two.
-    fn multiples(step: u32) -> Self {
-        Self([(step.ilog2()..6).fold(1, |word: u64, power| word | word << (1 << power)); 4])
-    }
-
-    fn insert(&mut self, register: u32) {
-        self.0[register as usize / 64] |= 1 << (register % 64);
-    }
-
-    pub fn remove(&mut self, register: u32) {
-        *self = *self & !Self::single(register);
-    }
-
-    fn single(register: u32) -> Self {
-        Self([0, 1, 2, 3].map(|word| u64::from(register / 64 == word) << (register % 64)))
-    }
-
-    /// One more than the highest.
-    fn end(self) -> u32 {
-        let last = self.0.iter().rposition(|&word| word != 0);
-        last.map_or(0, |index| 64 * (index as u32 + 1) - self.0[index].leading_zeros())
-    }
-
-    fn first(self) -> Option<u32> {
-        let index = self.0.iter().position(|&word| word != 0)?;
-        Some(64 * index as u32 + self.0[index].trailing_zeros())
-    }
-
-    fn shifted_down(self, distance: u32) -> Self {
-        if distance == 0 {
-            return self;
-        }
-        let word = |index: usize| {
-            u128::from(self.0.get(index + distance as usize / 64).copied().unwrap_or(0))
+    /// The registers that the set may start at, and those that the warp owns while it lives.
+    fn choices(&self, set: &Set) -> (RegisterSet, RegisterSet) {
+        let aligned =
+            RegisterSet::multiples(self.sets.alignment(set.lanes.len()).max(set.alignment));
+        let wanted = match (set.fixed, set.least) {
+            (Some(fixed), _) => RegisterSet::single(fixed.into()),
+            (None, 0) => aligned,
+            (None, least) => aligned & !RegisterSet::range(0..least),
         };
-        Self(from_fn(|index| ((word(index + 1) << 64 | word(index)) >> (distance % 64)) as u64))
-    }
-}
-
-impl FromIterator<u8> for RegisterSet {
-    fn from_iter<T: IntoIterator<Item = u8>>(registers: T) -> Self {
-        registers.into_iter().fold(Self::default(), |set, one| set | Self::single(one.into()))
-    }
-}
-
-impl BitAnd for RegisterSet {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        Self(from_fn(|index| self.0[index] & other.0[index]))
-    }
-}
-
-impl BitOr for RegisterSet {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(from_fn(|index| self.0[index] | other.0[index]))
-    }
-}
-
-impl BitOrAssign for RegisterSet {
-    fn bitor_assign(&mut self, other: Self) {
-        *self = *self | other;
-    }
-}
-
-impl Not for RegisterSet {
-    type Output = Self;
-
-    fn not(self) -> Self {
-        Self(self.0.map(|word| !word))
+        match self.sets.withheld_from(set) {
+            0 => (wanted, self.available),
+            count => (wanted, RegisterSet::range(0..self.available.end().saturating_sub(count))),
+        }
     }
 }

@@ -4,22 +4,17 @@
 
 use super::coalesce::{Place, Sets};
 use crate::{
+    buckets::Buckets,
     ir::{Function, Loops},
     sass::timing::Class,
 };
 
 /// For each set of one lane, the lanes that it is read with and how much that counts.
-#[derive(Default)]
-pub struct Rivals {
-    /// Where each set's entries start. They end where the next set's start.
-    starts: Vec<u32>,
-    entries: Vec<(Place, u32)>,
-}
+pub struct Rivals(Buckets<(Place, u32)>);
 
 impl Rivals {
     pub fn new(function: &Function, loops: &Loops, sets: &Sets) -> Self {
-        let mut pairs = Vec::new();
-        let mut starts = vec![0; sets.sets.len() + 1];
+        let mut pairs = Vec::with_capacity(2 * function.size());
         for (block, inst) in function.layout() {
             let Some(machine) = function[inst].machine() else { continue };
             // What issues every other cycle has time for a second read.
@@ -39,24 +34,16 @@ impl Rivals {
             for &own in places.iter().filter(|own| sets.sets[own.set as usize].lanes.len() == 1) {
                 for &other in places.iter().filter(|&&other| other != own) {
                     pairs.push((own.set, (other, weight)));
-                    starts[own.set as usize] += 1;
                 }
             }
         }
-        (1..starts.len()).for_each(|index| starts[index] += starts[index - 1]);
-        let mut entries: Vec<_> = pairs.iter().map(|pair| pair.1).collect();
-        for (set, entry) in pairs {
-            starts[set as usize] -= 1;
-            entries[starts[set as usize] as usize] = entry;
-        }
-        Self { starts, entries }
+        Self(Buckets::new(sets.sets.len(), &pairs))
     }
 
     /// The bank with fewer of the set's rivals so far, if there is one.
-    pub fn quieter_bank(&self, set: usize, base_of: impl Fn(u32) -> Option<u32>) -> Option<u32> {
-        let &[start, end] = self.starts.get(set..set + 2)? else { return None };
+    pub fn quieter_bank(&self, set: u32, base_of: impl Fn(u32) -> Option<u32>) -> Option<u32> {
         let mut crowds = [0_u64; 2];
-        for &(rival, weight) in &self.entries[start as usize..end as usize] {
+        for &(rival, weight) in self.0.of(set as usize) {
             if let Some(base) = base_of(rival.set) {
                 crowds[(base + rival.lane) as usize % 2] += u64::from(weight);
             }

@@ -12,13 +12,12 @@ use cranelift_entity::SecondaryMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    assign::RegisterSet,
-    banks::Rivals,
     ranges::{Point, Range, RangeList, Ranges, Withheld},
+    register_set::RegisterSet,
 };
 use crate::{
     codegen::warpgroup::{self, Part},
-    ir::{Dominators, Function, Inst, Loops, Op, Role, Value},
+    ir::{Function, Inst, Loops, Op, Role, Value},
     sass::{Opcode, RegisterFile, timing::Class},
 };
 
@@ -71,7 +70,7 @@ pub struct Sets {
     pub point_count: Point,
     /// No assignment takes fewer registers than this.
     pub pressure: u32,
-    pub rivals: Rivals,
+
     /// The points at which calls overwrite registers, and which those are.
     pub clobbers: Vec<(Point, RegisterSet)>,
     /// The registers that values are moved to or from, where being there would save the move.
@@ -84,9 +83,8 @@ pub struct Sets {
 }
 
 impl Sets {
-    pub fn new(function: &Function, ranges: Ranges, file: RegisterFile) -> Self {
-        let pressure = ranges.max_pressure(|_| true);
-        let Ranges { lists, indices, point_count, mut withheld } = ranges;
+    pub fn new(function: &Function, loops: &Loops, ranges: Ranges, file: RegisterFile) -> Self {
+        let Ranges { lists, indices, point_count, mut withheld, pressure } = ranges;
         withheld.retain(|part| part.count > 0 && file == RegisterFile::General);
         let members = lists.iter().map(|entry| entry.0).collect();
         let singles = lists.into_iter().zip(0..).map(|((value, list), set)| Set {
@@ -96,12 +94,15 @@ impl Sets {
             alignment: 1,
             merged_into: Place { set, lane: 0 },
         });
+        // Runs add sets, and growing would copy them all.
+        let mut all = Vec::with_capacity(singles.size_hint().0 + function.size() / 2);
+        all.extend(singles);
         let mut sets = Self {
             file,
-            sets: singles.collect(),
+            sets: all,
             point_count,
             pressure,
-            rivals: Rivals::default(),
+
             clobbers: Vec::new(),
             hints: Vec::new(),
             withheld,
@@ -109,7 +110,7 @@ impl Sets {
             members,
             copies: Vec::new(),
         };
-        let loops = Loops::new(function, &Dominators::new(function));
+
         let (mut affinities, mut demands) = (Vec::new(), Vec::new());
         for ((block, inst), number) in function.layout().zip(0..) {
             let instruction = &function[inst];
@@ -155,11 +156,10 @@ impl Sets {
             }
         }
         demands.for_each(|demand| sets.satisfy(function, demand));
-        sets.update_in_place(function, &loops);
+        sets.update_in_place(function, loops);
         if file == RegisterFile::General {
             sets.restrict_products(function);
             sets.overwrite_late_sources(function);
-            sets.rivals = Rivals::new(function, &loops, &sets);
         }
         sets
     }
@@ -181,7 +181,7 @@ impl Sets {
                     let from_last = results.iter().rev().position(|&result| result == value)?;
                     definition.sources().iter().rev().nth(from_last).filter(|_| is_sum)?.value()
                 };
-                let chain: Vec<Value> =
+                let chain: SmallVec<[Value; 16]> =
                     std::iter::successors(Some(incoming), addend).take(MAX_CHAIN).collect();
                 if chain.last() == Some(&phi.results[0]) {
                     chain.into_iter().for_each(|value| self.try_to_move(value, place));
@@ -242,11 +242,14 @@ impl Sets {
         demands: &mut Vec<Demand>,
     ) {
         let instruction = &function[inst];
-        let results: SmallVec<[Place; 4]> =
-            instruction.results.iter().filter_map(|&result| self.place(result)).collect();
         if self.file == RegisterFile::General {
             self.note_conventions(function, inst, read);
         }
+        if instruction.results.len() < 2 && !instruction.binds_operands() {
+            return;
+        }
+        let results: SmallVec<[Place; 4]> =
+            instruction.results.iter().filter_map(|&result| self.place(result)).collect();
         if results.len() > 1 && !Part::only_renames(instruction) {
             let run = self.add_set(results.len());
             self.sets[run as usize].fixed = self.sets[results[0].set as usize].fixed;
@@ -301,17 +304,17 @@ impl Sets {
     }
 
     /// The sets that would like their first lanes in certain registers.
-    pub fn hints(&self) -> impl Iterator<Item = (usize, u32)> {
+    pub fn hints(&self) -> impl Iterator<Item = (u32, u32)> {
         self.hints.iter().filter_map(|&(value, register)| {
             let place = self.place(value)?;
-            Some((place.set as usize, u32::from(register).checked_sub(place.lane)?))
+            Some((place.set, u32::from(register).checked_sub(place.lane)?))
         })
     }
 
     fn add_set(&mut self, width: usize) -> u32 {
         let set = self.sets.len() as u32;
         self.sets.push(Set {
-            lanes: smallvec![RangeList::new(); width],
+            lanes: (0..width).map(|_| RangeList::new()).collect(),
             fixed: None,
             least: 0,
             alignment: 1,
@@ -459,6 +462,9 @@ fn interfere(left: &RangeList, right: &RangeList) -> bool {
 
 /// Adds a range, and joins it with those of the same value that it overlaps.
 fn insert(list: &mut RangeList, mut range: Range) {
+    if list.last().is_none_or(|last| last.end <= range.start) {
+        return list.push(range);
+    }
     let overlaps = overlapping(list, range);
     for other in list.drain(overlaps.clone()) {
         let last = if other.end >= range.end { other } else { range };

@@ -11,8 +11,10 @@ mod coalesce;
 mod distances;
 mod isolate;
 mod moves;
+mod occupancy;
 mod predicates;
 mod ranges;
+mod register_set;
 mod slots;
 mod spill;
 
@@ -24,16 +26,13 @@ pub use moves::{Transfer, sequence};
 pub use predicates::allocate_predicates;
 pub use ranges::Ranges;
 
-use self::{
-    assign::{Assignment, RegisterSet},
-    coalesce::Sets,
-};
+use self::{assign::Assignment, banks::Rivals, coalesce::Sets, register_set::RegisterSet};
 use super::{
     budget::RegisterPolicy,
     convention::{DESCRIPTOR, is_preserved, uniform_temporary},
 };
 use crate::{
-    ir::{Block, Convention, Function, Inst, Value},
+    ir::{Block, Convention, Dominators, Function, Inst, Loops, Operand, Value},
     lower::STACK_POINTER,
     opt,
     sass::RegisterFile,
@@ -66,9 +65,11 @@ impl Allocation {
 
     /// The copies that happen all at once before `inst`.
     pub fn copies_before(&self, function: &Function, inst: Inst) -> Vec<moves::Copy> {
-        let operands =
-            function[inst].operands.iter().enumerate().filter(|_| !self.copies.is_empty());
-        let copy = |(position, operand): (usize, &crate::ir::Operand)| {
+        if self.copies.is_empty() || !function[inst].binds_operands() {
+            return Vec::new();
+        }
+        let operands = function[inst].operands.iter().enumerate();
+        let copy = |(position, operand): (usize, &Operand)| {
             self.copy(function, operand.value()?, *self.copies.get(&(inst, position))?)
         };
         operands.filter_map(copy).collect()
@@ -112,28 +113,32 @@ pub fn allocate(
     budget: u32,
     has_frame: bool,
 ) -> Result<Allocation, OutOfRegisters> {
-    let mut allocation = allocate_general(function, policy, budget, has_frame)
+    // No step changes the graph of blocks.
+    let loops = Loops::new(function, &Dominators::new(function));
+    let mut allocation = allocate_general(function, &loops, policy, budget, has_frame)
         .ok_or(OutOfRegisters(RegisterFile::General))?;
-    allocate_uniform(function, &mut allocation).ok_or(OutOfRegisters(RegisterFile::Uniform))?;
+    allocate_uniform(function, &loops, &mut allocation)
+        .ok_or(OutOfRegisters(RegisterFile::Uniform))?;
     Ok(allocation)
 }
 
 fn allocate_general(
     function: &mut Function,
+    loops: &Loops,
     policy: &RegisterPolicy,
     budget: u32,
     has_frame: bool,
 ) -> Option<Allocation> {
     let end = |usable: u32| usable + u32::from(has_frame);
     let ranges = general_ranges(function);
-    let pressure = ranges.max_pressure(|_| true);
+    let pressure = ranges.pressure;
     // The schedule may have left part of its budget unused, and a step of occupancy with it.
     let budget = budget.min(policy.least_budget(pressure));
     let firm_pressure = ranges.max_pressure(|value| {
         !spill::is_repeatable(&function[function[value].definition.unwrap()])
     });
     let unspilled = (pressure <= policy.usable())
-        .then(|| place(function, ranges, end(budget), end(policy.usable()), has_frame))
+        .then(|| place(function, loops, ranges, end(budget), end(policy.usable()), has_frame))
         .flatten();
     if unspilled.as_ref().is_some_and(|allocation| allocation.register_count <= end(budget)) {
         return unspilled;
@@ -146,7 +151,7 @@ fn allocate_general(
         if spill::spill(&mut attempt, limit, spill::Means::Repetition) {
             opt::remove_dead_code(&mut attempt);
             if let Some(allocation) =
-                place(&attempt, general_ranges(&attempt), end(goal), end(goal), has_frame)
+                place(&attempt, loops, general_ranges(&attempt), end(goal), end(goal), has_frame)
             {
                 *function = attempt;
                 return Some(allocation);
@@ -167,8 +172,8 @@ fn allocate_general(
             }
             spill::spill(&mut attempt, end - 1 - slack, spill::Means::Memory).then_some(())?;
             opt::remove_dead_code(&mut attempt);
-            let (slots, slot_count) = slots::allocate_slots(&mut attempt);
-            let mut allocation = place(&attempt, general_ranges(&attempt), end, end, true)?;
+            let (slots, slot_count) = slots::allocate_slots(&mut attempt, loops);
+            let mut allocation = place(&attempt, loops, general_ranges(&attempt), end, end, true)?;
             slots.into_iter().for_each(|(value, slot)| allocation.locations[value] = Some(slot));
             *function = attempt;
             Some(Allocation { slot_count, ..allocation })
@@ -183,6 +188,7 @@ fn general_ranges(function: &Function) -> Ranges {
 /// Coalesces and assigns, trying harder if the first outcome is above `goal`.
 fn place(
     function: &Function,
+    loops: &Loops,
     ranges: Ranges,
     goal: u32,
     end: u32,
@@ -192,25 +198,31 @@ fn place(
     if has_frame {
         available.remove(STACK_POINTER.into());
     }
-    let sets = Sets::new(function, ranges, RegisterFile::General);
+    let sets = Sets::new(function, loops, ranges, RegisterFile::General);
     // A function that calls nothing has no use for registers that it would have to save.
     let is_leaf = function.calls.convention == Convention::Standard
         && function.footprints().all(|it| it.convention != Convention::Standard);
     let unsaved = || available & (0..goal as u8).filter(|&it| !is_preserved(it)).collect();
     // Every register that a function touches is lost to its callers.
-    let assign = |available| assign::assign(&sets, available, goal, !function.is_kernel());
+    let rivals = function.is_kernel().then(|| Rivals::new(function, loops, &sets));
+    let assign = |available| assign::assign(&sets, available, goal, rivals.as_ref());
     let assignment = is_leaf.then(|| assign(unsaved())).flatten();
     let assignment = assignment.or_else(|| assign(available))?;
     let least = if has_frame { u32::from(STACK_POINTER) + 1 } else { 0 };
-    let mut allocation =
-        Allocation { register_count: assignment.end.max(least), ..Allocation::default() };
+    let mut allocation = Allocation {
+        locations: function.value_map(None),
+        register_count: assignment.end.max(least),
+        ..Allocation::default()
+    };
     allocation.record(&sets, &assignment);
     Some(allocation)
 }
 
 /// What part of a warp writes, another part may still need. So the values that are written where
 /// the warp is not converged get registers above all the others.
-fn allocate_uniform(function: &Function, allocation: &mut Allocation) -> Option<()> {
+fn allocate_uniform(function: &Function, loops: &Loops, allocation: &mut Allocation) -> Option<()> {
+    let uniforms =
+        Vec::from_iter(function.values.keys().filter(|&value| function[value].is_uniform));
     let homes = function.homes();
     // A callee has only scratch values, which live across no call. The kernel's come above those.
     let mut first = match function.is_kernel() {
@@ -227,9 +239,10 @@ fn allocate_uniform(function: &Function, allocation: &mut Allocation) -> Option<
                     .expand()
                     .is_some_and(|home| function[home].is_converged == is_converged)
         };
-        if function.values.keys().any(is_wanted) {
-            let sets = Sets::new(function, Ranges::new(function, is_wanted), RegisterFile::Uniform);
-            let assignment = assign::assign(&sets, RegisterSet::range(first..end), end, true)?;
+        if uniforms.iter().copied().any(is_wanted) {
+            let sets =
+                Sets::new(function, loops, Ranges::new(function, is_wanted), RegisterFile::Uniform);
+            let assignment = assign::assign(&sets, RegisterSet::range(first..end), end, None)?;
             allocation.record(&sets, &assignment);
             first = assignment.end.max(first);
         }

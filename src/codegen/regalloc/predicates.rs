@@ -40,7 +40,7 @@ pub fn allocate_predicates(
     };
     let is_crowded = repeats
         && view.register_count > limit as usize
-        && Ranges::new(function, is_counted).max_pressure(|_| true) > limit;
+        && Ranges::new(function, is_counted).pressure > limit;
     if is_crowded {
         spill::repeat_comparisons(function, limit);
         opt::remove_dead_code(function);

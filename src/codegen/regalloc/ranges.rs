@@ -34,6 +34,8 @@ pub struct Ranges {
     pub indices: SecondaryMap<Value, Option<u32>>,
     pub point_count: Point,
     pub withheld: Vec<Withheld>,
+    /// The [`Self::max_pressure`] of all the values.
+    pub pressure: u32,
 }
 
 /// Some points at which the highest general registers are not to be had.
@@ -46,10 +48,11 @@ impl Ranges {
     pub fn new(function: &Function, wanted: impl Fn(Value) -> bool + Copy) -> Self {
         let liveness = Liveness::new(function, wanted);
         let mut ranges = Self {
-            lists: Vec::new(),
+            lists: Vec::with_capacity(function.size()),
             indices: function.value_map(None),
             point_count: 0,
             withheld: Vec::new(),
+            pressure: 0,
         };
         for &block in &function.order {
             let start = ranges.point_count;
@@ -57,13 +60,16 @@ impl Ranges {
             for &inst in &function[block].insts {
                 let (instruction, read) = (&function[inst], ranges.point_count);
                 let is_phi = instruction.op == Op::Phi;
-                let lingers = instruction.machine().is_some_and(|machine| {
-                    Class::of(machine.opcode, machine.modifiers).reads_late(RegisterFile::General)
-                });
+                let lingers = || {
+                    instruction.machine().is_some_and(|machine| {
+                        Class::of(machine.opcode, machine.modifiers)
+                            .reads_late(RegisterFile::General)
+                    })
+                };
                 instruction
                     .uses()
                     .filter(|&value| !is_phi && wanted(value))
-                    .for_each(|value| ranges.extend(value, read + 1, lingers));
+                    .for_each(|value| ranges.extend(value, read + 1, lingers()));
                 for &result in instruction.results.iter().filter(|&&result| wanted(result)) {
                     ranges.open(result, if is_phi { start } else { read + 1 });
                 }
@@ -78,6 +84,7 @@ impl Ranges {
                 _ => ranges.withheld.push(Withheld { points, count }),
             }
         }
+        ranges.pressure = ranges.max_pressure(|_| true);
         ranges
     }
 

@@ -4,16 +4,16 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use super::{coalesce::Sets, ranges::Ranges};
 use crate::{
-    ir::{Function, Op, Type, Value},
+    ir::{Function, Loops, Op, Type, Value},
     sass::RegisterFile,
 };
 
 /// The number of each slot value, and how many numbers there are. A phi's operands get that of
 /// its result, through a reload and a spill if need be.
-pub fn allocate_slots(function: &mut Function) -> (Vec<(Value, u32)>, u32) {
+pub fn allocate_slots(function: &mut Function, loops: &Loops) -> (Vec<(Value, u32)>, u32) {
     let sets = loop {
         let ranges = Ranges::new(function, |value| function[value].ty == Type::Slot);
-        let sets = Sets::new(function, ranges, RegisterFile::General);
+        let sets = Sets::new(function, loops, ranges, RegisterFile::General);
         if !copy_stragglers(function, &sets) {
             break sets;
         }

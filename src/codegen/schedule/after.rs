@@ -1,7 +1,5 @@
 //! Scheduling after allocation, which hides the latency of the reloads and copies that it added.
 
-use smallvec::SmallVec;
-
 use super::{
     graph::{Graph, Node},
     list,
@@ -17,15 +15,28 @@ pub fn schedule_code(code: &mut Code, everywhere: bool) {
         |block: &&mut CodeBlock| (everywhere || block.is_disturbed) && block.steps.len() > 2;
     for block in code.blocks.iter_mut().filter(is_due) {
         let order = list::run(&graph(&block.steps), &mut ()).order;
-        let mut steps: Vec<Option<Step>> = block.steps.drain(..).map(Some).collect();
-        block.steps.extend(order.into_iter().filter_map(|node| steps[node].take()));
+        permute(&mut block.steps, order);
+    }
+}
+
+/// Puts the steps in `order`, in place: they are large, and most stay where they are.
+fn permute(steps: &mut [Step], mut order: Vec<Node>) {
+    for first in 0..steps.len() {
+        let mut place = first;
+        while order[place] != first {
+            steps.swap(place, order[place]);
+            place = std::mem::replace(&mut order[place], place);
+        }
+        order[place] = place;
     }
 }
 
 fn graph(steps: &[Step]) -> Graph {
-    let mut graph = Graph::default();
+    let mut graph = Graph::with_capacity(steps.len());
     let mut writers: [Option<Node>; UNITS] = [None; UNITS];
-    let mut readers: Vec<SmallVec<[Node; 2]>> = vec![SmallVec::new(); UNITS];
+    // The reads of each unit since its last write are a chain: each names the one before it.
+    let mut last_reads: [Option<u32>; UNITS] = [None; UNITS];
+    let mut all_reads: Vec<(u32, Option<u32>)> = Vec::with_capacity(3 * steps.len());
     for step in steps {
         let node = graph.add_node(step.class, step.ordering);
         reads(&step.instruction, |register, read: Read| {
@@ -43,13 +54,16 @@ fn graph(steps: &[Step]) -> Graph {
                         },
                     );
                 }
-                readers[unit].push(node);
+                all_reads.push((node as u32, last_reads[unit].replace(all_reads.len() as u32)));
             }
         });
-        for unit in step.instruction.writes().flat_map(units) {
-            let earlier = readers[unit].drain(..).chain(writers[unit].replace(node));
+        step.instruction.writes().flat_map(units).for_each(|unit| {
+            let chain =
+                std::iter::successors(last_reads[unit].take(), |&read| all_reads[read as usize].1);
+            let readers = chain.map(|read| all_reads[read as usize].0 as Node);
+            let earlier = readers.chain(writers[unit].replace(node));
             earlier.filter(|&other| other != node).for_each(|other| graph.follow(other));
-        }
+        });
     }
     graph
 }

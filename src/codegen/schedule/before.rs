@@ -199,19 +199,25 @@ impl<'f> Scheduler<'f> {
             return false;
         }
         let body = function.body(block);
-        let mut readers = rustc_hash::FxHashMap::<Value, (Node, Node)>::default();
+        // The first and the last reader of each value that a phi takes or gives.
+        let mut readers = rustc_hash::FxHashMap::from_iter(
+            replaced.iter().flat_map(|(&incoming, &phi)| [(incoming, None), (phi, None)]),
+        );
         for (node, &inst) in body.iter().enumerate() {
-            function[inst]
-                .uses()
-                .for_each(|value| readers.entry(value).or_insert((node, node)).1 = node);
+            for value in function[inst].uses() {
+                readers
+                    .get_mut(&value)
+                    .into_iter()
+                    .for_each(|ends| ends.get_or_insert((node, node)).1 = node);
+            }
         }
         let delayed = |node: Node| {
             let instruction = &function[body[node]];
             let [result] = instruction.results[..] else { return None };
-            let last = readers.get(replaced.get(&result)?)?.1;
+            let last = readers[replaced.get(&result)?]?.1;
             let is_free = instruction.facts().is_pure()
                 && instruction.uses().all(|value| function[value].fixed.is_none());
-            (is_free && node < last && readers.get(&result).is_none_or(|own| own.0 > last))
+            (is_free && node < last && readers[&result].is_none_or(|own| own.0 > last))
                 .then_some(2 * last + 1)
         };
         let mut order: Vec<Node> = (0..body.len()).collect();
@@ -226,7 +232,7 @@ impl<'f> Scheduler<'f> {
         let mut best = self.prepare(block);
         if best.peak[PREDICATE] > PREDICATE_LIMIT {
             let order = best.usage.sunk_order(&best.graph, PREDICATE, false);
-            if best.usage.peak(order.iter().copied())[PREDICATE] < best.peak[PREDICATE] {
+            if best.usage.peak_in(&order)[PREDICATE] < best.peak[PREDICATE] {
                 self.reorder(block, &order);
                 best = self.prepare(block);
             }
@@ -239,7 +245,7 @@ impl<'f> Scheduler<'f> {
                     usage.sunk_order(graph, GENERAL, sinks_loads),
                     usage.demand_order(graph, sinks_loads),
                 ];
-                let peaks = orders.each_ref().map(|order| cost(usage.peak(order.iter().copied())));
+                let peaks = orders.each_ref().map(|order| cost(usage.peak_in(order)));
                 let choice = usize::from(peaks[1] < peaks[0]);
                 if peaks[choice] < cost(best.peak) {
                     self.reorder(block, &orders[choice]);
@@ -262,7 +268,7 @@ impl<'f> Scheduler<'f> {
         Prepared {
             block,
             withheld: self.function[block].withheld,
-            peak: usage.peak(0..graph.len()),
+            peak: usage.peak(),
             graph,
             usage,
         }
@@ -276,14 +282,15 @@ impl<'f> Scheduler<'f> {
 
     fn graph(&mut self, block: Block) -> Graph {
         let function = &*self.function;
-        let mut graph = Graph::default();
+        let body = function.body(block);
+        let mut graph = Graph::with_capacity(body.len());
         let replaced = self.replaced_phis(block);
         let mut readers = rustc_hash::FxHashMap::<Value, Vec<Node>>::from_iter(
             replaced.values().map(|&phi| (phi, Vec::new())),
         );
         let mut holders = rustc_hash::FxHashMap::<_, Vec<Node>>::default();
         let mut products = Products::of(function, block);
-        for &inst in function.body(block) {
+        for &inst in body {
             let instruction = &function[inst];
             let class = class_of(function, inst);
             let ordering =

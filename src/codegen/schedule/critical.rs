@@ -5,14 +5,15 @@
 //! that it competes for. A pass from the top down then issues the most urgent one that is ready.
 //! That keeps the slowest pipe busy, with the work of the others in between.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{array::from_fn, cmp::Reverse};
 
 use rustc_hash::FxHashMap;
 use strum::EnumCount;
 
 use super::{
     graph::{Graph, Node},
-    list::{Constraint, Successors},
+    list::Constraint,
+    ordered_set::{OrderedSet, Ranking},
     pressure::{Budget, Counts},
 };
 use crate::{
@@ -74,42 +75,83 @@ fn urgencies(graph: &Graph) -> Vec<Cycle> {
 
 /// The nodes whose predecessors have all been scheduled.
 struct Ready {
-    by_order: BTreeSet<Node>,
-    /// For each pipe, those that need no more registers and those that do, the most urgent first.
-    queues: [BTreeSet<(Reverse<Cycle>, Node)>; 2 * Pipe::COUNT],
+    by_order: OrderedSet,
+    /// For each pipe, the ranks of those that need no more registers and of those that do.
+    queues: [OrderedSet; 2 * Pipe::COUNT],
+    /// The queues that have ever had a node.
+    in_use: OrderedSet,
     queue_of: Vec<usize>,
     urgencies: Vec<Cycle>,
+    ranking: Ranking,
 }
 
 impl Ready {
+    fn new(graph: &Graph) -> Self {
+        let (count, urgencies) = (graph.len(), urgencies(graph));
+        Self {
+            by_order: OrderedSet::new(count),
+            queues: from_fn(|_| OrderedSet::new(count)),
+            in_use: OrderedSet::new(2 * Pipe::COUNT),
+            queue_of: vec![0; count],
+            ranking: Ranking::new(urgencies.iter().copied()),
+            urgencies,
+        }
+    }
+
     fn insert(&mut self, node: Node, graph: &Graph, budget: &Budget) {
         self.queue_of[node] =
             2 * graph.classes[node].pipe() as usize + usize::from(budget.grows(node));
-        self.queues[self.queue_of[node]].insert((Reverse(self.urgencies[node]), node));
+        self.queues[self.queue_of[node]].insert(self.ranking.ranks[node] as usize);
+        self.in_use.insert(self.queue_of[node]);
         self.by_order.insert(node);
     }
 
     fn remove(&mut self, node: Node) {
-        self.queues[self.queue_of[node]].remove(&(Reverse(self.urgencies[node]), node));
-        self.by_order.remove(&node);
+        self.queues[self.queue_of[node]].remove(self.ranking.ranks[node] as usize);
+        self.by_order.remove(node);
     }
 
-    /// The node that can `start` first, and of those the most urgent.
-    fn choose(&self, front: Node, budget: &Budget, start: impl Fn(Node) -> Cycle) -> Node {
-        let heads = self.queues.iter().filter_map(|queue| Some(queue.first()?.0.0));
-        let due = heads.max().unwrap_or(0).saturating_sub(SPARE_CYCLES);
-        let mut best = (start(front), Reverse(self.urgencies[front]), front);
-        // When registers are short, only those near the front are allowed.
-        let urgent = self.queues.iter().flat_map(|queue| queue.iter().take(CANDIDATES));
-        for node in
-            urgent.map(|entry| entry.1).chain(self.by_order.iter().copied().take(2 * CANDIDATES))
-        {
-            let urgency = Reverse(self.urgencies[node]);
-            let rank = (start(node), urgency, node);
-            let is_due = urgency.0 >= due || node - front <= NEAR;
+    /// The most urgent first.
+    fn queued(&self, queue: usize) -> impl Iterator<Item = Node> {
+        self.queues[queue].iter().map(|rank| self.ranking.nodes[rank] as usize)
+    }
+
+    /// The node that can start first, and of those the most urgent. `arrivals` says when its
+    /// operands allow that, and `pipes` when each pipe does.
+    fn choose(
+        &self,
+        front: Node,
+        budget: &Budget,
+        arrivals: &[Cycle],
+        pipes: [Cycle; Pipe::COUNT],
+    ) -> Node {
+        let heads = self.in_use.iter().filter_map(|queue| self.queued(queue).next());
+        let due =
+            heads.map(|head| self.urgencies[head]).max().unwrap_or(0).saturating_sub(SPARE_CYCLES);
+        let rank = |node: Node| {
+            (
+                arrivals[node].max(pipes[self.queue_of[node] / 2]),
+                Reverse(self.urgencies[node]),
+                node,
+            )
+        };
+        let better = |best, node: Node| {
+            let is_due = self.urgencies[node] >= due || node - front <= NEAR;
             let reserve = if is_due { [0; 3] } else { RESERVE };
-            if rank < best && node - front <= REACH && budget.allows_leaving(front, node, reserve) {
-                best = rank;
+            let wins = rank(node) < best
+                && node - front <= REACH
+                && budget.allows_leaving(front, node, reserve);
+            if wins { rank(node) } else { best }
+        };
+        // When registers are short, only those near the front are allowed.
+        let mut best = self.by_order.iter().take(2 * CANDIDATES).fold(rank(front), better);
+        for queue in self.in_use.iter() {
+            for node in self.queued(queue).take(CANDIDATES) {
+                // The rest of the queue is less urgent, and waits for the same pipe.
+                if (pipes[queue / 2], Reverse(self.urgencies[node]), node) >= best {
+                    break;
+                }
+                best = better(best, node);
             }
         }
         best.2
@@ -131,24 +173,18 @@ pub fn suits(graph: &Graph) -> bool {
 
 /// The nodes in their new order, and the cycles that one warp takes for them.
 pub fn run(graph: &Graph, budget: &mut Budget) -> (Vec<Node>, Cycle) {
-    let (count, successors) = (graph.len(), Successors::new(graph));
-    let mut ready = Ready {
-        by_order: BTreeSet::new(),
-        queues: Default::default(),
-        queue_of: vec![0; count],
-        urgencies: urgencies(graph),
-    };
+    let (count, successors) = (graph.len(), graph.successors());
+    let mut ready = Ready::new(graph);
     let mut waiting_for = Vec::from_iter((0..count).map(|node| graph.edges_into(node).len()));
     for node in (0..count).filter(|&node| waiting_for[node] == 0) {
         ready.insert(node, graph, budget);
     }
     let (mut starts, mut pipes, mut cycle) = (vec![0; count], [0; Pipe::COUNT], 0);
     let mut order = Vec::with_capacity(count);
-    while let Some(&front) = ready.by_order.first() {
-        let start =
-            |node: Node| starts[node].max(pipes[graph.classes[node].pipe() as usize]).max(cycle);
-        let node = ready.choose(front, budget, start);
-        let (issue, class) = (start(node), graph.classes[node]);
+    while let Some(front) = { ready.by_order.iter().next() } {
+        let node = ready.choose(front, budget, &starts, pipes.map(|free: Cycle| free.max(cycle)));
+        let class = graph.classes[node];
+        let issue = starts[node].max(pipes[class.pipe() as usize]).max(cycle);
         budget.commit(front, node);
         ready.remove(node);
         order.push(node);

@@ -3,6 +3,7 @@
 use strum::EnumCount;
 
 use crate::{
+    buckets::Buckets,
     ir::{Facts, Instruction, Operand, Role, Source, Spaces},
     sass::{
         Modifier,
@@ -26,7 +27,6 @@ pub struct Edge {
 }
 
 /// All edges go from lower nodes to higher ones.
-#[derive(Default)]
 pub struct Graph {
     pub classes: Vec<Class>,
     edges: Vec<Edge>,
@@ -139,6 +139,28 @@ fn may_overlap(left: Option<Extent>, right: Option<Extent>) -> bool {
 }
 
 impl Graph {
+    /// An empty graph with room for `count` nodes.
+    pub fn with_capacity(count: usize) -> Self {
+        Self {
+            classes: Vec::with_capacity(count),
+            edges: Vec::with_capacity(2 * count),
+            first_edges: Vec::with_capacity(count),
+            last_fence: None,
+            spaces: Default::default(),
+        }
+    }
+
+    /// For each node, those that follow it and by how many cycles.
+    pub fn successors(&self) -> Buckets<(u32, u16)> {
+        let mut pairs = Vec::with_capacity(self.edges.len());
+        for node in 0..self.len() {
+            pairs.extend(
+                self.edges_into(node).iter().map(|it| (it.from, (node as u32, it.latency))),
+            );
+        }
+        Buckets::new(self.len(), &pairs)
+    }
+
     pub fn len(&self) -> usize {
         self.classes.len()
     }
@@ -169,6 +191,9 @@ impl Graph {
             return node;
         }
         self.last_fence.into_iter().for_each(|fence| self.follow(fence));
+        if (facts.reads | facts.writes).is_empty() {
+            return node;
+        }
         for space in (facts.reads | facts.writes).iter() {
             let accesses = &mut self.spaces[space.bits().trailing_zeros() as usize];
             let writes = facts.writes.contains(space);

@@ -6,12 +6,15 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, BinaryHeap, binary_heap::PeekMut},
+    collections::{BinaryHeap, binary_heap::PeekMut},
 };
 
 use strum::EnumCount;
 
-use super::graph::{Graph, Node};
+use super::{
+    graph::{Graph, Node},
+    ordered_set::{OrderedSet, Ranking},
+};
 use crate::sass::timing::{Class, Pipe};
 
 /// How far any instruction may jump.
@@ -65,59 +68,110 @@ pub struct Schedule {
     pub holds_back_loads: bool,
 }
 
-pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
-    let count = graph.len();
-    let successors = Successors::new(graph);
-    let mut reaches = vec![NEAR; count];
-    // The cycles from each node to the end of the block, along the longest chain.
-    let mut heights = vec![0_u32; count];
-    for node in (0..count).rev() {
-        for edge in graph.edges_into(node) {
-            let from = edge.from as usize;
-            heights[from] =
-                heights[from].max(heights[node] + u32::from(edge.latency.min(MAX_CHAIN_STEP)));
+/// What is known of a node, in one place since each step looks at many.
+#[derive(Clone, Copy)]
+struct State {
+    /// The first cycle that its operands allow.
+    start: u32,
+    /// The cycles from it to the end of the block, along the longest chain.
+    height: u32,
+    waiting_for: u32,
+    reach: u16,
+    pipe: Pipe,
+    is_scheduled: bool,
+}
+
+fn initial_states(graph: &Graph) -> Vec<State> {
+    let mut states = Vec::from_iter(graph.classes.iter().map(|class| State {
+        start: 0,
+        height: 0,
+        waiting_for: 0,
+        reach: NEAR as u16,
+        pipe: class.pipe(),
+        is_scheduled: false,
+    }));
+    for node in (0..graph.len()).rev() {
+        let (later, edges) = (states[node], graph.edges_into(node));
+        states[node].waiting_for = edges.len() as u32;
+        for edge in edges {
+            let (from, state) = (edge.from as usize, &mut states[edge.from as usize]);
+            state.height =
+                state.height.max(later.height + u32::from(edge.latency.min(MAX_CHAIN_STEP)));
             // A store has no result to wait for, so it gains nothing by going early.
             let own = if edge.is_data { reach(graph.classes[from]) } else { 0 };
-            reaches[from] = reaches[from].max(own).max(reaches[node].saturating_sub(node - from));
+            let inherited = usize::from(later.reach).saturating_sub(node - from);
+            state.reach = state.reach.max(own.max(inherited) as u16);
         }
     }
-    let mut waiting_for: Vec<usize> = (0..count).map(|node| graph.edges_into(node).len()).collect();
-    let mut ready: [BTreeSet<u32>; 2] = Default::default();
-    let mut by_height = BTreeSet::new();
-    let rank = |node: Node| (count > 2 * NEAR).then_some((Reverse(heights[node]), node));
-    let kind = |node: Node| usize::from(reaches[node] == NEAR);
+    states
+}
+
+/// The nodes whose operands have arrived, or are about to.
+struct Ready {
+    /// Those that may jump far, and the others.
+    by_order: [OrderedSet; 2],
+    /// It stays empty in a short block.
+    by_height: OrderedSet,
+    heights: Ranking,
+}
+
+impl Ready {
+    fn new(states: &[State]) -> Self {
+        let heights = Ranking::new(
+            states
+                .iter()
+                .take(if states.len() > 2 * NEAR { usize::MAX } else { 0 })
+                .map(|it| it.height),
+        );
+        let empty = OrderedSet::new(states.len());
+        Self { by_order: [empty.clone(), empty.clone()], by_height: empty, heights }
+    }
+
+    fn update(&mut self, node: Node, state: &State, change: impl Fn(&mut OrderedSet, usize)) {
+        change(&mut self.by_order[usize::from(usize::from(state.reach) == NEAR)], node);
+        if let Some(&rank) = self.heights.ranks.get(node) {
+            change(&mut self.by_height, rank as usize);
+        }
+    }
+}
+
+pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
+    let (count, successors) = (graph.len(), graph.successors());
+    let mut states = initial_states(graph);
+    let mut ready = Ready::new(&states);
     // Nodes whose operands are still on their way stay here, or they would crowd out the candidates.
-    let roots = (0..count).filter(|&node| waiting_for[node] == 0);
-    let mut in_flight: BinaryHeap<_> = roots.map(|node| Reverse((0, node))).collect();
-    let (mut starts, mut pipes, mut cycle) = (vec![0_u32; count], [0_u32; Pipe::COUNT], 0);
+    let mut in_flight = BinaryHeap::new();
+    for (node, state) in states.iter().enumerate().filter(|(_, state)| state.waiting_for == 0) {
+        ready.update(node, state, OrderedSet::insert);
+    }
+    let (mut pipes, mut cycle) = ([0_u32; Pipe::COUNT], 0);
     let (mut order, mut holds_back_loads) = (Vec::with_capacity(count), false);
     // The first unscheduled node waits for no other.
-    let (mut front, mut is_scheduled, mut horizon) = (0, vec![false; count], 0);
+    let (mut front, mut horizon) = (0, 0);
     while front < count {
         horizon = horizon.max(cycle + LOOKAHEAD);
-        while let Some(next) = in_flight.peek_mut().filter(|next| next.0.0 <= horizon) {
-            let Reverse((_, node)) = PeekMut::pop(next);
-            ready[kind(node)].insert(node as u32);
-            by_height.extend(rank(node));
+        while let Some(next) = in_flight
+            .peek_mut()
+            .filter(|next| matches!(**next, Reverse((start, _)) if start <= horizon))
+        {
+            let Reverse((_, node)): Reverse<(u32, u32)> = PeekMut::pop(next);
+            ready.update(node as usize, &states[node as usize], OrderedSet::insert);
         }
         let start =
-            |node: Node| cycle.max(starts[node]).max(pipes[graph.classes[node].pipe() as usize]);
-        let candidates =
-            ready[0].iter().take(FAR_CANDIDATES).chain(ready[1].iter().take(NEAR_CANDIDATES));
+            |node: Node| cycle.max(states[node].start).max(pipes[states[node].pipe as usize]);
         let mut best = (start(front) + 1, front);
-        for node in
-            candidates.map(|&node| node as usize).filter(|&node| node - front <= reaches[node])
-        {
-            if start(node) >= best.0 {
-                continue;
-            }
-            if node != front && !constraint.allows(front, node, reaches[node] > SHARED_REACH) {
-                holds_back_loads |= reaches[node] >= SHARED_REACH;
-                continue;
-            }
-            best = (start(node), node);
-            if best.0 == cycle {
-                break;
+        for (set, most) in ready.by_order.iter().zip([FAR_CANDIDATES, NEAR_CANDIDATES]) {
+            for node in set.iter().take(most) {
+                let reach = usize::from(states[node].reach);
+                if best.0 == cycle || reach == NEAR && node - front > NEAR {
+                    break;
+                } else if node - front > reach || start(node) >= best.0 {
+                    continue;
+                } else if node == front || constraint.allows(front, node, reach > SHARED_REACH) {
+                    best = (start(node), node);
+                } else {
+                    holds_back_loads |= reach >= SHARED_REACH;
+                }
             }
         }
         if let Some(&Reverse((arrival, _))) =
@@ -128,63 +182,36 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
         }
         // A stall is filled from another long chain, even one that starts far ahead.
         if start(best.1) >= cycle + FILLED_STALL {
-            let mut chains = by_height.iter().take(CHAIN_CANDIDATES);
-            let filler = chains.find(|&&(Reverse(height), node)| {
-                height >= heights[best.1]
+            let ranks = ready.by_height.iter().take(CHAIN_CANDIDATES);
+            let filler = ranks.map(|rank| ready.heights.nodes[rank] as usize).find(|&node| {
+                states[node].height >= states[best.1].height
                     && node - front <= CHAIN_REACH
                     && start(node) <= cycle + 1
                     && start(node) < start(best.1)
                     && constraint.allows(front, node, false)
             });
-            best.1 = filler.map_or(best.1, |filler| filler.1);
+            best.1 = filler.unwrap_or(best.1);
         }
         let (issue, node) = (start(best.1), best.1);
-        rank(node).iter().for_each(|rank| _ = by_height.remove(rank));
         constraint.commit(front, node);
-        ready[kind(node)].remove(&(node as u32));
+        ready.update(node, &states[node], OrderedSet::remove);
         order.push(node);
-        is_scheduled[node] = true;
-        front += is_scheduled[front..].iter().take_while(|&&is_scheduled| is_scheduled).count();
-        let class = graph.classes[node];
+        states[node].is_scheduled = true;
+        front += states[front..].iter().take_while(|state| state.is_scheduled).count();
         cycle = issue + 1;
-        pipes[class.pipe() as usize] = issue + u32::from(class.issue_interval());
+        pipes[states[node].pipe as usize] = issue + u32::from(graph.classes[node].issue_interval());
         for &(next, latency) in successors.of(node) {
-            let next = next as usize;
-            starts[next] = starts[next].max(issue + u32::from(latency));
-            waiting_for[next] -= 1;
-            if waiting_for[next] == 0 {
-                in_flight.push(Reverse((starts[next], next)));
+            let state = &mut states[next as usize];
+            state.start = state.start.max(issue + u32::from(latency));
+            state.waiting_for -= 1;
+            match state.waiting_for {
+                0 if state.start <= cycle + LOOKAHEAD => {
+                    ready.update(next as usize, state, OrderedSet::insert)
+                }
+                0 => in_flight.push(Reverse((state.start, next))),
+                _ => {}
             }
         }
     }
     Schedule { order, cycles: cycle, holds_back_loads }
-}
-
-/// The edges of a graph by their sources.
-pub struct Successors {
-    starts: Vec<u32>,
-    targets: Vec<(u32, u16)>,
-}
-
-impl Successors {
-    pub fn new(graph: &Graph) -> Self {
-        let edges = || {
-            (0..graph.len())
-                .flat_map(|node| graph.edges_into(node).iter().map(move |edge| (node, edge)))
-        };
-        let mut starts = vec![0; graph.len() + 1];
-        edges().for_each(|(_, edge)| starts[edge.from as usize] += 1);
-        (1..starts.len()).for_each(|node| starts[node] += starts[node - 1]);
-        let mut targets = vec![(0, 0); starts[graph.len()] as usize];
-        for (node, edge) in edges() {
-            let next_free = &mut starts[edge.from as usize];
-            *next_free -= 1;
-            targets[*next_free as usize] = (node as u32, edge.latency);
-        }
-        Self { starts, targets }
-    }
-
-    pub fn of(&self, node: Node) -> &[(u32, u16)] {
-        &self.targets[self.starts[node] as usize..self.starts[node + 1] as usize]
-    }
 }

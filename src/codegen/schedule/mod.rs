@@ -2,10 +2,10 @@
 
 mod after;
 mod before;
-
 mod critical;
 mod graph;
 mod list;
+mod ordered_set;
 mod pressure;
 mod products;
 mod recompute;

@@ -1,9 +1,8 @@
 //! How many registers a block needs at each instruction, and orders that need fewer.
 
-use std::collections::BTreeSet;
+use std::collections::BinaryHeap;
 
 use cranelift_entity::SecondaryMap;
-use smallvec::SmallVec;
 
 use super::{
     graph::{Graph, Node},
@@ -30,14 +29,22 @@ struct Local {
     is_live_out: bool,
 }
 
+/// What one instruction does to the locals.
+struct Effect {
+    /// Where the distinct values that it reads are listed.
+    reads: std::ops::Range<u32>,
+    definitions: std::ops::Range<u32>,
+    /// How many of those that it defines are needed.
+    gain: Counts,
+}
+
 /// What the instructions of a block do to the number of live values.
-#[derive(Clone)]
 pub struct Usage {
     locals: Vec<Local>,
-    /// For each node, the distinct values that it reads and those that it defines.
-    reads: Vec<SmallVec<[u32; 4]>>,
-    definitions: Vec<std::ops::Range<u32>>,
-    on_entry: Counts,
+    effects: Vec<Effect>,
+    reads: Vec<u32>,
+    /// The counts on entry and then after each node, in the order that the block has.
+    counts: Vec<Counts>,
 }
 
 fn file_of(function: &Function, value: Value) -> u8 {
@@ -46,6 +53,10 @@ fn file_of(function: &Function, value: Value) -> u8 {
         Some(RegisterFile::Uniform) => 1,
         _ => 2,
     }
+}
+
+fn highest(counts: impl Iterator<Item = Counts>) -> Counts {
+    counts.fold([0; 3], |peak, counts| [0, 1, 2].map(|file| peak[file].max(counts[file])))
 }
 
 impl Usage {
@@ -57,65 +68,82 @@ impl Usage {
         body: &[Inst],
         numbers: &mut SecondaryMap<Value, Option<u32>>,
     ) -> Self {
-        let mut usage = Self {
-            locals: Vec::new(),
-            reads: Vec::with_capacity(body.len()),
-            definitions: Vec::with_capacity(body.len()),
-            on_entry: [0; 3],
-        };
+        let mut on_entry: Counts = [0; 3];
         let phis = function.phis(block).iter().map(|&phi| function[phi].results[0]);
         for value in liveness.live_in[block].iter().copied().chain(phis) {
-            let count = &mut usage.on_entry[usize::from(file_of(function, value))];
+            let count = &mut on_entry[usize::from(file_of(function, value))];
             *count = count.saturating_add(1);
         }
-        let mut values = Vec::new();
+        let room = 2 * body.len();
+        let (mut locals, mut values) = (Vec::with_capacity(room), Vec::with_capacity(room));
+        let (mut reads, mut effects) = (Vec::with_capacity(room), Vec::with_capacity(body.len()));
         let mut number = |locals: &mut Vec<Local>, value: Value| {
             *numbers[value].get_or_insert_with(|| {
-                let is_live_out = liveness.is_live_out(block, value)
-                    || function[function.terminator(block)].uses().any(|used| used == value);
                 values.push(value);
                 locals.push(Local {
                     file: file_of(function, value),
-                    readers: is_live_out.into(),
-                    is_live_out,
+                    readers: 0,
+                    is_live_out: false,
                 });
                 locals.len() as u32 - 1
             })
         };
         for &inst in body {
-            let mut reads: SmallVec<[u32; 4]> =
-                function[inst].uses().map(|value| number(&mut usage.locals, value)).collect();
-            reads.sort_unstable();
-            reads.dedup();
-            reads.iter().for_each(|&local| usage.locals[local as usize].readers += 1);
-            usage.reads.push(reads);
-            let first = usage.locals.len() as u32;
-            function[inst].results.iter().for_each(|&result| _ = number(&mut usage.locals, result));
-            usage.definitions.push(first..usage.locals.len() as u32);
+            let first_read = reads.len();
+            for value in function[inst].uses() {
+                let local = number(&mut locals, value);
+                if !reads[first_read..].contains(&local) {
+                    reads.push(local);
+                    locals[local as usize].readers += 1;
+                }
+            }
+            let first = locals.len() as u32;
+            function[inst].results.iter().for_each(|&result| _ = number(&mut locals, result));
+            let (reads, definitions) =
+                (first_read as u32..reads.len() as u32, first..locals.len() as u32);
+            effects.push(Effect { reads, definitions, gain: [0; 3] });
+        }
+        let leaving = liveness.live_out[block]
+            .iter()
+            .copied()
+            .chain(function[function.terminator(block)].uses());
+        for local in leaving.filter_map(|value| numbers[value]) {
+            let local = &mut locals[local as usize];
+            local.readers += u32::from(!std::mem::replace(&mut local.is_live_out, true));
         }
         values.into_iter().for_each(|value| numbers[value] = None);
-        usage
+        for effect in &mut effects {
+            for local in effect.definitions.clone().map(|local| locals[local as usize]) {
+                effect.gain[usize::from(local.file)] += i16::from(local.readers > 0);
+            }
+        }
+        let usage = Self { locals, effects, reads, counts: vec![on_entry] };
+        Self { counts: usage.profile(0..body.len()).collect(), ..usage }
+    }
+
+    fn reads(&self, node: Node) -> &[u32] {
+        let std::ops::Range { start, end } = self.effects[node].reads;
+        &self.reads[start as usize..end as usize]
     }
 
     /// How the counts change if `node` goes next.
     fn change(&self, locals: &[Local], node: Node) -> Counts {
-        let mut change = [0; 3];
-        for local in self.definitions[node].clone().map(|local| locals[local as usize]) {
-            change[usize::from(local.file)] += i16::from(local.readers > 0);
-        }
-        for local in self.reads[node].iter().map(|&local| locals[local as usize]) {
-            change[usize::from(local.file)] -= i16::from(local.readers == 1);
+        let mut change = self.effects[node].gain;
+        for local in self.reads(node).iter().map(|&local| locals[local as usize]) {
+            change = [0, 1, 2].map(|file| {
+                change[file] - i16::from(local.readers == 1 && usize::from(local.file) == file)
+            });
         }
         change
     }
 
     fn retire(&self, locals: &mut [Local], node: Node) {
-        self.reads[node].iter().for_each(|&local| locals[local as usize].readers -= 1);
+        self.reads(node).iter().for_each(|&local| locals[local as usize].readers -= 1);
     }
 
     /// The counts on entry and then after each node of `order`.
     fn profile(&self, order: impl Iterator<Item = Node>) -> impl Iterator<Item = Counts> {
-        let (mut locals, mut counts) = (self.locals.clone(), self.on_entry);
+        let (mut locals, mut counts) = (self.locals.clone(), self.counts[0]);
         std::iter::once(counts).chain(order.map(move |node| {
             let change = self.change(&locals, node);
             self.retire(&mut locals, node);
@@ -125,9 +153,13 @@ impl Usage {
     }
 
     /// The most registers of each file that are live at once.
-    pub fn peak(&self, order: impl Iterator<Item = Node>) -> Counts {
-        self.profile(order)
-            .fold([0; 3], |peak, counts| [0, 1, 2].map(|file| peak[file].max(counts[file])))
+    pub fn peak(&self) -> Counts {
+        highest(self.counts.iter().copied())
+    }
+
+    /// The same for another order.
+    pub fn peak_in(&self, order: &[Node]) -> Counts {
+        highest(self.profile(order.iter().copied()))
     }
 
     /// An order built from the bottom up, in which an instruction that makes no more values live
@@ -137,33 +169,35 @@ impl Usage {
         (0..graph.len())
             .flat_map(|node| graph.edges_into(node))
             .for_each(|edge| followers[edge.from as usize] += 1);
-        let mut ready: BTreeSet<Node> =
+        let mut ready: BinaryHeap<Node> =
             (0..graph.len()).filter(|&node| followers[node] == 0).collect();
         let mut is_live: Vec<bool> = self.locals.iter().map(|local| local.is_live_out).collect();
         let (mut order, mut eager) = (Vec::with_capacity(graph.len()), Vec::new());
-        while let Some(node) = eager.pop().or_else(|| ready.pop_last()) {
+        while let Some(node) = eager.pop().or_else(|| ready.pop()) {
             order.push(node);
-            self.reads[node].iter().for_each(|&local| is_live[local as usize] = true);
+            self.reads(node).iter().for_each(|&local| is_live[local as usize] = true);
             for edge in graph.edges_into(node) {
                 let from = edge.from as usize;
                 followers[from] -= 1;
                 if followers[from] == 0 {
                     let is_counted =
                         |local: &u32| usize::from(self.locals[*local as usize].file) == file;
-                    let revived = self.reads[from]
+                    let revived = self
+                        .reads(from)
                         .iter()
                         .filter(|local| is_counted(local) && !is_live[**local as usize])
                         .count();
-                    let defined = self.definitions[from].clone().filter(is_counted).count();
+                    let defined = self.effects[from].definitions.clone().filter(is_counted).count();
                     // A predicate that waits for its use is worse than one more that is needed early.
-                    let is_predicate = self.definitions[from]
+                    let is_predicate = self.effects[from]
+                        .definitions
                         .clone()
                         .any(|local| usize::from(self.locals[local as usize].file) == PREDICATE);
                     let saves =
                         revived < defined || is_predicate && (file == PREDICATE || revived == 0);
                     match saves && (sinks_loads || graph.classes[from] != Class::Global) {
                         true => eager.push(from),
-                        false => _ = ready.insert(from),
+                        false => ready.push(from),
                     }
                 }
             }
@@ -224,8 +258,8 @@ pub struct Budget<'u> {
 
 impl<'u> Budget<'u> {
     pub fn new(usage: &'u Usage, limits: Counts) -> Self {
-        let counts: Vec<Counts> = usage.profile(0..usage.reads.len()).collect();
-        let profiles = [0, 1, 2].map(|file| counts.iter().map(|counts| counts[file]).collect());
+        let profiles =
+            [0, 1, 2].map(|file| usage.counts.iter().map(|counts| counts[file]).collect());
         Self { locals: usage.locals.clone(), usage, profiles, limits }
     }
 

@@ -45,6 +45,18 @@ pub fn plan(
     let machine = instruction.machine()?;
     let home =
         if is_uniform_opcode(machine.opcode) { OperandKind::Uniform } else { OperandKind::General };
+    let is_general = |operand: &Operand| match operand.value() {
+        Some(value) => !is_uniform(value),
+        None => !matches!(operand.role, Role::Plain | Role::Continued),
+    };
+    let no_moves = Plan { exchange: None, moves: SmallVec::new() };
+    // Most instructions read general registers alone.
+    if home == OperandKind::General
+        && instruction.operands.iter().all(is_general)
+        && !needs_uniform_sources(machine.opcode)
+    {
+        return Some(no_moves);
+    }
     let slots = slots(function, instruction, machine, home, is_uniform);
     let is_away = |slot: &Slot| slot.is_movable && slot.kind != Some(home);
     let away: SmallVec<[usize; 4]> =
@@ -55,7 +67,7 @@ pub fn plan(
         sass::accepts(machine.opcode, machine.modifiers, &kinds)
     };
     if away.is_empty() && !needs_uniform_sources(machine.opcode) {
-        return Some(Plan { exchange: None, moves: SmallVec::new() });
+        return Some(no_moves);
     }
     // A constant is the dearest to move and an immediate the cheapest, so they stay in that order.
     let mut favourites = away.clone();
@@ -209,6 +221,9 @@ pub fn constant(run: &[Operand]) -> Option<Source> {
 
 /// The bits that encode a run as an immediate, with its adjustment applied.
 pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
+    if !matches!(run[0].source, Source::Immediate(_)) {
+        return None;
+    }
     let (format, adjust) = (machine.float_sources(), run[0].adjust);
     let bits = match (run[0].source, run.get(1).map(|high| high.source), format) {
         // `XORSIGN` reads the sign that an adjustment would remove.

@@ -42,12 +42,16 @@ pub enum Part {
 }
 
 impl Part {
-    pub fn new(opcode: Opcode, modifiers: Modifiers, has_results: bool) -> Option<Self> {
+    pub fn new(
+        opcode: Opcode,
+        modifiers: Modifiers,
+        has_results: impl Fn() -> bool,
+    ) -> Option<Self> {
         use Opcode::*;
         match opcode {
             WARPGROUP if modifiers.contains(Modifier::ARRIVE) => Some(Self::Fence),
             WARPGROUP => Some(Self::Wait),
-            HGMMA | IGMMA | QGMMA | BGMMA if has_results => Some(Self::Product),
+            HGMMA | IGMMA | QGMMA | BGMMA if has_results() => Some(Self::Product),
             HGMMA => Some(Self::Commit),
             _ => None,
         }
@@ -55,11 +59,13 @@ impl Part {
 
     pub fn of(instruction: &Instruction) -> Option<Self> {
         let machine = instruction.machine()?;
-        Self::new(machine.opcode, machine.modifiers, !instruction.results.is_empty())
+        Self::new(machine.opcode, machine.modifiers, || !instruction.results.is_empty())
     }
 
     pub fn of_code(instruction: &crate::sass::Instruction) -> Option<Self> {
-        Self::new(instruction.opcode, instruction.modifiers, instruction.writes().next().is_some())
+        Self::new(instruction.opcode, instruction.modifiers, || {
+            instruction.writes().next().is_some()
+        })
     }
 
     /// The positions of a product's descriptors. Any words before them are its `A`.

@@ -49,7 +49,7 @@ pub fn simplify(function: &mut Function) {
             }
         }
     }
-    simplifier.builder.finish();
+    simplifier.builder.finish_phis();
 }
 
 struct Simplifier<'f> {

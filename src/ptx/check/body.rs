@@ -115,6 +115,7 @@ impl<'checker, 'source> BodyChecker<'checker, 'source> {
         self.body.statements.reserve(block.len());
         self.used.reserve(block.len() / 2);
         self.declare_labels(&block);
+        let mut operands = std::mem::take(&mut self.checker.operands);
         let mut open = vec![block.into_iter()];
         while let Some(block) = open.last_mut() {
             match block.next().filter(|_| !self.checker.has_given_up()) {
@@ -124,7 +125,7 @@ impl<'checker, 'source> BodyChecker<'checker, 'source> {
                     open.push(inner.into_iter());
                 }
                 Some(statement) => {
-                    let outcome = self.statement(&statement);
+                    let outcome = self.statement(&statement, &operands);
                     self.checker.report(outcome);
                 }
                 None => {
@@ -135,6 +136,8 @@ impl<'checker, 'source> BodyChecker<'checker, 'source> {
                 }
             }
         }
+        operands.clear();
+        self.checker.operands = operands;
         self.body
     }
 
@@ -155,10 +158,17 @@ impl<'checker, 'source> BodyChecker<'checker, 'source> {
         }
     }
 
-    fn statement(&mut self, statement: &syntax::Statement<'source>) -> Checked {
+    fn statement(
+        &mut self,
+        statement: &syntax::Statement<'source>,
+        operands: &[syntax::Operand<'source>],
+    ) -> Checked {
         use syntax::Statement::*;
         match statement {
-            Instruction(instruction) => self.instruction(instruction)?,
+            Instruction(instruction) => {
+                let Range { start, end } = instruction.operands;
+                self.instruction(instruction, &operands[start as usize..end as usize])?;
+            }
             Label(name) => {
                 if let Some(Binding::Label(id)) = self.checker.scopes.binding(name.text) {
                     self.body.statements.push(Statement::Label(id));

@@ -50,13 +50,17 @@ pub(super) struct Misfit<'source> {
 }
 
 impl<'source> BodyChecker<'_, 'source> {
-    pub(super) fn instruction(&mut self, written: &syntax::Instruction<'source>) -> Checked {
+    pub(super) fn instruction(
+        &mut self,
+        written: &syntax::Instruction<'source>,
+        operands: &[syntax::Operand<'source>],
+    ) -> Checked {
         self.span = written.span;
         let known = self.known(written)?;
         let guard = written.guard.map(|(name, negated)| self.guard(name, negated)).transpose()?;
         let operands = match known.mnemonic.opcode {
-            Opcode::Call => self.call(&written.operands)?,
-            _ => self.best_form(&known, written)?,
+            Opcode::Call => self.call(operands)?,
+            _ => self.best_form(&known, &written.mnemonic, operands)?,
         };
         self.emit(guard, known.mnemonic.clone(), operands);
         Ok(())
@@ -117,27 +121,23 @@ impl<'source> BodyChecker<'_, 'source> {
     fn best_form(
         &mut self,
         known: &Known,
-        written: &syntax::Instruction<'source>,
+        mnemonic: &str,
+        written: &[syntax::Operand<'source>],
     ) -> Checked<Vec<Operand>> {
         let mut closest = Misfit { position: None, fault: Fault::Count };
         let length = self.body.statements.len();
-        for (form, unmet) in
-            known.forms.iter().filter(|(form, _)| form.len() == written.operands.len())
-        {
-            match (self.operands(&known.mnemonic, form, &written.operands), unmet) {
+        for (form, unmet) in known.forms.iter().filter(|(form, _)| form.len() == written.len()) {
+            match (self.operands(&known.mnemonic, form, written), unmet) {
                 (Ok(operands), None) => return Ok(operands),
                 (Ok(_), Some(unmet)) => {
-                    return refuse(
-                        self.span,
-                        format!("Instruction '{}' {unmet}", written.mnemonic),
-                    );
+                    return refuse(self.span, format!("Instruction '{mnemonic}' {unmet}"));
                 }
                 (Err(misfit), _) if misfit.position > closest.position => closest = misfit,
                 (Err(_), _) => {}
             }
             self.body.statements.truncate(length);
         }
-        self.refuse_operands(&written.mnemonic, closest)
+        self.refuse_operands(mnemonic, closest)
     }
 
     fn operands(

@@ -20,7 +20,7 @@ use super::{
     FunctionId, Module, Pragma, Prototype, Version,
     limits::{MAX_CONSTANT_BYTES, MAX_DIAGNOSTICS, excerpt},
     signatures::Requirement,
-    syntax::{Fatal, Item, Name},
+    syntax::{Fatal, Item, Name, Operand},
 };
 use crate::{Architecture, Diagnostic, Diagnostics, Severity, Span};
 
@@ -50,6 +50,8 @@ pub struct Checker<'source> {
     constant_bytes: u64,
     initialized_bytes: u64,
     errors: Vec<Diagnostic>,
+    /// Those of the function that is being parsed, in one list to spare an allocation each.
+    pub(super) operands: Vec<Operand<'source>>,
 }
 
 impl<'source> Checker<'source> {
@@ -78,6 +80,7 @@ impl<'source> Checker<'source> {
             constant_bytes: 0,
             initialized_bytes: 0,
             errors: Vec::new(),
+            operands: Vec::new(),
         }
     }
 

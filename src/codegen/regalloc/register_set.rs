@@ -1,0 +1,105 @@
+//! Sets of the registers of one file.
+
+use std::{
+    array::from_fn,
+    ops::{BitAnd, BitOr, BitOrAssign, Not},
+};
+
+/// Registers of one file, a bit each.
+#[derive(Clone, Copy, Default)]
+pub struct RegisterSet([u64; 4]);
+
+impl RegisterSet {
+    pub fn range(registers: std::ops::Range<u32>) -> Self {
+        let ones = |count: u32| !u64::MAX.unbounded_shl(count);
+        let below = |end: u32| Self([0, 64, 128, 192].map(|first| ones(end.saturating_sub(first))));
+        below(registers.end) & !below(registers.start)
+    }
+
+    /// `step` is a power of two.
+    pub fn multiples(step: u32) -> Self {
+        const WORDS: [u64; 7] = [!0, !0 / 3, !0 / 15, !0 / 255, !0 / 0xffff, 1 << 32 | 1, 1];
+        Self([WORDS[step.ilog2().min(6) as usize]; 4])
+    }
+
+    pub fn insert(&mut self, register: u32) {
+        self.0[register as usize / 64] |= 1 << (register % 64);
+    }
+
+    pub fn contains(self, register: u32) -> bool {
+        self.0[register as usize / 64] >> (register % 64) & 1 != 0
+    }
+
+    pub fn remove(&mut self, register: u32) {
+        *self = *self & !Self::single(register);
+    }
+
+    pub fn single(register: u32) -> Self {
+        Self([0, 1, 2, 3].map(|word| u64::from(register / 64 == word) << (register % 64)))
+    }
+
+    /// One more than the highest.
+    pub fn end(self) -> u32 {
+        let last = self.0.iter().rposition(|&word| word != 0);
+        last.map_or(0, |index| 64 * (index as u32 + 1) - self.0[index].leading_zeros())
+    }
+
+    /// The lowest that passes `test`.
+    pub fn find(self, mut test: impl FnMut(u32) -> bool) -> Option<u32> {
+        for (mut rest, first) in self.0.into_iter().zip([0, 64, 128, 192]) {
+            while rest != 0 {
+                if test(first + rest.trailing_zeros()) {
+                    return Some(first + rest.trailing_zeros());
+                }
+                rest &= rest - 1;
+            }
+        }
+        None
+    }
+
+    pub fn shifted_down(self, distance: u32) -> Self {
+        if distance == 0 {
+            return self;
+        }
+        let word = |index: usize| {
+            u128::from(self.0.get(index + distance as usize / 64).copied().unwrap_or(0))
+        };
+        Self(from_fn(|index| ((word(index + 1) << 64 | word(index)) >> (distance % 64)) as u64))
+    }
+}
+
+impl FromIterator<u8> for RegisterSet {
+    fn from_iter<T: IntoIterator<Item = u8>>(registers: T) -> Self {
+        registers.into_iter().fold(Self::default(), |set, one| set | Self::single(one.into()))
+    }
+}
+
+impl BitAnd for RegisterSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(from_fn(|index| self.0[index] & other.0[index]))
+    }
+}
+
+impl BitOr for RegisterSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(from_fn(|index| self.0[index] | other.0[index]))
+    }
+}
+
+impl BitOrAssign for RegisterSet {
+    fn bitor_assign(&mut self, other: Self) {
+        *self = *self | other;
+    }
+}
+
+impl Not for RegisterSet {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(self.0.map(|word| !word))
+    }
+}
