@@ -4,7 +4,7 @@ use crate::{
     DebugLevel,
     codegen::{self, Pace, RegisterPolicy, regalloc, select, warpgroup},
     compilation::{Compilation, CompiledUnit, Failure},
-    ir::Footprint,
+    ir::{self, Footprint},
     opt,
     optional::Optional::*,
     placement::Placement,
@@ -75,6 +75,7 @@ impl Compilation<'_> {
         let target = self.target;
         let block_shape = self.kernel.directives.required_threads;
         self.run("lone-lanes", |function| codegen::find_lone_lanes(function, block_shape))?;
+        self.run("compact", ir::compact)?;
         self.run("split", select::split_wide_values)?;
         self.run_optional(&[Simplify, DeadCode, Invariants, Products])?;
         let fuses = self.options.enables(Fusion);
@@ -83,6 +84,7 @@ impl Compilation<'_> {
         })?;
         self.run_added(Position::Selected)?;
         self.run_optional(&[DeadCode, Trim])?;
+        self.run("compact", ir::compact)?;
         self.run("textures", |function| codegen::finish_textures(function, target))?;
         if !target.is_hopper() {
             self.run("older", |function| select::use_older_instructions(function, target))?;
@@ -134,7 +136,7 @@ impl Compilation<'_> {
         let wanted = self.options.register_budget.unwrap_or(0).min(policy.limit);
         policy.least =
             self.least_registers.max(wanted.saturating_sub(self.target.limits.reserved_registers));
-        let Placement { allocation, is_crowded, .. } = self.place_within_budget(&mut policy)?;
+        let Placement { allocation, is_crowded, .. } = self.place(&mut policy)?;
         if self.options.verify {
             regalloc::check(&self.function, &allocation)
                 .map_err(|fault| self.internal("allocate", fault))?;

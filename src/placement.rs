@@ -1,14 +1,14 @@
 //! Scheduling and allocation, which may have to be done twice to keep to a budget.
 
 use crate::{
-    codegen::{self, RegisterPolicy, regalloc},
+    codegen::{self, RegisterPolicy, Scheduled, regalloc},
     compilation::{Compilation, Failure},
     ir::cfg,
     optional::Optional::{RepeatComparisons, Schedule},
 };
 
-/// The registers that a second schedule gives up.
-const FRUGAL_SLACK: u32 = 8;
+/// The most registers that a second schedule gives up.
+const MAX_SLACK: u32 = 8;
 
 /// What scheduling and allocation came to.
 pub struct Placement {
@@ -20,12 +20,39 @@ pub struct Placement {
 }
 
 impl Compilation<'_> {
-    fn place(&mut self, policy: &RegisterPolicy) -> Result<Placement, Failure> {
-        codegen::withhold_registers(&mut self.function, policy);
-        let budget = match self.options.enables(Schedule) {
-            true => self.run(Schedule.name(), |function| codegen::schedule(function, policy))?,
-            false => policy.usable(),
+    /// Aligned runs can leave so many holes that a schedule does not fit after all. Then a more
+    /// frugal one is tried.
+    pub fn place(&mut self, policy: &mut RegisterPolicy) -> Result<Placement, Failure> {
+        let Scheduled { budget, relieved } = self.schedule(policy)?;
+        let first = self.allocate(policy, budget);
+        let (slots, registers) = first.as_ref().map_or((1, 0), |first| first.excess);
+        let Some(relieved) = relieved.filter(|_| (slots, registers) != (0, 0)) else {
+            return first;
         };
+        let placed = std::mem::replace(&mut self.function, relieved);
+        let wanted = if slots > 0 { MAX_SLACK } else { (registers + 1).max(budget / 16) };
+        policy.slack = wanted.min(MAX_SLACK);
+        let budget = self.schedule(policy)?.budget;
+        match (first, self.allocate(policy, budget)) {
+            (Ok(first), second)
+                if !second.as_ref().is_ok_and(|second| second.excess < first.excess) =>
+            {
+                self.function = placed;
+                Ok(first)
+            }
+            (_, second) => second,
+        }
+    }
+
+    fn schedule(&mut self, policy: &RegisterPolicy) -> Result<Scheduled, Failure> {
+        codegen::withhold_registers(&mut self.function, policy);
+        match self.options.enables(Schedule) {
+            true => self.run(Schedule.name(), |function| codegen::schedule(function, policy)),
+            false => Ok(Scheduled { budget: policy.usable(), relieved: None }),
+        }
+    }
+
+    fn allocate(&mut self, policy: &RegisterPolicy, budget: u32) -> Result<Placement, Failure> {
         self.run("conventions", codegen::apply_conventions)?;
         self.run("split-edges", cfg::split_critical_edges)?;
         codegen::withhold_registers(&mut self.function, policy);
@@ -41,33 +68,5 @@ impl Compilation<'_> {
 
         let excess = allocation.register_count.saturating_sub(budget + u32::from(has_frame));
         Ok(Placement { excess: (allocation.slot_count, excess), allocation, is_crowded })
-    }
-
-    /// The runs of matrix products can leave so many holes that a schedule does not fit after all.
-    /// Then a more frugal one is tried.
-    pub fn place_within_budget(
-        &mut self,
-        policy: &mut RegisterPolicy,
-    ) -> Result<Placement, Failure> {
-        let may_retry =
-            self.options.enables(Schedule) && codegen::uses_tensor_cores(&self.function);
-        let unscheduled = may_retry.then(|| self.function.clone());
-        let first = self.place(policy);
-        let Some(unscheduled) =
-            unscheduled.filter(|_| !first.as_ref().is_ok_and(|it| it.excess == (0, 0)))
-        else {
-            return first;
-        };
-        let placed = std::mem::replace(&mut self.function, unscheduled);
-        policy.slack = FRUGAL_SLACK;
-        match (first, self.place(policy)) {
-            (Ok(first), second)
-                if !second.as_ref().is_ok_and(|second| second.excess < first.excess) =>
-            {
-                self.function = placed;
-                Ok(first)
-            }
-            (_, second) => second,
-        }
     }
 }

@@ -29,6 +29,6 @@ pub use peephole::{pad_copies, pair_zeros};
 pub use reconverge::reconverge;
 pub use regions::{divide_into_regions, withhold_registers};
 pub use retarget::{Notes, retarget};
-pub use schedule::{Ordering, schedule, schedule_code, uses_tensor_cores};
+pub use schedule::{Ordering, Scheduled, schedule, schedule_code};
 pub use serialize::{find_lone_lanes, serialize};
 pub use textures::finish_textures;

@@ -75,7 +75,8 @@ impl ValueData {
     }
 }
 
-/// A function in SSA form. Nothing is ever freed: what no block lists is simply not part of it.
+/// A function in SSA form. What no block lists is not part of it, and stays in the arenas until they
+/// are compacted.
 #[derive(Clone, Debug, Default)]
 pub struct Function {
     pub blocks: PrimaryMap<Block, BlockData>,

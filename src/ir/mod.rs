@@ -8,6 +8,7 @@
 mod build;
 mod calls;
 pub mod cfg;
+mod compact;
 mod dominators;
 mod facts;
 mod function;
@@ -28,6 +29,7 @@ pub use calls::{
     Call, CallTarget, Callee, Calls, Convention, Flow, Footprint, PASSED_WORDS, Symbol, SystemCall,
     Unit,
 };
+pub use compact::compact;
 pub use dominators::Dominators;
 pub use facts::{Facts, Spaces};
 pub use function::{Block, Function, Homes, Inst, Value};

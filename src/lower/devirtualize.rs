@@ -52,7 +52,7 @@ fn choose_among(body: &mut Body, call: &Instruction, callees: &[FunctionId]) {
     };
     let make = |guard, opcode, operands: &[Operand]| {
         let (operands, modifiers) = (operands.to_vec(), Default::default());
-        Instruction { guard, opcode, operands, modifiers, ..call.clone() }
+        Instruction { guard, opcode, operands: operands.into(), modifiers, ..call.clone() }
     };
     let branch =
         |guard, label| Statement::Instruction(make(guard, Opcode::Bra, &[Operand::Label(label)]));

@@ -3,12 +3,15 @@
 use std::fmt;
 
 use arrayvec::ArrayVec;
+use smallvec::SmallVec;
 
 use super::{
     BranchTableId, FunctionId, LabelId, LocationId, Modifier, Opcode, PrototypeId, RegisterId,
     Shape, Special, Type, VariableId,
 };
 use crate::Span;
+
+pub type Operands = SmallVec<[Operand; 3]>;
 
 /// An instruction that matches a signature: its operands' number, kinds and widths are right.
 ///
@@ -30,7 +33,7 @@ pub struct Instruction {
     pub modifiers: ArrayVec<Modifier, 12>,
     pub shape: Option<Shape>,
     /// The operands, in written order.
-    pub operands: Vec<Operand>,
+    pub operands: Operands,
     /// From the mnemonic to the last operand.
     pub span: Span,
     /// The `.loc` in force.

@@ -1,6 +1,7 @@
 //! Which registers an instruction reads and writes.
 
-use super::select::Selection;
+use super::form::Form;
+use super::select::{Filled, Selection};
 use super::{Instruction, Opcode, Operand, Register, RegisterFile};
 
 impl Operand {
@@ -48,11 +49,20 @@ impl Instruction {
     /// The bit of [`Control::reuse_mask`](super::Control::reuse_mask) that belongs to a source, if
     /// it is a general register that the reuse cache can hold.
     pub fn reuse_slot(&self, source_index: usize) -> Option<u8> {
-        let selection = Selection::new(self).ok()?;
-        let filled = selection.slots().find(|filled| {
-            !filled.slot.is_result && filled.position.map(usize::from) == Some(source_index)
-        })?;
-        let is_read = !filled.slot.is_ignored(self.modifiers);
-        filled.slot.reuse_at(selection.form, filled.place).filter(|_| is_read)
+        *self.reuse_slots().get(source_index)?
+    }
+
+    /// The [`Self::reuse_slot`] of each source.
+    pub fn reuse_slots(&self) -> [Option<u8>; Form::MAX_SLOTS] {
+        let mut slots = [None; _];
+        let Ok(selection) = Selection::new(self) else { return slots };
+        for Filled { slot, place, position, .. } in selection.slots() {
+            if let Some(position) =
+                position.filter(|_| !slot.is_result && !slot.is_ignored(self.modifiers))
+            {
+                slots[usize::from(position)] = slot.reuse_at(selection.form, place);
+            }
+        }
+        slots
     }
 }

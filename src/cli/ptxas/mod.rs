@@ -32,6 +32,7 @@ const FAILURE: u8 = 255;
 
 pub(super) fn main(program: &str, words: Vec<OsString>) -> ExitCode {
     report_panics_as_internal_errors(program.into());
+    keep_freed_memory();
     let mut log = Log::new(program);
     // XLA learns the newest PTX version from the error that this gets.
     let is_probe = words.iter().any(|word| word == ".version 99.99");
@@ -165,4 +166,10 @@ fn report_panics_as_internal_errors(program: String) {
         }
         log.print();
     }));
+}
+
+/// glibc gives back to the system any freed block that is larger than all that it has given back
+/// before, and the next pass then waits for new pages. Freeing one large block ends that.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     codegen::code::Step,
-    sass::{Operand, Register, RegisterFile, timing::Class},
+    sass::{Instruction, Operand, Register, RegisterFile, timing::Class},
 };
 
 pub fn mark(steps: &mut [Step]) {
@@ -24,7 +24,7 @@ pub fn mark(steps: &mut [Step]) {
         {
             continue;
         }
-        let mut mask = 0;
+        let (mut mask, mut slots) = (0, None);
         for (position, register) in general_sources(step) {
             let overlaps = |other: Register| {
                 other.file == register.file
@@ -34,9 +34,10 @@ pub fn mark(steps: &mut [Step]) {
                 .filter(|(_, other)| other.indices() == register.indices())
                 .peekable();
             if again.peek().is_some() && !this.writes().any(overlaps) {
-                let slot = this.reuse_slot(position).filter(|&slot| {
-                    again.any(|(other, _)| following.reuse_slot(other) == Some(slot))
-                });
+                let [own, others] =
+                    *slots.get_or_insert_with(|| [this, following].map(Instruction::reuse_slots));
+                let slot = own[position]
+                    .filter(|&slot| again.any(|(other, _)| others[other] == Some(slot)));
                 mask |= slot.map_or(0, |slot| 1 << slot);
             }
         }

@@ -9,6 +9,7 @@ use regalloc2::{
     RegClass, RegallocOptions, VReg,
 };
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{Ranges, spill};
 use crate::{
@@ -208,7 +209,7 @@ struct View {
     registers: SecondaryMap<Value, Option<VReg>>,
     register_count: usize,
     insts: Vec<Inst>,
-    operands: Vec<smallvec::SmallVec<[allocator::Operand; 3]>>,
+    operands: Vec<SmallVec<[allocator::Operand; 3]>>,
     /// For each instruction that ends a block, whether that has successors.
     terminators: Vec<Option<bool>>,
     /// For each instruction, a bit for each predicate that it overwrites as a call.
@@ -218,8 +219,8 @@ struct View {
 
 struct ViewBlock {
     insts: InstRange,
-    successors: Vec<allocator::Block>,
-    predecessors: Vec<allocator::Block>,
+    successors: SmallVec<[allocator::Block; 2]>,
+    predecessors: SmallVec<[allocator::Block; 2]>,
     parameters: Vec<VReg>,
     /// What it passes to its successor. A block with several passes nothing.
     arguments: Vec<VReg>,
@@ -227,9 +228,16 @@ struct ViewBlock {
 
 impl View {
     fn new(function: &Function) -> Self {
-        let mut view = Self::default();
-        for (_, inst) in function.layout() {
+        let mut view = Self { registers: function.value_map(None), ..Self::default() };
+        let is_seen = |&inst: &Inst| {
             let instruction = &function[inst];
+            instruction.operands.iter().any(|operand| operand.ty == Type::Predicate)
+                || instruction.results.iter().any(|&result| function[result].ty == Type::Predicate)
+                || instruction.op.is_terminator()
+                || instruction.opcode() == Some(Opcode::CALL)
+        };
+        let seen = Vec::from_iter(function.layout().map(|(_, inst)| inst).filter(is_seen));
+        for instruction in seen.iter().map(|&inst| &function[inst]) {
             let is_kept =
                 |&result: &Value| instruction.op == Op::Phi || function[result].fixed.is_some();
             let kept =
@@ -245,14 +253,18 @@ impl View {
             }
         }
         let positions = function.positions();
+        let mut seen = seen.into_iter().filter(|&inst| function[inst].op != Op::Phi);
         let numbers = |blocks: &[Block]| {
             blocks.iter().map(|&block| allocator::Block::new(positions[block] as usize)).collect()
         };
         for &block in &function.order {
             let first = allocator::Inst::new(view.insts.len());
-            function[block].insts[function.phi_count(block)..]
-                .iter()
-                .for_each(|&inst| view.add(function, inst));
+            for inst in seen.by_ref() {
+                view.add(function, inst);
+                if inst == function.terminator(block) {
+                    break;
+                }
+            }
             let register = |value: Option<Value>| view.registers[value?];
             let arguments = function[block]
                 .successors
@@ -298,7 +310,7 @@ impl View {
             )
         };
         let definitions = instruction.results.iter().filter_map(|&result| operand(result, true));
-        let operands: smallvec::SmallVec<_> = instruction
+        let operands: SmallVec<_> = instruction
             .uses()
             .filter_map(|value| operand(value, false))
             .chain(definitions)

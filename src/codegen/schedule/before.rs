@@ -25,8 +25,16 @@ const PREDICATE_LIMIT: i16 = 6;
 /// The part of its estimated time that a kernel must save to be given another budget.
 const WORTHWHILE_GAIN: f64 = 0.04;
 
-/// Schedules every block, and returns the number of general registers that it aimed at.
-pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> u32 {
+pub struct Scheduled {
+    /// The number of general registers that it aimed at.
+    pub budget: u32,
+    /// The function as it was before latencies were hidden, if a schedule with more slack may fit
+    /// where this one does not.
+    pub relieved: Option<Function>,
+}
+
+/// Schedules every block.
+pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> Scheduled {
     let weights = weights(function);
     let mut scheduler = Scheduler::new(function);
     let mut blocks = scheduler.relieve_all(policy);
@@ -37,10 +45,13 @@ pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> u32 {
         blocks = scheduler.relieve_all(policy);
         best = Outcome::best(&blocks, &weights, policy);
     }
+    let can_give_way = best.is_tight && peak(&blocks) < policy.schedulable(best.budget)
+        || blocks.iter().any(|block| critical::has_products(&block.graph));
+    let relieved = (can_give_way && policy.slack == 0).then(|| scheduler.function.clone());
     for (prepared, order) in blocks.iter().zip(&best.orders) {
         scheduler.reorder(prepared.block, order);
     }
-    best.budget
+    Scheduled { budget: best.budget, relieved }
 }
 
 fn weights(function: &Function) -> SecondaryMap<Block, u32> {
@@ -64,6 +75,8 @@ struct Outcome {
     busy: f64,
     /// Whether it waits for loads that more registers would let start earlier.
     may_gain: bool,
+    /// Whether the budget held back any instruction.
+    is_tight: bool,
 }
 
 impl Outcome {
@@ -89,6 +102,7 @@ impl Outcome {
     fn time(&self, warps: f64) -> f64 {
         libm::hypot(self.alone / warps, self.busy)
     }
+
     fn new(
         blocks: &[Prepared],
         weights: &SecondaryMap<Block, u32>,
@@ -96,7 +110,7 @@ impl Outcome {
         budget: u32,
     ) -> Self {
         let (mut alone, mut busy, mut held_back) = (0.0, 0.0, 0.0);
-        let mut orders = Vec::with_capacity(blocks.len());
+        let (mut orders, mut is_tight) = (Vec::with_capacity(blocks.len()), false);
         for Prepared { block, graph, usage, withheld, .. } in blocks {
             if graph.len() < 2 {
                 orders.push(Vec::new());
@@ -115,10 +129,11 @@ impl Outcome {
             alone += weighted(schedule.cycles);
             busy += weighted(graph.busiest_unit());
             held_back += if schedule.holds_back_loads { weighted(schedule.cycles) } else { 0.0 };
+            is_tight |= schedule.holds_back;
             orders.push(schedule.order);
         }
         let may_gain = 3.0 * held_back > alone && 2.0 * alone > busy * policy.warps(budget);
-        Self { budget, orders, alone, busy, may_gain }
+        Self { budget, orders, alone, busy, may_gain, is_tight }
     }
 }
 

@@ -16,10 +16,7 @@ use super::{
     ordered_set::{OrderedSet, Ranking},
     pressure::{Budget, Counts},
 };
-use crate::{
-    ir::Function,
-    sass::timing::{Class, Pipe},
-};
+use crate::sass::timing::{Class, Pipe};
 
 /// How many of the ready instructions in each queue are considered at each step.
 const CANDIDATES: usize = 6;
@@ -158,9 +155,8 @@ impl Ready {
     }
 }
 
-pub fn uses_tensor_cores(function: &Function) -> bool {
-    let mut machines = function.layout().filter_map(|(_, inst)| function[inst].machine());
-    machines.any(|machine| Class::of(machine.opcode, machine.modifiers).pipe() == Pipe::Tensor)
+pub fn has_products(graph: &Graph) -> bool {
+    graph.classes.iter().any(|class| class.pipe() == Pipe::Tensor)
 }
 
 /// A block that only starts warpgroup products has nothing to interleave.

@@ -64,7 +64,8 @@ pub struct Schedule {
     pub order: Vec<Node>,
     /// How long one warp takes on its own.
     pub cycles: u32,
-    /// Whether the constraint kept a load from going early.
+    /// Whether the constraint kept anything from going early, and whether it kept a load.
+    pub holds_back: bool,
     pub holds_back_loads: bool,
 }
 
@@ -145,7 +146,8 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
         ready.update(node, state, OrderedSet::insert);
     }
     let (mut pipes, mut cycle) = ([0_u32; Pipe::COUNT], 0);
-    let (mut order, mut holds_back_loads) = (Vec::with_capacity(count), false);
+    let mut order = Vec::with_capacity(count);
+    let (mut holds_back, mut holds_back_loads) = (false, false);
     // The first unscheduled node waits for no other.
     let (mut front, mut horizon) = (0, 0);
     while front < count {
@@ -170,6 +172,7 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
                 } else if node == front || constraint.allows(front, node, reach > SHARED_REACH) {
                     best = (start(node), node);
                 } else {
+                    holds_back = true;
                     holds_back_loads |= reach >= SHARED_REACH;
                 }
             }
@@ -213,5 +216,5 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
             }
         }
     }
-    Schedule { order, cycles: cycle, holds_back_loads }
+    Schedule { order, cycles: cycle, holds_back, holds_back_loads }
 }

@@ -11,6 +11,6 @@ mod products;
 mod recompute;
 
 pub use after::schedule_code;
-pub use before::schedule;
-pub use critical::uses_tensor_cores;
+pub use before::{Scheduled, schedule};
+
 pub use graph::Ordering;

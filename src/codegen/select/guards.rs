@@ -8,6 +8,9 @@ use crate::{
 };
 
 pub fn fuse_guards(function: &mut Function) {
+    if !function.layout().any(|(_, inst)| function[inst].opcode() == Some(Opcode::SEL)) {
+        return;
+    }
     let mut fuser = Fuser {
         use_counts: function.use_counts(),
         uses_seen: function.value_map(0),

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::Diagnostic;
 use crate::ptx::{
-    Guard, Instruction, Modifier, Module, Opcode, Operand, Register, RegisterId, Statement, Type,
-    hints,
+    Guard, Instruction, Modifier, Module, Opcode, Operand, Operands, Register, RegisterId,
+    Statement, Type, hints,
     limits::excerpt,
     signatures::{Expected, Kind, Mnemonic, MnemonicError, Unmet},
     syntax,
@@ -59,7 +59,7 @@ impl<'source> BodyChecker<'_, 'source> {
         let known = self.known(written)?;
         let guard = written.guard.map(|(name, negated)| self.guard(name, negated)).transpose()?;
         let operands = match known.mnemonic.opcode {
-            Opcode::Call => self.call(operands)?,
+            Opcode::Call => self.call(operands)?.into(),
             _ => self.best_form(&known, &written.mnemonic, operands)?,
         };
         self.emit(guard, known.mnemonic.clone(), operands);
@@ -123,7 +123,7 @@ impl<'source> BodyChecker<'_, 'source> {
         known: &Known,
         mnemonic: &str,
         written: &[syntax::Operand<'source>],
-    ) -> Checked<Vec<Operand>> {
+    ) -> Checked<Operands> {
         let mut closest = Misfit { position: None, fault: Fault::Count };
         let length = self.body.statements.len();
         for (form, unmet) in known.forms.iter().filter(|(form, _)| form.len() == written.len()) {
@@ -145,8 +145,8 @@ impl<'source> BodyChecker<'_, 'source> {
         mnemonic: &Mnemonic,
         form: &[Expected],
         written: &[syntax::Operand<'source>],
-    ) -> Result<Vec<Operand>, Misfit<'source>> {
-        let mut operands = Vec::with_capacity(form.len());
+    ) -> Result<Operands, Misfit<'source>> {
+        let mut operands = Operands::with_capacity(form.len());
         for (position, (expected, operand)) in form.iter().zip(written).enumerate() {
             let checked = match expected.kind {
                 Kind::Address(space) => self.address(operand, mnemonic, space),
@@ -174,7 +174,7 @@ impl<'source> BodyChecker<'_, 'source> {
         )
     }
 
-    fn emit(&mut self, guard: Option<Guard>, mnemonic: Mnemonic, operands: Vec<Operand>) {
+    fn emit(&mut self, guard: Option<Guard>, mnemonic: Mnemonic, operands: Operands) {
         let Mnemonic { opcode, types, modifiers, shape } = mnemonic;
         let (span, location) = (self.span, self.location);
         let instruction =
@@ -191,7 +191,7 @@ impl<'source> BodyChecker<'_, 'source> {
     ) -> RegisterId {
         let register = self.body.registers.push(Register { name: "%temporary", ty: result });
         let (types, modifiers) = ([ty].into_iter().collect(), modifier.into_iter().collect());
-        let operands = [&[Operand::Register(register)], sources].concat();
+        let operands = [&[Operand::Register(register)], sources].concat().into();
         self.emit(None, Mnemonic { opcode, types, modifiers, shape: None }, operands);
         register
     }
