@@ -100,6 +100,7 @@ fn instructions_compute_their_edge_cases() {
         ("MOV R5, 0x1; FADD.FTZ R4, R5, R5", 0),
         ("MOV R5, 0x7f800000; FMUL R4, R5, RZ", 0x7fff_ffff),
         ("FMNMX R4, RZ, -RZ, PT", 0x8000_0000),
+        ("MOV R5, 0x40003c00; HFMA2 R4, R5.H1_H1, R5.H0_NH1, RZ", 0xc400_4000),
         ("MOV R5, 0x7fc00000; F2I.NTZ R4, R5", 0),
         ("MOV R5, 0x7f000000; F2I.NTZ R4, R5", 0x7fff_ffff),
         ("MOV R5, 0xffffffff; I2F.U32.RZ R4, R5", 0x4f7f_ffff),
@@ -230,6 +231,24 @@ fn check_corpus(groups: &[&str], level: &str) {
         common::check_hazards(&cubin)?;
         Ok(file.launch.run(&mut Emulator::default(), &cubin).map(drop)?)
     });
+}
+
+/// The tests below decode and check the modules that have a launch.
+#[test]
+fn ptxas_code_without_a_launch_has_no_hazard() {
+    let (Some(corpus), Some(ptxas)) = (common::corpus(), common::tool("ptxas")) else { return };
+    let cases = GROUPS.iter().flat_map(|group| std::fs::read_dir(corpus.join(group)).unwrap());
+    let mut cases = Vec::from_iter(cases.map(|entry| entry.unwrap().path()));
+    cases.retain(|case| case.is_dir() && !case.join("check.toml").exists());
+    assert!(!cases.is_empty());
+    for case in cases {
+        let output = tempfile::NamedTempFile::new().unwrap();
+        let mut command = Command::new(&ptxas);
+        command.arg("-arch=sm_90a").arg(case.join("kernel.ptx")).arg("-o").arg(output.path());
+        assert!(command.output().unwrap().status.success(), "ptxas refuses {}", case.display());
+        let outcome = common::check_hazards(&std::fs::read(output).unwrap());
+        outcome.unwrap_or_else(|error| panic!("{}: {error}", case.display()));
+    }
 }
 
 const GROUPS: [&str; 7] = ["basic", "hpc", "language", "clang", "triton", "inductor", "xla"];

@@ -196,6 +196,7 @@ fn mistakes_are_named_with_their_lines() {
         ("vadd2.u32.u32.u32 %x.h01, %x, %x, %x;", "selector"),
         ("add.f32x2 %w, %w, %w;", "requires .target sm_100"),
         ("vote.all.pred %p, %p;", "without '.sync'"),
+        ("wmma.load.c.sync.row.m8n8k4.f64 {%w, %w}, [%w];", "requires '.aligned'"),
         ("call f, (%x);", "operand 1 must fit type .b64"),
         ("elect.sync %x, -1;", "must be a pair"),
         ("call f, (data);", "not the parameter itself"),
@@ -213,6 +214,14 @@ fn mistakes_are_named_with_their_lines() {
             "{line} {found:?}"
         );
     }
+}
+
+#[test]
+fn old_versions_imply_that_wmma_is_aligned() {
+    accepted(
+        ".version 6.2\n.target sm_70\n.address_size 64\n.entry k() { .reg .b32 %r; .reg .b64 %w;
+        wmma.load.c.sync.row.m16n16k16.f16 {%r, %r, %r, %r}, [%w]; }",
+    );
 }
 
 #[test]

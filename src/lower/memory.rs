@@ -204,16 +204,7 @@ impl Lowering<'_> {
         let order = self.take_order(None);
         let words = self.read_packed(data, ty)?;
         if let Some((id, offset)) = self.named_parameter(&instruction.operands[0]) {
-            let bytes = elements(data).len() as u32 * ty.bytes();
-            for (&word, index) in words.iter().zip(offset / 4..) {
-                let old = self.read_parameter_word(id, index);
-                let new = if bytes < 4 {
-                    self.insert_bytes(old, word, offset as u32 % 4, bytes)
-                } else {
-                    word
-                };
-                self.write_parameter_word(id, index, new);
-            }
+            self.store_parameter(id, offset, &words, elements(data).len() as u32 * ty.bytes());
             return Ok(());
         }
         let place = self.data_place(instruction, &instruction.operands[0])?;
@@ -226,47 +217,5 @@ impl Lowering<'_> {
         self.begin_access(order);
         self.emit(store.into(), &[], &operands);
         Ok(())
-    }
-
-    /// The parameter that an address names, and the offset into it.
-    fn named_parameter(&mut self, operand: &ptx::Operand) -> Option<(ptx::VariableId, u64)> {
-        let &ptx::Operand::Address(ptx::Address { base: Base::Variable(id), offset }) = operand
-        else {
-            return None;
-        };
-        let variable = &self.surroundings.module.variables[id];
-        if variable.space != Space::Param
-            || !(variable.is_unsized || (offset as u64) < variable.size)
-        {
-            return None;
-        }
-        self.choose(&SPACES);
-        // A parameter is in no cache.
-        self.take_cache_hints();
-        self.take_cache_level();
-        Some((id, offset as u64))
-    }
-
-    fn load_parameter(
-        &mut self,
-        id: ptx::VariableId,
-        offset: u64,
-        data: &ptx::Operand,
-        ty: ptx::Type,
-    ) -> Outcome {
-        let bytes = elements(data).len() as u32 * ty.bytes();
-        let in_bank = self.placement.parameters.get(&id).map(|start| u64::from(*start) + offset);
-        let first = in_bank.unwrap_or(offset);
-        let mut words: Words = (first / 4..first / 4 + u64::from(bytes.div_ceil(4)))
-            .map(|index| match in_bank {
-                Some(_) => Operand::constant(Type::Word, 0, 4 * index as u32),
-                None => self.read_parameter_word(id, index),
-            })
-            .collect();
-        if !first.is_multiple_of(4) {
-            words[0] =
-                self.binary_with(Binary::ShiftRight(Sign::Unsigned), words[0], 8 * (first % 4));
-        }
-        self.write_packed(data, ty, &words)
     }
 }

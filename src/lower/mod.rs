@@ -23,6 +23,7 @@ mod memory;
 mod multimem;
 mod operands;
 mod order;
+mod parameters;
 mod passing;
 mod resize;
 mod routines;

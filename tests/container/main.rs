@@ -5,6 +5,7 @@ mod common;
 mod layout;
 mod lines;
 mod linking;
+mod textures;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -46,6 +47,7 @@ fn sample() -> Cubin {
         shared_alignment: 16,
         barrier_count: 2,
         parameters: vec![Parameter { offset: 0, size: 8 }, Parameter { offset: 48, size: 128 }],
+        references: vec![1, 0],
         max_threads: Some([64, 2, 1]),
         required_threads: Some([32, 1, 1]),
         cluster_shape: Some([2, 1, 1]),
@@ -70,6 +72,10 @@ fn sample() -> Cubin {
             variable("weights", Storage::Constant { offset: 8 }, Some(vec![9; 16])),
         ],
         address_table: vec![Symbol::Variable(1), Symbol::Function("vprintf".into())],
+        references: vec![
+            Reference { name: "image".into(), kind: ReferenceKind::Texture },
+            Reference { name: "canvas".into(), kind: ReferenceKind::Surface },
+        ],
         ..Cubin::new(Architecture::SM_90A)
     }
 }
