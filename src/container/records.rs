@@ -138,8 +138,12 @@ impl Records {
         if !kernel.is_function {
             records.add(Attribute::RegisterLimit, Value::Short(limit as u16));
         }
+
         if kernel.barrier_count > 0 {
             records.add(Attribute::BarrierCount, Value::Byte(kernel.barrier_count));
+        }
+        if !is_hopper {
+            records.add_handle_banks(kernel, [Attribute::SurfaceBank, Attribute::TextureBank]);
         }
         records.add_words(Attribute::Externals, externals);
         records.add_version(target);
@@ -153,10 +157,7 @@ impl Records {
                 records.add_words(Attribute::ParameterBank, &bank);
             }
             records.add_words(Attribute::Workarounds, &[workarounds.mask]);
-        }
-        if !kernel.references.is_empty() {
-            records.add(Attribute::TextureBank, Value::Byte(0));
-            records.add(Attribute::SurfaceBank, Value::Byte(0));
+            records.add_handle_banks(kernel, [Attribute::TextureBank, Attribute::SurfaceBank]);
         }
         records
     }
@@ -164,6 +165,13 @@ impl Records {
     pub fn add_version(&mut self, target: &Target) {
         let version = if target.is_hopper() { INSTRUCTION_SET_VERSION } else { 0 };
         self.add(Attribute::InstructionSetVersion, Value::Short(version));
+    }
+
+    /// Says that the handles of references lie in bank 0.
+    fn add_handle_banks(&mut self, kernel: &Kernel, attributes: [Attribute; 2]) {
+        for attribute in attributes.into_iter().filter(|_| !kernel.references.is_empty()) {
+            self.add(attribute, Value::Byte(0));
+        }
     }
 
     fn add_parameters(&mut self, kernel: &Kernel) {

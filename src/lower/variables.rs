@@ -65,8 +65,8 @@ impl ModuleLayout {
         layout.add_system_calls(module);
         if target.is_hopper() {
             layout.add_gradient_calls();
-            layout.add_references(module);
         }
+        layout.add_references(module);
         let mut indices = SecondaryMap::<VariableId, Option<usize>>::new();
         let defined = || {
             module.variables.iter().filter(|(_, variable)| {

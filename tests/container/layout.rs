@@ -1,11 +1,10 @@
 //! Before Hopper no driver has judged our cubins, so they are held to ptxas's, record by record.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, process::Command};
 
 use goblin::elf::{Elf, SectionHeader, section_header::SHT_REL, section_header::SHT_RELA};
 use rayon::prelude::*;
 use warpsmith::cli::parse_options;
-use warpsmith::runner::LaunchFile;
 
 use crate::common::tool;
 
@@ -15,6 +14,14 @@ const RECORDS: u32 = 0x7000_0000;
 const INCIDENTAL: [u8; 5] = [0x1e, 0x11, 0x31, 0x34, 0x44];
 /// Those that hold symbols, offsets in the code, or what allocation came to.
 const VARYING: [u8; 8] = [0x0a, 0x0f, 0x12, 0x1c, 0x28, 0x29, 0x2f, 0x46];
+
+const REFERENCES: &str = ".version 8.0\n.target sm_90\n.address_size 64
+    .global .texref image; .global .surfref canvas;
+    .entry k(.param .u64 .ptr.global.align 16 out, .param .u8 unused) {
+        .reg .b32 %x, %y; .reg .b64 %out; ld.param.u64 %out, [out]; mov.u32 %x, %tid.x;
+        tex.1d.v4.u32.s32 {%x, %y, %y, %y}, [image, {%x}]; bar.sync 0;
+        suld.b.1d.b32.trap {%x}, [canvas, {%x}]; st.global.u32 [%out], %x;
+    }";
 
 /// A line for everything in the file that does not depend on the instructions.
 fn outline(file: &[u8]) -> Vec<String> {
@@ -58,25 +65,21 @@ fn records(mut bytes: &[u8]) -> Vec<String> {
 fn older_cubins_have_the_sections_and_records_of_ptxas() {
     let Some(ptxas) = tool("ptxas") else { return };
     let cases = ["vadd", "reduce", "histogram", "local-median", "call-conventions"];
+    let cases =
+        cases.map(|case| fs::read_to_string(format!("ptx-tests/{case}/kernel.ptx")).unwrap());
+    let sources = [&cases[..], &[REFERENCES.into()]].concat();
     ["sm_75", "sm_80", "sm_86", "sm_87", "sm_89"].into_par_iter().for_each(|architecture| {
         let folder = tempfile::tempdir().unwrap();
         let (module, cubin) = (folder.path().join("case.ptx"), folder.path().join("case.cubin"));
-        for case in cases {
-            let case = Path::new(env!("CARGO_MANIFEST_DIR")).join("ptx-tests").join(case);
-            let path = &LaunchFile::find_all(&case).unwrap().pop().unwrap();
-            let mut file = LaunchFile::load(path).unwrap();
-            let source = file.retarget(architecture.parse().unwrap()).unwrap().unwrap();
+        for source in &sources {
+            let source = source.replace(".target sm_90", &format!(".target {architecture}"));
             fs::write(&module, &source).unwrap();
             let mut command = Command::new(&ptxas);
             command.args(["-arch", architecture]).arg(&module).arg("-o").arg(&cubin);
             assert!(command.status().unwrap().success());
             let options = parse_options(["-arch", architecture]).unwrap();
             let ours = warpsmith::assemble(&source, &options).unwrap().cubin;
-            assert_eq!(
-                outline(&ours),
-                outline(&fs::read(&cubin).unwrap()),
-                "{case:?} {architecture}"
-            );
+            assert_eq!(outline(&ours), outline(&fs::read(&cubin).unwrap()), "{source}");
         }
     });
 }
