@@ -73,7 +73,7 @@ impl Lowering<'_> {
         let ptx::Variable { name, element, .. } = module.variables[id];
         let Some(&index) = layout.reference_indices.get(&id) else {
             return Err(Refusal::Because(format!(
-                "The reference '{name}' is not supported: only a whole program for sm_90 can have a .global .texref or .surfref, in texmode_unified"
+                "The reference '{name}' is not supported: only a whole program can have a .global .texref or .surfref, in texmode_unified"
             )));
         };
         let storage = &mut self.placement.storage;
@@ -260,7 +260,12 @@ impl Lowering<'_> {
     /// `txq` and `suq`. All but the extents are in tables that CUDA's driver does not have.
     pub fn query_texture(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let extents = [(Modifier::Width, 0), (Modifier::Height, 1), (Modifier::Depth, 2)];
-        let axis: usize = self.choose(&extents).ok_or_else(|| Refusal::Because(format!("Instruction '{instruction}' is not supported: CUDA answers only for the width, height and depth")))?;
+        let Some(axis) = self.choose::<usize>(&extents) else {
+            let reason = "CUDA answers only for the width, height and depth";
+            return Err(Refusal::Because(format!(
+                "Instruction '{instruction}' is not supported: {reason}"
+            )));
+        };
         let level = match instruction.operands.get(2).filter(|_| self.take(Modifier::Level)) {
             Some(level) => self.read(level, ptx::Type::S32)?,
             None => Operand::ZERO,
