@@ -72,6 +72,15 @@ fn the_code_of_ptxas_comes_back_and_runs_even_after_it_has_moved() {
     });
 }
 
+/// A call through a pointer lies in the middle of its block.
+#[test]
+fn recomputed_calls_wait_for_the_reads_of_their_arguments() {
+    let Some(corpus) = common::corpus() else { return };
+    let file = LaunchFile::load(&corpus.join("language/virtual-calls/check.toml")).unwrap();
+    let recomputed = reassembled(&text_of(&ours(&file)), Controls::Recomputed);
+    file.launch.run(&mut Emulator::default(), &recomputed).unwrap();
+}
+
 #[test]
 fn moved_calls_return_to_the_right_place_or_are_refused() {
     let file = launch_of("float-division");
