@@ -121,11 +121,13 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
                 function,
             })
         });
+    let declared = module.functions.values().filter(|it| it.is_kernel && it.body.is_none());
     let cubin = Cubin {
         kernels,
         is_relocatable: options.is_relocatable,
         signatures: layout.signatures(&module),
         aliases: aliases.collect(),
+        external_kernels: declared.map(|kernel| kernel.name.into()).collect(),
         variables: layout.variables,
         address_table: layout.address_table,
         references: layout.references,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{DebugInfo, Line, Reference, Unwinding};
 use crate::Architecture;
@@ -22,6 +22,9 @@ pub struct Cubin {
     /// What each function of a relocatable module takes and returns, by its name.
     #[serde(skip)]
     pub signatures: BTreeMap<String, String>,
+    /// The kernels that other modules define.
+    #[serde(skip)]
+    pub external_kernels: BTreeSet<String>,
     #[serde(skip)]
     pub aliases: Vec<Alias>,
     #[serde(skip)]
@@ -39,6 +42,7 @@ impl Cubin {
             address_table: Vec::new(),
             references: Vec::new(),
             signatures: BTreeMap::new(),
+            external_kernels: BTreeSet::new(),
             aliases: Vec::new(),
             debug: None,
         }

@@ -36,6 +36,8 @@ pub const RELOCATION_GENERIC_ADDRESS: u32 = 4;
 /// That of the lowest byte of a generic address. Those of the other seven follow it.
 pub const RELOCATION_GENERIC_BYTE: u32 = 84;
 pub const RELOCATION_FUNCTION: u32 = 102;
+/// What stands for a kernel in a launch, which is not the address of its code.
+pub const RELOCATION_KERNEL: u32 = 35;
 /// Zeroes the size of a function that the linker drops.
 pub const RELOCATION_CLEAR_IF_UNUSED: u32 = 73;
 

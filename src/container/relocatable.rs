@@ -28,7 +28,7 @@ const TABLE_SYMBOLS: [&str; 8] = [
 pub struct CallGraph {
     pub calls: BTreeSet<[u32; 2]>,
     /// With their signatures, as are the indirect callers.
-    pointed_to: BTreeSet<[u32; 2]>,
+    pub pointed_to: BTreeSet<[u32; 2]>,
     indirect_callers: BTreeSet<[u32; 2]>,
     /// Who takes whose address.
     references: BTreeSet<[u32; 2]>,
@@ -67,14 +67,14 @@ impl<'a> Writer<'a> {
     /// Asks the linker to fill in the addresses in the code.
     pub(super) fn write_code_relocations(&mut self) {
         let (cubin, is_hopper) = (self.cubin, self.target.is_hopper());
-        let entries = cubin.kernels.iter().filter(|kernel| !kernel.is_function);
-        let entries = BTreeSet::from_iter(entries.map(|kernel| kernel.name.as_str()));
         for (kernel, sections) in cubin.kernels.iter().zip(&self.sections.kernels) {
             let (tables, place) =
                 (sections.relocations, |offset: u32| (sections.code, offset.into()));
             for Relocation { offset, symbol, part, addend } in kernel.relocations.iter().rev() {
                 let [low, high] = match symbol {
-                    Symbol::Function(name) if entries.contains(&**name) => RELOCATION_KERNEL_WORDS,
+                    Symbol::Function(name) if self.entries.contains(&**name) => {
+                        RELOCATION_KERNEL_WORDS
+                    }
                     Symbol::Function(_) if is_hopper => RELOCATION_FUNCTION_WORDS,
                     Symbol::Function(_) => RELOCATION_ADDRESS_WORDS,
                     &Symbol::Variable(index) => match cubin.variables[index].storage {

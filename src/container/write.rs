@@ -48,6 +48,7 @@ impl Cubin {
             sections: &sections,
             variables: Vec::new(),
             functions: BTreeMap::new(),
+            entries: self.entries(),
             call_graph: CallGraph::default(),
         };
         writer.write_notes();
@@ -78,6 +79,14 @@ impl Cubin {
         };
         (writer.image, header)
     }
+
+    /// The names of the kernels, wherever they are defined.
+    fn entries(&self) -> BTreeSet<&str> {
+        let own =
+            self.kernels.iter().filter(|kernel| !kernel.is_function).map(|kernel| &kernel.name);
+        own.chain(&self.external_kernels).map(String::as_str).collect()
+    }
+
     fn debug_sections(&self) -> Vec<DebugSection> {
         let lines =
             self.debug.iter().flat_map(|info| info.sections(&self.kernels, self.is_relocatable));
@@ -330,6 +339,7 @@ pub(super) struct Writer<'a> {
     /// The symbol of each variable, and its offset in its section.
     variables: Vec<(SymbolIndex, u64)>,
     pub functions: BTreeMap<&'a str, SymbolIndex>,
+    pub entries: BTreeSet<&'a str>,
     pub call_graph: CallGraph,
 }
 
@@ -576,7 +586,12 @@ impl<'a> Writer<'a> {
         }
         for (slot, symbol) in cubin.address_table.iter().enumerate().rev() {
             let offset = (slot * ADDRESS_SIZE) as u64;
-            self.relocate(ADDRESS_TABLE, offset, RELOCATION_ADDRESS, symbol, 0);
+            let kind = if self.is_entry(symbol) { RELOCATION_KERNEL } else { RELOCATION_ADDRESS };
+            self.relocate(ADDRESS_TABLE, offset, kind, symbol, 0);
+            if kind == RELOCATION_KERNEL {
+                let SymbolIndex(kernel) = self.symbol(symbol);
+                self.call_graph.pointed_to.insert([kernel, 0]);
+            }
         }
         for (index, variable) in cubin.variables.iter().enumerate().rev() {
             for address in variable.addresses.iter().rev() {
@@ -587,6 +602,7 @@ impl<'a> Writer<'a> {
                 let is_generic = address.is_generic || is_global;
                 let kind = match address.byte {
                     Some(byte) => RELOCATION_GENERIC_BYTE + u32::from(byte),
+                    None if self.is_entry(&address.symbol) => RELOCATION_KERNEL,
                     None if is_generic => RELOCATION_GENERIC_ADDRESS,
                     None if cubin.is_relocatable
                         && self.target.is_hopper()
@@ -599,6 +615,10 @@ impl<'a> Writer<'a> {
                 self.relocate(home(variable), offset, kind, &address.symbol, address.addend);
             }
         }
+    }
+
+    fn is_entry(&self, symbol: &Symbol) -> bool {
+        matches!(symbol, Symbol::Function(name) if self.entries.contains(name.as_str()))
     }
 
     fn relocate(&mut self, section: &str, offset: u64, kind: u32, symbol: &'a Symbol, addend: i64) {
@@ -617,8 +637,13 @@ impl<'a> Writer<'a> {
 
     /// The symbol of a function, which is left undefined if the module has no code for it.
     pub fn function(&mut self, name: &'a str) -> SymbolIndex {
-        let undefined =
-            Definition { bind: elf::STB_GLOBAL, kind: elf::STT_FUNC, ..Definition::default() };
+        let other = if self.entries.contains(name) { SYMBOL_ENTRY } else { 0 };
+        let undefined = Definition {
+            bind: elf::STB_GLOBAL,
+            kind: elf::STT_FUNC,
+            other,
+            ..Definition::default()
+        };
         *self.functions.entry(name).or_insert_with(|| self.image.add_symbol(name, undefined))
     }
 }

@@ -23,6 +23,8 @@ pub struct CallGraph {
     /// The functions whose addresses are taken. A pointer numbers them from one.
     pub pointed_to: Vec<FunctionId>,
     numbers: FxHashMap<FunctionId, usize>,
+    /// The kernels of the module whose addresses are taken.
+    pub named_kernels: BTreeSet<FunctionId>,
     /// The functions of the driver that `tex.grad` needs.
     pub gradient_functions: BTreeSet<String>,
     /// The parameters of functions that live in local memory, as their addresses are taken.
@@ -134,7 +136,9 @@ impl CallGraph {
 
     fn point_to(&mut self, module: &ptx::Module, id: FunctionId) {
         let function = &module.functions[id];
-        if !function.is_kernel && function.body.is_some() {
+        if function.is_kernel && function.body.is_some() {
+            self.named_kernels.insert(id);
+        } else if function.body.is_some() {
             self.numbers.entry(id).or_insert_with(|| {
                 self.pointed_to.push(id);
                 self.pointed_to.len()

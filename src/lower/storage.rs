@@ -292,6 +292,9 @@ impl Lowering<'_> {
         if let Some(address) = self.linked_address(ptx::Symbol::Function(id)) {
             return Ok(address);
         }
+        if let Some(&offset) = self.surroundings.layout.kernel_offsets.get(&id) {
+            return Ok(Operand::constant(Type::Wide, ADDRESS_BANK, offset));
+        }
         let pointer = self.surroundings.layout.pointer_to(self.surroundings.module, id);
         pointer.map(Operand::wide).map_err(Refusal::Because)
     }

@@ -57,7 +57,9 @@ impl ModuleLayout {
         for ((_, variable), described) in linked().zip(&mut self.variables) {
             for fixup in variable.initializer.iter().flat_map(|initializer| &initializer.fixups) {
                 let is_kernel = matches!(fixup.symbol, ptx::Symbol::Function(id) if module.functions[id].is_kernel);
-                let Some(symbol) = symbols.get(fixup.symbol).filter(|_| !is_kernel) else {
+                let Some(symbol) =
+                    symbols.get(fixup.symbol).filter(|_| !is_kernel || fixup.size == 8)
+                else {
                     let name = variable.name;
                     let message =
                         format!("An address in the initializer of '{name}' is not supported");

@@ -39,6 +39,8 @@ pub struct ModuleLayout {
     pub references: Vec<container::Reference>,
     /// The index of each among them.
     pub(super) reference_indices: FxHashMap<VariableId, usize>,
+    /// Where the addresses of kernels lie in their bank.
+    pub(super) kernel_offsets: FxHashMap<FunctionId, u32>,
     pub graph: CallGraph,
     /// What stands for the addresses in a relocatable module, which has no table of them.
     pub symbols: Option<Symbols>,
@@ -63,6 +65,7 @@ impl ModuleLayout {
             return Ok(layout);
         }
         layout.add_system_calls(module);
+        layout.add_named_kernels(module);
         if target.is_hopper() {
             layout.add_gradient_calls();
         }
@@ -108,6 +111,14 @@ impl ModuleLayout {
             }
         }
         Ok(layout)
+    }
+
+    /// Gives a slot in the address table to each kernel whose address is taken.
+    fn add_named_kernels(&mut self, module: &ptx::Module) {
+        for &id in &self.graph.named_kernels {
+            self.kernel_offsets.insert(id, 8 * self.address_table.len() as u32);
+            self.address_table.push(container::Symbol::Function(module.functions[id].name.into()));
+        }
     }
 
     /// Chooses a variable's storage, and gives a constant its place in the bank.
@@ -187,6 +198,13 @@ impl ModuleLayout {
         indices: &SecondaryMap<VariableId, Option<usize>>,
     ) -> Result<(), String> {
         let known = match fixup.symbol {
+            ptx::Symbol::Function(id)
+                if self.kernel_offsets.contains_key(&id) && fixup.size == 8 =>
+            {
+                let kernel = container::Symbol::Function(module.functions[id].name.into());
+                store_address(&mut self.variables[index], fixup, &kernel);
+                return Ok(());
+            }
             ptx::Symbol::Function(id) => self.pointer_to(module, id)?,
             ptx::Symbol::Variable(id) => {
                 let ptx::Variable { name, space, .. } = module.variables[id];
@@ -215,10 +233,12 @@ impl ModuleLayout {
 
     /// A pointer to a function, which is its place in the [`POINTER_BANK`] of every kernel.
     pub(super) fn pointer_to(&self, module: &ptx::Module, id: FunctionId) -> Result<u64, String> {
-        let ptx::Function { name, is_kernel, .. } = module.functions[id];
+        let name = module.functions[id].name;
         match self.graph.number(id) {
             Some(number) => Ok(8 * number as u64),
-            None if is_kernel => Err(format!("The address of kernel '{name}' is not supported")),
+            None if self.kernel_offsets.contains_key(&id) => {
+                Err(format!("Part of the address of kernel '{name}' is not supported"))
+            }
             None => Err(format!("Unresolved extern function '{name}'")),
         }
     }

@@ -169,6 +169,30 @@ fn an_object_names_what_it_needs_and_what_it_gives() {
     }
 }
 
+/// A launch from the device names its kernel by a descriptor, which has relocations of its own.
+#[test]
+fn the_address_of_a_kernel_is_that_of_its_descriptor() {
+    for (declaration, options) in
+        [(".extern .entry child();", "-arch=sm_90 -c"), (".entry child() {}", "-arch=sm_90")]
+    {
+        let ptx = format!(
+            ".version 8.0\n.target sm_90\n.address_size 64\n{declaration} .global .u64 stored = child;
+            .entry parent() {{ .reg .b64 a; mov.u64 a, child; st.global.u64 [stored], a; }}"
+        );
+        let bytes =
+            warpsmith::assemble(&ptx, &parse_options(options.split(' ')).unwrap()).unwrap().cubin;
+        let elf = goblin::elf::Elf::parse(&bytes).unwrap();
+        let is_child =
+            |index| elf.strtab.get_at(elf.syms.get(index).unwrap().st_name) == Some("child");
+        let relocations = elf.shdr_relocs.iter().flat_map(|(_, table)| table.iter());
+        let mut kinds =
+            Vec::from_iter(relocations.filter(|it| is_child(it.r_sym)).map(|it| it.r_type));
+        kinds.sort_unstable();
+        // The plain address is that of the debugger's table of frames.
+        assert_eq!(kinds, if options.ends_with("-c") { [35, 62, 63] } else { [2, 35, 35] });
+    }
+}
+
 #[test]
 fn objects_link_with_each_other_and_with_those_of_ptxas() {
     ["sm_75", "sm_80", "sm_90"].into_par_iter().for_each(link_in_every_way);
