@@ -135,7 +135,7 @@ fn calls_have_one_shape_and_skip_aliases() {
     let [direct, indirect] = &instructions(functions, body)[..] else { panic!() };
     let five = Operand::List([Operand::Immediate(5)].into());
     let callee = Operand::Function(FunctionId::from_u32(0));
-    assert_eq!(direct.operands, [Operand::List([].into()), callee, five]);
+    assert_eq!(direct.operands[..], [Operand::List([].into()), callee, five]);
     assert!(matches!(indirect.operands[..], [_, Operand::Register(_), _, Operand::Prototype(_)]));
 }
 

@@ -188,8 +188,7 @@ fn the_address_of_a_kernel_is_that_of_its_descriptor() {
         let mut kinds =
             Vec::from_iter(relocations.filter(|it| is_child(it.r_sym)).map(|it| it.r_type));
         kinds.sort_unstable();
-        // The plain address is that of the debugger's table of frames.
-        assert_eq!(kinds, if options.ends_with("-c") { [35, 62, 63] } else { [2, 35, 35] });
+        assert_eq!(kinds, if options.ends_with("-c") { &[35, 62, 63][..] } else { &[35, 35] });
     }
 }
 

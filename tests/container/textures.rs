@@ -33,9 +33,8 @@ fn the_handles_of_references_follow_the_parameters() {
     for place in ["c[0x0][0x21c]", "c[0x0][0x220]"] {
         assert!(code.iter().any(|instruction| instruction.to_string().contains(place)));
     }
-    for options in ["-arch=sm_80", "-arch=sm_90 -c"] {
-        assert!(assemble(body, options).unwrap_err().contains("The reference 'canvas'"));
-    }
+    assert_eq!(assemble(body, "-arch=sm_80").unwrap().kernels[0].references, [2, 1]);
+    assert!(assemble(body, "-arch=sm_90 -c").unwrap_err().contains("The reference 'canvas'"));
 }
 
 #[test]
