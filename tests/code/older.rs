@@ -88,3 +88,14 @@ fn null_handles_and_addresses_get_registers() {
         assert!([Opcode::ATOMG, Opcode::SULD, Opcode::TLD].iter().all(|it| opcodes.contains(it)));
     }
 }
+
+#[test]
+fn singles_become_bytes_where_nothing_packs_two() {
+    let body = "cvt.rzi.s8.f32 %r1, %r0; cvt.rni.u8.f32 %r2, %r0; st.v2.b32 [%at], {%r1, %r2};";
+    for (architecture, opcode) in
+        [("sm_75", Opcode::F2I), ("sm_80", Opcode::F2I), ("sm_86", Opcode::F2IP)]
+    {
+        let (_, code) = compile(architecture, body);
+        assert_eq!(code.iter().filter(|it| it.opcode == opcode).count(), 2, "{architecture}");
+    }
+}

@@ -9,6 +9,7 @@ use crate::{
     },
     ptx::{self, Modifier, Type::*},
     sass::{Modifier as M, Modifiers, Opcode, Opcode::*},
+    target::Generation,
 };
 
 const INTEGER_ROUNDINGS: [(Modifier, Option<M>); 4] = [
@@ -132,7 +133,9 @@ impl Lowering<'_> {
     }
 
     fn float_to_integer(&mut self, mut conversion: Conversion) -> Outcome<Operand> {
-        if conversion.to.bits() == 8 && conversion.from == F32 && !conversion.is_directed() {
+        let packs = self.surroundings.target.generation >= Generation::Sm86;
+        if packs && conversion.to.bits() == 8 && conversion.from == F32 && !conversion.is_directed()
+        {
             // The instruction that packs two bytes is quicker than the conversion unit.
             let machine = conversion.machine(F2IP)?.with(M::FROM_F32).with(M::NTZ);
             return Ok(self.value(

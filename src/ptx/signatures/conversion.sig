@@ -59,8 +59,9 @@ cvt $round sat? f16 f64 : $converted
 cvt rn|rz relu? satfinite? f16|bf16 f32 : $converted @ 7.0 sm_80
 cvt rn|rz relu? satfinite? f16x2|bf16x2 f32 : $converted, B @ 7.0 sm_80
 cvt f32 bf16 : $converted @ 7.1 sm_80
-cvt $round? ftz? f32 bf16 : $converted @ 7.8 sm_90
-cvt $round ftz? bf16 f32 : $converted @ 7.8 sm_90
+cvt $round f32 bf16 : $converted @ 7.8 sm_80
+cvt $round? ftz f32 bf16 : $converted @ 7.8 sm_90
+cvt $round ftz? bf16 f32 : $converted @ 7.8 sm_80
 cvt $round? f16|f64 bf16 : $converted @ 7.8 sm_90
 cvt $round? bf16 f16 : $converted @ 7.8 sm_90
 cvt $round bf16 f64 : $converted @ 7.8 sm_90

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use warpsmith::{
-    OptimizationLevel, Options,
+    Architecture, OptimizationLevel, Options,
     runner::{Backend, Emulator, Failure, Gpu},
 };
 
@@ -36,6 +36,7 @@ pub enum Verdict {
     WithinBounds,
     AsUnoptimized,
     AsManual,
+    AsHopper,
     Unmodelled,
     ReferenceFailed,
     NotRun,
@@ -57,6 +58,9 @@ impl Verdict {
             Self::WithinBounds => "are approximate, and within the manual's bounds",
             Self::AsUnoptimized => "differ from ptxas, but not from ptxas -O0",
             Self::AsManual => "follow the manual where ptxas does not",
+            Self::AsHopper => {
+                "agree with ptxas's code for sm_90, as that for this target does not run"
+            }
             Self::Unmodelled => "were not compared, since the emulator lacks something",
             Self::ReferenceFailed => "failed with ptxas",
             Self::NotRun => "were not run for lack of time",
@@ -135,19 +139,24 @@ impl Judge {
         {
             ours.extend(execution.outputs.remove(OUTPUTS).map(|it| (Run::Emulator, it.into_vec())));
         }
-        let reference = |level| {
-            let cubin = ptxas::assemble(&batch.source, &[&format!("-arch={}", target()), level])?;
+        let reference = |architecture: Architecture, level| {
+            let cubin = ptxas::assemble(&batch.source, &[&format!("-arch={architecture}"), level])?;
             self.run(&batch, cubin, Verdict::ReferenceFailed)
         };
-        let theirs = match reference("-O3")? {
-            Ok(outputs) => outputs,
-            Err(failure) => return Ok(Err(failure)),
+        let (theirs, architecture, best) = match reference(target(), "-O3")? {
+            Ok(outputs) => (outputs, target(), Verdict::Same),
+            Err(failure) if probes.len() > 1 || !self.gpus.is_empty() => return Ok(Err(failure)),
+            Err(failure) => match reference(Architecture::SM_90A, "-O3")? {
+                Ok(outputs) => (outputs, Architecture::SM_90A, Verdict::AsHopper),
+                Err(_) => return Ok(Err(failure)),
+            },
         };
         let unoptimized = OnceCell::new();
-        let unoptimized = || unoptimized.get_or_init(|| reference("-O0").ok()?.ok()).as_deref();
+        let unoptimized =
+            || unoptimized.get_or_init(|| reference(architecture, "-O0").ok()?.ok()).as_deref();
         let mut findings = Vec::new();
         for (number, probe) in probes.iter().enumerate() {
-            let mut worst = Finding { probe, verdict: Verdict::Same, detail: String::new() };
+            let mut worst = Finding { probe, verdict: best, detail: String::new() };
             for (index, &(register, ty)) in probe.outputs.iter().enumerate() {
                 let part = |outputs| batch.output(outputs, (number, index), register);
                 for (run, outputs) in ours.iter().filter(|run| part(&run.1) != part(&theirs)) {

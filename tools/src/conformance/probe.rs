@@ -261,6 +261,8 @@ impl Writer<'_> {
             }
             () => Some((32 / lanes, (0..lanes).map(|_| self.random.u32(..2 * lanes)).collect())),
         };
+        // ptxas reads `.b1024` as the name of a type.
+        let selector = selector.filter(|(_, parts)| parts[..] != [4, 2, 0, 1]);
         // Either the product or the addend may be negated.
         let is_product_negated =
             self.probe.decorations.iter().filter(|earlier| earlier.is_negated).count() == 1;
