@@ -108,13 +108,19 @@ impl History {
         use RegisterFile::*;
         let machine = jump.instruction.generation;
         let files = [General, Uniform, Predicate, UniformPredicate].into_iter();
-        let recent =
-            files.flat_map(|file| self.recent_writes(file).map(move |write| (file, write)));
+        // Of the writes that are alike, the last one decides.
+        let mut latest = rustc_hash::FxHashMap::default();
+        for file in files {
+            for Access { cycle, class, word } in self.recent_writes(file) {
+                let known = latest.entry((file, class, word)).or_insert(cycle);
+                *known = cycle.max(*known);
+            }
+        }
         // The driver's code gets no credit for the time that the jump takes.
         let is_foreign = jump.instruction.modifiers.contains(Modifier::ABS);
         let credit = if is_foreign { 0 } else { jump.class.min_stall() };
 
-        let done = recent.map(|(file, Access { cycle, class, word })| {
+        let done = latest.into_iter().map(|((file, class, word), cycle)| {
             let gaps = Class::VARIANTS.iter().flat_map(|&next| {
                 let read = |read| machine.read_after_write(class, file, word, next, read);
                 let overwritten = machine.write_after_write(class, file, word, next, true);

@@ -48,8 +48,7 @@ impl Driver {
     pub fn start() -> Result<Self, Failure> {
         // SAFETY: this loads the system's driver library and nothing else.
         if !unsafe { sys::is_culib_present() } {
-            let reason =
-                "the CUDA driver (libcuda.so.1) is not installed; run --emulate needs none";
+            let reason = "the CUDA driver (libcuda.so.1) is not installed; `warpsmith run --emulate` needs none";
             return Err(Failure::Unavailable(reason.into()));
         }
         let (mut device, mut context) = (0, null_mut());
