@@ -138,7 +138,7 @@ fn spelling_in(instruction: &Instruction, modifier: Modifier) -> Option<&'static
 fn notation_in(instruction: &Instruction, notation: Notation) -> Notation {
     match (instruction.opcode, notation.resolve(instruction.modifiers)) {
         (_, notation) if instruction.generation == Generation::Sm90 => notation,
-        (Opcode::P2R | Opcode::R2P, _) => Notation::SignedHex,
+        (Opcode::P2R, _) => Notation::SignedHex,
         (Opcode::HADD2, Notation::F16) if instruction.generation < Generation::Sm86 => {
             Notation::F16Pair
         }

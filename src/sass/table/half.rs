@@ -20,12 +20,14 @@ const AT_32: &[Switch] = &swizzled(63, 62, 60);
 const AT_64: &[Switch] = &swizzled(84, 83, 81);
 const HALF_A: Slot = A.adjusts(&swizzled(72, 73, 74));
 const HALF_B: Slot = B.adjusts_at(AT_32, AT_64).written(PAIR);
-/// A fused product can also take the conjugate of a complex number.
-const fn conjugable([a, b, c, d]: [Switch; 4]) -> [Switch; 5] {
-    [Switch::bit(Adjust::H0_NH1, 86), a, b, c, d]
+/// A fused product can also take the conjugate of a complex number, by a third bit of the swizzle.
+const fn conjugable(negate_bit: u8, absolute_bit: u8, swizzle: u8) -> [Switch; 5] {
+    let bits = Bits::new(swizzle..swizzle + 2).then(86..87);
+    let [negated, absolute, low, high] = swizzled(negate_bit, absolute_bit, swizzle);
+    let conjugate = Switch { adjust: Adjust::H0_NH1, bits, value: 4, ..low };
+    [conjugate, negated, absolute, Switch { bits, ..low }, Switch { bits, ..high }]
 }
-const FACTOR_B: Slot =
-    HALF_B.adjusts_at(&conjugable(swizzled(63, 62, 60)), &conjugable(swizzled(84, 83, 81)));
+const FACTOR_B: Slot = HALF_B.adjusts_at(&conjugable(63, 62, 60), &conjugable(84, 83, 81));
 const HALF_C: Slot = C.adjusts_at(AT_32, AT_64).written(PAIR);
 const WIDENED_A: &[Switch] =
     &[negate(72), Switch::value(Adjust::H0_H0, 74..76, 2), Switch::value(Adjust::H1_H1, 74..76, 3)];

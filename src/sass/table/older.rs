@@ -6,7 +6,7 @@
 use super::atomic::{OPERATION, REDUCTION, SWAP};
 use super::memory::*;
 use super::operands::*;
-use crate::sass::{Instruction, Operand, SpecialRegister};
+use crate::sass::{Constant, Instruction, Operand, Register, SpecialRegister};
 use crate::target::Generation::{self, Sm86, Sm90};
 
 /// The first generation that encodes these modifiers of a form as Hopper does.
@@ -63,6 +63,11 @@ pub fn refused_operand(instruction: &Instruction) -> Option<Operand> {
     let handle = handle.filter(|_| with!(BINDLESS)(modifiers));
     let is_turing_swap = generation == Sm75 && opcode == ATOMG && with!(CAS)(modifiers);
     let is_refused = |&(index, source): &(usize, Operand)| match source {
+        Operand::Register(Register { adjust, .. }) | Operand::Constant(Constant { adjust, .. })
+            if opcode == HFMA2 && adjust.contains(Adjust::H0_NH1) =>
+        {
+            generation < Sm86
+        }
         Operand::Special(WARPGROUPID | CgaCtaId | GpcLocalCgaId) => true,
         Operand::Address(address) if matches!(opcode, ATOM | ATOMG) => {
             address.descriptor.is_some() && address.base.is_null()

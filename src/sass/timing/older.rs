@@ -89,6 +89,7 @@ impl Generation {
         match (file, writer) {
             _ if !self.is_timed(writer) => 1,
             (RegisterFile::General, RareAlu) if reader == Alu => 4,
+            (RegisterFile::General, RareAlu) if reader == Global && self == Sm80 => 5,
             (RegisterFile::UniformPredicate, UniformVote) => match (reader, read) {
                 (Alu, Read::Data) => 1,
                 (UniformAlu, Read::Data) => 2,
