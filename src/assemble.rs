@@ -242,11 +242,8 @@ impl Job<'_> {
                 Ok(compiled)
             }
             Err(Failure::Errors(errors)) => Err(errors),
-            // Uniform registers are never spilled: the kernel does without the passes that spend them.
-            Err(Failure::OutOfRegisters(RegisterFile::Uniform, _))
-                if let Some(pass) = [Optional::Uniform, Optional::Schedule]
-                    .into_iter()
-                    .find(|&pass| options.enables(pass)) =>
+            Err(Failure::OutOfRegisters(file, _))
+                if let Some(&pass) = spenders(file).iter().find(|&&it| options.enables(it)) =>
             {
                 let mut options = options.clone();
                 options.disable(pass);
@@ -261,5 +258,14 @@ impl Job<'_> {
             }
         };
         Outcome { compiled, warnings, times, listings }
+    }
+}
+
+/// The passes that a kernel does without, one after the other, if the file has too few registers.
+/// Neither uniform registers nor those of a `wgmma` in flight can be spilled.
+fn spenders(file: RegisterFile) -> &'static [Optional] {
+    match file {
+        RegisterFile::Uniform => &[Optional::Uniform, Optional::Schedule],
+        _ => &[Optional::Flights],
     }
 }

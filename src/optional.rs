@@ -34,6 +34,7 @@ pub enum Optional {
     Trim,
     Guards,
     Fragments,
+    Flights,
     Literals,
     Uniform,
     Shifts,
@@ -53,6 +54,7 @@ impl Optional {
 
     fn least_level(self) -> OptimizationLevel {
         match self {
+            Flights => O0,
             Devirtualize | Inline | Simplify | DeadCode | Branches | AddressSpaces
             | LocalArrays | Contract | Products | Fusion | Trim | Guards | Literals | Pipes
             | Schedule | RepeatComparisons | Reschedule | Overlap => O1,
@@ -82,8 +84,8 @@ impl Optional {
             Uniform => select::use_uniform_datapath,
             Shifts => warpgroup::shift_addresses,
             Pipes => select::balance_pipes,
-            Devirtualize | Inline | AddressSpaces | LocalArrays | Vectors | Fusion | Literals
-            | Schedule | RepeatComparisons | Reschedule | Overlap => return None,
+            Devirtualize | Inline | AddressSpaces | LocalArrays | Vectors | Fusion | Flights
+            | Literals | Schedule | RepeatComparisons | Reschedule | Overlap => return None,
         })
     }
 }

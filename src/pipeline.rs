@@ -93,6 +93,10 @@ impl Compilation<'_> {
         self.run_optional(&[Guards, Fragments])?;
         let has_products = warpgroup::has_products(&self.function);
         if has_products {
+            if !self.options.enables(Flights) {
+                let repairs = self.run(Flights.name(), warpgroup::wait_after_each_product)?;
+                self.warnings.extend(warpgroup::describe_repairs(repairs, self.module));
+            }
             let limit = RegisterPolicy::new(
                 self.target,
                 self.options,

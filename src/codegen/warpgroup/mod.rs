@@ -15,6 +15,7 @@ pub use addresses::shift_addresses;
 pub use notes::describe_repairs;
 pub use pin::pin_registers;
 pub use protect::protect_registers;
+pub use room::wait_after_each_product;
 
 use crate::{
     ir::{Function, Instruction},

@@ -8,6 +8,7 @@ use super::{
     notes::{Remedy, Repair, Word},
 };
 use crate::{
+    Span,
     ir::{Block, Function, Inst, Liveness, Machine, Operand, Traits, Type, Uniformity, Value},
     sass::{Modifier, Modifiers, Opcode},
 };
@@ -30,23 +31,52 @@ pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
             let next = function[block].insts[position];
             let (span, needs_fence) =
                 (function[next].span, Part::of(&function[next]) != Some(Part::Fence));
-            let mut make = |modifiers: &[Modifier], operands: &[Operand]| {
-                let machine = Machine::new(Opcode::WARPGROUP, Modifiers::new(modifiers));
-                function.create(
-                    machine.with_traits(Traits::ALIGNED).into(),
-                    &[],
-                    operands.into(),
-                    span,
-                )
-            };
-            let wait =
-                make(&[Modifier::DEPBAR, Modifier::LE, Modifier::gsb0], &[Operand::literal(0)]);
-            let fence = needs_fence.then(|| make(&[Modifier::ARRIVE], &[]));
+            let (wait, fence) = (wait(function, span), needs_fence.then(|| fence(function, span)));
             function[block].insts.splice(position..position, std::iter::once(wait).chain(fence));
             repairs.push(Repair { remedy: Remedy::Room, span, cause });
         }
     }
     repairs
+}
+
+/// The last resort: no register is in flight while anything else runs.
+pub fn wait_after_each_product(function: &mut Function) -> Vec<Repair> {
+    let mut repairs = Vec::new();
+    function.rewrite(|builder, inst| {
+        let (product, span) = (&builder.function[inst], builder.function[inst].span);
+        match Part::of(product) {
+            Some(Part::Product) => {
+                let mut flights = Flights::default();
+                flights.step(product);
+                let repair = |cause| Repair { remedy: Remedy::Room, span, cause };
+                repairs.extend(flights.oldest().map(repair));
+                let steps = [fence(builder.function, span), inst, wait(builder.function, span)];
+                steps.into_iter().for_each(|step| builder.keep(step));
+            }
+            Some(_) => {}
+            None => builder.keep(inst),
+        }
+    });
+    repairs
+}
+
+fn fence(function: &mut Function, span: Span) -> Inst {
+    create(function, &[Modifier::ARRIVE], &[], span)
+}
+
+fn wait(function: &mut Function, span: Span) -> Inst {
+    let modifiers = [Modifier::DEPBAR, Modifier::LE, Modifier::gsb0];
+    create(function, &modifiers, &[Operand::literal(0)], span)
+}
+
+fn create(
+    function: &mut Function,
+    modifiers: &[Modifier],
+    sources: &[Operand],
+    span: Span,
+) -> Inst {
+    let machine = Machine::new(Opcode::WARPGROUP, Modifiers::new(modifiers));
+    function.create(machine.with_traits(Traits::ALIGNED).into(), &[], sources.into(), span)
 }
 
 /// The general registers that a block needs, apart from those that only products keep busy.

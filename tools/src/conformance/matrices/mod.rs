@@ -60,10 +60,10 @@ impl Arguments {
     }
 
     fn keep(&self, name: &str, source: &str) -> Result<()> {
-        let Some(path) = self.keep.as_ref().map(|folder| folder.join(format!("{name}.ptx"))) else {
-            return Ok(());
-        };
-        fs::write(&path, source).with_context(|| format!("cannot write {}", path.display()))
+        let Some(folder) = &self.keep else { return Ok(()) };
+        let path = folder.join(format!("{name}.ptx"));
+        let written = fs::create_dir_all(folder).and_then(|()| fs::write(&path, source));
+        written.with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn run_pipelines(&self, count: u64, gpu: Option<&Mutex<Gpu>>) -> Result<()> {
