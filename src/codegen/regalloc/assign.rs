@@ -15,6 +15,9 @@ const LINGERING: Point = 64;
 /// How many registers above its needs even a small kernel may spend on comfort.
 const LEAST_SPARE: u32 = 3;
 
+/// An order that has stopped gaining is tried on only if it misses by no more registers than this.
+const NEAR_MISS: u32 = 2;
+
 /// The base of a set that found no room.
 const NOWHERE: u32 = 256;
 
@@ -61,42 +64,50 @@ pub fn assign(
     rivals: Option<&Rivals>,
 ) -> Option<Assignment> {
     let assigner = Assigner { sets, available, hints: sets.hints().collect() };
-    let mut urgencies = vec![0; sets.sets.len()];
     let spare = available
         & RegisterSet::range(0..goal.min(sets.pressure + sets.pressure / 8 + LEAST_SPARE));
-    let mut best: Option<Assignment> = None;
-    let mut is_done = |attempt: Assignment| {
-        let end = attempt.end;
-        if best.as_ref().is_none_or(|best| end < best.end) {
-            best = Some(attempt);
-        }
-        end <= goal
-    };
-    let mut queue = queue_of(Order::Widest, sets, &urgencies);
+    let comfort =
+        |spares_late_reads| rivals.map(|rivals| Comfort { spare, rivals, spares_late_reads });
     let may_fit = sets.pressure <= goal;
-    let comforts = rivals.into_iter().flat_map(|rivals| {
-        [true, false].map(|spares_late_reads| Comfort { spare, rivals, spares_late_reads })
-    });
-    let mut comforts = comforts.take(if may_fit { 2 } else { 1 });
+    let mut urgencies = vec![0; sets.sets.len()];
+    let mut queue = queue_of(Order::Widest, sets, &urgencies);
+    let mut best = None::<Assignment>;
+    if let Some(comfort) = comfort(true) {
+        // Where the goal is within reach, a miss is of no use.
+        let attempt = assigner.run(&queue, Some(comfort), if may_fit { goal } else { u32::MAX });
+        if attempt.end <= goal {
+            return Some(attempt);
+        }
+        best = (!may_fit).then_some(attempt);
+    }
     // Each order gets more tries the more that it usually gains from them.
-    let mut orders = [(Order::Widest, 6), (Order::Longest, 2), (Order::Earliest, 1)].into_iter();
-    _ = comforts.any(|comfort| is_done(assigner.run(&queue, Some(comfort))))
-        || orders.any(|(order, rounds)| {
-            urgencies.fill(0);
-            (0..if may_fit { rounds } else { 1 }).any(|round| {
-                if (order, round) != (Order::Widest, 0) {
-                    queue = queue_of(order, sets, &urgencies);
-                }
-                let attempt = assigner.run(&queue, None);
-                // What did not fit goes earlier next time.
-                for ((set, base), urgency) in
-                    sets.sets.iter().zip(&attempt.bases).zip(&mut urgencies)
-                {
-                    *urgency += u32::from(base + set.lanes.len() as u32 > goal);
-                }
-                is_done(attempt)
-            })
-        });
+    for (order, rounds) in [(Order::Widest, 6), (Order::Longest, 2), (Order::Earliest, 1)] {
+        urgencies.fill(0);
+        let mut least = u32::MAX;
+        for round in 0..if may_fit { rounds } else { 1 } {
+            let is_first = (order, round) == (Order::Widest, 0);
+            if !is_first {
+                queue = queue_of(order, sets, &urgencies);
+            }
+            let attempt =
+                assigner.run(&queue, comfort(false).filter(|_| is_first && may_fit), u32::MAX);
+            let end = attempt.end;
+            if end <= goal {
+                return Some(attempt);
+            }
+            // What did not fit goes earlier next time.
+            for ((set, base), urgency) in sets.sets.iter().zip(&attempt.bases).zip(&mut urgencies) {
+                *urgency += u32::from(base + set.lanes.len() as u32 > goal);
+            }
+            if best.as_ref().is_none_or(|best| end < best.end) {
+                best = Some(attempt);
+            }
+            if end >= least && end > goal + NEAR_MISS {
+                break;
+            }
+            least = least.min(end);
+        }
+    }
     best.filter(|best| best.end <= NOWHERE)
 }
 
@@ -142,7 +153,8 @@ struct Assigner<'s> {
 }
 
 impl Assigner<'_> {
-    fn run(&self, queue: &[(u64, u32)], comfort: Option<Comfort>) -> Assignment {
+    /// Places the sets in their turns, and gives up once one ends above `limit`.
+    fn run(&self, queue: &[(u64, u32)], comfort: Option<Comfort>, limit: u32) -> Assignment {
         let Self { sets, available, .. } = *self;
         let mut exact = Occupancy::new(sets.point_count, 0);
         let mut roomy = (comfort.filter(|comfort| comfort.spares_late_reads))
@@ -150,6 +162,9 @@ impl Assigner<'_> {
         let mut assignment = Assignment { bases: vec![NOWHERE; sets.sets.len()], end: 0 };
         let mut clobbers = &sets.clobbers[..];
         for &(_, index) in queue {
+            if assignment.end > limit {
+                break;
+            }
             let set = &sets.sets[index as usize];
             // The fixed sets come first, and they are what a call overwrites its registers with.
             if set.fixed.is_none() {

@@ -162,9 +162,12 @@ fn allocate_general(
         let end = end(policy.usable());
         let slacks = (0..MAX_ATTEMPTS).map(|attempt| 1 + attempt + attempt * attempt * end / 160);
         let slacks = slacks.take_while(|&slack| slack + 4 < end);
-        let mut attempts = [false, true]
+        let attempts = [false, true]
             .into_iter()
             .flat_map(|isolates| slacks.clone().map(move |slack| (isolates, slack)));
+        // Those that leave room for everything have failed above.
+        let mut attempts =
+            attempts.filter(|&(isolates, slack)| isolates || end - 1 - slack < pressure);
         attempts.find_map(|(isolates, slack)| {
             let mut attempt = function.clone();
             if isolates {
