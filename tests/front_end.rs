@@ -144,6 +144,8 @@ fn initializers_are_laid_out() {
     let rows = initializer(".global .s16 g[][2] = {{1}, {-2, 300}};");
     assert_eq!(rows.bytes, [1, 0, 0, 0, 0xfe, 0xff, 44, 1]);
     assert_eq!(initializer(".const .b8 g[4] = {7, 0xff00(0x1234), -1};").bytes, [7, 0x12, 0xff]);
+    let table = initializer(".global .u16 g[] = {0, 19, 255, 010, 256, 2 + 1, 7};");
+    assert_eq!(table.bytes, [0, 0, 19, 0, 255, 0, 8, 0, 0, 1, 3, 0, 7, 0]);
     let pointers = initializer(".global .u32 a; .global .u8 g[2] = {1, 0xff00(generic(a) + 4)};");
     let symbol = Symbol::Variable(VariableId::from_u32(0));
     let fixup = Fixup { offset: 1, size: 1, first_byte: 1, symbol, addend: 4, is_generic: true };

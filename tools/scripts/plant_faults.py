@@ -53,6 +53,8 @@ FAULTS = [
           "left.base != right.base", "RIGHT && !PLANTED"),
     Fault("allocate: values that overlap by one read share a register", "codegen/regalloc/coalesce.rs",
           "other.end <= range.start", "other.end <= range.start + 2 * u32::from(PLANTED)"),
+    Fault("predicates: what enters a loop dies at its last read", "codegen/regalloc/predicates/scan.rs",
+          "if head > end", "RIGHT || PLANTED"),
     Fault("emit: a swap of two registers is left half done", "codegen/emit/mod.rs",
           "Transfer::Swap(..) =>", "Transfer::Swap(..) if PLANTED => vec![xor(from), xor(to)], RIGHT"),
     Fault("control: stalls ignore the next block", "codegen/control/stalls.rs",
