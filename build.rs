@@ -24,6 +24,8 @@ fn main() -> Result<()> {
     // Relocating the tables at each start costs more than assembling a small kernel.
     if env::var("TARGET")?.ends_with("linux-gnu") {
         println!("cargo::rustc-link-arg-bins=-no-pie");
+        // This keeps the compiler's code apart from the other commands', so fewer pages are mapped.
+        println!("cargo::rustc-link-arg-bins=-Wl,--sort-section=name");
         // Loading the unwinder as a shared library costs a tenth as much again.
         println!(
             "cargo::rustc-link-arg-bins=-Wl,--whole-archive,-l:libgcc_eh.a,--no-whole-archive"
