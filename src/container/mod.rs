@@ -6,10 +6,12 @@ mod device_code;
 pub mod fatbin;
 mod format;
 mod image;
+mod notes;
 mod read;
 mod records;
 mod references;
 mod relocatable;
+mod sections;
 mod write;
 
 pub use cubin::*;

@@ -1,27 +1,18 @@
-//! Writes a [`Cubin`] as the ELF file that the driver loads, with ptxas's sections in its order.
+//! Writes a [`Cubin`] as the ELF file that the driver loads.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use object::elf::{self, SHT_NOBITS, SHT_PROGBITS, SectionType};
+use object::elf::{self, SHT_NOBITS};
 use object::write::elf::FileHeader;
 
 use super::debug::{self, Anchor, DebugSection};
 use super::format::*;
-use super::image::{
-    Definition, Image, RelocationTables, SYMBOLS, SectionIndex, Segment, SymbolIndex, add_string,
-    pad, words_to_bytes,
-};
-use super::records::{Attribute, INSTRUCTION_SET_VERSION, Records, Value};
+use super::image::{Definition, Image, SYMBOLS, SectionIndex, SymbolIndex, words_to_bytes};
+use super::records::{Attribute, Records};
 use super::relocatable::CallGraph;
+use super::sections::{ADDRESS_SIZE, KernelSections, Sections, home, is_defined};
 use super::{AddressPart, Cubin, Kernel, Linkage, Storage, Symbol, Variable};
-use crate::target::{Features, Target};
-
-const ALLOCATED: u64 = elf::SHF_ALLOC.0;
-const WRITABLE: u64 = ALLOCATED | elf::SHF_WRITE.0;
-const EXECUTABLE: u64 = ALLOCATED | elf::SHF_EXECINSTR.0;
-const LINKED: u64 = elf::SHF_INFO_LINK.0;
-const CODE_ALIGNMENT: u32 = 128;
-const ADDRESS_SIZE: usize = 8;
+use crate::target::Target;
 
 impl Cubin {
     /// The bytes of the ELF file.
@@ -94,241 +85,12 @@ impl Cubin {
     }
 }
 
-/// Whether a section of this file holds the variable.
-fn is_defined(variable: &Variable) -> bool {
-    !matches!(variable.linkage, Linkage::External | Linkage::Common)
-}
-
 fn binding(linkage: Linkage) -> elf::SymbolBind {
     match linkage {
         Linkage::Visible | Linkage::External | Linkage::Common => elf::STB_GLOBAL,
         Linkage::Weak => elf::STB_WEAK,
         Linkage::Local => elf::STB_LOCAL,
     }
-}
-
-/// The name of the section that holds a variable.
-fn home(variable: &Variable) -> &'static str {
-    match variable.storage {
-        Storage::Constant { .. } => CONSTANT_VARIABLES,
-        Storage::Shared => SHARED_VARIABLES,
-        _ if variable.contents.is_some() || !variable.addresses.is_empty() => INITIALIZED_GLOBALS,
-        _ => ZEROED_GLOBALS,
-    }
-}
-
-/// Every section of the file. They are made first, and empty, because they name each other.
-pub(super) struct Sections {
-    debug: Vec<(SectionIndex, RelocationTables)>,
-    tool_note: SectionIndex,
-    target_note: SectionIndex,
-    module_info: SectionIndex,
-    compatibility: Option<SectionIndex>,
-    call_graph: SectionIndex,
-    relocation_actions: Option<SectionIndex>,
-    pub signatures: Option<SectionIndex>,
-    reserved_shared: Option<SectionIndex>,
-    /// The sections of variables and addresses that the module needs, by name.
-    data: BTreeMap<&'static str, SectionIndex>,
-    /// The relocation tables of those that hold addresses.
-    relocations: BTreeMap<&'static str, RelocationTables>,
-    pub kernels: Vec<KernelSections>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct KernelSections {
-    info: SectionIndex,
-    literals: Option<SectionIndex>,
-    pub code: SectionIndex,
-    pub relocations: RelocationTables,
-    shared: Option<SectionIndex>,
-    pub parameters: Option<SectionIndex>,
-    /// The relocations of the parameters' bank.
-    pub handles: RelocationTables,
-}
-
-impl Sections {
-    fn add(image: &mut Image, cubin: &Cubin, target: &Target, debug: &[DebugSection]) -> Self {
-        let is_hopper = target.is_hopper();
-        let table = |image: &mut Image, name: &str, kind, flags| {
-            let index = image.add_section(name, SectionType(kind), flags, 4);
-            image[index].header.sh_link = SYMBOLS.0;
-            index
-        };
-        let kernels = cubin.kernels.iter();
-        let debug_indices =
-            Vec::from_iter(debug.iter().map(|it| image.add_section(&it.name, SHT_PROGBITS, 0, 1)));
-        let tool_note = image.add_section(".note.nv.tkinfo", elf::SHT_NOTE, FLAG_TOOL_NOTE, 4);
-        let target_note = image.add_section(".note.nv.cuinfo", elf::SHT_NOTE, FLAG_TARGET_NOTE, 4);
-        let module_info = table(image, MODULE_INFO, SECTION_INFO, 0);
-        let compatibility = is_hopper
-            .then(|| image.add_section(COMPATIBILITY, SectionType(SECTION_COMPATIBILITY), 0, 4));
-        let info = Vec::from_iter(kernels.clone().map(|kernel| {
-            table(image, &format!("{KERNEL_INFO}{}", kernel.name), SECTION_INFO, LINKED)
-        }));
-        let call_graph = table(image, ".nv.callgraph", SECTION_CALL_GRAPH, 0);
-
-        let relocation_actions = (!is_hopper && !cubin.is_relocatable).then(|| {
-            image.add_section(".nv.rel.action", SectionType(SECTION_RELOCATION_ACTIONS), 0, 8)
-        });
-        let signatures =
-            cubin.is_relocatable.then(|| table(image, ".nv.prototype", SECTION_SIGNATURES, 0));
-        let code_relocations = Vec::from_iter(kernels.clone().map(|kernel| {
-            let addends = kernel.relocations.iter().map(|relocation| relocation.addend);
-            let calls = kernel.indirect_calls.iter().filter(|_| is_hopper).map(|_| 0);
-            let kinds = addends.chain(calls).map(|addend| (RELOCATION_ADDRESS, addend));
-            image.add_relocation_tables(&[KERNEL_CODE, &kernel.name].concat(), kinds)
-        }));
-        let handles = Vec::from_iter(kernels.clone().map(|kernel| {
-            let kinds = kernel.references.iter().map(|_| (RELOCATION_ADDRESS, 0));
-            image.add_relocation_tables(&[KERNEL_PARAMETERS, &kernel.name].concat(), kinds)
-        }));
-        let add_debug_tables = |image: &mut Image| {
-            Vec::from_iter(debug.iter().map(|section| {
-                let kept = section.references.iter().filter(|it| it.is_kept(cubin.is_relocatable));
-                image.add_relocation_tables(&section.name, kept.map(|it| (it.kind, it.addend)))
-            }))
-        };
-        let early_debug_tables = is_hopper.then(|| add_debug_tables(image));
-
-        let mut alignments = BTreeMap::new();
-        let mut relocations = BTreeMap::new();
-        if !cubin.address_table.is_empty() {
-            alignments.insert(ADDRESS_TABLE, ADDRESS_SIZE as u32);
-            let tables = image.add_relocation_tables(ADDRESS_TABLE, [(RELOCATION_ADDRESS, 0)]);
-            relocations.insert(ADDRESS_TABLE, tables);
-        }
-        let defined = cubin.variables.iter().filter(|variable| is_defined(variable));
-        for variable in defined.clone() {
-            let name = home(variable);
-            let alignment = alignments.entry(name).or_insert(1);
-            *alignment = variable.alignment.max(*alignment);
-            if !variable.addresses.is_empty() {
-                relocations.entry(name).or_insert_with(|| {
-                    let held = defined.clone().filter(|it| home(it) == name);
-                    let addresses = held.flat_map(|it| &it.addresses);
-                    image.add_relocation_tables(
-                        name,
-                        addresses.map(|it| (RELOCATION_ADDRESS, it.addend)),
-                    )
-                });
-            }
-        }
-
-        let debug_tables = early_debug_tables.unwrap_or_else(|| add_debug_tables(image));
-        let debug = debug_indices.into_iter().zip(debug_tables).collect();
-
-        let mut data = BTreeMap::new();
-        let mut add_data = |image: &mut Image, name: &'static str, kind, segment| {
-            if let Some(&alignment) = alignments.get(name) {
-                data.insert(name, add_loaded(image, name.into(), kind, segment, alignment));
-            }
-        };
-        let per_kernel = |image: &mut Image, kernel: &Kernel, prefix, kind, segment, alignment| {
-            add_loaded(image, format!("{prefix}{}", kernel.name), kind, segment, alignment)
-        };
-        let mut banks = [ADDRESS_TABLE, CONSTANT_VARIABLES];
-        banks.rotate_left(usize::from(!is_hopper));
-        for bank in banks {
-            add_data(image, bank, SHT_PROGBITS, Segment::Constants);
-        }
-        let literals = Vec::from_iter(kernels.clone().map(|kernel| {
-            (!kernel.literals.is_empty()).then(|| {
-                per_kernel(image, kernel, KERNEL_LITERALS, SHT_PROGBITS, Segment::Constants, 4)
-            })
-        }));
-        let add_parameters = |image: &mut Image, kernel: &Kernel| {
-            (!kernel.is_function).then(|| {
-                per_kernel(image, kernel, KERNEL_PARAMETERS, SHT_PROGBITS, Segment::Parameters, 4)
-            })
-        };
-        let early_parameters = Vec::from_iter(
-            kernels.clone().filter(|_| !is_hopper).map(|it| add_parameters(image, it)),
-        );
-        let code = Vec::from_iter(kernels.clone().map(|kernel| {
-            per_kernel(image, kernel, KERNEL_CODE, SHT_PROGBITS, Segment::Code, CODE_ALIGNMENT)
-        }));
-        add_data(image, INITIALIZED_GLOBALS, SHT_PROGBITS, Segment::Data);
-        let shared = Vec::from_iter(kernels.clone().map(|kernel| {
-            let alignment = kernel.shared_alignment;
-            kernel.shared_size.map(|_| {
-                per_kernel(image, kernel, KERNEL_SHARED, SHT_NOBITS, Segment::Data, alignment)
-            })
-        }));
-        let reserved_shared = (is_hopper && !cubin.is_relocatable).then(|| {
-            add_loaded(image, ".nv.shared.reserved.0".into(), SHT_NOBITS, Segment::Data, 1)
-        });
-        add_data(image, ZEROED_GLOBALS, SHT_NOBITS, Segment::Data);
-        add_data(image, SHARED_VARIABLES, SHT_NOBITS, Segment::Data);
-        let kernels = Vec::from_iter(kernels.enumerate().map(|(index, kernel)| KernelSections {
-            info: info[index],
-            literals: literals[index],
-            code: code[index],
-            shared: shared[index],
-            relocations: code_relocations[index],
-            handles: handles[index],
-            parameters: if is_hopper {
-                add_parameters(image, kernel)
-            } else {
-                early_parameters[index]
-            },
-        }));
-        let sections = Self {
-            debug,
-            tool_note,
-            target_note,
-            module_info,
-            compatibility,
-            call_graph,
-            relocation_actions,
-            signatures,
-            reserved_shared,
-            data,
-            relocations,
-            kernels,
-        };
-        if cubin.is_relocatable {
-            sections.retype_for_linker(image);
-        }
-        sections
-    }
-
-    fn retype_for_linker(&self, image: &mut Image) {
-        let data = [
-            (CONSTANT_VARIABLES, SECTION_CONSTANTS + 3),
-            (INITIALIZED_GLOBALS, SECTION_INITIALIZED_GLOBALS),
-            (ZEROED_GLOBALS, SECTION_ZEROED_GLOBALS),
-            (SHARED_VARIABLES, SECTION_SHARED),
-        ];
-        let data = data.map(|(name, kind)| (self.data.get(name).copied(), kind));
-        let own = self.kernels.iter().flat_map(|kernel| {
-            [
-                (kernel.parameters, SECTION_CONSTANTS),
-                (kernel.literals, SECTION_CONSTANTS + 2),
-                (kernel.shared, SECTION_SHARED),
-            ]
-        });
-        for (section, kind) in data.into_iter().chain(own) {
-            section.into_iter().for_each(|section| image[section].written_type = Some(kind));
-        }
-    }
-}
-
-fn add_loaded(
-    image: &mut Image,
-    name: String,
-    kind: SectionType,
-    segment: Segment,
-    alignment: u32,
-) -> SectionIndex {
-    let flags = match segment {
-        Segment::Constants | Segment::Parameters => ALLOCATED,
-        Segment::Code => EXECUTABLE,
-        Segment::Data => WRITABLE,
-    };
-    let index = image.add_section(name, kind, flags, alignment);
-    image[index].segment = Some(segment);
-    index
 }
 
 pub(super) struct Writer<'a> {
@@ -344,51 +106,6 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn write_notes(&mut self) {
-        const NOTE_VERSION: u32 = 2;
-        const TARGET_NOTE: u32 = 1000;
-        const TOOL_NOTE: u32 = 2000;
-        let Sections { tool_note, target_note, compatibility, .. } = *self.sections;
-        let architecture = self.cubin.architecture;
-
-        // The input's name, the tool, its version, its build and its options.
-        let options = format!("-arch {architecture} ");
-        let mut strings = Vec::new();
-        let offsets = ["", "warpsmith", env!("CARGO_PKG_VERSION"), "", &options]
-            .map(|text| add_string(&mut strings, text));
-        let tool = [words_to_bytes(&[NOTE_VERSION]), words_to_bytes(&offsets), strings].concat();
-        self.write_note(tool_note, TOOL_NOTE, tool);
-
-        let target = [u32::from(architecture.number) << 16 | NOTE_VERSION, TOOLKIT_VERSION];
-        self.write_note(target_note, TARGET_NOTE, words_to_bytes(&target));
-        self.image[target_note].header.sh_link = tool_note.0;
-        let Some(compatibility) = compatibility else { return };
-        self.image[target_note].header.sh_flags |= elf::SHF_INFO_LINK;
-        self.image[target_note].header.sh_info = compatibility.0;
-
-        let mut records = Records::default();
-        let is_specific = architecture.features == Features::Specific;
-        records.add_raw(COMPATIBILITY_SPECIFIC_TARGET, Value::Byte(is_specific.into()));
-        let mut needs = self.cubin.kernels.iter().map(|kernel| kernel.requirements);
-        let class = needs.clone().map(|needs| needs.class).max().unwrap_or_default();
-        records.add_raw(COMPATIBILITY_CLASS, Value::Byte(class as u8));
-        records.add_raw(5, Value::Byte(5));
-        records.add_raw(7, Value::Short(INSTRUCTION_SET_VERSION));
-        let uses_tensor_maps = needs.any(|needs| needs.uses_tensor_maps);
-        records.add_raw(COMPATIBILITY_TENSOR_MAPS, Value::Byte(uses_tensor_maps.into()));
-        records.add_raw(6, Value::Byte(1));
-        records.add_raw(11, Value::Words(vec![0, 0]));
-        self.image[compatibility].contents = records.0;
-    }
-
-    fn write_note(&mut self, section: SectionIndex, kind: u32, mut description: Vec<u8>) {
-        const OWNER: &[u8] = b"NVIDIA Corp\0";
-        let size = pad(&mut description, 4) as u32;
-        let header = words_to_bytes(&[OWNER.len() as u32, size, kind]);
-        self.image[section].contents = [&header, OWNER, &description].concat();
-        self.image.add_section_symbol(section);
-    }
-
     fn write_reserved_symbols(&mut self) {
         if !self.target.is_hopper() {
             self.image.add_section_symbol(self.sections.call_graph);

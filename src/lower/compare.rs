@@ -11,7 +11,7 @@ use crate::{
     sass::{Modifier as M, Opcode},
 };
 
-const INTEGER_CONDITIONS: [(Modifier, Condition); 10] = [
+pub(super) const INTEGER_CONDITIONS: [(Modifier, Condition); 10] = [
     (Modifier::Eq, Condition::Equal),
     (Modifier::Ne, Condition::NotEqual),
     (Modifier::Lt, Condition::Less),

@@ -2,7 +2,7 @@
 //!
 //! The rest are worked out part by part, in a type that is wide enough for exact results.
 
-use super::{Lowering, Outcome, operands::sign_of, resize::range};
+use super::{Lowering, Outcome, compare::INTEGER_CONDITIONS, operands::sign_of, resize::range};
 use crate::{
     ir::{Binary, Build, Condition, Operand, Sign, Type},
     ptx::{self, Modifier, Opcode, Selector},
@@ -11,15 +11,6 @@ use crate::{
 
 /// The width of a scalar instruction's signed result before it is clamped or combined.
 const INTERMEDIATE_BITS: u32 = 34;
-
-const CONDITIONS: [(Modifier, Condition); 6] = [
-    (Modifier::Eq, Condition::Equal),
-    (Modifier::Ne, Condition::NotEqual),
-    (Modifier::Lt, Condition::Less),
-    (Modifier::Le, Condition::LessOrEqual),
-    (Modifier::Gt, Condition::Greater),
-    (Modifier::Ge, Condition::GreaterOrEqual),
-];
 
 const SECONDARY: [(Modifier, Binary); 3] = [
     (Modifier::Add, Binary::Add),
@@ -64,7 +55,7 @@ fn bytes(selector: Selector) -> (u32, u32) {
 impl Lowering<'_> {
     fn primary(&mut self, opcode: Opcode) -> Primary {
         use Opcode::*;
-        match (opcode, self.choose(&CONDITIONS)) {
+        match (opcode, self.choose(&INTEGER_CONDITIONS)) {
             (_, Some(condition)) => Primary::Compare(condition),
             (Vadd | Vadd2 | Vadd4, _) => Primary::Binary(Binary::Add),
             (Vsub | Vsub2 | Vsub4, _) => Primary::Binary(Binary::Subtract),
