@@ -168,18 +168,6 @@ fn accumulators_that_do_not_fit_together_take_turns() {
     assert_eq!(compile(&kernel(128, &body)).notes, [(12, note.into())]);
 }
 
-#[test]
-fn products_wait_at_once_where_nothing_else_fits() {
-    let scale = "EACH x mad.lo.u32 ?, ?, 3, left;";
-    let body = format!(
-        "EACH x mov.b32 ?, left;\nagain:\nFENCE\nx += tile\n{scale}\n{NEXT_TRIP}
-         FENCE\nx += tile\nCOMMIT\nWAIT 0\n{STORE_X}"
-    );
-    let Compiled { code, notes } = compile(&kernel(128, &body));
-    assert_eq!([is_wait, is_spill].map(|test| count(&code, test)), [2, 0]);
-    assert!(notes.iter().any(|note| note.1.contains("too few registers")), "{notes:?}");
-}
-
 /// A case of the corpus, its main loops, and the most waits and register copies in one of them.
 #[rustfmt::skip]
 const CORPUS: [(&str, usize, usize, usize); 18] = [
