@@ -17,6 +17,7 @@ mod ranges;
 mod register_set;
 mod slots;
 mod spill;
+mod turns;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;

@@ -9,7 +9,10 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::distances::{Distances, LOOP_EXIT};
+use super::{
+    distances::{Distances, LOOP_EXIT},
+    turns::Turns,
+};
 use crate::{
     ir::{
         Block, Function, Homes, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Source,
@@ -33,6 +36,9 @@ pub enum Means {
 /// Says whether the limit was met. If it was not, the function is left half done.
 pub fn spill(function: &mut Function, limit: u32, means: Means) -> bool {
     let mut spiller = Spiller::new(function, RegisterFile::General, limit, means);
+    if means == Means::Memory {
+        spiller.turns = Turns::new(spiller.function, limit);
+    }
     let is_met = spiller.function.order.clone().into_iter().all(|block| {
         spiller.limit = limit.saturating_sub(spiller.function[block].withheld) as usize;
         spiller.walk(block).is_some()
@@ -61,6 +67,7 @@ struct Spiller<'f> {
     /// The definitions as they were before any was repeated.
     definitions: SecondaryMap<Value, Option<Inst>>,
     repeatable: EntitySet<Value>,
+    turns: Turns,
     /// The values in registers, with the positions of their next uses.
     resident: Vec<(Value, u64)>,
     on_entry: SecondaryMap<Block, Vec<Value>>,
@@ -124,6 +131,7 @@ impl<'f> Spiller<'f> {
         repeatable.extend(instructions.filter(may_repeat).map(|one| one.results[0]));
         Self {
             repeatable,
+            turns: Turns::default(),
             liveness: Liveness::new(function, |value| function[value].file() == Some(file)),
             distances: Distances::new(function),
             definitions,
@@ -200,6 +208,10 @@ impl<'f> Spiller<'f> {
                     .copied()
                     .filter(|&value| self.is_ours(value))
                     .collect();
+                if self.turns.starts(instruction) {
+                    let turns = &self.turns;
+                    self.resident.retain(|(value, _)| !turns.has(*value) || needed.contains(value));
+                }
                 for &value in &needed {
                     if self.resident.iter().all(|entry| entry.0 != value) {
                         output.push(self.restore(value, inst));
@@ -268,6 +280,8 @@ impl<'f> Spiller<'f> {
             .map(|&phi| function[phi].results[0])
             .filter(|&value| self.is_ours(value));
         resident.extend(phis.map(|value| (value, self.distances.next_use(value, block, start))));
+        let first = resident.iter().filter(|it| self.turns.has(it.0)).map(|it| it.1).min();
+        resident.retain(|&(value, next_use)| !self.turns.has(value) || Some(next_use) == first);
         // What only passes through a loop must leave room for what happens in it, or it would be
         // reloaded for every trip.
         let passing = resident.iter().filter(|entry| entry.1 >= LOOP_EXIT).count();

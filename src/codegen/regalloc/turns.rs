@@ -1,0 +1,50 @@
+//! Accumulators that are too long to lie side by side. A few words of one that stayed in their
+//! registers would leave no room for the other, so they take turns as wholes.
+
+use cranelift_entity::EntitySet;
+
+use super::Ranges;
+use crate::{
+    codegen::warpgroup::{FIRST_REGISTER, Part},
+    ir::{Function, Instruction, Value},
+};
+
+#[derive(Default)]
+pub struct Turns {
+    /// It is empty unless two of them are live at once.
+    words: EntitySet<Value>,
+    /// The longest run of which two fit.
+    half: usize,
+}
+
+impl Turns {
+    pub fn new(function: &Function, limit: u32) -> Self {
+        let room = limit.saturating_sub(FIRST_REGISTER);
+        let mut turns = Self { words: EntitySet::new(), half: room as usize / 2 };
+        let mut longest = 0;
+        for instruction in function.layout().map(|(_, inst)| &function[inst]) {
+            if turns.is_long(instruction) {
+                longest = longest.max(instruction.results.len() as u32);
+                let addend = instruction.tied().iter().filter_map(|word| word.value());
+                turns.words.extend(addend.chain(instruction.results.iter().copied()));
+            }
+        }
+        if longest > 0 && Ranges::new(function, |value| turns.has(value)).pressure < 2 * longest {
+            turns.words.clear();
+        }
+        turns
+    }
+
+    pub fn has(&self, value: Value) -> bool {
+        self.words.contains(value)
+    }
+
+    /// Whether the other accumulators must be out of the way at this instruction.
+    pub fn starts(&self, instruction: &Instruction) -> bool {
+        !self.words.is_empty() && self.is_long(instruction)
+    }
+
+    fn is_long(&self, instruction: &Instruction) -> bool {
+        instruction.results.len() > self.half && Part::of(instruction).is_some()
+    }
+}
