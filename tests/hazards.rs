@@ -211,3 +211,9 @@ fn only_turings_barrier_waits_for_a_store_to_read() {
     assert_eq!(check_on(Generation::Sm75, listing), [""; 0]);
     assert!(check_on(Generation::Sm80, listing)[0].contains("before it has been read"));
 }
+
+#[test]
+fn the_adder_negates_only_one_of_its_first_two_sources() {
+    let listing = "1 | IADD3 R2, ?\n5 | EXIT";
+    assert_rule(listing, "-R3, R4, -R5", "-R3, -c[0x0][0x210], R5", "cannot negate both");
+}

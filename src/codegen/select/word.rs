@@ -9,7 +9,7 @@ use super::{logic::Covers, with_sign};
 use crate::{
     ir::{
         Binary, Block, Build, Builder, Condition, Function, Inst, Machine, Op, Operand, Operands,
-        Sign, Type, Value,
+        Sign, Source, Type, Value,
     },
     sass::{Adjust, Modifier::*, Modifiers, Opcode::*},
     target::Generation,
@@ -194,9 +194,10 @@ impl Selector<'_, '_> {
         let [first, second, third] = operands[..] else { return None };
         let terms = [first.adjusted(adjust), second.adjusted(adjust), other];
         let count = |test: fn(&&Operand) -> bool| terms.iter().filter(test).count();
-        // The adder negates one register, and has room for one operand that is not a register.
-        let fits = count(|one| one.value().is_some() && !one.adjust.is_empty()) <= 1
-            && count(|one| one.value().is_none() && !one.is_zero()) <= 1;
+        // The adder negates one source, and has room for one that is not a register.
+        let fits =
+            count(|one| !matches!(one.source, Source::Immediate(_)) && !one.adjust.is_empty()) <= 1
+                && count(|one| one.value().is_none() && !one.is_zero()) <= 1;
         let is_pair = machine.opcode == IADD3 && machine.modifiers.is_empty() && third.is_zero();
         (is_pair && fits && self.is_sole_use(term)).then(|| self.builder.word(IADD3, &[], &terms))
     }

@@ -55,6 +55,8 @@ pub enum Fault {
     BeyondCount { register: Register, needed: u32, declared: u32 },
     #[error("the run from {0} goes past the last register")]
     BeyondFile(Register),
+    #[error("the adder cannot negate both of its first two sources")]
+    TwoNegations,
     #[error("control can leave the kernel's code")]
     LeavesCode,
 }

@@ -1,10 +1,10 @@
-//! The rules that need no dataflow: control words, reuse flags, register runs and branch targets.
+//! The rules that need no dataflow: control words, reuse flags, operands and branch targets.
 
 use super::flow::Exits;
 use super::{Fault, Hazard};
 use crate::container::Kernel;
 use crate::sass::timing::{self, Class};
-use crate::sass::{Instruction, Opcode, Operand, Register, RegisterFile};
+use crate::sass::{Adjust, Constant, Instruction, Opcode, Operand, Register, RegisterFile};
 use crate::target::Generation;
 
 /// A declared count covers two registers more than the code may name.
@@ -66,6 +66,9 @@ impl<'a> Rules<'a> {
         if sets_barrier && control.write_scoreboard.is_some() {
             report(Fault::UnreleasedScoreboard);
         }
+        if negates_twice(instruction) {
+            report(Fault::TwoNegations);
+        }
         let runs = instruction.reads().chain(instruction.writes());
         runs.filter_map(|run| Self::judge_run(instruction, run, self.register_counts[index]))
             .take(1)
@@ -124,6 +127,19 @@ impl<'a> Rules<'a> {
         }
         None
     }
+}
+
+/// nvdisasm prints such an instruction, but the hardware calls it illegal.
+fn negates_twice(instruction: &Instruction) -> bool {
+    use Opcode::{IADD3, LEA, UIADD3, ULEA};
+    let is_negated = |source: &Operand| match *source {
+        Operand::Register(Register { adjust, .. }) | Operand::Constant(Constant { adjust, .. }) => {
+            adjust.intersects(Adjust::NEGATE | Adjust::NOT)
+        }
+        _ => false,
+    };
+    matches!(instruction.opcode, IADD3 | UIADD3 | LEA | ULEA)
+        && instruction.sources.iter().take(2).all(is_negated)
 }
 
 fn register_in_slot(instruction: &Instruction, slot: u8) -> Option<Register> {
