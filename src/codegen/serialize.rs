@@ -157,7 +157,7 @@ pub fn serialize(function: &mut Function, target: &Target) {
     if !has_any(function) {
         return;
     }
-    let uniformity = Uniformity::new(function);
+    let uniformity = Uniformity::among_active_lanes(function);
     let mut builder = Builder::new(function);
     for block in builder.function.order.clone() {
         for inst in builder.open(block) {

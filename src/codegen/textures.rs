@@ -23,7 +23,8 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
     if !function.layout().any(|(_, inst)| is_texture(function, inst)) {
         return;
     }
-    let (uniformity, use_counts) = (Uniformity::new(function), function.use_counts());
+    let (uniformity, use_counts) =
+        (Uniformity::among_active_lanes(function), function.use_counts());
     for block in function.order.clone().into_iter().filter(|_| target.is_hopper()) {
         for (index, inst) in function[block].insts.clone().into_iter().enumerate().rev() {
             if is_texture(function, inst)

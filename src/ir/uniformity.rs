@@ -18,18 +18,25 @@ pub struct Uniformity {
 }
 
 impl Uniformity {
+    /// What holds if parted lanes come together again at the post-dominator.
     pub fn new(function: &Function) -> Self {
-        let mut analysis = Analysis {
-            function,
-            facts: Self {
-                is_divergent: function.value_map(false),
-                divergent_branches: EntitySet::new(),
-            },
-            joins: post_dominators(function),
-            influenced: SecondaryMap::new(),
-            pending: Vec::new(),
-        };
-        analysis.run();
+        Analysis::of(function).facts
+    }
+
+    /// What holds among any lanes that happen to run an instruction together. They need not wait
+    /// for each other, so in a loop that is not known to be converged they may be on different trips.
+    pub fn among_active_lanes(function: &Function) -> Self {
+        let mut analysis = Analysis::of(function);
+        if !function.is_kernel() || !analysis.facts.divergent_branches.is_empty() {
+            let positions = function.positions();
+            for &block in function.order.iter().filter(|&&block| !function[block].is_converged) {
+                let goes_back = |&from: &Block| positions[from] >= positions[block];
+                if function[block].predecessors.iter().any(goes_back) {
+                    function.phis(block).iter().for_each(|&phi| analysis.mark(phi));
+                }
+            }
+            analysis.follow_loops();
+        }
         analysis.facts
     }
 
@@ -95,7 +102,18 @@ struct Analysis<'f> {
     pending: Vec<Value>,
 }
 
-impl Analysis<'_> {
+impl<'f> Analysis<'f> {
+    fn of(function: &'f Function) -> Self {
+        let facts = Uniformity {
+            is_divergent: function.value_map(false),
+            divergent_branches: EntitySet::new(),
+        };
+        let (joins, influenced) = (post_dominators(function), SecondaryMap::new());
+        let mut analysis = Self { function, facts, joins, influenced, pending: Vec::new() };
+        analysis.run();
+        analysis
+    }
+
     /// One walk down the layout settles all but what goes round loops.
     fn run(&mut self) {
         let function = self.function;

@@ -72,6 +72,14 @@ fn integer_operations_fuse() {
 }
 
 #[test]
+fn a_sum_of_three_negates_one_source_at_most() {
+    // The block's size is read from a constant bank, as a parameter is.
+    let body = "mov.u32 %u, %ntid.x; add.s32 %t, %a, %u; sub.s32 %a, %b, %t;";
+    let code = select_with(body, |_| ());
+    assert!(code.iter().all(|text| text.matches('-').count() <= 1), "{code:?}");
+}
+
+#[test]
 fn comparisons_chain() {
     let body = "setp.lt.s32 %p, %a, %b; setp.gt.f32 %q, %c, %d; or.pred %p, %p, %q; selp.b32 %a, %b, 7, %p;";
     assert_selects(body, &["ISETP.LT.AND", "FSETP.GT.OR", "SEL"]);
@@ -133,4 +141,21 @@ fn a_counter_is_not_uniform_where_lanes_break_from_an_inner_region() {
     let words = code.iter().zip((0..).step_by(16));
     let opcodes = Vec::from_iter(words.map(|(&word, at)| sass::decode(word, at).unwrap().opcode));
     assert!(opcodes.contains(&sass::Opcode::BREAK) && !opcodes.contains(&sass::Opcode::UIADD3));
+}
+
+#[test]
+fn atomics_are_not_combined_on_a_counter_that_parted_lanes_may_disagree_on() {
+    let combines_with = |stop| {
+        let body = format!(
+            "mov.u32 %t, 0; mov.u32 %u, %ctaid.x;
+            AGAIN: .pragma \"nounroll\";
+            setp.lt.s32 %q, {stop}, %t; @%q bra SKIP;
+            INNER: ld.volatile.shared.b32 %c, [{stop}]; bar.warp.sync 1; setp.lt.s32 %q, {stop}, 7;
+            @%q bra INNER;
+            SKIP: atom.shared.add.u32 %d, [%t], 3; add.s32 %a, %a, %d;
+            add.s32 %t, %t, 4; setp.lt.s32 %p, %t, %u; @%p bra AGAIN;"
+        );
+        mnemonics(&select_with(&body, |_| ())).contains(&"POPC")
+    };
+    assert_eq!([combines_with("%b"), combines_with("%u")], [false, true]);
 }

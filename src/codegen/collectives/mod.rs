@@ -154,7 +154,9 @@ fn exclusive_instructions(function: &Function) -> EntitySet<Inst> {
         });
         if combines
             && let Some(mask) = mask_of(function, inst).and_then(Operand::value)
-            && !uniformity.get_or_insert_with(|| Uniformity::new(function)).is_uniform(mask)
+            && !uniformity
+                .get_or_insert_with(|| Uniformity::among_active_lanes(function))
+                .is_uniform(mask)
         {
             exclusive.insert(inst);
         }

@@ -27,7 +27,8 @@ pub fn combine_atomics(function: &mut Function) {
     if !function.layout().any(|(_, inst)| reduction_for(function, inst).is_some()) {
         return;
     }
-    let (uniformity, use_counts) = (Uniformity::new(function), function.use_counts());
+    let (uniformity, use_counts) =
+        (Uniformity::among_active_lanes(function), function.use_counts());
     let is_uniform =
         |operand: &Operand| operand.value().is_none_or(|value| uniformity.is_uniform(value));
     let choose = |(block, inst): (Block, Inst)| {
