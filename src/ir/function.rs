@@ -83,7 +83,7 @@ pub struct Function {
     pub insts: PrimaryMap<Inst, Instruction>,
     pub values: PrimaryMap<Value, ValueData>,
     /// The reachable blocks, entry first. Each follows its predecessors, back edges apart, and the
-    /// blocks of a loop are together. [`super::cfg::reorder`] restores this after edits.
+    /// blocks of a loop are together. `cfg::reorder` restores this after edits.
     pub order: Vec<Block>,
     pub calls: Calls,
     /// How many copies of a loop the user wants, where unrolling is possible.

@@ -73,10 +73,22 @@ fn integer_operations_fuse() {
 
 #[test]
 fn a_sum_of_three_negates_one_source_at_most() {
-    // The block's size is read from a constant bank, as a parameter is.
-    let body = "mov.u32 %u, %ntid.x; add.s32 %t, %a, %u; sub.s32 %a, %b, %t;";
-    let code = select_with(body, |_| ());
-    assert!(code.iter().all(|text| text.matches('-').count() <= 1), "{code:?}");
+    // A register, a constant, a uniform register and an immediate.
+    let kinds = ["%a", "%c", "%d", "5"];
+    let triples =
+        kinds.iter().flat_map(|x| kinds.iter().flat_map(move |y| kinds.map(|z| (x, y, z))));
+    for (first, second, third) in triples {
+        for inner in ["add", "sub"] {
+            let body = format!(
+                "mov.u32 %c, %ntid.x; mov.u32 %d, %ctaid.x; mul.lo.s32 %d, %d, %d;
+                {inner}.s32 %t, {first}, {second}; sub.s32 %a, {}, %t; xor.b32 %a, %a, %b;",
+                third.replace("%a", "%b")
+            );
+            let code = select_with(&body, |_| ());
+            let negations = |text: &String| text.matches('-').count() - text.matches("-0x").count();
+            assert!(code.iter().all(|text| negations(text) <= 1), "{body}: {code:?}");
+        }
+    }
 }
 
 #[test]

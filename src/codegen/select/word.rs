@@ -9,7 +9,7 @@ use super::{logic::Covers, with_sign};
 use crate::{
     ir::{
         Binary, Block, Build, Builder, Condition, Function, Inst, Machine, Op, Operand, Operands,
-        Sign, Source, Type, Value,
+        Packed, Sign, Source, Type, Value,
     },
     sass::{Adjust, Modifier::*, Modifiers, Opcode::*},
     target::Generation,
@@ -192,12 +192,11 @@ impl Selector<'_, '_> {
         other: Operand,
     ) -> Option<Operand> {
         let [first, second, third] = operands[..] else { return None };
-        let terms = [first.adjusted(adjust), second.adjusted(adjust), other];
+        let terms = [first.adjusted(adjust), second.adjusted(adjust), other].map(with_own_sign);
         let count = |test: fn(&&Operand) -> bool| terms.iter().filter(test).count();
         // The adder negates one source, and has room for one that is not a register.
-        let fits =
-            count(|one| !matches!(one.source, Source::Immediate(_)) && !one.adjust.is_empty()) <= 1
-                && count(|one| one.value().is_none() && !one.is_zero()) <= 1;
+        let fits = count(|one| !one.adjust.is_empty()) <= 1
+            && count(|one| one.value().is_none() && !one.is_zero()) <= 1;
         let is_pair = machine.opcode == IADD3 && machine.modifiers.is_empty() && third.is_zero();
         (is_pair && fits && self.is_sole_use(term)).then(|| self.builder.word(IADD3, &[], &terms))
     }
@@ -221,5 +220,15 @@ impl Selector<'_, '_> {
         }
         let machine = with_sign(ISETP, &[condition.modifier(), AND], sign);
         self.builder.value(machine, Type::Predicate, &[left, right, Operand::TRUE])
+    }
+}
+
+/// A negated number as the number that it stands for, which needs no negation in a register either.
+fn with_own_sign(term: Operand) -> Operand {
+    match (term.source, term.adjust) {
+        (Source::Immediate(Packed(bits)), Adjust::NEGATE) => {
+            Operand::word((bits as u32).wrapping_neg())
+        }
+        _ => term,
     }
 }
