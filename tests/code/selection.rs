@@ -73,15 +73,16 @@ fn integer_operations_fuse() {
 
 #[test]
 fn a_sum_of_three_negates_one_source_at_most() {
-    // A register, a constant, a uniform register and an immediate.
+    // A register, a constant, a uniform register and an immediate. The last sum keeps `%d` uniform.
     let kinds = ["%a", "%c", "%d", "5"];
     let triples =
         kinds.iter().flat_map(|x| kinds.iter().flat_map(move |y| kinds.map(|z| (x, y, z))));
     for (first, second, third) in triples {
         for inner in ["add", "sub"] {
             let body = format!(
-                "mov.u32 %c, %ntid.x; mov.u32 %d, %ctaid.x; mul.lo.s32 %d, %d, %d;
-                {inner}.s32 %t, {first}, {second}; sub.s32 %a, {}, %t; xor.b32 %a, %a, %b;",
+                "mov.u32 %c, %ntid.x; mov.u32 %d, %ctaid.x;
+                {inner}.s32 %t, {first}, {second}; sub.s32 %a, {}, %t;
+                add.s32 %u, %d, %c; mad.lo.s32 %a, %a, %u, %b;",
                 third.replace("%a", "%b")
             );
             let code = select_with(&body, |_| ());
