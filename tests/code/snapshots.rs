@@ -2,17 +2,18 @@
 //!
 //! `INSTA_UPDATE=always cargo test --test code` accepts the changes.
 
-use std::{fmt::Write, fs, path::Path};
+use std::{fmt::Write, fs, hash::BuildHasher, path::Path};
 
+use rustc_hash::FxBuildHasher;
 use warpsmith::{
     Assembled, Options,
     cli::parse_options,
     container::Cubin,
     runner::LaunchFile,
-    sass::{self, Opcode},
+    sass::{self, Control, Opcode},
 };
 
-/// Longer kernels are summed up by their instruction mix.
+/// Longer kernels are summed up by their instruction mix, and a digest of every bit.
 const LONGEST_LISTING: usize = 150;
 
 fn cases() -> Vec<(String, String, Options)> {
@@ -28,10 +29,13 @@ fn cases() -> Vec<(String, String, Options)> {
     paths.iter().map(case).collect()
 }
 
+/// Without the padding at the end. A `NOP` within the code carries a stall or a wait.
 fn instructions(code: &[u128]) -> Vec<sass::Instruction> {
     let addresses = (0..).step_by(sass::INSTRUCTION_SIZE as usize);
     let decoded = code.iter().zip(addresses).map(|(&word, at)| sass::decode(word, at).unwrap());
-    decoded.filter(|instruction| instruction.opcode != Opcode::NOP).collect()
+    let mut instructions = Vec::from_iter(decoded);
+    while instructions.pop_if(|last| last.opcode == Opcode::NOP).is_some() {}
+    instructions
 }
 
 fn summary(assembled: &Assembled) -> String {
@@ -42,16 +46,34 @@ fn summary(assembled: &Assembled) -> String {
         let code = instructions(&kernel.code);
         writeln!(text, "{name}: {registers} registers, {stack} bytes of stack").unwrap();
         if code.len() <= LONGEST_LISTING {
-            code.iter().for_each(|instruction| writeln!(text, "    {instruction}").unwrap());
-            continue;
-        }
-        let mut names: Vec<&str> = code.iter().map(|one| one.opcode.name()).collect();
-        names.sort_unstable();
-        for same in names.chunk_by(|left, right| left == right) {
-            writeln!(text, "    {:4} {}", same.len(), same[0]).unwrap();
+            for instruction in &code {
+                let assembly = instruction.to_string();
+                writeln!(text, "    {assembly:56} // {}", instruction.control).unwrap();
+            }
+        } else {
+            writeln!(text, "    digest {:016x}", FxBuildHasher.hash_one(&kernel.code)).unwrap();
+            text += &mix(code);
         }
     }
     text
+}
+
+/// For each opcode: how often it occurs, and the totals of its control words.
+fn mix(mut code: Vec<sass::Instruction>) -> String {
+    code.sort_by_key(|instruction| instruction.opcode.name());
+    let line = |same: &[sass::Instruction]| {
+        let total = |of: fn(&Control) -> u32| same.iter().map(|it| of(&it.control)).sum::<u32>();
+        format!(
+            "    {:4} {:12} // {} waits, {} stall cycles, {} yields, {} reuses\n",
+            same.len(),
+            same[0].opcode.name(),
+            total(|control| control.wait_mask.count_ones()),
+            total(|control| control.stall.into()),
+            total(|control| control.yields.into()),
+            total(|control| control.reuse_mask.count_ones()),
+        )
+    };
+    code.chunk_by(|left, right| left.opcode == right.opcode).map(line).collect()
 }
 
 #[test]
