@@ -6,6 +6,9 @@ mod conformance;
 mod fuzz;
 mod goldens;
 mod hazards;
+#[cfg(test)]
+#[path = "../../tests/common/outside.rs"]
+mod outside;
 mod probe;
 
 use clap::Parser;

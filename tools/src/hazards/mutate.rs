@@ -180,14 +180,12 @@ impl fmt::Display for Score {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::outside;
 
     #[test]
     fn the_checker_passes_the_basic_group_and_flags_its_mutants() {
-        let has_ptxas = std::process::Command::new("ptxas").arg("--version").output().is_ok();
-        let Some(corpus) = std::env::var_os("WARPSMITH_CORPUS").filter(|_| has_ptxas) else {
-            return eprintln!("skipped: this needs ptxas on PATH, and WARPSMITH_CORPUS");
-        };
-        let cases = std::fs::read_dir(PathBuf::from(corpus).join("basic")).unwrap();
+        let (Some(corpus), Some(_)) = (outside::corpus(), outside::tool("ptxas")) else { return };
+        let cases = std::fs::read_dir(corpus.join("basic")).unwrap();
         let files = cases.map(|case| case.unwrap().path().join("kernel.ptx")).collect();
         let score = Arguments { files, per_kernel: 20, list_missed: false }.measure().unwrap();
         for kind in [Kind::NeededWait, Kind::NeededStall] {

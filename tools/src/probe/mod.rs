@@ -197,15 +197,11 @@ impl Findings {
 
 #[cfg(test)]
 mod tests {
-    use std::{io::Write, process::Command};
-
     use super::*;
 
     #[test]
     fn every_form_prints_as_in_nvdisasm() {
-        if Command::new("nvdisasm").arg("--version").output().is_err() {
-            return writeln!(std::io::stderr(), "skipped: nvdisasm is not on PATH").unwrap();
-        }
+        let Some(_) = crate::outside::tool("nvdisasm") else { return };
         for arch in ["sm_75", "sm_80", "sm_89", "sm_90a"] {
             let (arch, opcodes, listings) = (arch.parse().unwrap(), Vec::new(), Vec::new());
             let (rounds, seed, gaps, explore) = (1, 0, false, None);
