@@ -7,7 +7,6 @@ use std::{
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use strum::VariantArray;
 
 use crate::{
     Assembled, DebugLevel, Diagnostic, Diagnostics, FunctionReport, OptimizationLevel, Options,
@@ -51,15 +50,7 @@ const PARALLEL_STATEMENTS: usize = 2000;
 /// Everything that is wrong with the module, or that cannot be compiled, with its place.
 pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> {
     let fatal = |message: String| Diagnostic::new(Severity::Fatal, None, message);
-    let known = || Optional::VARIANTS.iter().map(|pass| pass.name());
-    if let Some(unknown) = options.disabled_passes.iter().find(|&name| known().all(|it| it != name))
-    {
-        return Err(fatal(format!(
-            "Pass '{unknown}' cannot be disabled; these can: {}",
-            Vec::from_iter(known()).join(", ")
-        ))
-        .into());
-    }
+    options.check_pass_names().map_err(fatal)?;
     let mut assembled = Assembled::default();
     let times = &mut assembled.report.pass_times;
     let mut module = times.time("parse", || ptx::check(ptx, options.architecture))?;

@@ -64,6 +64,12 @@ impl Optional {
         }
     }
 
+    /// The others work on PTX, on machine code, or as part of another pass.
+    fn can_be_listed(self) -> bool {
+        self.lone_pass().is_some()
+            || matches!(self, AddressSpaces | LocalArrays | Vectors | Flights | Schedule)
+    }
+
     /// What it does, if that needs nothing but the function.
     pub fn lone_pass(self) -> Option<fn(&mut Function)> {
         Some(match self {
@@ -90,12 +96,40 @@ impl Optional {
     }
 }
 
+/// The other passes after which the program can be listed.
+const REQUIRED: &str = "lower divisions lone-lanes compact split select textures older pin reconverge \
+    collectives serialize regions descriptor legalize conventions split-edges predicates allocate";
+
 impl Options {
+    /// Fails on a name that no pass has, which would otherwise do nothing.
+    pub(crate) fn check_pass_names(&self) -> Result<(), String> {
+        let optional = Optional::VARIANTS.iter();
+        let listed = optional.clone().filter(|pass| pass.can_be_listed()).map(|pass| pass.name());
+        let added = self.added_passes.iter().map(|pass| pass.name);
+        let listed = ["all"].into_iter().chain(REQUIRED.split(' ')).chain(listed).chain(added);
+        require_among(&self.disabled_passes, optional.map(|pass| pass.name()), "disabled")?;
+        require_among(&self.print_after, listed, "listed")
+    }
+
     pub(crate) fn enables(&self, pass: Optional) -> bool {
         self.level >= pass.least_level() && !self.disables(pass.name())
     }
 
     pub(crate) fn disable(&mut self, pass: Optional) {
         self.disabled_passes.push(pass.name().into());
+    }
+}
+
+fn require_among<'a>(
+    names: &[String],
+    known: impl Iterator<Item = &'a str> + Clone,
+    treatment: &str,
+) -> Result<(), String> {
+    match names.iter().find(|&name| known.clone().all(|it| it != name)) {
+        Some(name) => {
+            let known = Vec::from_iter(known).join(", ");
+            Err(format!("Pass '{name}' cannot be {treatment}; these can: {known}"))
+        }
+        None => Ok(()),
     }
 }

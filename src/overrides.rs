@@ -1,7 +1,7 @@
 //! The options that edit a checked module, as if its text had said otherwise.
 
-use crate::ptx::limits::MAX_DIAGNOSTICS;
 use crate::ptx::{Directives, Instruction, Modifier, Module, Opcode, Space, Statement, Type};
+use crate::ptx::{hints, limits::MAX_DIAGNOSTICS};
 use crate::{Diagnostic, Options, Severity};
 
 const CACHE_OPERATORS: [Modifier; 7] = {
@@ -57,9 +57,10 @@ pub struct Overrides {
 /// Edits `module` as `options` ask.
 pub fn apply(options: &Options, module: &mut Module) -> Result<(), Diagnostic> {
     let overrides = &options.overrides;
-    let is_kernel = |name| module.functions.values().any(|it| it.is_kernel && it.name == name);
-    if let Some(name) = overrides.entries.iter().find(|name| !is_kernel(name.as_str())) {
-        return Err(Diagnostic::new(Severity::Fatal, None, format!("Unknown function {name}")));
+    let kernels = || module.functions.values().filter(|it| it.is_kernel).map(|it| it.name);
+    if let Some(name) = overrides.entries.iter().find(|&name| kernels().all(|it| it != name)) {
+        let message = format!("Unknown function {name}; {}", hints::for_kernel(name, kernels()));
+        return Err(Diagnostic::new(Severity::Fatal, None, message));
     }
     let reads_instructions =
         overrides.warns_about_doubles || overrides.load_cache.or(overrides.store_cache).is_some();

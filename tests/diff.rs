@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use warpsmith::Architecture;
+use warpsmith::container::fatbin::{self, Image};
 use warpsmith::container::{Cubin, Kernel};
 use warpsmith::sass::{INSTRUCTION_SIZE, Instruction, encode};
 
@@ -22,6 +23,8 @@ fn kernel(code: &[&str], register_count: u32) -> Kernel {
         instruction.control.stall = 1;
         encode(&instruction, address).unwrap()
     };
+    let closing = format!("BRA {:#x}", code.len() as u32 * INSTRUCTION_SIZE);
+    let code = [code, &[&closing]].concat();
     let code = code.iter().zip((0..).step_by(INSTRUCTION_SIZE as usize)).map(word).collect();
     Kernel { name: "k".into(), code, register_count, ..Kernel::default() }
 }
@@ -163,9 +166,78 @@ fn blessing_makes_the_goldens_match_the_build() {
     folder.cubin("build/c.cubin", kernel(&["STL [R1], R0", "EXIT"], 8));
     folder.expect("diff golden build", 1, "1 same, 0 changed, 1 added, 1 removed");
     folder.expect("diff golden build --no-new-spills", 1, "limits broken: 2");
-    folder.expect("diff golden build --bless", 0, ": 2").expect("diff golden build", 0, "2 same");
+    folder.expect("diff golden build --bless", 0, "deleted golden/b.sass\n");
+    folder.expect("diff golden build", 0, "2 same");
     let exists = |name| Path::exists(&folder.0.path().join(name));
     assert!(exists("golden/notes.txt") && exists("golden/x/a.v2.sass") && !exists("golden/b.sass"));
+}
+
+#[test]
+fn blessing_touches_only_goldens() {
+    let folder = Folder::new();
+    let names =
+        ["build/k.cubin", "golden/mine.cubin", "golden/mine2.sass", "k.ptx", "notes/k.sass"];
+    folder.cubin(names[0], kernel(&CODE, 8)).cubin(names[1], kernel(&CODE, 9));
+    folder.write(names[2], fs::read(ROOMY).unwrap());
+    folder.write(names[3], ".version 8.0\n.target sm_90\n").write(names[4], "body { color: red }");
+    std::os::unix::fs::symlink("build", folder.0.path().join("link")).unwrap();
+    let contents = || names.map(|name| fs::read(folder.0.path().join(name)).unwrap());
+    let before = contents();
+    for sides in [". build", "build .", "link build", "build/new build", "build build/k.cubin"] {
+        let (status, _) = folder.run(&Vec::from_iter(format!("diff {sides} --bless").split(' ')));
+        assert_eq!(status, 2, "{sides}");
+    }
+    folder.expect("diff . build --bless", 2, "must lie apart from the build");
+    folder.expect("diff k.ptx build/k.cubin --bless", 2, "k.ptx: it is no golden");
+    folder.expect("diff notes build --bless", 2, "k.sass: it is no golden");
+    folder.expect("diff golden build --bless", 0, "kept golden/mine.cubin");
+    assert_eq!(contents(), before);
+
+    folder.write("golden/k.sass", "<<<<<<< ours\nResource usage:\n Function k:\n");
+    folder.expect("diff golden build --bless", 0, ": 1").expect(
+        "diff golden build/k.cubin",
+        0,
+        "1 same",
+    );
+}
+
+#[test]
+fn nothing_is_no_pass() {
+    let folder = Folder::new();
+    folder.write("bare/data.cubin", Cubin::new(Architecture::SM_90).write());
+    folder.expect("diff bare bare", 2, "no kernel to compare");
+    folder.expect("diff golden bare --bless", 2, "no kernel to compare");
+
+    let listing = fs::read_to_string(ROOMY).unwrap();
+    let until = |part| &listing[..listing.find(part).unwrap()];
+    let from = |part| &listing[listing.find(part).unwrap()..];
+    folder.write("whole.sass", &listing);
+    let gap = [until("/*0100*/"), from("/*0200*/")].concat();
+    for cut in [until("/*0100*/"), until("/*0000*/"), until("Function : "), &gap] {
+        folder.write("cut.sass", cut);
+        folder.expect("diff whole.sass cut.sass --no-new-spills", 2, "cut short");
+    }
+}
+
+#[test]
+fn code_that_cannot_be_read_is_named() {
+    let folder = Folder::new();
+    let cubin =
+        Cubin { kernels: vec![kernel(&CODE, 8)], ..Cubin::new(Architecture::SM_90) }.write();
+    let ours = Image::of_cubin(cubin).unwrap();
+    let later = Image { architecture: "sm_100".parse().unwrap(), ..ours.clone() };
+    let source = Image::of_ptx("", Architecture::SM_90, (8, 0));
+    folder.write("a.fatbin", fatbin::write(&[ours, later, source]));
+    let note = "a.fatbin: passed over image 2, cubin for sm_100, which cannot be read\n";
+    folder.expect("diff a.fatbin a.fatbin", 0, &format!("{note}{note}kernels: 1 same"));
+    folder.expect("diff a.fatbin a.fatbin --format json", 0, note.trim_end());
+    assert!(folder.run(&["check", "a.fatbin"]).1.contains(note));
+
+    let listing = fs::read_to_string(ROOMY).unwrap();
+    folder.write("two.sass", listing.replace("sm_90", "sm_100") + &listing);
+    folder.expect("diff two.sass two.sass", 0, "passed over polymul for sm_100");
+    folder.cubin("odd.cubin", Kernel { code: vec![0], ..kernel(&[], 8) });
+    folder.expect("diff odd.cubin odd.cubin", 0, "k: passed over 1 unknown instructions");
 }
 
 #[test]

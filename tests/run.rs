@@ -43,6 +43,7 @@ fn load(text: &str) -> Result<Launch, String> {
     fs::write(folder.path().join("check.toml"), text).unwrap();
     fs::write(folder.path().join("three.bin"), [1, 2, 3]).unwrap();
     fs::write(folder.path().join("check.short.bin"), [0]).unwrap();
+    fs::write(folder.path().join("one.NPY"), npy::write(ElementType::U32, &[9, 0, 0, 0])).unwrap();
     let file = LaunchFile::load(&folder.path().join("check.toml"));
     file.map(|file| file.launch).map_err(|failure| failure.to_string())
 }
@@ -58,6 +59,8 @@ fn buffers_are_filled_as_described() {
     assert_eq!(contents("type = 'bf16'; count = 2; value = 1"), [0x80, 0x3f, 0x80, 0x3f]);
     assert_eq!(contents("type = 's8'; count = 4; iota = 100"), [0, 100, 200, 44]);
     assert_eq!(contents("type = 'u8'; count = 5; file = 'three.bin'"), [1, 2, 3, 1, 2]);
+
+    assert_eq!(contents("type = 'u32'; file = 'one.NPY'"), [9, 0, 0, 0]);
 
     // SplitMix64's first two outputs from the state 0.
     let outputs = [0xe220_a839_7b1d_cdaf_u64, 0x6e78_9e6a_a1b9_65f4];
@@ -99,7 +102,7 @@ fn mistakes_are_named() {
         ("[1, 1, 1]", "[1, 1, 1, 1]", "grid needs three numbers"),
         ("[1, 1, 1]", "[1, 0, 1]", "may be 0"),
         ("[32, 1, 1]", "[64, 32, 1]", "exceeds 1024 threads"),
-        ("\"k\"", "\"other\"", "no kernel other"),
+        ("\"k\"", "\"other\"", "no kernel other; it has k"),
         ("u32 = 5", "i32 = 5", "argument 3: unknown key `i32`"),
         ("u32 = 5", "u32 = 1.5", "argument 3: 1.5 is no u32"),
         ("u32 = 5", "u32 = 5, offset = 1", "argument 3: expected exactly one of"),
@@ -110,6 +113,7 @@ fn mistakes_are_named() {
         ("ptr = \"out\"", "ptr = \"c\"", "argument 2: there is no buffer c"),
         ("iota = 37", "iota = 37\nvalue = 1", "buffer in: give at most one of"),
         ("iota = 37", "file = 'three.bin'", "does not hold whole u32 values"),
+        ("iota = 37", "file = 'one.NPY'", "holds 1 values, but the count is 2"),
         ("iota = 37", "random = { min = 2, max = 1, seed = 1 }", "2 to 1 is not a range"),
         ("count = 2", "count = 9000000000000", "exceed the limit"),
         (
@@ -177,8 +181,8 @@ FAIL ./4.toml: the driver's process died
 FAIL ./5.toml: wrote outside out
 FAIL ./6.toml: changed its input in: 1 of 2 differ, first [1] = 38, expected 37
 FAIL ./7.toml: out: 1 of 1 differ, first [0] = 42, expected 43
-ok   ./8.toml (not compared, no expected file: out)
-2 passed, 6 failed
+FAIL ./8.toml: not compared, no expected file: out; --save records one
+1 passed, 7 failed
 ";
     assert_eq!(bench.run("--timeout=2"), (Some(1), report.into()));
 }
@@ -217,7 +221,8 @@ fn buffers_come_from_and_go_to_npy_files() {
     fs::write(path("in.npy"), npy::write(ElementType::U32, &[0, 0, 0, 0, 9, 0, 0, 0])).unwrap();
     let launch = LAUNCH.replace("type = \"u32\"\ncount = 2\niota = 37", "file = 'in.npy'");
     fs::write(path("check.toml"), &launch).unwrap();
-    assert!(bench.run("--save=.").1.contains("not compared"));
+    let (status, text) = bench.run("--save=.");
+    assert!(status == Some(0) && text.ends_with("0 passed, 0 failed, 1 not compared\n"), "{text}");
     assert_eq!(
         fs::read(path("check.out.npy")).unwrap(),
         npy::write(ElementType::U32, &[14, 0, 0, 0])
@@ -225,9 +230,26 @@ fn buffers_come_from_and_go_to_npy_files() {
 
     // What was saved is now what is expected.
     fs::write(path("check.toml"), launch.replace("u32 = 5", "u32 = 6")).unwrap();
+    assert!(bench.run("--save=.").1.contains("check.out.npy is not written"));
+    assert!(bench.run("--save=got").1.contains("FAIL") && path("got/check.out.npy").exists());
     assert!(bench.run("--timeout=9").1.contains("first [0] = 15, expected 14"));
     fs::write(path("check.toml"), launch.replace("file =", "type = 'f32'\nfile =")).unwrap();
     assert!(bench.run("--timeout=9").1.contains("in.npy: it holds u32, not f32"));
+}
+
+#[test]
+fn a_run_that_skips_everything_does_not_pass() {
+    let Some(bench) = Bench::new() else { return };
+    bench.add("check", 1, Some(42));
+    let run = |body: &str| {
+        let ptx = format!(".version 8.0\n.target sm_90\n.address_size 64\n.entry k() {{ {body} }}");
+        fs::write(bench.0.path().join("kernel.ptx"), ptx).unwrap();
+        bench.warpsmith(&["run", ".", "--emulate", "--arch=sm_80"])
+    };
+    let (status, text) = run("barrier.cluster.arrive;");
+    assert!(status == Some(2) && text.ends_with("0 passed, 0 failed, 1 skipped\n"), "{text}");
+    let (status, text) = run("bogus;");
+    assert!(status == Some(1) && text.starts_with("FAIL"), "{text}");
 }
 
 #[test]

@@ -42,7 +42,7 @@ impl Arguments {
             writeln!(io::stderr(), "nothing was written: see {remedy}--allow-hazards")?;
             return Ok(ExitCode::FAILURE);
         }
-        write_output(&self.output, &cubin.write())?;
+        write_output(&self.output, &cubin.write(), [&self.path])?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,7 +1,7 @@
 //! `warpsmith check`: the static hazards of cubins.
 
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Outcome;
@@ -11,7 +11,8 @@ use crate::sass::hazard;
 
 /// Find short stalls, missing waits and other hazards in cubins
 ///
-/// The status is 0 when there is none, 1 when there are some, and 2 when a file cannot be checked.
+/// The status is 0 when there is none, 1 when there are some, and 2 when a file cannot be checked
+/// or no file has a kernel.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Cubins, fatbins, programs or libraries
@@ -24,9 +25,13 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Outcome {
         let mut out = BufWriter::new(io::stdout().lock());
-        let mut status = 0;
+        let (mut status, mut kernels) = (0, 0);
         for path in &self.files {
-            match find_hazards(path, &self.selection) {
+            let hazards = self.selection.read(path).and_then(|cubins| {
+                kernels += cubins.iter().map(|it| it.cubin.kernels.len()).sum::<usize>();
+                find_hazards(&cubins)
+            });
+            match hazards {
                 Ok(messages) => {
                     status = status.max(u8::from(!messages.is_empty()));
                     for message in messages {
@@ -40,17 +45,16 @@ impl Arguments {
             }
         }
         out.flush()?;
+        if (status, kernels) == (0, 0) {
+            return Err("there is no kernel to check".into());
+        }
         Ok(ExitCode::from(status))
     }
 }
 
-fn find_hazards(
-    path: &Path,
-    selection: &Selection,
-) -> Result<Vec<String>, Box<dyn std::error::Error>> {
-    let cubins = selection.read(path)?;
+fn find_hazards(cubins: &[FoundCubin]) -> Result<Vec<String>, Box<dyn std::error::Error>> {
     let mut messages = Vec::new();
-    for FoundCubin { number, cubin, .. } in &cubins {
+    for FoundCubin { number, cubin, .. } in cubins {
         let image = if cubins.len() > 1 { format!("image {number}: ") } else { String::new() };
         for kernel in &cubin.kernels {
             let name = format!("{image}{}", kernel.name.escape_debug());

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::value_parser;
 
 use super::Outcome;
-use super::input::Selection;
+use super::input::{Selection, no_such_kernel};
 
 use crate::report::cycles::{self, Conditions, Table, USUAL_MEMORY_LATENCY};
 use crate::sass::hazard;
@@ -85,9 +85,7 @@ impl Arguments {
             }
         }
         match &self.kernel {
-            Some(name) if text.is_empty() => {
-                Err(format!("there is no kernel named '{name}'").into())
-            }
+            Some(name) if text.is_empty() => Err(no_such_kernel(name, &found).into()),
             _ => Ok(text),
         }
     }

@@ -1,11 +1,13 @@
 //! `warpsmith diff`: compares two builds, for a project's continuous integration.
 
+use std::error::Error;
+use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::Outcome;
-use crate::diff::{Format, Ignored, Limits, Settings, Side, bless, compare};
+use super::{Outcome, files};
+use crate::diff::{Blessing, Format, Ignored, Limits, Settings, Side, compare};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,7 +32,7 @@ pub struct Arguments {
     /// The dynamic shared memory of a block, for occupancy
     #[arg(long, value_name = "BYTES", default_value_t = 0)]
     dynamic_shared: u32,
-    /// Compare nothing, but rewrite A to match B
+    /// Compare nothing, but rewrite the goldens in A to match B
     #[arg(long)]
     bless: bool,
     #[command(flatten)]
@@ -48,11 +50,10 @@ impl Arguments {
             }
         };
         let before = narrowed(&self.before, &self.after);
-        let build = read(&narrowed(&self.after, &self.before))?;
+        let build = Side::read(&narrowed(&self.after, &self.before))?;
         let mut output = BufWriter::new(io::stdout().lock());
         let passed = if self.bless {
-            let count = bless(&before, &build)?;
-            writeln!(output, "files written to {}: {count}", before.display())?;
+            bless(&before, &build, &mut output)?;
             true
         } else {
             let settings = Settings {
@@ -62,7 +63,7 @@ impl Arguments {
                 shows_code: self.code,
                 limits: self.limits,
             };
-            let comparison = compare(&read(&before)?, &build, &settings)?;
+            let comparison = compare(&Side::read(&before)?, &build, &settings)?;
             comparison.write(&mut output, self.format)?;
             comparison.passed
         };
@@ -71,13 +72,22 @@ impl Arguments {
     }
 }
 
-/// An empty folder is more likely a wrong path than a build.
-fn read(path: &Path) -> Result<Side, Box<dyn std::error::Error>> {
-    let side = Side::read(path)?;
-    if side.is_empty() {
-        return Err(
-            format!("{}: no .cubin, .fatbin or .sass file is below it", path.display()).into()
-        );
+fn bless(golden: &Path, build: &Side, output: &mut impl Write) -> Result<(), Box<dyn Error>> {
+    let Blessing { writes, stale, strangers } = Blessing::plan(golden, build)?;
+    let trouble = |path: &Path, error| format!("{}: {error}", path.display());
+    for sentence in build.passed_over() {
+        writeln!(output, "{sentence}")?;
     }
-    Ok(side)
+    for (path, bytes) in &writes {
+        let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+        folder.and_then(|()| files::replace(path, bytes)).map_err(|it| trouble(path, it))?;
+    }
+    for path in &stale {
+        fs::remove_file(path).map_err(|error| trouble(path, error))?;
+        writeln!(output, "deleted {}", path.display())?;
+    }
+    for path in &strangers {
+        writeln!(output, "kept {}: the build lacks it, but no blessing made it", path.display())?;
+    }
+    Ok(writeln!(output, "files written to {}: {}", golden.display(), writes.len())?)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Outcome;
-use super::input::Selection;
+use super::input::{Selection, no_such_kernel};
 use crate::report::write_listing;
 use crate::sass::Columns;
 use crate::target::Generation;
@@ -35,12 +35,12 @@ impl Arguments {
     pub fn run(self) -> Outcome {
         let path = self.path.display();
         let found = self.selection.read(&self.path).map_err(|error| format!("{path}: {error}"))?;
-        let mut cubins = Vec::from_iter(found.into_iter().map(|found| found.cubin));
+        let mut cubins = Vec::from_iter(found.iter().map(|found| found.cubin.clone()));
         if let Some(name) = &self.kernel {
             cubins.iter_mut().for_each(|cubin| cubin.kernels.retain(|kernel| kernel.name == *name));
             cubins.retain(|cubin| !cubin.kernels.is_empty());
             if cubins.is_empty() {
-                return Err(format!("{path}: there is no kernel named '{name}'").into());
+                return Err(format!("{path}: {}", no_such_kernel(name, &found)).into());
             }
         }
         let mut output = BufWriter::new(io::stdout().lock());

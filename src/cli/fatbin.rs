@@ -106,7 +106,7 @@ impl Creation {
         if images.is_empty() {
             return Err("the fatbin would be empty".into());
         }
-        Ok(files::write_output(&self.output, &fatbin::write(&images))?)
+        Ok(files::write_output(&self.output, &fatbin::write(&images), &self.inputs)?)
     }
 
     fn images_of_ptx(
@@ -171,7 +171,7 @@ fn extract(path: &Path, folder: &Path, selection: &Selection) -> Fallible {
         let mut name = path.file_stem().unwrap_or_default().to_owned();
         name.push(format!(".{number}.{}.{}", image.architecture, image.kind));
         let output = folder.join(name);
-        files::write_output(&output, &image.contents().map_err(about(path))?)?;
+        files::write_output(&output, &image.contents().map_err(about(path))?, [path])?;
         writeln!(io::stdout(), "{}", output.display())?;
     }
     Ok(())

@@ -2,7 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
+
+use tempfile::TempPath;
 
 /// The longest input. It keeps an endless stream from taking all memory.
 const MAX_INPUT_BYTES: u64 = crate::ptx::limits::MAX_SOURCE_BYTES as u64;
@@ -33,19 +36,55 @@ fn read_bounded(source: impl Read, expected_size: u64) -> io::Result<Vec<u8>> {
     if size as u64 > MAX_INPUT_BYTES { Err(too_long()) } else { Ok(bytes) }
 }
 
-/// Writes all of `bytes`, or leaves no file.
-///
-/// The file is written in place and not replaced by renaming: it may be `/dev/null`, a link, or a
-/// temporary file that the caller holds open.
-pub fn write_output(path: &Path, bytes: &[u8]) -> Result<(), String> {
+/// Whether two paths lead to one regular file, by whatever links.
+pub(super) fn is_same(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| {
+        path.metadata().ok().filter(fs::Metadata::is_file).map(|it| (it.dev(), it.ino()))
+    };
+    identity(one).is_some_and(|one| identity(other) == Some(one))
+}
+
+/// Writes a file that must not be one of the `inputs` that it was made from.
+pub(super) fn write_output(
+    path: &Path,
+    bytes: &[u8],
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+) -> Result<(), String> {
     let name = path.display();
-    let mut file = File::create(path)
-        .map_err(|error| format!("Output file '{name}' could not be opened: {error}"))?;
-    file.write_all(bytes).map_err(|error| {
-        // Only a regular file can be truncated, so a device is never removed.
-        if file.set_len(0).is_ok() && path.is_file() {
-            let _ = fs::remove_file(path);
+    if inputs.into_iter().any(|input| is_same(path, input.as_ref())) {
+        return Err(format!("Output file '{name}' is also an input, which would be lost"));
+    }
+    replace(path, bytes)
+        .map_err(|error| format!("Output file '{name}' could not be written: {error}"))
+}
+
+/// Earlier contents stay whole until the new ones are, however the program ends.
+///
+/// What has no contents to lose is written in place: a device, a pipe, or an empty temporary file
+/// that the caller holds open.
+pub(super) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    const NEW_FILE_MODE: u32 = 0o666;
+    let mut old = match File::options().write(true).create(path.is_symlink()).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Ok(draft_beside(path, bytes, NEW_FILE_MODE)?.persist(path)?);
         }
-        format!("Output file '{name}' could not be written: {error}")
-    })
+        opened => opened?,
+    };
+    let metadata = old.metadata()?;
+    if !metadata.is_file() || metadata.len() == 0 {
+        return old.write_all(bytes).inspect_err(|_| _ = old.set_len(0));
+    }
+    let path = path.canonicalize()?;
+    let draft = draft_beside(&path, bytes, metadata.mode())?;
+    fs::set_permissions(&draft, metadata.permissions())?;
+    Ok(draft.persist(path)?)
+}
+
+/// A hidden file in the folder of `path`, so that renaming it is one step.
+pub(super) fn draft_beside(path: &Path, bytes: &[u8], mode: u32) -> io::Result<TempPath> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".warpsmith-").permissions(fs::Permissions::from_mode(mode));
+    let mut draft = builder.tempfile_in(path.parent().unwrap_or(path))?;
+    draft.write_all(bytes)?;
+    Ok(draft.into_temp_path())
 }

@@ -86,7 +86,7 @@ pub fn main(mut words: Vec<OsString>) -> ExitCode {
     let program = name.unwrap_or("warpsmith").to_owned();
     // Under the name ptxas, `run` is the name of an input file.
     let first = words.get(1).and_then(|word| word.to_str());
-    if program == "ptxas"
+    if program == ptxas::PTXAS
         || !first.is_some_and(|word| word == "help" || Command::has_subcommand(word))
     {
         return ptxas::main(&program, words.drain(..).skip(1).collect());

@@ -99,12 +99,12 @@ impl Arguments {
     }
 
     /// Writes the files that were asked for, and gives the text for standard output.
-    pub fn produce(&self, subject: Subject) -> Result<String, Box<dyn Error>> {
+    pub fn produce(&self, subject: Subject, inputs: &[PathBuf]) -> Result<String, Box<dyn Error>> {
         let mut printed = String::new();
         for Emission(form, path) in &self.emit {
             let text = emit(*form, subject)?;
             match path {
-                Some(path) => files::write_output(path, text.as_bytes())?,
+                Some(path) => files::write_output(path, text.as_bytes(), inputs)?,
                 None => printed += &text,
             }
         }
@@ -126,7 +126,7 @@ impl Arguments {
                     (path, explanation.html(subject, |file| read_source(subject.name, file))?)
                 }
             };
-            files::write_output(path, text.as_bytes())?;
+            files::write_output(path, text.as_bytes(), inputs)?;
         }
         Ok(printed)
     }

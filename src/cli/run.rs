@@ -1,5 +1,6 @@
 //! `warpsmith run`: assembles the modules of launch files, runs them and checks their results.
 
+use std::fmt;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -65,6 +66,32 @@ struct Story {
     explanation: String,
 }
 
+/// How a launch ended that did not fail, with what there is to say after its name.
+enum Verdict {
+    Passed(String),
+    /// It was run for its time or to save its outputs, and some of those have no expected file.
+    Uncompared(String),
+    Skipped,
+}
+
+/// How many launches ended in each way.
+#[derive(Default)]
+struct Counts {
+    passed: usize,
+    failed: usize,
+    uncompared: usize,
+    skipped: usize,
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} passed, {} failed", self.passed, self.failed)?;
+        let others = [(self.uncompared, "not compared"), (self.skipped, "skipped")];
+        let mut others = others.into_iter().filter(|&(count, _)| count > 0);
+        others.try_for_each(|(count, fate)| write!(out, ", {count} {fate}"))
+    }
+}
+
 /// The cubin of a launch, and the lines that say where it comes from.
 struct Image {
     bytes: Vec<u8>,
@@ -83,7 +110,7 @@ impl Arguments {
         if self.save.is_some() && launches.len() > 1 {
             return Err("--save takes the outputs of one launch only".into());
         }
-        let (mut passed, mut failed, mut progress) = (0, 0, Progress::new(launches.len()));
+        let (mut counts, mut progress) = (Counts::default(), Progress::new(launches.len()));
         for (path, is_timed) in &launches {
             let name = path.display();
             let mut story = Story::default();
@@ -92,21 +119,31 @@ impl Arguments {
             let outcome = progress.during(path, run);
             io::stdout().write_all(story.printed.as_bytes())?;
             match outcome {
-                Ok(Some(remarks)) => {
-                    passed += 1;
+                Ok(Verdict::Passed(remarks)) => {
+                    counts.passed += 1;
                     writeln!(io::stdout(), "ok   {name}{remarks}")?;
                 }
-                Ok(None) => writeln!(io::stdout(), "skip {name}: it needs a later architecture")?,
+                Ok(Verdict::Uncompared(remarks)) => {
+                    counts.uncompared += 1;
+                    writeln!(io::stdout(), "ok   {name}{remarks}")?;
+                }
+                Ok(Verdict::Skipped) => {
+                    counts.skipped += 1;
+                    writeln!(io::stdout(), "skip {name}: it needs a later architecture")?;
+                }
                 Err(failure @ Failure::Unavailable(_)) => return Err(failure.into()),
                 Err(failure) => {
-                    failed += 1;
+                    counts.failed += 1;
                     writeln!(io::stdout(), "FAIL {name}: {failure}")?;
                 }
             }
             io::stdout().write_all(story.explanation.as_bytes())?;
         }
-        writeln!(io::stdout(), "{passed} passed, {failed} failed")?;
-        Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        writeln!(io::stdout(), "{counts}")?;
+        if counts.skipped == launches.len() {
+            return Err("every launch was skipped".into());
+        }
+        Ok(if counts.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
     fn backend(&self) -> Box<dyn Backend> {
@@ -139,8 +176,6 @@ impl Arguments {
         if launches.is_empty() { Err("no launch files found".into()) } else { Ok(launches) }
     }
 
-    /// Runs one launch file, and gives what there is to say after its name if it passes.
-    /// Gives nothing if it is skipped.
     fn run_one(
         &self,
         path: &Path,
@@ -148,13 +183,13 @@ impl Arguments {
         cubin: Option<&[u8]>,
         backend: &mut dyn Backend,
         story: &mut Story,
-    ) -> Result<Option<String>, Failure> {
+    ) -> Result<Verdict, Failure> {
         let mut phases = Phases::default();
         let mut file = phases.time("reading the launch file", || LaunchFile::load(path))?;
         (file.launch.is_timed, file.launch.is_explained) = (is_timed, self.explain);
         file.options.extend(self.options.iter().cloned());
         let retargeted = match self.arch.map(|arch| file.retarget(arch)).transpose()? {
-            Some(None) => return Ok(None),
+            Some(None) => return Ok(Verdict::Skipped),
             text => text.flatten(),
         };
         let image =
@@ -168,20 +203,26 @@ impl Arguments {
             phases.0.append(if self.emulate { &mut whole.0 } else { &mut execution.phases.0 });
             story.explanation = explain(&file.launch, &image, &execution, &phases)?;
         }
+        let comparison = file.launch.compare(&execution);
         if let Some(folder) = &self.save {
-            save(folder, path, &file.launch, &execution).map_err(Failure::Invalid)?;
+            let kept = save(folder, path, &file, &execution, comparison.is_ok());
+            story.explanation += &kept.map_err(Failure::Invalid)?;
         }
-        file.launch.compare(&execution)?;
+        comparison?;
 
         let mut remarks = String::new();
         if let Some(microseconds) = execution.microseconds {
             remarks += &format!(": {microseconds:.1} us");
         }
         let uncompared = Vec::from_iter(file.launch.uncompared_outputs());
-        if !uncompared.is_empty() {
-            remarks += &format!(" (not compared, no expected file: {})", uncompared.join(", "));
+        let complaint = format!("not compared, no expected file: {}", uncompared.join(", "));
+        if uncompared.is_empty() {
+            Ok(Verdict::Passed(remarks))
+        } else if is_timed || self.save.is_some() {
+            Ok(Verdict::Uncompared(format!("{remarks} ({complaint})")))
+        } else {
+            Err(Failure::Invalid(format!("{complaint}; --save records one")))
         }
-        Ok(Some(remarks))
     }
 }
 
@@ -199,22 +240,35 @@ fn explain(
     Ok(format!("  Code\n{}{}", image.origin, LaunchPath { launch, kernel, target, device, phases }))
 }
 
+/// Writes the outputs, and gives a line for each that it does not write.
+///
+/// Beside a launch file of the same name they are expected results. So there, no file is replaced
+/// and a wrong launch adds none.
 fn save(
     folder: &Path,
-    launch_file: &Path,
-    launch: &Launch,
+    path: &Path,
+    file: &LaunchFile,
     execution: &Execution,
-) -> Result<(), String> {
+    is_right: bool,
+) -> Result<String, String> {
     std::fs::create_dir_all(folder)
         .map_err(|error| format!("cannot make {}: {error}", folder.display()))?;
-    let stem = launch_file.file_stem().unwrap_or_default().display();
-    for buffer in &launch.buffers {
-        if let Some(bytes) = execution.outputs.get(&buffer.name) {
-            let name = format!("{stem}.{}.npy", buffer.name.replace('/', "_"));
-            files::write_output(&folder.join(name), &npy::write(buffer.element, bytes))?;
-        }
+    let are_expected = folder.join(path.file_name().unwrap_or_default()).exists();
+    let (stem, mut notes) = (path.file_stem().unwrap_or_default().display(), String::new());
+    for buffer in &file.launch.buffers {
+        let Some(bytes) = execution.outputs.get(&buffer.name) else { continue };
+        let output = folder.join(format!("{stem}.{}.npy", buffer.name.replace('/', "_")));
+        let reason = if are_expected && output.exists() {
+            "it is the expected result; delete it to record another"
+        } else if are_expected && !is_right {
+            "a launch that fails must not set what is expected"
+        } else {
+            files::write_output(&output, &npy::write(buffer.element, bytes), &file.inputs)?;
+            continue;
+        };
+        notes += &format!("     {} is not written: {reason}\n", output.display());
     }
-    Ok(())
+    Ok(notes)
 }
 
 fn image_for(

@@ -94,7 +94,7 @@ impl Arguments {
 
         let output = self.output.clone().unwrap_or_else(|| path.with_extension("tuned.cubin"));
         if !self.dry_run {
-            files::write_output(&output, &tuned.trials[tuned.best].cubin)?;
+            files::write_output(&output, &tuned.trials[tuned.best].cubin, &file.inputs)?;
         }
         let options = [&file.options[..], &tuned.trials[tuned.best].options].concat();
         if self.json {

@@ -1,7 +1,9 @@
 //! The cubins of a file that a command is to work on.
 
-use super::fatbin::{self, FatbinError, Kind};
-use super::{Cubin, ReadError};
+use std::collections::BTreeSet;
+
+use super::fatbin::{self, FatbinError, Image, Kind};
+use super::{Cubin, Kernel, ReadError};
 use crate::target::{Architecture, Target};
 
 /// A cubin, with the bytes that it was read from.
@@ -23,33 +25,75 @@ pub enum FindError {
     Absent { wanted: String, held: String },
 }
 
-/// The cubins in a cubin, a fatbin, a program or a library that are for `architecture`, or else
-/// for any that is supported. There is at least one.
+/// What a command can work on in a cubin, a fatbin, a program or a library, and what it cannot.
+pub struct DeviceCode {
+    /// There is at least one.
+    pub cubins: Vec<FoundCubin>,
+    /// A phrase for each image whose code none of those cubins has.
+    pub passed_over: Vec<String>,
+}
+
+impl DeviceCode {
+    /// Looks at the images for `architecture`, or else at all.
+    pub fn read(bytes: &[u8], architecture: Option<Architecture>) -> Result<Self, FindError> {
+        let images = fatbin::images(bytes)?;
+        let wanted = (1..).zip(&images);
+        let wanted = wanted.filter(|(_, it)| architecture.is_none_or(|one| one == it.architecture));
+        let (readable, others): (Vec<_>, Vec<_>) = wanted
+            .partition(|(_, it)| it.kind == Kind::Cubin && Target::of(it.architecture).is_some());
+        if readable.is_empty() {
+            return Err(absent(architecture, &images));
+        }
+        let mut cubins = Vec::new();
+        for (number, image) in readable {
+            let bytes = image.contents()?;
+            cubins.push(FoundCubin { number, cubin: Cubin::read(&bytes)?, bytes });
+        }
+        // PTX usually lies beside the cubin that was made of it.
+        let has_cubin = |image: &Image| {
+            let mut built = images.iter().filter(|it| it.kind == Kind::Cubin);
+            image.kind != Kind::Cubin
+                && built.any(|it| it.architecture.number == image.architecture.number)
+        };
+        let unread = others.into_iter().filter(|(_, image)| !has_cubin(image));
+        let mut passed_over = Vec::from_iter(unread.map(|(number, image)| {
+            format!(
+                "image {number}, {} for {}, which cannot be read",
+                image.kind, image.architecture
+            )
+        }));
+        passed_over.extend(drop_linked_objects(&mut cubins));
+        Ok(Self { cubins, passed_over })
+    }
+}
+
+/// The cubins of [`DeviceCode::read`] alone.
 pub fn find_cubins(
     bytes: &[u8],
     architecture: Option<Architecture>,
 ) -> Result<Vec<FoundCubin>, FindError> {
-    let images = fatbin::images(bytes)?;
-    let is_wanted =
-        |held| Target::of(held).is_some() && architecture.is_none_or(|wanted| wanted == held);
-    let mut found = Vec::new();
-    for (number, image) in (1..).zip(&images) {
-        if image.kind == Kind::Cubin && is_wanted(image.architecture) {
-            let bytes = image.contents()?;
-            found.push(FoundCubin { number, cubin: Cubin::read(&bytes)?, bytes });
-        }
+    DeviceCode::read(bytes, architecture).map(|code| code.cubins)
+}
+
+/// A linked program still holds the objects that it was linked from. Gives a phrase for each of
+/// them with a kernel that did not end up in it.
+fn drop_linked_objects(cubins: &mut Vec<FoundCubin>) -> Vec<String> {
+    if cubins.iter().all(|it| it.cubin.is_relocatable) {
+        return Vec::new();
     }
-    // A linked program still holds the objects that it was linked from.
-    if found.iter().any(|it| !it.cubin.is_relocatable) {
-        found.retain(|it| !it.cubin.is_relocatable);
-    }
-    if !found.is_empty() {
-        return Ok(found);
-    }
-    let mut held =
-        Vec::from_iter(images.iter().map(|it| format!("{} {}", it.architecture, it.kind)));
-    held.sort();
-    held.dedup();
+    let objects = Vec::from_iter(cubins.extract_if(.., |it| it.cubin.is_relocatable));
+    let linked = cubins.iter().flat_map(|it| &it.cubin.kernels).map(|kernel| &kernel.name);
+    let linked = BTreeSet::from_iter(linked);
+    let is_lost = |kernel: &Kernel| !kernel.is_function && !linked.contains(&kernel.name);
+    let unlinked = objects.iter().filter(|it| it.cubin.kernels.iter().any(is_lost));
+    unlinked
+        .map(|it| format!("image {}, an object with a kernel that is not linked", it.number))
+        .collect()
+}
+
+fn absent(architecture: Option<Architecture>, images: &[Image]) -> FindError {
+    let held = images.iter().map(|it| format!("{} {}", it.architecture, it.kind));
+    let held = Vec::from_iter(BTreeSet::from_iter(held)).join(", ");
     let wanted = architecture.map_or("a supported architecture".into(), |it| it.to_string());
-    Err(FindError::Absent { wanted, held: held.join(", ") })
+    FindError::Absent { wanted, held }
 }

@@ -16,6 +16,6 @@ mod write;
 
 pub use cubin::*;
 pub use debug::{DebugInfo, Inlining, Line, SourceFile, SourcePlace, Unwinding};
-pub use device_code::{FindError, FoundCubin, find_cubins};
+pub use device_code::{DeviceCode, FindError, FoundCubin, find_cubins};
 pub use read::ReadError;
 pub use references::{Reference, ReferenceKind, handle_offset};

@@ -52,6 +52,8 @@ pub struct Residency {
     pub limited_by: String,
 }
 
+/// What the mix calls a word that is no known instruction.
+pub const UNKNOWN: &str = "UNKNOWN";
 const STACK_POINTER: Register = Register::new(RegisterFile::General, 1);
 
 impl Kernel {
@@ -78,8 +80,8 @@ impl Kernel {
         let known = || code.instructions().filter_map(|(_, instruction)| instruction.as_ref().ok());
         let mut mix = BTreeMap::new();
         for (_, instruction) in code.instructions() {
-            *mix.entry(instruction.as_ref().map_or("UNKNOWN", |it| it.opcode.name()))
-                .or_default() += 1;
+            *mix.entry(instruction.as_ref().map_or(UNKNOWN, |it| it.opcode.name())).or_default() +=
+                1;
         }
         let registers = self.resources.map_or_else(
             || {
@@ -131,6 +133,16 @@ impl Figures {
         };
         declared(self).zip(declared(other)).is_none_or(|(ours, theirs)| ours == theirs)
     }
+}
+
+/// Whether `code` goes on to a kernel's end.
+pub fn has_closing_branch(target: &Target, code: &[u128]) -> bool {
+    let placed =
+        code.iter().enumerate().map(|(index, &word)| (word, index as u32 * INSTRUCTION_SIZE));
+    let mut padding = placed.rev().take_while(|&(word, address)| is_padding(target, word, address));
+    padding.any(|(word, address)| {
+        target.generation.decode(word, address).is_ok_and(|it| it.opcode == Opcode::BRA)
+    })
 }
 
 /// A kernel ends with a branch to itself, and `NOP`s up to its alignment.

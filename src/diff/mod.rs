@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-pub use bless::bless;
+pub use bless::Blessing;
 pub use code::Ignored;
 pub use kernel::Figures;
 pub use limits::Limits;
@@ -57,6 +57,8 @@ pub struct Comparison {
     /// With limits, whether all hold. Without, whether nothing differs.
     pub passed: bool,
     pub kernels: Vec<KernelComparison>,
+    /// A sentence for each piece of code that could not be read.
+    pub passed_over: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -95,7 +97,13 @@ pub fn compare(before: &Side, after: &Side, settings: &Settings) -> Result<Compa
     } else {
         kernels.iter().all(|kernel| kernel.status == Status::Same)
     };
-    Ok(Comparison { version: 1, passed, kernels })
+    let unknown = kernels.iter().filter_map(|KernelComparison { name, before, after, .. }| {
+        let count =
+            before.iter().chain(after).filter_map(|it| it.mix.get(kernel::UNKNOWN)).max()?;
+        Some(format!("{name}: passed over {count} unknown instructions, but compared their bits"))
+    });
+    let passed_over = before.passed_over().chain(after.passed_over()).chain(unknown).collect();
+    Ok(Comparison { version: 1, passed, kernels, passed_over })
 }
 
 fn compare_kernel(

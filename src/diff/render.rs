@@ -60,6 +60,9 @@ impl Comparison {
             }
             writeln!(output, "{}", kernel.code_diff.as_deref().unwrap_or_default())?;
         }
+        for sentence in &self.passed_over {
+            writeln!(output, "{}", printable(sentence))?;
+        }
         writeln!(output, "{}", self.summary())
     }
 
@@ -70,6 +73,9 @@ impl Comparison {
             if self.passed { "Passed" } else { "Failed" },
             self.summary()
         )?;
+        for sentence in &self.passed_over {
+            writeln!(output, "\n{}", escaped(&printable(sentence)))?;
+        }
         if self.different().next().is_some() {
             let names = COLUMNS.map(|(name, _)| name).join(" | ");
             writeln!(output, "\n| kernel | status | {names} |")?;
@@ -99,10 +105,9 @@ impl Comparison {
 }
 
 impl KernelComparison {
-    /// Names come from the files, and must not reach a terminal as control codes.
     fn title(&self) -> String {
         let separator = if self.module.is_empty() { "" } else { ": " };
-        format!("{}{separator}{}", self.module, self.name).replace(char::is_control, "?")
+        printable(&format!("{}{separator}{}", self.module, self.name))
     }
 
     fn cell(&self, figure: fn(&Figures) -> Option<u32>) -> String {
@@ -129,6 +134,11 @@ impl KernelComparison {
             changes.iter().map(|(opcode, by)| format!("{opcode} {by:+}")).collect();
         (!changes.is_empty()).then(|| changes.join(", "))
     }
+}
+
+/// Names come from the files, and must not reach a terminal as control codes.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "?")
 }
 
 /// Keeps a name from being read as Markdown or HTML.

@@ -1,15 +1,17 @@
 //! Reads one side of a comparison: a cubin, a listing, or a folder of them.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::error::Error;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::DiffError;
-use super::kernel::{Kernel, Resources};
-use crate::container::{Cubin, fatbin::holds_machine_code, find_cubins};
-use crate::sass::listing;
+use super::kernel::{Kernel, Resources, has_closing_branch};
+use crate::container::{Cubin, DeviceCode, fatbin::holds_machine_code};
+use crate::sass::{
+    INSTRUCTION_SIZE,
+    listing::{self, ListedFunction},
+};
 use crate::target::{Architecture, Target};
 
 pub(super) const CUBIN_EXTENSION: &str = "cubin";
@@ -18,8 +20,8 @@ pub(super) const FATBIN_EXTENSION: &str = "fatbin";
 const EXTENSIONS: [&str; 3] = [CUBIN_EXTENSION, FATBIN_EXTENSION, LISTING_EXTENSION];
 
 /// The modules of a build, by name. The one module of a single file has an empty name.
-#[derive(Default)]
 pub struct Side {
+    pub(super) path: PathBuf,
     pub(super) modules: BTreeMap<String, Module>,
     pub(super) is_folder: bool,
 }
@@ -31,28 +33,27 @@ pub(super) struct Module {
     /// Empty for a listing.
     pub cubins: Vec<Cubin>,
     kernels: BTreeMap<String, Kernel>,
+    /// A phrase for each piece of code that is not compared.
+    passed_over: Vec<String>,
 }
 
 impl Side {
-    /// Of a folder, every `.cubin`, `.fatbin` and `.sass` file below it is read.
+    /// Of a folder, every `.cubin`, `.fatbin` and `.sass` file below it is read. A side without a
+    /// kernel is an error, since it is more likely a wrong path than a build.
     pub fn read(path: &Path) -> Result<Self, DiffError> {
-        if !path.is_dir() {
-            return Ok(Self {
-                modules: [(String::new(), Module::read(path)?)].into(),
-                is_folder: false,
-            });
+        let is_folder = path.is_dir();
+        let files =
+            if is_folder { files_by_module(path)? } else { [(String::new(), path.into())].into() };
+        let modules = files.into_iter().map(|(name, file)| Ok((name, Module::read(&file)?)));
+        let side =
+            Self { path: path.into(), modules: modules.collect::<Result<_, _>>()?, is_folder };
+        if side.modules.is_empty() {
+            Err(DiffError::file(path, "no .cubin, .fatbin or .sass file is below it"))
+        } else if side.keys().next().is_none() {
+            Err(DiffError::file(path, "it holds no kernel to compare"))
+        } else {
+            Ok(side)
         }
-        let mut modules = BTreeMap::new();
-        for file in files_below(path)? {
-            let stem = file.strip_prefix(path).unwrap_or(&file).with_extension("");
-            match modules.entry(stem.to_string_lossy().into_owned()) {
-                Entry::Vacant(entry) => entry.insert(Module::read(&file)?),
-                Entry::Occupied(_) => {
-                    return Err(DiffError::file(file, "two files have this name"));
-                }
-            };
-        }
-        Ok(Self { modules, is_folder: true })
     }
 
     /// The file of `folder` that has the name of `file`, whichever its extension.
@@ -62,8 +63,11 @@ impl Side {
         existing.unwrap_or_else(|| named.with_extension(LISTING_EXTENSION))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.modules.is_empty()
+    /// A sentence for each piece of code that is not compared.
+    pub fn passed_over(&self) -> impl Iterator<Item = String> {
+        self.modules.values().flat_map(|Module { path, passed_over, .. }| {
+            passed_over.iter().map(|it| format!("{}: passed over {it}", path.display()))
+        })
     }
 
     /// The module and the name of every kernel.
@@ -76,6 +80,18 @@ impl Side {
     pub(super) fn kernel(&self, (module, name): (&str, &str)) -> Option<&Kernel> {
         self.modules.get(module)?.kernels.get(name)
     }
+}
+
+/// The files that stand for modules below a folder, by their paths in it without the extension.
+pub(super) fn files_by_module(folder: &Path) -> Result<BTreeMap<String, PathBuf>, DiffError> {
+    let mut files = BTreeMap::new();
+    for file in files_below(folder)? {
+        let stem = file.strip_prefix(folder).unwrap_or(&file).with_extension("");
+        if let Some(other) = files.insert(stem.to_string_lossy().into_owned(), file) {
+            return Err(DiffError::file(other, "two files have this name"));
+        }
+    }
+    Ok(files)
 }
 
 /// Links to folders are not followed, since they may form a loop.
@@ -105,14 +121,17 @@ impl Module {
 
     fn try_read(path: &Path) -> Result<Self, Box<dyn Error>> {
         let bytes = fs::read(path)?;
-        let (cubins, kernels) = if holds_machine_code(&bytes) {
-            let cubins = Vec::from_iter(find_cubins(&bytes, None)?.into_iter().map(|it| it.cubin));
+        let (cubins, kernels, passed_over) = if holds_machine_code(&bytes) {
+            let DeviceCode { cubins, passed_over } = DeviceCode::read(&bytes, None)?;
+            let cubins = Vec::from_iter(cubins.into_iter().map(|it| it.cubin));
             let kernels = cubins.iter().flat_map(kernels_of_cubin).collect();
-            (cubins, kernels)
+            (cubins, kernels, passed_over)
         } else {
-            (Vec::new(), kernels_of_listing(&String::from_utf8_lossy(&bytes))?)
+            let mut passed_over = Vec::new();
+            let kernels = kernels_of_listing(&String::from_utf8_lossy(&bytes), &mut passed_over)?;
+            (Vec::new(), kernels, passed_over)
         };
-        Ok(Self { path: path.into(), bytes, cubins, kernels: by_name(kernels) })
+        Ok(Self { path: path.into(), bytes, cubins, kernels: by_name(kernels), passed_over })
     }
 }
 
@@ -134,21 +153,45 @@ fn kernels_of_cubin(cubin: &Cubin) -> impl Iterator<Item = (String, Kernel)> {
     })
 }
 
-/// A listing of a fatbin may hold code for other architectures, which is passed over.
-fn kernels_of_listing(text: &str) -> Result<Vec<(String, Kernel)>, Box<dyn Error>> {
+/// Whether a line of `text` starts as only those of a listing do, even of a damaged one.
+pub(super) fn is_listing(text: &str) -> bool {
+    const STARTS: [&str; 5] = ["Resource usage:", "code for ", "Function : ", ".text.", ".elftype"];
+    text.lines().any(|line| STARTS.iter().any(|start| line.trim_start().starts_with(start)))
+}
+
+/// A listing of a fatbin may hold code for other architectures, which is `passed_over`.
+fn kernels_of_listing(
+    text: &str,
+    passed_over: &mut Vec<String>,
+) -> Result<Vec<(String, Kernel)>, Box<dyn Error>> {
+    if !is_listing(text) {
+        return Err("neither a cubin nor a listing in UTF-8".into());
+    }
     let target_of = |name: &str| Target::of(name.parse::<Architecture>().ok()?);
     let listing = listing::read(text)?;
     if !listing.architectures.iter().any(|name| target_of(name).is_some()) {
         let first = listing.architectures.first();
         let unsupported = |name| format!("code for {name} cannot be compared");
-        return Err(first.map_or("neither a cubin nor a listing".into(), unsupported).into());
+        return Err(first.map_or("the listing names no architecture".into(), unsupported).into());
+    }
+    if let Some(name) = listing.missing.first() {
+        return Err(format!("the code of {name} is missing; is the listing cut short?").into());
     }
     let mut kernels = Vec::new();
-    for function in &listing.functions {
-        let Some(target) = function.architecture.and_then(target_of) else { continue };
+    for function @ ListedFunction { name, architecture, .. } in &listing.functions {
+        let Some(target) = architecture.and_then(target_of) else {
+            let architecture = architecture.unwrap_or("an unnamed architecture");
+            passed_over.push(format!("{name} for {architecture}, which cannot be read"));
+            continue;
+        };
         let resources = function.usage.and_then(|usage| resources(usage, target));
-        let code = function.instructions.iter().map(|listed| listed.word).collect();
-        kernels.push((function.name.into(), Kernel::new(target, code, resources)));
+        let code = Vec::from_iter(function.instructions.iter().map(|listed| listed.word));
+        let mut addresses = function.instructions.iter().zip(0..);
+        let has_gap = addresses.any(|(listed, index)| listed.address != index * INSTRUCTION_SIZE);
+        if has_gap || !has_closing_branch(target, &code) {
+            return Err(format!("the code of {name} is cut short, or lacks lines").into());
+        }
+        kernels.push((name.to_string(), Kernel::new(target, code, resources)));
     }
     Ok(kernels)
 }

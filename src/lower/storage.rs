@@ -102,6 +102,22 @@ fn within(
     fitting.ok_or_else(|| vec![too_much(kernel, what, size, limit)])
 }
 
+/// Adds the variables that take the most room to the errors about a lack of it.
+fn name_largest(
+    mut errors: Vec<Diagnostic>,
+    module: &ptx::Module,
+    ids: &[VariableId],
+) -> Vec<Diagnostic> {
+    let mut variables = Vec::from_iter(ids.iter().map(|&id| &module.variables[id]));
+    variables.sort_by_key(|variable| std::cmp::Reverse(variable.size));
+    let largest = variables.iter().take(ptx::hints::MAX_LISTED);
+    let sizes = Vec::from_iter(largest.map(|it| format!("{} ({} bytes)", it.name, it.size)));
+    for error in &mut errors {
+        error.message += &format!("; largest first: {}", sizes.join(", "));
+    }
+    errors
+}
+
 /// Puts `size` bytes at the next aligned place from `end`, and returns that place.
 fn append(end: &mut u64, size: u64, alignment: u32) -> u32 {
     let offset = end.next_multiple_of(alignment.into());
@@ -223,7 +239,8 @@ pub fn place_shared<'f>(
         let offset = append(&mut end, 0, alignment.max(16));
         offsets.extend(dynamic.iter().map(|&id| (id, offset)));
     }
-    let size = within(kernel, "shared data", end - start, target.limits.static_shared_bytes)?;
+    let size = within(kernel, "shared data", end - start, target.limits.static_shared_bytes);
+    let size = size.map_err(|errors| name_largest(errors, module, &sized))?;
     storage.shared_size = (!used.is_empty()).then_some(size);
     storage.shared_alignment = strictest(&sized).max(strictest(&dynamic)).unwrap_or(1);
     for (function, stand_ins) in functions {

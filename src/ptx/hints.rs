@@ -1,5 +1,6 @@
 //! Advice for the commonest mistakes. It is worked out only once there is an error.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::lexer::{Token, Tokens};
@@ -11,6 +12,8 @@ use crate::diagnostic::Hint;
 const MAX_WORD_BYTES: usize = 64;
 /// More tokens than this that could come next are no help.
 const MAX_EXPECTED: usize = 4;
+/// How many names a message lists.
+pub const MAX_LISTED: usize = 8;
 
 /// The special registers that people write by hand, and CUDA's names for some.
 const SPECIAL_REGISTERS: [&str; 11] = [
@@ -40,6 +43,21 @@ pub fn closest(word: &str, candidates: impl IntoIterator<Item = impl Display>) -
     let measured =
         near.map(|it| (strsim::osa_distance(&it.to_lowercase(), &word.to_lowercase()), it));
     measured.filter(|one| one.0 <= most).min_by_key(|one| one.0).map(|one| one.1)
+}
+
+/// For a `name` that none of the `kernels` has: those that there are, the likeliest first.
+pub fn for_kernel<'a>(name: &str, kernels: impl IntoIterator<Item = &'a str>) -> String {
+    let mut kernels = Vec::from_iter(BTreeSet::from_iter(kernels));
+    let meant = closest(name, &kernels);
+    // A C++ kernel's own name lies within its mangled one.
+    kernels.sort_by_key(|&it| (meant.as_deref() != Some(it), !it.contains(name)));
+    let shown =
+        Vec::from_iter(kernels.iter().take(MAX_LISTED).map(|it| it.escape_debug().to_string()));
+    match kernels.len() - shown.len() {
+        0 if shown.is_empty() => "it has no kernel at all".into(),
+        0 => format!("it has {}", shown.join(", ")),
+        more => format!("it has {} and {more} more", shown.join(", ")),
+    }
 }
 
 /// Advice on `word`, which stands somewhere in `within`.
@@ -121,18 +139,20 @@ pub(super) fn for_syntax(source: &str, start: u32, expected: &[String]) -> Optio
     }
 }
 
-/// For a file that does not start as a module does.
-pub(super) fn for_start(source: &str) -> Hint {
-    let advice = if source.starts_with("\x7fELF") {
-        "this is machine code; 'warpsmith dis' lists it"
-    } else if source.starts_with("\u{fffd}\u{fffd}") && source.contains('\0') {
-        "this looks like UTF-16; save it as UTF-8"
+/// What a file that does not start as a module does seems to be instead.
+pub(super) fn other_kind_of_file(source: &str) -> Option<&'static str> {
+    // A fatbin's first bytes, of which two are no UTF-8.
+    const FATBIN: &str = "P\u{fffd}U\u{fffd}";
+    const CUDA_WORDS: [&str; 3] = ["__global__", "__device__", "#include"];
+    if source.starts_with("\x7fELF") || source.starts_with(FATBIN) {
+        Some("this is machine code; 'warpsmith dis' lists it")
+    } else if source.bytes().take(16).filter(|&byte| byte == 0).count() >= 4 {
+        Some("this looks like UTF-16; save it as UTF-8")
     } else if source.contains('\r') && !source.contains('\n') {
-        "its lines end in CR alone; save it with LF or CRLF"
-    } else if source.contains("__global__") {
-        "this looks like CUDA C++; 'nvcc -ptx' makes PTX of it"
+        Some("its lines end in CR alone; save it with LF or CRLF")
+    } else if CUDA_WORDS.iter().any(|word| source.contains(word)) {
+        Some("this looks like CUDA C++; 'nvcc -ptx' makes PTX of it")
     } else {
-        "a module starts with lines such as '.version 8.0' and '.target sm_90'"
-    };
-    Hint { span: None, advice: advice.into() }
+        None
+    }
 }

@@ -56,8 +56,13 @@ fn require_version(source: &str) -> Result<(), Fatal> {
         first => first,
     };
     let start = blamed.map_or(0, |(start, ..)| start);
-    let error = fatal(span(start, start), "Missing .version directive at start of file");
-    Err(error.with_hint(Some(hints::for_start(source))).into())
+    let message = "Missing .version directive at start of file";
+    if let Some(kind) = hints::other_kind_of_file(source) {
+        return Err(fatal(span(start, start), format!("{message}: {kind}")));
+    }
+    let advice = "a module starts with lines such as '.version 8.0' and '.target sm_90'".into();
+    let hint = crate::Hint { span: None, advice };
+    Err(fatal(span(start, start), message).with_hint(Some(hint)).into())
 }
 
 /// The architecture on a module's `.target` line, without a look at the rest.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backend, ElementType, Execution, Failure, Tolerance};
 use crate::container::{Cubin, Kernel};
+use crate::ptx::hints;
 use crate::target::Target;
 
 /// One launch of a kernel.
@@ -143,10 +144,11 @@ impl Launch {
 
     /// Finds the launch's kernel, and makes sure that the shape and the arguments suit it.
     pub fn kernel_in<'a>(&self, cubin: &'a Cubin) -> Result<&'a Kernel, Failure> {
-        let kernel =
-            cubin.kernels.iter().find(|kernel| kernel.name == self.kernel && !kernel.is_function);
-        let kernel = kernel
-            .ok_or_else(|| Failure::Invalid(format!("the module has no kernel {}", self.kernel)))?;
+        let (name, kernels) = (&self.kernel, cubin.kernels.iter().filter(|it| !it.is_function));
+        let kernel = kernels.clone().find(|kernel| kernel.name == *name).ok_or_else(|| {
+            let advice = hints::for_kernel(name, kernels.map(|kernel| kernel.name.as_str()));
+            Failure::Invalid(format!("the module has no kernel {name}; {advice}"))
+        })?;
         self.check_arguments(kernel).map_err(Failure::Invalid)?;
         self.check_shape(kernel).map_err(Failure::Invalid)?;
         if let Some(target) = Target::of(cubin.architecture) {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Visitor};
 
 use super::element::Number;
-use super::npy::Array;
+use super::npy::{self, Array};
 use super::{Argument, Buffer, ElementType, Failure, Launch, Pointer, Role, TensorMap, Tolerance};
 use crate::{Architecture, ptx};
 
@@ -25,13 +25,19 @@ pub struct LaunchFile {
     /// The assembler's options, in ptxas's spelling.
     pub options: Vec<String>,
     pub launch: Launch,
+    /// The launch file itself, and every file that it names.
+    pub inputs: Vec<PathBuf>,
 }
 
 impl LaunchFile {
     /// Reads a launch file, the files that fill its buffers, and its expected results.
     pub fn load(path: &Path) -> Result<Self, Failure> {
         let load = || {
-            let text = fs::read_to_string(path).map_err(|error| unreadable(path, &error))?;
+            let bytes = fs::read(path).map_err(|error| unreadable(path, &error))?;
+            let text = str::from_utf8(&bytes).map_err(|error| {
+                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+                format!("line {line}: TOML must be saved as UTF-8, not as UTF-16 or a code page")
+            })?;
             let text = text.trim_start_matches('\u{feff}');
             let table = toml::from_str::<LaunchTable>(text).map_err(|error| {
                 let before = error.span().map_or(0, |span| span.start);
@@ -46,14 +52,19 @@ impl LaunchFile {
     /// Has the module assembled for `architecture`, and gives its text with that target. There is
     /// none if it uses something that the architecture lacks.
     pub fn retarget(&mut self, architecture: Architecture) -> Result<Option<String>, Failure> {
-        let text = fs::read_to_string(&self.module)
+        let bytes = fs::read(&self.module)
             .map_err(|error| Failure::Invalid(unreadable(&self.module, &error)))?;
+        let original = String::from_utf8_lossy(&bytes);
         let target = format!(".target {architecture}\n");
         let is_target = |line: &str| line.trim_start().starts_with(".target");
-        let lines = text.split_inclusive('\n');
+        let lines = original.split_inclusive('\n');
         let text = String::from_iter(lines.map(|it| if is_target(it) { &target } else { it }));
         self.options.push(format!("-arch={architecture}"));
-        Ok(ptx::check(&text, architecture).is_ok().then_some(text))
+        // A module that is wrong for its own target too is left to fail.
+        let is_valid =
+            || ptx::target_of(&original).is_some_and(|own| ptx::check(&original, own).is_ok());
+        let needs_more = ptx::check(&text, architecture).is_err() && is_valid();
+        Ok((!needs_more).then_some(text))
     }
 
     /// Every `.toml` file below `folder`, in order. Hidden folders are passed over.
@@ -216,7 +227,10 @@ impl LaunchTable {
             buffers: buffers.collect::<Result<_, _>>()?,
             ..Launch::new(self.kernel, triple("grid", self.grid)?, triple("block", self.block)?)
         };
-        Ok(LaunchFile { module: beside(path, &self.module), options: self.options, launch })
+        let module = beside(path, &self.module);
+        let named = self.buffers.values().filter_map(|it| Some(beside(path, it.file.as_ref()?)));
+        let inputs = [path.to_owned(), module.clone()].into_iter().chain(named).collect();
+        Ok(LaunchFile { module, options: self.options, launch, inputs })
     }
 }
 
@@ -275,7 +289,7 @@ impl BufferTable {
     /// `room` is how many bytes the launch's buffers may still take.
     fn resolve(&self, name: &str, launch_file: &Path, room: &mut u64) -> Result<Buffer, String> {
         let file = self.file.as_ref().map(|name| beside(launch_file, name));
-        let stored = file.map(|path| read_elements(&path, self.element)).transpose()?;
+        let stored = file.map(|path| self.read_elements(&path)).transpose()?;
         let element =
             self.element.or(stored.as_ref().map(|it| it.element)).ok_or("it needs a type")?;
         let count = self.count.or(stored.as_ref().map(|it| it.bytes.len() / element.size()));
@@ -286,6 +300,19 @@ impl BufferTable {
         let role = self.role(name, element, size, launch_file)?;
         let pattern = self.pattern(element, count, stored)?;
         Ok(Buffer { name: name.into(), element, size, pattern, role })
+    }
+
+    /// The elements of the file that fills the buffer. Only raw bytes are repeated to fit.
+    fn read_elements(&self, path: &Path) -> Result<Array, String> {
+        let (array, name) = (read_array(path, self.element)?, path.display());
+        let held = array.bytes.len() / array.element.size();
+        if held == 0 || array.bytes.len() % array.element.size() != 0 {
+            return Err(format!("{name} does not hold whole {} values", array.element));
+        }
+        match self.count.filter(|&count| count > held && !array.is_raw) {
+            Some(count) => Err(format!("{name} holds {held} values, but the count is {count}")),
+            None => Ok(array),
+        }
     }
 
     fn role(
@@ -347,23 +374,15 @@ impl BufferTable {
 /// A `.npy` file, which knows its type, or else raw bytes.
 fn read_array(path: &Path, element: Option<ElementType>) -> Result<Array, String> {
     let bytes = fs::read(path).map_err(|error| unreadable(path, &error))?;
-    if path.extension().is_none_or(|extension| extension != "npy") {
-        return Ok(Array { element: element.ok_or("it needs a type")?, bytes });
+    let is_named = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
+    if !is_named && !bytes.starts_with(npy::MAGIC) {
+        return Ok(Array { element: element.ok_or("it needs a type")?, bytes, is_raw: true });
     }
     let converted = Array::read(&bytes).and_then(|array| {
         let element = element.unwrap_or(array.element);
-        Ok(Array { element, bytes: array.into_elements(element)? })
+        Ok(Array { element, bytes: array.into_elements(element)?, is_raw: false })
     });
     converted.map_err(|problem| format!("{}: {problem}", path.display()))
-}
-
-/// The same, if it has some whole elements to fill a buffer with.
-fn read_elements(path: &Path, element: Option<ElementType>) -> Result<Array, String> {
-    let array = read_array(path, element)?;
-    if array.bytes.is_empty() || array.bytes.len() % array.element.size() != 0 {
-        return Err(format!("{} does not hold whole {} values", path.display(), array.element));
-    }
-    Ok(array)
 }
 
 impl RandomTable {

@@ -4,7 +4,7 @@ use strum::VariantArray;
 
 use super::ElementType;
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// The data starts at a multiple of this.
 const ALIGNMENT: usize = 64;
 
@@ -13,6 +13,8 @@ const ALIGNMENT: usize = 64;
 pub struct Array {
     pub element: ElementType,
     pub bytes: Vec<u8>,
+    /// Whether it comes from a file of bare bytes, which says nothing of its length.
+    pub is_raw: bool,
 }
 
 /// NumPy has no `bf16`, so its bits travel as `u16`.
@@ -48,7 +50,9 @@ impl Array {
             return Err("it is in Fortran order; save numpy.ascontiguousarray of it".into());
         }
         match shape.into_iter().try_fold(element.size(), usize::checked_mul) {
-            Some(size) if size == bytes.len() => Ok(Self { element, bytes: bytes.to_vec() }),
+            Some(size) if size == bytes.len() => {
+                Ok(Self { element, bytes: bytes.to_vec(), is_raw: false })
+            }
             _ => Err("its size does not agree with its shape".into()),
         }
     }

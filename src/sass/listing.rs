@@ -10,6 +10,8 @@ pub struct Listing<'a> {
     /// Every mention of an architecture, in order.
     pub architectures: Vec<&'a str>,
     pub functions: Vec<ListedFunction<'a>>,
+    /// The functions that it names, but has no code for.
+    pub missing: Vec<&'a str>,
 }
 
 /// The code of a function, as a listing shows it.
@@ -116,7 +118,10 @@ pub fn read(text: &str) -> Result<Listing<'_>, ListingError> {
         }
     }
     listing.functions.push(current);
-    listing.functions.retain(|function| !function.instructions.is_empty());
+    let empty = listing.functions.extract_if(.., |function| function.instructions.is_empty());
+    listing.missing.extend(empty.map(|function| function.name).filter(|name| !name.is_empty()));
+    listing.missing.extend(usages.into_keys());
+    listing.missing.sort();
     Ok(listing)
 }
 

@@ -41,12 +41,59 @@ fn common_mistakes_get_advice() {
         ("%tid.x;", "%tid.x", "a ';' may be missing"),
         ("%thread, %tid", "%thread %tid", "a ',' or a ';' may be missing"),
         ("ret;\n}", "ret;", "cut short"),
-        (".version 8.0", "__global__", "CUDA C++"),
     ] {
         let source = MODULE.replace(right, wrong);
         let errors = ptx::check(&source, Architecture::SM_90).unwrap_err();
         let hint = errors.0[0].hint.as_ref().map_or("", |hint| &hint.advice);
         assert!(hint.contains(advice), "{wrong}: {errors}{hint}");
+    }
+}
+
+#[test]
+fn a_message_names_its_cause() {
+    let wide = MODULE.encode_utf16().flat_map(u16::to_le_bytes);
+    let crowded = ".shared .b8 small[8]; .shared .b8 tile[49152];
+        st.shared.u8 [small], %thread; st.shared.u8 [tile], %thread; ret;";
+    let folder = Folder::new()
+        .with_fatbin(Compression::None)
+        .with("k.cu", "#include <cstdio>\nint main() {}")
+        .with("marked.ptx", Vec::from_iter([0xff, 0xfe].into_iter().chain(wide.clone())))
+        .with("wide.ptx", Vec::from_iter(wide))
+        .with("crowded.ptx", MODULE.replace("ret;", crowded));
+    for (line, status, cause) in [
+        ("dif a b", 255, "'dif' is neither a command nor a file; did you mean 'diff'?"),
+        ("disassemble k.cubin", 255, "did you mean 'dis'?"),
+        ("objdump k.cubin", 255, "the commands are assemble, exec,"),
+        ("k.cu", 255, "this looks like CUDA C++"),
+        ("k.cubin", 255, "this is machine code"),
+        ("k.fatbin", 255, "this is machine code"),
+        ("marked.ptx", 255, "UTF-16"),
+        ("wide.ptx", 255, "UTF-16"),
+        ("k.ptx -e j", 255, "Unknown function j; it has k\n"),
+        ("dis k.cubin --kernel j", 2, "no kernel named 'j'; it has k\n"),
+        ("cycles k.cubin --kernel j", 2, "no kernel named 'j'; it has k\n"),
+        ("crowded.ptx", 255, "max); largest first: tile (49152 bytes), small (8 bytes)\n"),
+        ("k.ptx --print-after=unrol", 255, "Pass 'unrol' cannot be listed; these can: all,"),
+        ("k.ptx -arch=compute_90 --explain", 255, "A virtual architecture has no code to explain"),
+    ] {
+        let run = folder.run(line);
+        assert!(run.status == status && run.stderr.contains(cause), "{line}: {}", run.stderr);
+    }
+}
+
+#[test]
+fn every_pass_that_is_listed_can_be_named() {
+    let folder = Folder::new();
+    for architecture in ["sm_80", "sm_90"] {
+        let module = MODULE.replace("sm_90", "sm_80");
+        let list = |passes: &str| {
+            let passes = format!("--print-after={passes}");
+            folder.run_words(&["-arch", architecture, "-ias", &module, &passes])
+        };
+        let all = list("all").stdout;
+        let names = Vec::from_iter(all.lines().filter_map(|line| line.strip_prefix("// k after ")));
+        let run = list(&names.join(","));
+        assert!(run.stdout == all && !all.is_empty(), "{}", run.stderr);
     }
 }
 

@@ -63,6 +63,10 @@ impl Folder {
         self.run_program(env!("CARGO_BIN_EXE_warpsmith"), words)
     }
 
+    fn shell(&self, script: &str) -> Run {
+        self.run_program("sh", &["-c", script])
+    }
+
     /// Runs with the module on standard input.
     fn run_program(&self, program: impl AsRef<OsStr>, words: &[&str]) -> Run {
         let mut command = Command::new(program);
@@ -162,8 +166,8 @@ fn version_and_help_have_what_callers_parse() {
     let versions = folder.run("--list-version").stdout;
     assert!(versions.starts_with("1.0\n") && versions.ends_with("\n8.8\n9.0\n"));
 
-    let help = folder.run("");
-    assert_eq!((help.status, &help.stdout), (0, &folder.run("-h").stdout));
+    let (bare, help) = (folder.run(""), folder.run("-h"));
+    assert!(bare.status == 0 && (5..=23).contains(&bare.stdout.lines().count()));
     let quoted: Vec<_> = help.stdout.split('\'').filter(|part| part.starts_with("sm_")).collect();
     assert_eq!(quoted, ["sm_75", "sm_80", "sm_86", "sm_87", "sm_88", "sm_89", "sm_90", "sm_90a"]);
 }
@@ -226,6 +230,50 @@ fn a_failure_leaves_an_earlier_cubin_alone() {
 }
 
 #[test]
+fn being_killed_while_writing_leaves_an_earlier_cubin_alone() {
+    let folder = Folder::new().with("elf.o", "old");
+    // The cubin is larger than the one block that a file may have.
+    let script =
+        format!("ulimit -c 0; ulimit -f 1; '{}' k.ptx; exit $?", env!("CARGO_BIN_EXE_warpsmith"));
+    assert!(folder.shell(&script).status > 128);
+    assert_eq!(folder.read("elf.o").unwrap(), b"old");
+}
+
+#[test]
+fn an_output_stays_a_link_and_an_open_file_gets_the_cubin() {
+    let folder = Folder::new().with("old", "old").with("held", "");
+    folder.shell("chmod 640 old; ln -s old link; ln -s new dangling");
+    let held = fs::File::open(folder.0.path().join("held")).unwrap();
+    for output in ["elf.o", "link", "dangling", "held"] {
+        assert_eq!(folder.run(&format!("k.ptx -o {output}")).stderr, "");
+    }
+    let cubin = folder.read("elf.o").unwrap();
+    assert!(folder.read("old").unwrap() == cubin && folder.read("new").unwrap() == cubin);
+    assert_eq!(held.metadata().unwrap().len(), cubin.len() as u64);
+    assert_eq!(folder.shell("stat -c %a old").stdout, "640\n");
+}
+
+#[test]
+fn no_output_replaces_an_input() {
+    let folder = Folder::new();
+    folder.shell("ln -s k.ptx link");
+    folder.run("k.ptx --emit sass=k.sass");
+    let inputs = || ["k.ptx", "k.sass", "elf.o"].map(|name| folder.read(name).unwrap());
+    let before = inputs();
+    for line in [
+        "k.ptx -o ./k.ptx",
+        "k.ptx -o link",
+        "k.ptx --emit sass=k.ptx",
+        "asm k.sass -o k.sass",
+        "fatbin create elf.o -o elf.o",
+    ] {
+        let run = folder.run(line);
+        assert!(run.status != 0 && run.stderr.contains("is also an input"), "{line}");
+    }
+    assert_eq!(inputs(), before);
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_failed_write_is_an_error() {
     let folder = Folder::new();
@@ -253,10 +301,10 @@ fn cache_options_act_as_the_operators_would() {
         let folder =
             Folder::new().with("a", copy(written.0, written.1)).with("b", copy(meant.0, meant.1));
         assert_eq!(
-            folder.run(&format!("a -o a {options}")).stderr + &folder.run("b -o b").stderr,
+            folder.run(&format!("a -o x {options}")).stderr + &folder.run("b -o y").stderr,
             ""
         );
-        assert_eq!(folder.run("dis a").stdout, folder.run("dis b").stdout, "{written:?} {options}");
+        assert_eq!(folder.run("dis x").stdout, folder.run("dis y").stdout, "{written:?} {options}");
     }
 }
 
@@ -325,4 +373,7 @@ fn check_tells_clean_code_from_hazards_and_from_other_files() {
     assert_eq!(run.status, 1);
     assert!(run.stdout.starts_with("bad: k: at 0x0000, R8 needs a register count of 11"));
     assert_eq!(folder.run("check bad k.ptx").status, 2);
+
+    let folder = folder.with("bare", Cubin::new(Architecture::SM_90).write());
+    assert_eq!((folder.run("check bare").status, folder.run("check bare good").status), (2, 0));
 }

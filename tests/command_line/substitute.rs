@@ -24,10 +24,6 @@ impl Folder {
         folder
     }
 
-    fn shell(&self, script: &str) -> super::Run {
-        self.run_program("sh", &["-c", script])
-    }
-
     /// The architectures for which a program has the kernel of [`PROGRAM`], in a cubin of ours.
     fn architectures_in(&self, program: &str) -> Vec<String> {
         let mut cubins = find_cubins(&self.read(program).unwrap(), None).unwrap();

@@ -144,7 +144,7 @@ fn a_report_does_not_change_the_cubin_and_bad_requests_are_refused() {
     );
     for (option, complaint) in [
         ("--report=k.txt", "must end in .json or .html"),
-        ("--report=absent/k.json", "could not be opened"),
+        ("--report=absent/k.json", "could not be written"),
         ("--emit=tokens", "these can: lowered"),
         ("--block-size=2000", "from 1 to 1024"),
     ] {

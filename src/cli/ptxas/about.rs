@@ -1,7 +1,9 @@
 //! The texts of `--help`, `--version` and `--list-version`.
 
+use std::ffi::OsStr;
 use std::fmt::{self, Display};
 use std::hash::BuildHasher;
+use std::path::Path;
 
 use clap::CommandFactory;
 
@@ -9,7 +11,7 @@ use super::arguments::Arguments;
 use super::passive::{PASSIVE_OPTIONS, Treatment};
 use super::spelling::short_name;
 use crate::cli::Command;
-use crate::ptx::Version;
+use crate::ptx::{Version, hints::closest};
 
 pub(super) fn ptx_versions() -> String {
     Version::all().map(|version| format!("{version}\n")).collect()
@@ -35,8 +37,33 @@ pub(super) fn version(program: &str) -> String {
     )
 }
 
-/// LLVM's tests take every quoted `'sm_NN'` in this text for a supported architecture.
-pub(super) fn help(program: &str) -> impl Display {
+/// Fails on a first word that looks like a command, and is no file either.
+pub(super) fn refuse_mistyped_command(word: &OsStr) -> Result<(), String> {
+    let is_plain = |word: &&str| word.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let Some(word) = word.to_str().filter(is_plain).filter(|word| !Path::new(word).exists()) else {
+        return Ok(());
+    };
+    let command = Command::command();
+    let names = Vec::from_iter(command.get_subcommands().map(clap::Command::get_name));
+    let is_alike = |name: &&&str| name.starts_with(word) || word.starts_with(**name);
+    let advice = match names
+        .iter()
+        .find(is_alike)
+        .map(ToString::to_string)
+        .or_else(|| closest(word, &names))
+    {
+        Some(name) => format!("did you mean '{name}'?"),
+        None => format!("the commands are {}", names.join(", ")),
+    };
+    Err(format!("'{word}' is neither a command nor a file; {advice}"))
+}
+
+/// One screen, for someone who has typed nothing else.
+pub(super) fn overview(program: &str) -> impl Display {
+    format!("{}\n'{program} --help' lists the assembler's options.\n", usage(program))
+}
+
+fn usage(program: &str) -> impl Display {
     fmt::from_fn(move |out| {
         writeln!(out, "{}.\n", env!("CARGO_PKG_DESCRIPTION"))?;
         writeln!(out, "Usage: {program} [OPTIONS] FILE.ptx    (- reads standard input)")?;
@@ -45,7 +72,14 @@ pub(super) fn help(program: &str) -> impl Display {
             let about = command.get_about().unwrap_or_default();
             writeln!(out, "  {:13}{about}", command.get_name())?;
         }
-        writeln!(out, "\nOptions:")?;
+        Ok(())
+    })
+}
+
+/// LLVM's tests take every quoted `'sm_NN'` in this text for a supported architecture.
+pub(super) fn help(program: &str) -> impl Display {
+    fmt::from_fn(move |out| {
+        writeln!(out, "{}\nOptions:", usage(program))?;
         for option in Arguments::command().get_arguments() {
             let Some(long) = option.get_long() else { continue };
             write!(out, "  --{long}")?;

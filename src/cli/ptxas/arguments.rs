@@ -176,6 +176,11 @@ impl Invocation {
 }
 
 impl Arguments {
+    /// Whether something is asked for that only generating code can give.
+    pub fn inspects_code(&self) -> bool {
+        self.reports.are_wanted() || !self.print_after.is_empty() || self.time_passes
+    }
+
     fn debug_level(&self) -> DebugLevel {
         match self {
             Self { suppress_debug_info: true, .. } => DebugLevel::None,

@@ -29,6 +29,8 @@ use crate::{Diagnostics, Report, Severity};
 
 /// The status of every failure.
 const FAILURE: u8 = 255;
+/// The name under which other programs run the assembler. It has no companion commands.
+pub(super) const PTXAS: &str = "ptxas";
 
 pub(super) fn main(program: &str, words: Vec<OsString>) -> ExitCode {
     report_panics_as_internal_errors(program.into());
@@ -54,6 +56,12 @@ pub(super) fn command() -> clap::Command {
 
 fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
     let program = log.program;
+    if program != PTXAS {
+        match words.first() {
+            None => return print(log, about::overview(program)),
+            Some(word) => about::refuse_mistyped_command(word).map_err(|it| log.fatal(it))?,
+        }
+    }
     let invocation = Invocation::parse(words).map_err(|error| log.fatal(error))?;
     let Invocation { arguments, options, .. } = &invocation;
     if arguments.help {
@@ -75,6 +83,17 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
         return print(log, about::help(program));
     };
     if invocation.only_checks {
+        if arguments.inspects_code() {
+            let message = format!(
+                "A virtual architecture has no code to explain, list or time; -arch={} has",
+                options.architecture
+            );
+            // nvcc gives the same options to its check of the PTX as to the run that assembles it.
+            if program != PTXAS {
+                return Err(log.fatal(message));
+            }
+            log.say(Severity::Info, message);
+        }
         let module = crate::ptx::check(&source.text, options.architecture)
             .map_err(|Diagnostics(errors)| log.reject(&source, &errors))?;
         log.diagnose(&source, &module.warnings);
@@ -99,12 +118,14 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
     if arguments.reports.are_wanted() {
         let subject =
             Subject { name: &source.name, ptx: &source.text, options, assembled: &assembled };
-        let text = arguments.reports.produce(subject).map_err(|error| log.fatal(error))?;
+        let text = arguments.reports.produce(subject, &arguments.inputs);
+        let text = text.map_err(|error| log.fatal(error))?;
         print(log, text)?;
     }
     log.require_no_errors()?;
     let output = arguments.output_file.as_deref().unwrap_or(Path::new("elf.o"));
-    files::write_output(output, &assembled.cubin).map_err(|error| log.fatal(error))?;
+    files::write_output(output, &assembled.cubin, &arguments.inputs)
+        .map_err(|error| log.fatal(error))?;
     Run::Assembled { kernels: report.kernels.len() }.record();
     Ok(())
 }

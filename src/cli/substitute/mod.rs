@@ -125,7 +125,7 @@ impl Shim {
     pub fn run(self) -> Outcome {
         let mirror = Mirror::build(&self.folder, self.toolkit.find(None)?)?;
         let script = mirror.root.join("activate");
-        super::files::write_output(&script, &environment::script(&mirror))?;
+        super::files::replace(&script, &environment::script(&mirror))?;
         let mut out = io::stdout();
         match &mirror.toolkit {
             Some(toolkit) => writeln!(out, "Mirrored the toolkit in {}.", toolkit.root.display())?,

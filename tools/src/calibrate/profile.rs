@@ -90,7 +90,7 @@ fn parse(raw: &str, source: &str) -> Result<Vec<Profile>> {
 }
 
 fn sample(path: &Path, profile: &Profile) -> Result<Option<Sample>> {
-    let LaunchFile { module, options, launch } = LaunchFile::load(path)?;
+    let LaunchFile { module, options, launch, .. } = LaunchFile::load(path)?;
     let options = warpsmith::cli::parse_options(options)?;
     let cubin = Cubin::read(&warpsmith::assemble(&fs::read_to_string(module)?, &options)?.cubin)?;
     let (kernel, target) =
