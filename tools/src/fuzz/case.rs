@@ -13,13 +13,15 @@ use super::{
     program::Program,
 };
 
-/// How a program is to be assembled.
+/// How a program is to be assembled and run.
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub architecture: Architecture,
     /// From 0 to 3.
     pub level: u8,
     pub max_registers: Option<u32>,
+    /// Picks the order in which the emulator runs warps and lanes.
+    pub emulator_seed: u64,
 }
 
 impl Settings {
@@ -62,8 +64,13 @@ impl Case {
         [("results", &self.outcome.results), ("memory", &self.outcome.memory)]
     }
 
+    fn is_cluster(&self) -> bool {
+        self.source.contains(".explicitcluster")
+    }
+
     pub fn launch(&self) -> Launch {
         let mut launch = Launch::new(KERNEL, [BLOCKS as u32, 1, 1], [THREADS as u32, 1, 1]);
+        launch.cluster = self.is_cluster().then_some([BLOCKS as u32, 1, 1]);
         launch.pass_buffer(Buffer::input("table", ElementType::U64, self.table.clone()));
         for (name, expected) in self.outputs() {
             launch.pass_buffer(Buffer::output(name, ElementType::U64, expected.to_vec()));
@@ -76,9 +83,11 @@ impl Case {
     /// Writes the case as `warpsmith run` reads it, with `note` as the comment on its module.
     pub fn write(&self, folder: &Path, note: &str) -> io::Result<()> {
         let [first, second] = self.scalars.map(|scalar| scalar as i64);
+        let cluster =
+            if self.is_cluster() { format!("cluster = [{BLOCKS}, 1, 1]\n") } else { String::new() };
         let mut launch = format!(
             "module = \"kernel.ptx\"\noptions = {:?}\nkernel = \"{KERNEL}\"\n\
-             grid = [{BLOCKS}, 1, 1]\nblock = [{THREADS}, 1, 1]\n\
+             grid = [{BLOCKS}, 1, 1]\nblock = [{THREADS}, 1, 1]\n{cluster}\
              args = [\n    \
              {{ ptr = \"table\" }}, {{ ptr = \"results\" }}, {{ ptr = \"memory\" }},\n    \
              {{ s64 = {first} }}, {{ s64 = {second} }}, {{ u32 = {THREADS} }},\n]\n\n\

@@ -19,8 +19,14 @@ use warpsmith::{
 use super::{
     families::{self, Family},
     machine::{Block, Defined, Lanes, TABLE, Undefined, each},
-    program::{Action, Class, Condition, LoopId, Node, Program, Register, Value, mask},
+    program::{
+        Action, CallKind, Callee, Class, Condition, LoopId, Node, Program, Register, Value, mask,
+    },
 };
+
+const MAX_DEPTH: usize = 5;
+/// Each loop multiplies the time that a program takes.
+const MAX_LOOPS: usize = 3;
 
 /// What kind of programs to make.
 #[derive(Clone)]
@@ -41,9 +47,37 @@ pub struct Context {
     pub is_divergent: bool,
     /// Whether threads may exit here, or may have done so.
     pub has_exits: bool,
+    /// For each thread, a mask of the lanes of its warp that get here with it, if the program
+    /// knows them. The mask also names lanes that have exited.
+    pub members: Option<Value>,
+    pub is_in_callee: bool,
+    pub holds_lock: bool,
     pub depth: usize,
-    /// The enclosing loops, and whether threads may go their own ways in each.
+    /// How many loops of any kind are around it.
+    pub loop_depth: usize,
+    /// The loops that a jump can reach, and whether threads may go their own ways in each.
     pub loops: Vec<(LoopId, bool)>,
+}
+
+impl Context {
+    /// The context of divergent code that no jump leaves, and that `members` run together.
+    pub fn among(&self, members: Option<Value>) -> Self {
+        Self { is_divergent: true, members, loops: Vec::new(), ..self.clone() }
+    }
+
+    /// Whether all threads of the block get here, and none has exited.
+    pub fn has_whole_block(&self) -> bool {
+        !self.is_divergent && !self.has_exits
+    }
+
+    /// Whether another construct may be nested here.
+    pub fn may_nest(&self) -> bool {
+        self.depth < MAX_DEPTH
+    }
+
+    pub fn may_loop(&self) -> bool {
+        self.may_nest() && self.loop_depth < MAX_LOOPS
+    }
 }
 
 /// A register that steps may read.
@@ -66,6 +100,7 @@ pub struct Generator {
     architecture: Architecture,
     steps_left: usize,
     registers: usize,
+    labels: usize,
     pool: Vec<Pooled>,
     /// What was written last, which later steps like to read, so that patterns form.
     latest: Option<Register>,
@@ -84,7 +119,8 @@ pub fn generate(seed: u64, recipe: &Recipe) -> Program {
         steps_left: random.usize(recipe.steps / 4..=recipe.steps),
         scalars: [0; 2].map(|_| notable(&mut random, Class::B64)),
         random,
-        context: Context::default(),
+        context: Context { members: Some(families::ALL_LANES), ..Context::default() },
+        labels: 0,
         is_uniform_step: false,
         results: 0,
         families,
@@ -181,9 +217,11 @@ impl Generator {
             && self.one_in(3);
         let (nodes, pool) = (self.nodes.len(), self.pool.len());
         family.generate(self);
-        if self.nodes[nodes..].iter().any(|node| self.avoids(node)) {
-            self.nodes.truncate(nodes);
+        let mut step = self.nodes.split_off(nodes);
+        if step.iter_mut().any(|node| node.has_text(&|text| self.avoids(text))) {
             self.pool.truncate(pool);
+        } else {
+            self.nodes.append(&mut step);
         }
         self.is_uniform_step = false;
         // Without this, most values would be overwritten before anything depended on them.
@@ -192,8 +230,7 @@ impl Generator {
         }
     }
 
-    fn avoids(&self, node: &Node) -> bool {
-        let Node::Action(Action { text, .. }) = node else { return false };
+    fn avoids(&self, text: &str) -> bool {
         let is_too_new = |form: &Form| {
             form.requirements.iter().any(|it| it.check(Version::NEWEST, self.architecture).is_err())
         };
@@ -206,18 +243,77 @@ impl Generator {
 
     /// Some steps for the inside of a branch or a loop, after those that `start` makes.
     pub fn nested(&mut self, context: Context, start: impl FnOnce(&mut Self)) -> Vec<Node> {
+        self.within(context, |generator| {
+            start(generator);
+            generator.steps(generator.steps_left.max(1));
+        })
+    }
+
+    /// What `make` adds in another context, one level down.
+    pub fn within(&mut self, context: Context, make: impl FnOnce(&mut Self)) -> Vec<Node> {
         let context = Context { depth: context.depth + 1, ..context };
         let outer =
             (mem::replace(&mut self.context, context), mem::take(&mut self.nodes), self.pool.len());
         let is_uniform_step = mem::take(&mut self.is_uniform_step);
-        start(self);
-        for _ in 0..self.random.usize(1..7).min(self.steps_left.max(1)) {
-            self.step();
-        }
+        make(self);
         (self.context, self.is_uniform_step) = (outer.0, is_uniform_step);
         self.pool.truncate(outer.2);
         self.latest = None;
         mem::replace(&mut self.nodes, outer.1)
+    }
+
+    fn steps(&mut self, most: usize) {
+        for _ in 0..self.random.usize(1..7).min(most) {
+            self.step();
+        }
+    }
+
+    /// Adds a few steps of any family, or none.
+    pub fn filler(&mut self) {
+        let most = self.pick(&[0, 0, 1, 2, 4]).min(self.steps_left);
+        self.steps(most);
+    }
+
+    /// What `make` adds, taken back out of the program.
+    pub fn capture(&mut self, make: impl FnOnce(&mut Self)) -> Vec<Node> {
+        let start = self.nodes.len();
+        make(self);
+        self.nodes.split_off(start)
+    }
+
+    /// Adds what `make` does as a [`Node::Protocol`].
+    pub fn protocol(&mut self, make: impl FnOnce(&mut Self)) {
+        let parts = self.capture(make);
+        self.push(Node::Protocol(parts));
+    }
+
+    /// A function for the steps that are made next.
+    pub fn callee(&mut self) -> Callee {
+        // The driver gives a recursive kernel a stack of fixed size, which nested frames could fill.
+        let kinds = [CallKind::Direct, CallKind::Indirect, CallKind::Recursive];
+        let kind = self.pick(&kinds[..if self.context.is_in_callee { 2 } else { 3 }]);
+        Callee { first_register: self.registers, kind }
+    }
+
+    /// Adds what `make` does, at times in a function of its own if the program has callees.
+    pub fn perhaps_in_callee(&mut self, make: impl FnOnce(&mut Self)) {
+        if self.uses(Family::Callees) && self.one_in(3) {
+            let (callee, context) = (self.callee(), self.context.clone());
+            let body = self.within(Context { is_in_callee: true, ..context }, make);
+            self.push(Node::Call(callee, body));
+        } else {
+            make(self);
+        }
+    }
+
+    pub fn label(&mut self, name: &str) -> String {
+        self.labels += 1;
+        format!("{name}_{}", self.labels)
+    }
+
+    /// Whether the architecture has the instruction `mnemonic`.
+    pub fn supports(&self, mnemonic: &str) -> bool {
+        !self.avoids(mnemonic)
     }
 
     pub fn uses(&self, family: Family) -> bool {
@@ -310,6 +406,11 @@ impl Generator {
 
     pub fn push(&mut self, node: Node) {
         self.nodes.push(node);
+    }
+
+    /// Adds lines that change nothing that the machine knows of.
+    pub fn lines(&mut self, text: impl Into<String>) {
+        self.collective(None, text.into(), |_, _| Ok(()));
     }
 
     /// Adds lines that do something to all of their threads at once. `guard` is for the last line.

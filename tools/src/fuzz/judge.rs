@@ -6,20 +6,26 @@ use std::{
     panic::{self, AssertUnwindSafe, PanicHookInfo},
     path::{Path, PathBuf},
     process::Command,
-    sync::Mutex,
+    sync::{Condvar, Mutex},
     time::Duration,
 };
 
 use warpsmith::{
     container::Cubin,
-    runner::{Emulator, Failure, Gpu},
+    runner::{Emulator, Execution, Failure, Gpu, Launch},
     sass::hazard,
 };
 
 use super::case::Case;
 
-/// Programs take milliseconds, so one that takes this long hangs.
-pub const TIME_LIMIT: Duration = Duration::from_secs(2);
+/// Programs take milliseconds on a GPU, so one that takes this long hangs.
+const GPU_TIME_LIMIT: Duration = Duration::from_secs(2);
+/// The same on the emulator, where contended locks are slow.
+const EMULATOR_TIME_LIMIT: Duration = Duration::from_secs(5);
+
+/// How the runner's messages start for a kernel that runs out of time, and for one that is stuck.
+const HANG: &str = "no result";
+const DEADLOCK: &str = "deadlock";
 
 /// The ways in which a case can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,16 +57,16 @@ impl Finding {
     /// What findings with one cause are likely to have in common.
     pub fn signature(&self) -> (Kind, String) {
         let line = self.message.lines().next().unwrap_or_default();
-        let is_stable = |word: &&str| !word.contains(|letter: char| letter.is_ascii_digit());
+        let is_stable =
+            |word: &&str| !word.contains(|letter: char| letter.is_ascii_digit() || letter == '/');
         let words: Vec<_> = line.split_whitespace().filter(is_stable).take(12).collect();
-        (
-            self.kind,
-            if matches!(self.kind, Kind::Wrong | Kind::Fault | Kind::Hazard) {
-                String::new()
-            } else {
-                words.join(" ")
-            },
-        )
+        let cause = match self.kind {
+            Kind::Fault if line.starts_with(HANG) => HANG.into(),
+            Kind::Fault if line.starts_with(DEADLOCK) => DEADLOCK.into(),
+            Kind::Wrong | Kind::Fault | Kind::Hazard => String::new(),
+            _ => words.join(" "),
+        };
+        (self.kind, cause)
     }
 }
 
@@ -84,7 +90,33 @@ pub struct Judge {
     /// A program with the command line of ptxas, in place of the library.
     pub assembler: Option<PathBuf>,
     /// In place of the emulator.
-    pub gpu: Option<Mutex<Gpu>>,
+    pub gpu: Option<GpuWorkers>,
+}
+
+/// Processes that share the GPU. One whose kernel hangs or faults takes seconds to replace, and the
+/// others go on meanwhile.
+pub struct GpuWorkers {
+    idle: Mutex<Vec<Gpu>>,
+    has_idle: Condvar,
+}
+
+impl GpuWorkers {
+    /// `arguments` make this program serve as a worker.
+    pub fn new(count: usize, arguments: &[&str]) -> Self {
+        let idle = (0..count).map(|_| Gpu::new(arguments, GPU_TIME_LIMIT)).collect();
+        Self { idle: Mutex::new(idle), has_idle: Condvar::new() }
+    }
+
+    fn run(&self, launch: &Launch, cubin: &[u8]) -> Result<Execution, Failure> {
+        const HEALTHY: &str = "nothing panics while it holds the list of workers";
+        let idle = self.idle.lock().expect(HEALTHY);
+        let idle = self.has_idle.wait_while(idle, |idle| idle.is_empty());
+        let mut gpu = idle.expect(HEALTHY).pop().expect("a worker is idle");
+        let outcome = launch.run(&mut gpu, cubin);
+        self.idle.lock().expect(HEALTHY).push(gpu);
+        self.has_idle.notify_one();
+        outcome
+    }
 }
 
 impl Judge {
@@ -108,12 +140,11 @@ impl Judge {
             }
         };
         let outcome = match &self.gpu {
-            Some(gpu) => {
-                case.launch().run(&mut *gpu.lock().unwrap_or_else(|it| it.into_inner()), &cubin)
+            Some(workers) => workers.run(&case.launch(), &cubin),
+            None => {
+                let (time_limit, seed) = (EMULATOR_TIME_LIMIT, case.settings.emulator_seed);
+                case.launch().run(&mut Emulator { time_limit, seed, ..Emulator::default() }, &cubin)
             }
-            None => case
-                .launch()
-                .run(&mut Emulator { time_limit: TIME_LIMIT, ..Emulator::default() }, &cubin),
         };
         outcome.map(drop).map_err(|failure| {
             let kind = match failure {
@@ -148,7 +179,8 @@ fn assemble_with(program: &Path, case: &Case) -> std::io::Result<Result<Vec<u8>,
         .arg(&cubin)
         .output()?;
     if !output.status.success() {
-        return Ok(Err(Finding::new(Kind::Refused, String::from_utf8_lossy(&output.stderr))));
+        let message = format!("{}{}", String::from_utf8_lossy(&output.stderr), output.status);
+        return Ok(Err(Finding::new(Kind::Refused, message)));
     }
     fs::read(cubin).map(Ok)
 }

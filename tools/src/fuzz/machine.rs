@@ -1,11 +1,17 @@
 //! Computes what a program must do, one block at a time, with no compiler involved.
 //!
+//! It runs a block's threads in lockstep, which is one of the orders that hardware may take. Steps
+//! that wait do so only for threads that reach them at the same point of this order, so no other
+//! order can deadlock.
+//!
 //! It also notices when a program does something that PTX leaves undefined. The generator never
 //! makes such a program, but shrinking does all the time.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
-use super::program::{Condition, Fork, Loop, LoopId, Maze, Node, Program, Register, Value, mask};
+use super::program::{
+    Condition, Fork, Loop, LoopId, Maze, Meeting, Node, Program, Register, Value, mask,
+};
 
 pub const BLOCKS: usize = 2;
 pub const THREADS: usize = 64;
@@ -26,6 +32,11 @@ pub fn each(lanes: Lanes) -> impl Iterator<Item = usize> {
     (0..THREADS).filter(move |thread| lanes >> thread & 1 == 1)
 }
 
+/// The first thread of the warp that `thread` is in.
+pub fn warp_start(thread: usize) -> usize {
+    thread / WARP * WARP
+}
+
 /// The program did something whose outcome PTX does not define.
 #[derive(Debug)]
 pub struct Undefined;
@@ -37,7 +48,7 @@ pub fn require(holds: bool) -> Defined {
 }
 
 /// A kind of memory that programs write to.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Region {
     Global,
     Shared,
@@ -52,6 +63,8 @@ pub struct Block {
     pub results: Vec<[u64; THREADS]>,
     /// The threads that have not exited.
     pub alive: Lanes,
+    /// The counters in scratch memory, by their places.
+    pub counters: BTreeMap<(Region, usize), u64>,
     values: Vec<[u64; THREADS]>,
     /// For each register, the threads that have written it.
     written: Vec<Lanes>,
@@ -82,6 +95,7 @@ pub fn run(program: &Program) -> Defined<Outcome> {
             table: program.table.clone(),
             results: vec![[0; THREADS]; program.results],
             alive: mask(THREADS as u32),
+            counters: BTreeMap::new(),
             values: vec![[0; THREADS]; program.registers],
             written: vec![0; program.registers],
             memory: [Some(0), None, None].map(|byte| vec![byte; REGION]),
@@ -150,6 +164,15 @@ impl Block {
                     lanes & !taken
                 }
                 Node::Maze(maze) => self.wander(maze, lanes)?,
+                Node::Meeting(meeting) => self.meet(meeting, lanes)?,
+                Node::Call(_, body) => {
+                    // No jump leaves a function.
+                    let loops = std::mem::take(&mut self.loops);
+                    let returned = self.sequence(body, lanes)?;
+                    self.loops = loops;
+                    returned
+                }
+                Node::Protocol(body) | Node::Filler(body) => self.sequence(body, lanes)?,
             };
         }
         Ok(lanes)
@@ -177,6 +200,25 @@ impl Block {
             lanes |= std::mem::take(&mut self.loops[depth].to_next_trip);
         }
         Ok(self.loops.pop().map_or(0, |jumped| jumped.out))
+    }
+
+    fn meet(&mut self, meeting: &Meeting, mut lanes: Lanes) -> Defined<Lanes> {
+        let [first, second] = &meeting.arms;
+        for round in 0..meeting.rounds {
+            let mut early = 0;
+            for thread in each(lanes) {
+                self.write(meeting.counter, thread, round);
+                early |= Lanes::from(round < self.read(meeting.first_rounds, thread)?) << thread;
+            }
+            let arrived = [
+                self.sequence(&first.before, early)?,
+                self.sequence(&second.before, lanes & !early)?,
+            ];
+            (meeting.effect)(self, arrived)?;
+            lanes = self.sequence(&first.after, arrived[0])?
+                | self.sequence(&second.after, arrived[1])?;
+        }
+        Ok(lanes)
     }
 
     fn wander(&mut self, maze: &Maze, lanes: Lanes) -> Defined<Lanes> {

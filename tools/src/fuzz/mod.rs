@@ -13,10 +13,11 @@ mod tests;
 
 use std::{
     collections::BTreeMap,
+    num::NonZero,
     panic,
     path::{Path, PathBuf},
-    sync::Mutex,
-    time::Instant,
+    sync::OnceLock,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail, ensure};
@@ -28,11 +29,13 @@ use self::{
     case::{Case, Settings},
     families::Family,
     generator::Recipe,
-    judge::{Finding, Judge, Kind, TIME_LIMIT},
+    judge::{Finding, GpuWorkers, Judge, Kind},
     program::Program,
 };
 
 const DEFAULT_STEPS: usize = 80;
+/// How many seeds of a group of failures are printed.
+const LISTED_SEEDS: usize = 20;
 
 /// Checks the assembler on random programs, and shrinks those that it gets wrong
 #[derive(clap::Args)]
@@ -49,6 +52,9 @@ pub struct Arguments {
     /// Use only these families
     #[arg(long, value_delimiter = ',', value_name = "FAMILIES")]
     only: Vec<Family>,
+    /// Use only the families that test convergence, those that they nest in, and any of `--only`
+    #[arg(long)]
+    convergence: bool,
     /// Leave out these families
     #[arg(long, value_delimiter = ',', value_name = "FAMILIES", hide_possible_values = true)]
     without: Vec<Family>,
@@ -70,6 +76,12 @@ pub struct Arguments {
     /// Run on the GPU, and not on the emulator
     #[arg(long)]
     gpu: bool,
+    /// How many processes share the GPU, so that a hang stops only one
+    #[arg(long, default_value = "4", value_name = "COUNT", requires = "gpu")]
+    gpu_workers: NonZero<usize>,
+    /// Start no program and no attempt at shrinking after this long
+    #[arg(long, value_name = "SECONDS")]
+    time_limit: Option<u64>,
     /// Where to write the shrunk cases
     #[arg(long, value_name = "FOLDER", default_value = "target/fuzz")]
     failures: PathBuf,
@@ -88,9 +100,14 @@ struct Campaign {
     recipe: Recipe,
     level: Option<u8>,
     max_registers: Option<u32>,
+    deadline: Option<Instant>,
 }
 
 impl Campaign {
+    fn has_time(&self) -> bool {
+        self.deadline.is_none_or(|deadline| Instant::now() < deadline)
+    }
+
     fn program(&self, seed: u64) -> (Program, Settings) {
         let mut random = fastrand::Rng::with_seed(!seed);
         let level = [0, 1, 2, 3, 3, 3][random.usize(..6)];
@@ -99,6 +116,7 @@ impl Campaign {
             architecture: self.recipe.architecture,
             level: self.level.unwrap_or(level),
             max_registers: self.max_registers.or(max_registers),
+            emulator_seed: seed,
         };
         (generator::generate(seed, &self.recipe), settings)
     }
@@ -114,7 +132,9 @@ impl Campaign {
         let (program, settings) = self.program(seed);
         let mut smallest = self.case(seed);
         shrink::shrink(program, |candidate| {
-            let Ok(case) = Case::new(candidate, settings) else { return false };
+            let Some(Ok(case)) = self.has_time().then(|| Case::new(candidate, settings)) else {
+                return false;
+            };
             let alike = judge.check(&case).err().filter(|it| it.signature() == finding.signature());
             alike.map(|alike| (smallest, finding) = (case, alike)).is_some()
         });
@@ -127,8 +147,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         return Ok(Gpu::serve()?);
     }
     let Arguments { only, without, steps, level, max_registers, .. } = &arguments;
-    let mut families = if only.is_empty() { Family::value_variants() } else { only }.to_vec();
-    families.retain(|family| !without.contains(family));
+    let group = if arguments.convergence { Family::CONVERGENCE } else { &[] };
+    let chosen = [group, only].concat();
+    let mut families = Family::value_variants().to_vec();
+    families.retain(|it| (chosen.is_empty() || chosen.contains(it)) && !without.contains(it));
     let campaign = Campaign {
         recipe: Recipe {
             families,
@@ -138,31 +160,45 @@ pub fn run(arguments: Arguments) -> Result<()> {
         },
         level: *level,
         max_registers: *max_registers,
+        deadline: arguments
+            .time_limit
+            .and_then(|it| Instant::now().checked_add(Duration::from_secs(it))),
     };
-    let seeds =
-        (0..arguments.count).into_par_iter().map(|number| arguments.seed.wrapping_add(number));
+    // Threads take the seeds in order, so a run that is cut short has tried the first ones.
+    let seeds = (0..arguments.count).map(|number| arguments.seed.wrapping_add(number));
     if let Some(folder) = &arguments.write {
         let write =
             |seed| campaign.case(seed).write(&case_folder(folder, seed), "A random program.");
-        return Ok(seeds.try_for_each(write)?);
+        return Ok(seeds.par_bridge().try_for_each(write)?);
     }
 
-    let gpu = arguments.gpu.then(|| Mutex::new(Gpu::new(&["fuzz", "--gpu-worker"], TIME_LIMIT)));
-    let judge = Judge { assembler: arguments.assembler.clone(), gpu };
+    let workers = || GpuWorkers::new(arguments.gpu_workers.get(), &["fuzz", "--gpu-worker"]);
+    let judge = Judge { assembler: arguments.assembler.clone(), gpu: arguments.gpu.then(workers) };
     // The judge reports panics as findings, and shrinking would repeat each a thousand times.
     panic::set_hook(Box::new(judge::note_panic));
-    let start = Instant::now();
-    let outcomes = seeds.filter_map(|seed| match judge.check(&campaign.case(seed)) {
-        Err(finding) if finding.kind == Kind::Unavailable => Some(Err(finding.message)),
-        outcome => outcome.err().map(|finding| Ok((seed, finding))),
+    let (start, obstacle) = (Instant::now(), OnceLock::new());
+    let seeds = seeds.take_while(|_| campaign.has_time() && obstacle.get().is_none());
+    let outcomes = seeds.par_bridge().filter_map(|seed| match judge.check(&campaign.case(seed)) {
+        Err(finding) if finding.kind == Kind::Unavailable => {
+            obstacle.get_or_init(|| finding.message);
+            None
+        }
+        outcome => Some(outcome.err().map(|finding| (seed, finding))),
     });
-    let findings: Vec<_> = outcomes.collect::<Result<_, _>>().or_else(|message| bail!(message))?;
-    let (failed, rate) = (findings.len(), arguments.count as f64 / start.elapsed().as_secs_f64());
-    println!(
-        "{} programs agree and {failed} do not ({rate:.0} a second)",
-        arguments.count - failed as u64
-    );
+    let outcomes: Vec<_> = outcomes.collect();
+    let tried = outcomes.len();
+    let mut findings = Vec::from_iter(outcomes.into_iter().flatten());
+    findings.sort_by_key(|&(seed, _)| seed);
+
+    let (failed, rate) = (findings.len(), tried as f64 / start.elapsed().as_secs_f64());
+    println!("{} programs agree and {failed} do not ({rate:.0} a second)", tried - failed);
+    if (tried as u64) < arguments.count {
+        println!("{} programs were not tried", arguments.count - tried as u64);
+    }
     report(&campaign, &judge, findings, &arguments)?;
+    if let Some(message) = obstacle.into_inner() {
+        bail!(message);
+    }
     ensure!(failed == 0, "{failed} programs failed");
     Ok(())
 }
@@ -182,20 +218,20 @@ fn report(
     for (seed, finding) in findings {
         groups.entry(finding.signature()).or_default().push((seed, finding));
     }
-    for ((kind, _), group) in groups {
+    for ((kind, _), group) in &groups {
         let (seed, example) = &group[0];
         let headline = example.message.lines().next().unwrap_or_default();
         println!("{kind:?}: {} programs, such as seed {seed}: {headline}", group.len());
-        let count = if kind == Kind::Unmodelled { 0 } else { arguments.shrink };
-        group.into_par_iter().take(count).try_for_each(|(seed, finding)| {
-            let (case, finding) = campaign.shrink(judge, seed, finding);
-            let folder = case_folder(&arguments.failures, seed);
-            println!("    {}: {} lines", folder.display(), case.source.lines().count());
-            case.write(
-                &folder,
-                &format!("Shrunk from a random program. {kind:?}: {}", finding.message),
-            )
-        })?;
+        let seeds = group.iter().take(LISTED_SEEDS).map(|(seed, _)| seed.to_string());
+        println!("    seeds: {}", Vec::from_iter(seeds).join(" "));
     }
-    Ok(())
+    groups.retain(|(kind, _), _| *kind != Kind::Unmodelled);
+    let chosen = groups.into_values().flat_map(|group| group.into_iter().take(arguments.shrink));
+    Ok(chosen.par_bridge().try_for_each(|(seed, finding)| {
+        let (case, Finding { kind, message }) = campaign.shrink(judge, seed, finding);
+        let folder = case_folder(&arguments.failures, seed);
+        println!("{}: {kind:?}, {} lines", folder.display(), case.source.lines().count());
+        let origin = format!("Shrunk from a random program. The emulator's seed is {seed}.");
+        case.write(&folder, &format!("{origin}\n{kind:?}: {message}"))
+    })?)
 }

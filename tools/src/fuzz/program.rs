@@ -31,6 +31,14 @@ pub enum Node {
         is_break: bool,
     },
     Maze(Maze),
+    Meeting(Meeting),
+    /// Steps that are printed as a function of their own, and a call to it.
+    Call(Callee, Vec<Node>),
+    /// The parts of a protocol, which hangs or races without any one of them. Shrinking keeps or
+    /// drops it whole, and changes only the [`Node::Filler`] inside it.
+    Protocol(Vec<Node>),
+    /// Steps inside a protocol that are no part of it.
+    Filler(Vec<Node>),
 }
 
 /// What some lines of PTX do to the threads that run them.
@@ -85,14 +93,97 @@ pub struct Fork {
     pub not_taken: usize,
 }
 
+/// Rounds in each of which threads take one of two arms, and meet from both half way through.
+#[derive(Clone)]
+pub struct Meeting {
+    pub counter: Register,
+    pub rounds: u64,
+    /// How many rounds a thread spends in the first arm, before it changes to the second.
+    pub first_rounds: Value,
+    pub arms: [Arm; 2],
+    pub layout: Layout,
+    pub effect: JointEffect,
+}
+
+/// What happens when the threads of two arms meet.
+pub type JointEffect = Rc<dyn Fn(&mut Block, [Lanes; 2]) -> Defined>;
+
+#[derive(Clone)]
+pub struct Arm {
+    pub before: Vec<Node>,
+    /// The instructions at which its threads meet the others. They have no effect of their own.
+    pub site: Vec<Node>,
+    pub after: Vec<Node>,
+    /// The function that holds the whole arm.
+    pub callee: Option<Callee>,
+}
+
+/// How the arms of a meeting are printed. Each thread does the same in all layouts.
+#[derive(Clone, Copy)]
+pub enum Layout {
+    /// As the two sides of a branch.
+    Diamond,
+    /// As the cases of a `brx.idx`.
+    Switch,
+    /// As two loops or branches in a row, so that threads in the first wait for some that are past it.
+    Successive,
+}
+
+#[derive(Clone, Copy)]
+pub struct Callee {
+    /// Registers with lower numbers belong to the caller, and are passed as parameters.
+    pub first_register: usize,
+    pub kind: CallKind,
+}
+
+/// An assembler may inline a direct call, but hardly the others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CallKind {
+    Direct,
+    Indirect,
+    /// The function would call itself, under a condition that never holds.
+    Recursive,
+}
+
 impl Node {
     /// The lists of steps directly inside this one.
-    pub fn children(&mut self) -> Vec<&mut Vec<Node>> {
+    pub fn lists(&mut self) -> Vec<&mut Vec<Node>> {
         match self {
             Self::Action(_) | Self::Jump { .. } => Vec::new(),
             Self::Branch(branch) => vec![&mut branch.then, &mut branch.otherwise],
             Self::Loop(repeated) => vec![&mut repeated.body],
             Self::Maze(maze) => maze.rooms.iter_mut().map(|(body, _)| body).collect(),
+            Self::Meeting(Meeting { arms, .. }) => arms
+                .iter_mut()
+                .flat_map(|it| [&mut it.before, &mut it.site, &mut it.after])
+                .collect(),
+            Self::Call(_, body) | Self::Protocol(body) | Self::Filler(body) => vec![body],
+        }
+    }
+
+    /// The outermost lists inside this step that shrinking may change.
+    pub fn children(&mut self) -> Vec<&mut Vec<Node>> {
+        match self {
+            Self::Meeting(Meeting { arms, .. }) => {
+                arms.iter_mut().flat_map(|arm| [&mut arm.before, &mut arm.after]).collect()
+            }
+            Self::Protocol(_) => self.fillers(),
+            _ => self.lists(),
+        }
+    }
+
+    fn fillers(&mut self) -> Vec<&mut Vec<Node>> {
+        match self {
+            Self::Filler(body) => vec![body],
+            _ => self.lists().into_iter().flatten().flat_map(Self::fillers).collect(),
+        }
+    }
+
+    /// Whether the text of any action in this step passes `test`.
+    pub fn has_text(&mut self, test: &impl Fn(&str) -> bool) -> bool {
+        match self {
+            Self::Action(action) => test(&action.text),
+            _ => self.lists().into_iter().flatten().any(|node| node.has_text(test)),
         }
     }
 }
@@ -170,7 +261,7 @@ pub enum Value {
 }
 
 impl Value {
-    pub fn word(bits: u64) -> Self {
+    pub const fn word(bits: u64) -> Self {
         Self::Constant(Class::B32, bits)
     }
 }

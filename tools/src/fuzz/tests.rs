@@ -9,13 +9,14 @@ fn campaign(families: &[Family]) -> Campaign {
         avoided: Vec::new(),
         architecture: Architecture::SM_90,
     };
-    Campaign { recipe, level: None, max_registers: None }
+    Campaign { recipe, level: None, max_registers: None, deadline: None }
 }
 
 #[test]
 fn programs_are_well_defined_and_valid() {
     let alone = Family::value_variants().iter().map(|&family| (campaign(&[family]), 5));
-    for (campaign, count) in alone.chain([(campaign(Family::value_variants()), 200)]) {
+    let mixed = [Family::value_variants(), Family::CONVERGENCE].map(|it| (campaign(it), 200));
+    for (campaign, count) in alone.chain(mixed) {
         for seed in 0..count {
             let source = campaign.case(seed).source;
             if let Err(errors) = ptx::check(&source, Architecture::SM_90) {
@@ -43,7 +44,7 @@ fn shrinking_keeps_little_but_the_cause() {
     let campaign = campaign(Family::value_variants());
     let has_cause = |program: &Program| {
         machine::run(program).is_ok()
-            && print::module(program, Architecture::SM_90).contains("shfl")
+            && print::module(program, Architecture::SM_90).contains("vote")
     };
     let program = (0..).map(|seed| campaign.program(seed).0).find(has_cause).unwrap();
     let smallest = shrink::shrink(program, has_cause);

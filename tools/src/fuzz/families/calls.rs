@@ -1,6 +1,9 @@
-//! Calls to a few fixed functions, from wherever a program has got to.
+//! Calls to a few fixed functions and to random ones, from wherever a program has got to.
 
-use crate::fuzz::{generator::Generator, program::Class};
+use crate::fuzz::{
+    generator::{Context, Generator},
+    program::{Class, Node},
+};
 
 /// A function from a word and a double word to a double word.
 struct Routine {
@@ -43,6 +46,16 @@ pub fn routines() -> impl Iterator<Item = (&'static str, String, String)> {
         (*name, header, body)
     });
     ordinary.chain([("out_of_bounds", ".func out_of_bounds()".into(), "trap;".into())])
+}
+
+/// A call to a function that is made of random steps.
+pub fn callee(generator: &mut Generator) {
+    if generator.context.may_nest() {
+        let context =
+            Context { is_in_callee: true, loops: Vec::new(), ..generator.context.clone() };
+        let (callee, body) = (generator.callee(), generator.nested(context, |_| ()));
+        generator.push(Node::Call(callee, body));
+    }
 }
 
 pub fn step(generator: &mut Generator) {

@@ -6,17 +6,14 @@ use crate::fuzz::{
     program::{Branch, Class, Condition, Fork, Loop, LoopId, Maze, Node, Value},
 };
 
-const MAX_DEPTH: usize = 5;
-/// Each loop multiplies the time that a program takes.
-const MAX_LOOPS: usize = 3;
-
 /// The context inside a construct that the current step decides on.
 fn inside(generator: &Generator) -> Context {
-    Context { is_divergent: !generator.is_uniform_step, ..generator.context.clone() }
+    let members = generator.context.members.filter(|_| generator.is_uniform_step);
+    Context { is_divergent: !generator.is_uniform_step, members, ..generator.context.clone() }
 }
 
 /// A condition from the pool, or one that is computed on the spot.
-fn test(generator: &mut Generator) -> Condition {
+pub fn test(generator: &mut Generator) -> Condition {
     if generator.one_in(2) {
         return generator.condition();
     }
@@ -31,7 +28,7 @@ pub fn branch(generator: &mut Generator) {
 
 /// A branch whose first arm starts with what `start` makes.
 pub fn branch_with(generator: &mut Generator, start: impl FnOnce(&mut Generator)) {
-    if generator.context.depth >= MAX_DEPTH {
+    if !generator.context.may_nest() {
         return;
     }
     let condition = test(generator);
@@ -55,11 +52,12 @@ pub fn loop_or_jump(generator: &mut Generator) {
 /// A loop whose body starts with what `start` makes, given the counter.
 pub fn repeat(generator: &mut Generator, trips: Value, start: impl FnOnce(&mut Generator, Value)) {
     let mut context = inside(generator);
-    if context.depth >= MAX_DEPTH || context.loops.len() >= MAX_LOOPS {
+    if !context.may_loop() {
         return;
     }
     let (counter, is_uniform) = (generator.temporary(Class::B32), !context.is_divergent);
     let id = LoopId(counter.index);
+    context.loop_depth += 1;
     context.loops.push((id, context.is_divergent));
     // It stays readable after the loop, where threads that left at different times disagree on it.
     generator.share(counter, is_uniform);
@@ -95,7 +93,8 @@ pub fn maze(generator: &mut Generator) {
         Fork { condition: generator.condition(), taken, not_taken }
     };
     let (entrance, fuel) = (fork(generator, count), generator.temporary(Class::B32));
-    let context = Context { depth: 2, ..inside(generator) };
+    let context =
+        Context { depth: 2, loop_depth: generator.context.loop_depth + 1, ..inside(generator) };
     let room = |_| {
         let body = generator.nested(context.clone(), |generator| generator.share(fuel, false));
         (body, fork(generator, count + 1))
@@ -113,7 +112,9 @@ pub fn exit(generator: &mut Generator) {
     branch_with(generator, |generator| {
         let last = generator.register(Class::B32);
         observe(generator, last);
-        let (guard, name) = (test(generator), generator.pick(&["ret", "exit"]));
+        let guard = test(generator);
+        let name =
+            if generator.context.is_in_callee || generator.one_in(2) { "exit" } else { "ret" };
         generator.collective(Some(guard), format!("{name};"), |block, lanes| {
             block.alive &= !lanes;
             Ok(())

@@ -19,6 +19,18 @@ impl Region {
     pub fn name(self) -> &'static str {
         ["global", "shared", "local"][self as usize]
     }
+
+    /// The lines that put the generic address of the thread's slot in `register`.
+    pub fn generic_slot(self, register: &str) -> String {
+        match self.name() {
+            "shared" => {
+                format!(
+                    "cvt.u64.u32 {register}, %shared;\ncvta.shared.u64 {register}, {register};\n"
+                )
+            }
+            name => format!("cvta.{name}.u64 {register}, %{name};\n"),
+        }
+    }
 }
 
 /// An aligned place at a variable and a fixed offset from some base.
@@ -211,25 +223,27 @@ fn burst(generator: &mut Generator, region: Region) {
 fn either(generator: &mut Generator, first: Region) {
     let is_local = generator.uses(Family::Local) && generator.one_in(2);
     let second = if is_local { Region::Local } else { Region::Global };
-    let (choice, shape) = (generator.register(Class::Predicate), Shape::any(generator));
-    let slot = |region: Region, register: &str| match region.name() {
-        "shared" => {
-            format!("cvt.u64.u32 {register}, %shared;\ncvta.shared.u64 {register}, {register};\n")
-        }
-        name => format!("cvta.{name}.u64 {register}, %{name};\n"),
-    };
-    let fixed = generator.random.usize(..SLOT) / shape.size() * shape.size();
-    let place = Place {
-        setup: slot(first, "%address")
-            + &slot(second, "%other")
-            + &format!("selp.b64 %address, %address, %other, {choice};\n"),
-        space: String::new(),
-        operand: format!("[%address+{fixed}]"),
-        offset: Offset { variable: Value::word(0), fixed },
-    };
-    let region = move |block: &Block, thread| {
+    let choice = generator.register(Class::Predicate);
+    let setup = first.generic_slot("%address")
+        + &second.generic_slot("%other")
+        + &format!("selp.b64 %address, %address, %other, {choice};\n");
+    through_pointer(generator, setup, String::new(), move |block, thread| {
         Ok(if block.read(choice, thread)? != 0 { first } else { second })
-    };
+    });
+}
+
+/// A load or a store in the thread's slot. `setup` leaves the address of that in `%address`, for
+/// the state space `space`, and `region` says which memory it is in.
+pub fn through_pointer(
+    generator: &mut Generator,
+    setup: String,
+    space: String,
+    region: impl Fn(&Block, usize) -> Defined<Region> + 'static,
+) {
+    let shape = Shape::any(generator);
+    let fixed = generator.random.usize(..SLOT) / shape.size() * shape.size();
+    let offset = Offset { variable: Value::word(0), fixed };
+    let place = Place { setup, space, operand: format!("[%address+{fixed}]"), offset };
     let (guard, is_load) = (generator.guard(), generator.one_in(2));
     transfer(generator, region, shape, guard, place, is_load);
 }
@@ -273,7 +287,10 @@ fn transfer(
 /// Fills the slots in shared and local memory, which start as garbage.
 pub fn initialize_memory(generator: &mut Generator) {
     for (family, region) in [(Family::Shared, Region::Shared), (Family::Local, Region::Local)] {
-        for offset in (0..SLOT).step_by(16).filter(|_| generator.uses(family)).collect::<Vec<_>>() {
+        if !generator.uses(family) && !generator.uses(Family::Pointers) {
+            continue;
+        }
+        for offset in (0..SLOT).step_by(16) {
             let (name, words) = (region.name(), generator.values::<4>(Class::B32));
             let text = format!("st.{name}.v4.b32 [%{name}+{offset}], {};", braced(&words));
             generator.action(None, text, move |block, thread| {

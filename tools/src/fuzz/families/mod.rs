@@ -5,16 +5,20 @@
 mod bits;
 mod calls;
 mod control;
+mod convergence;
 mod floats;
 mod halves;
 mod integers;
 mod memory;
 mod pitfalls;
+mod pointers;
 mod predicates;
+mod undefined;
 mod values;
 mod warps;
 
 pub use calls::routines;
+pub use convergence::{ALL_LANES, scratch::variables};
 pub use memory::initialize_memory;
 pub use values::{initialize, observe};
 
@@ -57,6 +61,8 @@ pub enum Family {
     Exits,
     /// Calls to small functions
     Calls,
+    /// Calls to functions that are made of random steps
+    Callees,
     /// Loads and stores of global memory, scalar and vector
     Global,
     /// The same in shared memory
@@ -65,12 +71,32 @@ pub enum Family {
     Local,
     /// Generic addresses for any of those
     Generic,
+    /// Pointers that are rebased from one space or buffer to another
+    Pointers,
     /// Atomics and reductions
     Atomics,
     /// Barriers, and exchanges through memory across them
     Barriers,
     /// Shuffles, votes and reductions in a warp
     Warps,
+    /// Branches and loops that keep a mask of their lanes
+    Masks,
+    /// Collectives and elections among any lanes that are known to be together
+    Collectives,
+    /// Collectives and barriers that lanes reach at different instructions
+    Meetings,
+    /// Lanes that sleep while others go on to a join
+    Sleeps,
+    /// Lanes that poll for a message from another
+    Flags,
+    /// Pairs of threads that wait for each other at an mbarrier
+    Mbarriers,
+    /// Spin locks, and counters that a block shares
+    Locks,
+    /// Producers and consumers around a ring of mbarriers
+    Pipelines,
+    /// Registers that were never written, where their values do not matter
+    Undefined,
     /// Patterns that assemblers have got wrong
     Pitfalls,
     /// Guards on other families' instructions
@@ -82,6 +108,30 @@ pub enum Family {
 }
 
 impl Family {
+    /// Those that test convergence, and those that they nest in.
+    pub const CONVERGENCE: &[Self] = {
+        use Family::*;
+        &[
+            Branches,
+            Loops,
+            Mazes,
+            Exits,
+            Callees,
+            Atomics,
+            Barriers,
+            Masks,
+            Collectives,
+            Meetings,
+            Sleeps,
+            Flags,
+            Mbarriers,
+            Locks,
+            Pipelines,
+            Guards,
+            Uniform,
+        ]
+    };
+
     /// How often it makes a step. Zero for those that only change other families' steps.
     pub fn weight(self) -> u32 {
         use Family::*;
@@ -89,9 +139,10 @@ impl Family {
             Integers | Predicates => 8,
             Logic | Floats => 6,
             Conversions | Fields | Branches | Global | Pitfalls => 4,
-            Doubles | Loops | Shared | Local | Warps => 3,
-            Carries | Packed | Halves | Atomics | Barriers => 2,
-            Division | Mazes | Exits | Calls => 1,
+            Doubles | Loops | Shared | Local | Warps | Masks | Collectives => 3,
+            Carries | Packed | Halves | Atomics | Barriers | Pointers | Meetings | Sleeps => 2,
+            Division | Mazes | Exits | Calls | Callees | Undefined => 1,
+            Flags | Mbarriers | Locks | Pipelines => 1,
             Roots | Generic | Guards | Uniform | Pressure => 0,
         }
     }
@@ -99,12 +150,30 @@ impl Family {
     /// Whether its steps give uniform results from uniform operands.
     pub fn may_be_uniform(self) -> bool {
         use Family::*;
-        !matches!(self, Mazes | Exits | Shared | Local | Atomics | Barriers | Warps | Pitfalls)
+        matches!(
+            self,
+            Integers
+                | Division
+                | Carries
+                | Conversions
+                | Packed
+                | Logic
+                | Fields
+                | Predicates
+                | Floats
+                | Doubles
+                | Halves
+                | Branches
+                | Loops
+                | Calls
+                | Global
+        )
     }
 
     /// Adds a step, unless none of this family may stand in the generator's context.
     pub fn generate(self, generator: &mut Generator) {
         use super::{machine::Region, program::Class};
+        use convergence::{locks, masks, meetings, pipelines, sleeps};
         match self {
             Self::Integers => integers::arithmetic(generator),
             Self::Division => integers::division(generator),
@@ -128,6 +197,17 @@ impl Family {
             Self::Atomics => memory::atomic(generator),
             Self::Barriers => warps::barrier(generator),
             Self::Warps => warps::step(generator),
+            Self::Callees => calls::callee(generator),
+            Self::Pointers => pointers::step(generator),
+            Self::Masks => masks::step(generator),
+            Self::Collectives => meetings::collective(generator),
+            Self::Meetings => meetings::step(generator),
+            Self::Sleeps => sleeps::step(generator),
+            Self::Flags => meetings::message(generator),
+            Self::Mbarriers => meetings::rendezvous(generator),
+            Self::Locks => locks::step(generator),
+            Self::Pipelines => pipelines::step(generator),
+            Self::Undefined => undefined::step(generator),
             Self::Pitfalls => pitfalls::step(generator),
             Self::Roots | Self::Generic | Self::Guards | Self::Uniform | Self::Pressure => {}
         }

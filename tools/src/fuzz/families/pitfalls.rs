@@ -100,10 +100,7 @@ fn narrow_magnitude(generator: &mut Generator) {
     let mut halves = own.to_vec();
     generator.random.shuffle(&mut halves);
     pack(generator, pair, halves);
-    if generator.uses(Family::Warps)
-        && !generator.context.is_divergent
-        && !generator.context.has_exits
-    {
+    if generator.uses(Family::Warps) && generator.context.has_whole_block() {
         warps::shuffle(generator, pair, pair);
     }
     unpack(generator, theirs.into(), pair.into());
@@ -148,8 +145,7 @@ fn cold_trap(generator: &mut Generator) {
     }
     control::branch_with(generator, |generator| {
         let (label, _) = FAILURES[usize::from(generator.uses(Family::Calls))];
-        let check = "ld.param.u32 %offset, [threads];\nsetp.ge.u32 %test, %thread, %offset;";
-        generator.collective(None, format!("{check}\n@%test bra {label};"), |_, _| Ok(()));
+        generator.lines(format!("setp.ge.u32 %test, %thread, %threads;\n@%test bra {label};"));
     });
     if generator.uses(Family::Barriers) {
         warps::barrier(generator);

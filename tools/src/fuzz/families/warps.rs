@@ -1,20 +1,21 @@
-//! Steps in which threads meet: shuffles, votes, reductions and barriers.
+//! Shuffles, votes, reductions and barriers that a whole block reaches together.
 
 use super::{
     Family,
     bits::{AND, OR, XOR},
+    convergence::{ALL_LANES, collectives, meetings},
     integers::{ADD, Integer, MAX, MIN},
     memory::update,
 };
 use crate::fuzz::{
     generator::Generator,
-    machine::{Block, Defined, Lanes, Region, SLOT, THREADS, WARP, each, require},
+    machine::{Block, Defined, Lanes, Region, SLOT, THREADS, WARP, each, warp_start},
     program::{Class, Register, Value, mask},
 };
 
 /// Those of `lanes` that are in the warp of `thread`.
 fn warp_of(thread: usize, lanes: Lanes) -> Lanes {
-    lanes & mask(WARP as u32) << (thread / WARP * WARP)
+    lanes & mask(WARP as u32) << warp_start(thread)
 }
 
 /// Adds lines in which each thread gets a value from what all threads held before them.
@@ -36,83 +37,18 @@ pub fn step(generator: &mut Generator) {
     if generator.context.is_divergent {
         return;
     }
-    match generator.random.u8(..7) {
-        0..3 if !generator.context.has_exits => {
-            let (source, target) =
-                (generator.register(Class::B32), generator.destination(Class::B32));
-            shuffle(generator, target, source);
-        }
-        3 => reduce(generator),
-        4 if !generator.context.has_exits => match_any(generator),
-        _ => vote(generator),
+    if generator.one_in(7) {
+        return reduce(generator);
     }
+    let operation = collectives::plain(generator, ALL_LANES);
+    let site = operation.site(generator);
+    meetings::together(generator, site);
 }
 
 pub fn shuffle(generator: &mut Generator, target: Register, source: Register) {
-    let (mode, width) =
-        (generator.pick(&["up", "down", "bfly", "idx"]), generator.pick(&[32, 32, 16, 4]));
-    let (argument, in_range) =
-        (generator.masked(width as u64 - 1), generator.temporary(Class::Predicate));
-    let control = (WARP - width) << 8 | if mode == "up" { 0 } else { WARP - 1 };
-    let partner = move |block: &Block, thread: usize| {
-        let argument = block.read(argument, thread)? as usize;
-        let partner = match mode {
-            "up" => thread.wrapping_sub(argument),
-            "down" => thread + argument,
-            "bfly" => thread ^ argument,
-            _ => thread / width * width + argument,
-        };
-        Ok((partner / width == thread / width).then_some(partner))
-    };
-    let has_predicate = generator.one_in(3);
-    let result = if has_predicate { format!("{target}|{in_range}") } else { target.to_string() };
-    let text = format!("shfl.sync.{mode}.b32 {result}, {source}, {argument}, {control:#x}, -1;");
-    generator.collective(None, text, move |block, lanes| {
-        let before =
-            each(lanes).map(|thread| block.read(source, thread)).collect::<Defined<Vec<_>>>()?;
-        require(before.len() == THREADS)?;
-        for thread in each(lanes) {
-            let partner = partner(block, thread)?;
-            block.write(in_range, thread, partner.is_some().into());
-            block.write(target, thread, before[partner.unwrap_or(thread)]);
-        }
-        Ok(())
-    });
-    if has_predicate {
-        generator.compute("mov.pred", Class::Predicate, [in_range.into()], |[p]| p);
-    }
-}
-
-fn vote(generator: &mut Generator) {
-    let (condition, mode) =
-        (generator.condition(), generator.pick(&["all", "any", "uni", "ballot", "ballot"]));
-    let class = if mode == "ballot" { Class::B32 } else { Class::Predicate };
-    let target = generator.destination(class);
-    let text = format!("vote.sync.{mode}.{class} {target}, {}, -1;", Value::from(condition));
-    gather(generator, text, target, move |block, thread, lanes| {
-        let voters = warp_of(thread, lanes);
-        let ayes = block.select(condition, voters)?;
-        Ok(match mode {
-            "all" => (ayes == voters).into(),
-            "any" => (ayes != 0).into(),
-            "uni" => (ayes == voters || ayes == 0).into(),
-            _ => ayes >> (thread / WARP * WARP),
-        })
-    });
-}
-
-/// Which lanes hold the same low bits as a thread does.
-fn match_any(generator: &mut Generator) {
-    let sources = [generator.register(Class::B32).into(), Value::word(3)];
-    let key = generator.derive("and.b32", Class::B32, sources, |[a, b]| a & b);
-    let target = generator.destination(Class::B32);
-    let text = format!("match.any.sync.b32 {target}, {key}, -1;");
-    gather(generator, text, target, move |block, thread, lanes| {
-        let own = block.read(key, thread)?;
-        each(warp_of(thread, lanes)).try_fold(0, |equals, other| {
-            Ok(equals | u64::from(block.read(key, other)? == own) << (other % WARP))
-        })
-    });
+    let shuffle = collectives::Shuffle::any(generator, ALL_LANES);
+    let site = shuffle.site(generator, target, source);
+    meetings::together(generator, site);
 }
 
 /// A reduction over the threads that take one side of a branch.
