@@ -289,9 +289,13 @@ impl Generator {
 
     /// A function for the steps that are made next.
     pub fn callee(&mut self) -> Callee {
-        // The driver gives a recursive kernel a stack of fixed size, which nested frames could fill.
-        let kinds = [CallKind::Direct, CallKind::Indirect, CallKind::Recursive];
-        let kind = self.pick(&kinds[..if self.context.is_in_callee { 2 } else { 3 }]);
+        use CallKind::*;
+        // The driver gives a recursive kernel a stack of fixed size, which large frames would fill.
+        let may_recurse = !self.uses(Family::Pressure) && !self.context.is_in_callee;
+        let kind = match self.pick(&[Direct, Direct, Indirect, Indirect, Large, Recursive]) {
+            Recursive if !may_recurse => Large,
+            kind => kind,
+        };
         Callee { first_register: self.registers, kind }
     }
 

@@ -141,6 +141,8 @@ pub struct Callee {
 pub enum CallKind {
     Direct,
     Indirect,
+    /// The function is padded with dead code, and has a second call that never runs.
+    Large,
     /// The function would call itself, under a condition that never holds.
     Recursive,
 }

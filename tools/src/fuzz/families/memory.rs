@@ -20,6 +20,19 @@ impl Region {
         ["global", "shared", "local"][self as usize]
     }
 
+    /// The lines that load a word from the slot of the thread whose number differs in `distance`.
+    pub fn load_from_partner(self, target: Register, distance: Value, offset: usize) -> String {
+        let (address, register) = match self {
+            Self::Shared => (format!("mad.lo.u32 %offset, %offset, {SLOT}, %tile;"), "%offset"),
+            _ => (format!("mad.wide.u32 %address, %offset, {SLOT}, %memory;"), "%address"),
+        };
+        format!(
+            "xor.b32 %offset, %thread, {distance};\n{address}\n\
+             ld.{}.b32 {target}, [{register}+{offset}];",
+            self.name()
+        )
+    }
+
     /// The lines that put the generic address of the thread's slot in `register`.
     pub fn generic_slot(self, register: &str) -> String {
         match self.name() {

@@ -99,15 +99,9 @@ pub fn barrier(generator: &mut Generator) {
             Ok(())
         },
     );
-    let (address, register) = match region {
-        Region::Shared => (format!("mad.lo.u32 %offset, %offset, {SLOT}, %tile;"), "%offset"),
-        _ => (format!("mad.wide.u32 %address, %offset, {SLOT}, %memory;"), "%address"),
-    };
     let target = generator.destination(Class::B32);
-    let text = format!(
-        "bar.sync 0;\nxor.b32 %offset, %thread, {distance};\n{address}\n\
-         ld.{name}.b32 {target}, [{register}+{offset}];\nbar.sync 0;"
-    );
+    let load = region.load_from_partner(target, Value::word(distance as u64), offset);
+    let text = format!("bar.sync 0;\n{load}\nbar.sync 0;");
     gather(generator, text, target, move |block, thread, _| {
         block.load(region, (thread ^ distance) * SLOT + offset, 4)
     });

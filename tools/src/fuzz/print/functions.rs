@@ -20,6 +20,9 @@ const NAME: &str = "<name>";
 /// The bytes that each returned register has to itself.
 const STRIDE: usize = 8;
 
+/// More statements than an assembler would inline twice.
+const PADDING: usize = 420;
+
 /// Registers by name.
 type Registers<'a> = BTreeMap<&'a str, Class>;
 
@@ -47,27 +50,33 @@ impl Functions {
         let steps = text.clone() + &cold;
         let mut inputs = self.shared_with_caller(callee, words(&steps));
         let outputs = self.shared_with_caller(callee, steps.lines().flat_map(destinations));
-        let mut prologue = String::new();
-        for (&name, &class) in &self.kernel_registers {
-            if callee.kind == CallKind::Recursive && name == "%threads" {
-                inputs.insert(name, class);
-            }
-            if inputs.contains_key(name) {
-                prologue += &format!(".reg .{class} {name};\n");
-            }
-        }
-        prologue += &transfer(&inputs, load, |index| format!("input{index}"));
-        let call = call(callee.kind, &inputs, &outputs);
         if callee.kind == CallKind::Recursive {
-            prologue +=
-                &format!("setp.ne.u32 %test, %threads, 0;\n@%test bra BODY;\n{call}\nBODY:");
+            inputs.insert("%threads", Class::B32);
+        }
+        let passed = inputs.iter().filter(|(name, _)| self.kernel_registers.contains_key(*name));
+        let mut prologue: String =
+            passed.map(|(name, class)| format!(".reg .{class} {name};\n")).collect();
+        prologue += &transfer(&inputs, load, |index| format!("input{index}"));
+        let mut call = call(callee.kind, &inputs, &outputs);
+        let never_run = format!(
+            "{{\nsetp.ne.u32 %test, %threads, 0;\n@%test bra UNCALLED;\n{call}\nUNCALLED:\n}}\n"
+        );
+        match callee.kind {
+            CallKind::Direct | CallKind::Indirect => {}
+            CallKind::Recursive => prologue += &never_run,
+            CallKind::Large => {
+                prologue += &"mov.u32 %offset, 0; ".repeat(PADDING);
+                call = never_run + &call;
+            }
         }
         let epilogue = transfer(&outputs, store, |index| format!("output+{}", STRIDE * index));
         let printer = Printer { text: indented(&prologue) + &text, cold, ..Printer::new(self) };
         let body = with_declarations(printer.finish(&epilogue), self.registers);
 
         let header = signature(NAME, &inputs, &outputs);
-        let definition = format!(".func {header}\n{{\n{body}}}\n\n");
+        // ptxas crashes on a recursive function that it finds unused and may drop.
+        let linkage = if callee.kind == CallKind::Recursive { ".visible " } else { "" };
+        let definition = format!("{linkage}.func {header}\n{{\n{body}}}\n\n");
         let index = self.definitions.iter().position(|other| *other == definition);
         let index = index.unwrap_or_else(|| {
             self.definitions.push(definition);

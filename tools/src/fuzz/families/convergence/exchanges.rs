@@ -1,8 +1,10 @@
 //! Barriers of a warp, a pair, a block and a cluster. Most are checked by an exchange: each thread
 //! stores a word, and reads its partner's between two passes through the barrier.
 
+use std::rc::Rc;
+
 use super::{
-    Operation, Site, fixed,
+    Finish, Operation, Site, fixed,
     masks::{self, disguised, survivors},
     polling,
     scratch::{self, PAIR_DISTANCES},
@@ -84,18 +86,9 @@ impl Exchange {
         let (source, target) = (generator.register(Class::B32), generator.destination(Class::B32));
         let code = move |generator: &mut Generator| {
             let name = region.name();
-            let (address, register) = match region {
-                Region::Shared => {
-                    (format!("mad.lo.u32 %offset, %offset, {SLOT}, %tile;"), "%offset")
-                }
-                _ => (format!("mad.wide.u32 %address, %offset, {SLOT}, %memory;"), "%address"),
-            };
             generator.lines(format!("st.{name}.b32 [%{name}+{offset}], {source};"));
             barrier(generator, 0);
-            generator.lines(format!(
-                "xor.b32 %offset, %thread, {distance};\n{address}\n\
-                 ld.{name}.b32 {target}, [{register}+{offset}];"
-            ));
+            generator.lines(region.load_from_partner(target, distance, offset));
             barrier(generator, 1);
         };
         Site::new(code, mask, source, move |block, thread, group| {
@@ -107,14 +100,14 @@ impl Exchange {
     }
 }
 
-/// The same site, whose lines also read `operand`.
+/// The same site, with a check that shrinking has kept the step that writes `operand`.
 fn reading(site: Site, operand: Value) -> Site {
-    let Site { code, mask, offer, finish } = site;
-    let code = move |generator: &mut Generator| code(generator);
-    Site::new(code, mask, offer, move |block, thread, group| {
+    let finish = site.finish.clone();
+    let finish: Finish = Rc::new(move |block, thread, group| {
         block.read(operand, thread)?;
         finish(block, thread, group)
-    })
+    });
+    Site { finish, ..site }
 }
 
 pub fn warp_barrier(generator: &mut Generator, mask: Value) -> Operation {

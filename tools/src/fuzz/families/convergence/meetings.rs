@@ -39,7 +39,7 @@ fn approach(generator: &mut Generator, site: &Site) {
     let (shift, bits) = (generator.random.u8(..5), generator.pick(&[1, 3]));
     generator
         .lines(format!("shr.u32 {delay}, %thread, {shift};\nand.b32 {delay}, {delay}, {bits};"));
-    let mut code = generator.capture(|generator| (site.code)(generator));
+    let code = generator.capture(|generator| (site.code)(generator));
     if let [Node::Action(action)] = &code[..]
         && !action.text.contains('\n')
         && generator.one_in(2)
@@ -53,7 +53,9 @@ fn approach(generator: &mut Generator, site: &Site) {
     generator.lines(format!(
         "mov.u32 {trip}, 0;\n{again}:\n{pragma}setp.ne.u32 %test, {trip}, {delay};\n@%test bra {next};"
     ));
-    code.drain(..).for_each(|node| generator.push(node));
+    for node in code {
+        generator.push(node);
+    }
     let last = generator.pick(&[Value::word(bits), delay.into()]);
     generator.lines(format!(
         "{next}:\nadd.u32 {trip}, {trip}, 1;\nsetp.le.u32 %test, {trip}, {last};\n@%test bra {again};"

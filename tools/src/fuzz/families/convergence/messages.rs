@@ -13,7 +13,7 @@ use super::{
 };
 use crate::fuzz::{
     generator::Generator,
-    machine::{Block, Defined, Region, WARP, warp_start},
+    machine::{Block, Defined, Region, WARP},
     program::{Class, Condition, Register, Value, mask},
 };
 
@@ -79,7 +79,7 @@ fn neighbours(generator: &mut Generator, lanes: Value) -> [Value; 2] {
         generator.derive("bfind.shiftamt.u32", Class::B32, [above], from_top),
     ];
     let thread = masks::thread(generator);
-    let start = masks::and(generator, thread, Value::word(warp_start(u32::MAX as usize) as u64));
+    let start = masks::and(generator, thread, Value::word(mask(32) & !(WARP as u64 - 1)));
     sides.map(|lane| generator.derive("or.b32", Class::B32, [lane, start], |[a, b]| a | b))
 }
 

@@ -1,7 +1,8 @@
 //! A producer that copies rows of the table into a ring in shared memory, and consumers that fold
 //! them into a register, as in the main loop of a warp-specialized GEMM.
 //!
-//! Each stage has one mbarrier that says that it is full, and one that says that it is empty.
+//! Each stage has one mbarrier that says that it is full, and one that says that it is empty. A
+//! ring of one stage between two whole warps may have two of the block's barriers instead.
 
 use super::{
     ALL_LANES,
@@ -20,6 +21,9 @@ use crate::fuzz::{
 
 const BULK_COPY: &str = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes";
 const MAX_ROWS: usize = 7;
+/// Barriers of the block that no other step uses.
+const FULL_BARRIER: u32 = 2;
+const EMPTY_BARRIER: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Producer {
@@ -36,6 +40,7 @@ enum Producer {
 #[derive(Clone, Copy)]
 struct Pipeline {
     producer: Producer,
+    has_mbarriers: bool,
     /// Whether one lane of the consumers' warp releases a stage for all.
     has_one_release: bool,
     stages: usize,
@@ -54,25 +59,24 @@ struct Cursor {
 
 pub fn step(generator: &mut Generator) {
     let context = &generator.context;
-    if !context.has_whole_block() || !context.may_loop() || !generator.supports(TEST_WAIT) {
+    if !context.has_whole_block() || !context.may_loop() {
         return;
     }
-    let producers = [
-        Producer::Warp,
-        Producer::Thread,
-        Producer::Leader,
-        Producer::LeaderOfEachRow,
-        Producer::LeaderOfEachRow,
-    ];
-    let producer =
-        generator.pick(if generator.supports(ELECT) { &producers } else { &producers[..2] });
+    use Producer::*;
+    let has_mbarriers = generator.supports(TEST_WAIT) && !generator.one_in(6);
+    let producer = match (has_mbarriers, generator.supports(ELECT)) {
+        (false, _) => Warp,
+        (true, false) => generator.pick(&[Warp, Thread]),
+        (true, true) => generator.pick(&[Warp, Thread, Leader, LeaderOfEachRow, LeaderOfEachRow]),
+    };
     generator.is_uniform_step = true;
     let rows = generator.masked(MAX_ROWS as u64);
     generator.is_uniform_step = false;
     let pipeline = Pipeline {
         producer,
-        has_one_release: producer != Producer::Thread && generator.one_in(2),
-        stages: generator.random.usize(1..=MAX_STAGES),
+        has_mbarriers,
+        has_one_release: producer != Thread && generator.one_in(2),
+        stages: if has_mbarriers { generator.random.usize(1..=MAX_STAGES) } else { 1 },
         rows,
         start: STAGE_SIZE * generator.random.usize(..TABLE / STAGE_SIZE - MAX_ROWS),
     };
@@ -113,6 +117,9 @@ impl Pipeline {
 
     /// Lets the first thread do something to each full and each empty barrier.
     fn for_each_barrier(self, generator: &mut Generator, name: &str, operands: [String; 2]) {
+        if !self.has_mbarriers {
+            return;
+        }
         generator.lines("setp.eq.u32 %test, %thread, 0;");
         for (first, operand) in [FULL, EMPTY].into_iter().zip(operands) {
             for offset in (first..).step_by(MBARRIER_SIZE).take(self.stages) {
@@ -158,8 +165,13 @@ impl Pipeline {
     /// A producer waits first for parity 1, which a new barrier counts as over.
     fn produce(self, generator: &mut Generator) {
         let fill = |generator: &mut Generator, cursor: Cursor| {
-            cursor.wait(generator, EMPTY);
-            self.copy(generator, cursor);
+            if self.has_mbarriers {
+                cursor.wait(generator, EMPTY);
+                self.copy(generator, cursor);
+            } else {
+                self.copy(generator, cursor);
+                generator.lines(format!("barrier.sync {EMPTY_BARRIER}, {THREADS};"));
+            }
         };
         if self.producer == Producer::Leader {
             return as_leader(generator, ALL_LANES, |it| self.for_each_row(it, 1, fill));
@@ -189,7 +201,7 @@ impl Pipeline {
             generator.lines(format!(
                 "mad.wide.u32 %address, %lane, 4, %address;\nmad.lo.u32 {to}, %lane, 4, {to};"
             ));
-            if generator.one_in(2) {
+            if self.has_mbarriers && generator.one_in(2) {
                 return generator.lines(format!(
                     "cp.async.ca.shared.global [{to}], [%address+{start}], 4;\n\
                      cp.async.mbarrier.arrive.noinc.shared.b64 [{barrier}];"
@@ -208,12 +220,20 @@ impl Pipeline {
                 start + offset
             ));
         }
-        full.arrive(generator);
+        if self.has_mbarriers {
+            full.arrive(generator);
+        } else {
+            generator.lines(format!("barrier.arrive {FULL_BARRIER}, {THREADS};"));
+        }
     }
 
     fn consume(self, generator: &mut Generator) {
         self.for_each_row(generator, 0, |generator, cursor| {
-            cursor.wait(generator, FULL);
+            if self.has_mbarriers {
+                cursor.wait(generator, FULL);
+            } else {
+                generator.lines(format!("barrier.sync {FULL_BARRIER}, {THREADS};"));
+            }
             let (from, distance) =
                 (cursor.address(generator, 0, STAGE_SIZE), generator.random.usize(..WARP));
             let total = generator.destination(Class::B32);
@@ -228,21 +248,29 @@ impl Pipeline {
                 Ok(())
             });
             other_work(generator);
-            let empty = cursor.barrier(generator, EMPTY);
-            if !self.has_one_release {
-                empty.arrive(generator);
-                return;
-            }
-            generator.lines("bar.warp.sync -1;");
-            if generator.supports(ELECT) && generator.one_in(2) {
-                as_leader(generator, ALL_LANES, |generator| _ = empty.arrive(generator));
-            } else {
-                generator.lines(format!(
-                    "setp.eq.u32 %test, %lane, 0;\n@%test mbarrier.arrive.shared.b64 _, [{}];",
-                    empty.register
-                ));
-            }
+            self.release(generator, cursor);
         });
+    }
+
+    /// Signals that a stage is empty.
+    fn release(self, generator: &mut Generator, cursor: Cursor) {
+        if !self.has_mbarriers {
+            return generator.lines(format!("barrier.arrive {EMPTY_BARRIER}, {THREADS};"));
+        }
+        let empty = cursor.barrier(generator, EMPTY);
+        if !self.has_one_release {
+            empty.arrive(generator);
+            return;
+        }
+        generator.lines("bar.warp.sync -1;");
+        if generator.supports(ELECT) && generator.one_in(2) {
+            as_leader(generator, ALL_LANES, |generator| _ = empty.arrive(generator));
+        } else {
+            generator.lines(format!(
+                "setp.eq.u32 %test, %lane, 0;\n@%test mbarrier.arrive.shared.b64 _, [{}];",
+                empty.register
+            ));
+        }
     }
 }
 
