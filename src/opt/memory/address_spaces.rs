@@ -1,35 +1,27 @@
 //! Turns generic accesses into those of one state space, where the address must have come from it.
 //!
-//! What is known starts at each [`Op::Generic`] and follows additions, selections and phis. The
-//! same steps are then repeated on the address within the space, so that the conversion dies.
+//! The steps that led to an address of known [`Provenance`] are repeated on the address within the
+//! space, so that the conversion dies.
 
 use cranelift_entity::SecondaryMap;
 
+use super::provenance::Provenance;
 use crate::{
     ir::{
-        Binary, Build, Builder, Function, Inst, Instruction, Machine, Op, Operand, Operands, Role,
-        Spaces, Type, Value,
+        Build, Builder, Function, Inst, Instruction, Machine, Op, Operand, Operands, Role, Spaces,
+        Type, Value,
     },
     sass::{Modifier, Opcode},
 };
-
-/// Each round takes what is known round one more back edge.
-const MAX_ROUNDS: usize = 12;
-/// Clearing these bits leaves an address in its window.
-const ALIGNMENT_BITS: u64 = 0xfff;
-
-/// The spaces that a value may point into: none while it has not been looked at, and all of them
-/// if it may be anything, a plain number too.
-type Origins = SecondaryMap<Value, Spaces>;
 
 /// Returns whether anything changed.
 pub fn infer_address_spaces(function: &mut Function) -> bool {
     if !function.layout().any(|(_, inst)| matches!(function[inst].op, Op::Generic(_))) {
         return false;
     }
-    let Some(origins) = find_origins(function) else { return false };
+    let Some(provenance) = Provenance::new(function) else { return false };
     let mut narrower = Narrower {
-        origins,
+        provenance,
         narrowed: function.value_map(None),
         phis: Vec::new(),
         has_changed: false,
@@ -43,68 +35,8 @@ pub fn infer_address_spaces(function: &mut Function) -> bool {
     narrower.has_changed
 }
 
-fn find_origins(function: &Function) -> Option<Origins> {
-    let mut origins = function.value_map(Spaces::empty());
-    for _ in 0..MAX_ROUNDS {
-        let mut has_changed = false;
-        for (_, inst) in function.layout() {
-            for &result in &function[inst].results {
-                let spaces = match function[result].ty {
-                    Type::Wide => origins[result] | origin(function, &origins, &function[inst]),
-                    _ => Spaces::GENERIC,
-                };
-                let spaces = if is_single(spaces) { spaces } else { Spaces::GENERIC };
-                has_changed |= std::mem::replace(&mut origins[result], spaces) != spaces;
-            }
-        }
-        if !has_changed {
-            return Some(origins);
-        }
-    }
-    None
-}
-
-fn is_single(spaces: Spaces) -> bool {
-    spaces.bits().is_power_of_two()
-}
-
-fn origin_of(origins: &Origins, operand: Operand) -> Spaces {
-    let other = if operand.is_undefined() { Spaces::empty() } else { Spaces::GENERIC };
-    operand.value().map_or(other, |value| origins[value])
-}
-
-fn origin(function: &Function, origins: &Origins, instruction: &Instruction) -> Spaces {
-    let of = |&operand: &Operand| origin_of(origins, operand);
-    // What cancels a pointer makes a distance of it, which may be added to any other.
-    let is_negation = |&operand: &Operand| {
-        function
-            .matches(operand, Op::Binary(Binary::Subtract))
-            .is_some_and(|[left, _]| left.is_zero())
-            || function
-                .matches(operand, Op::Binary(Binary::Xor))
-                .is_some_and(|[_, right]| right.bits() == Some(u64::MAX))
-    };
-    match (instruction.op, &instruction.operands[..]) {
-        (Op::Generic(space), _) => space,
-        (Op::Phi, choices) | (Op::Select, [_, choices @ ..]) => choices.iter().map(of).collect(),
-        (Op::Binary(Binary::Add), [pointer, number])
-        | (Op::Binary(Binary::Add), [number, pointer])
-            if of(number) == Spaces::GENERIC && !is_negation(number) =>
-        {
-            of(pointer)
-        }
-        (Op::Binary(Binary::Subtract), [pointer, number]) if number.bits().is_some() => of(pointer),
-        (Op::Binary(Binary::And), [pointer, mask])
-            if mask.bits().is_some_and(|bits| !bits <= ALIGNMENT_BITS) =>
-        {
-            of(pointer)
-        }
-        _ => Spaces::GENERIC,
-    }
-}
-
 struct Narrower {
-    origins: Origins,
+    provenance: Provenance,
     /// For each generic address of one space, the address within it.
     narrowed: SecondaryMap<Value, Option<Operand>>,
     /// The phis of generic addresses, with their twins that have no operands yet.
@@ -113,10 +45,6 @@ struct Narrower {
 }
 
 impl Narrower {
-    fn space_of(&self, operand: Operand) -> Option<Spaces> {
-        Some(origin_of(&self.origins, operand)).filter(|&spaces| is_single(spaces))
-    }
-
     fn within(&self, pointer: Operand, ty: Type) -> Operand {
         pointer.value().and_then(|value| self.narrowed[value]).unwrap_or(Operand::undefined(ty))
     }
@@ -124,7 +52,9 @@ impl Narrower {
     fn visit(&mut self, builder: &mut Builder, inst: Inst) {
         let instruction = &builder.function[inst];
         let base = instruction.position(Role::Base).map(|position| instruction.operands[position]);
-        if let Some((base, space)) = base.and_then(|base| Some((base, self.space_of(base)?))) {
+        if let Some((base, space)) =
+            base.and_then(|base| Some((base, self.provenance.space_of(base)?)))
+        {
             return self.narrow_access(builder, inst, space, self.within(base, Type::Word));
         }
         if let Some(offset) = self.undone_conversion(builder.function, inst) {
@@ -134,7 +64,7 @@ impl Narrower {
         }
         builder.keep(inst);
         if let [result] = builder.function[inst].results[..]
-            && let Some(space) = self.space_of(builder.function.operand(result))
+            && let Some(space) = self.provenance.space_of(builder.function.operand(result))
         {
             let ty = if space == Spaces::GLOBAL { Type::Wide } else { Type::Word };
             self.narrowed[result] = Some(self.repeat(builder, inst, ty));
@@ -145,7 +75,8 @@ impl Narrower {
     fn undone_conversion(&self, function: &Function, inst: Inst) -> Option<Operand> {
         let [_, generic] = function
             .matches(function.operand(*function[inst].results.first()?), Op::FromGeneric)?;
-        (self.space_of(generic) == Some(Spaces::LOCAL)).then(|| self.within(generic, Type::Word))
+        (self.provenance.space_of(generic) == Some(Spaces::LOCAL))
+            .then(|| self.within(generic, Type::Word))
     }
 
     /// Does to addresses within a space, of type `ty`, what `inst` does to generic ones.
@@ -161,7 +92,7 @@ impl Narrower {
             }
             _ => {
                 let narrow = |&operand: &Operand| match operand.ty {
-                    _ if self.space_of(operand).is_some() => self.within(operand, ty),
+                    _ if self.provenance.space_of(operand).is_some() => self.within(operand, ty),
                     Type::Wide if ty == Type::Word => builder.low(operand),
                     _ => operand,
                 };

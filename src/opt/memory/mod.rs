@@ -4,6 +4,7 @@ mod access;
 mod address_spaces;
 mod alignment;
 mod local_arrays;
+mod provenance;
 mod redundant_loads;
 mod vectors;
 mod warp_atomics;
