@@ -85,6 +85,7 @@ impl Compilation<'_> {
         self.run_added(Position::Selected)?;
         self.run_optional(&[DeadCode, Trim])?;
         self.run("compact", ir::compact)?;
+        self.run("define", select::define_operands)?;
         self.run("textures", |function| codegen::finish_textures(function, target))?;
         if !target.is_hopper() {
             self.run("older", |function| select::use_older_instructions(function, target))?;

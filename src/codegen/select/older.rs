@@ -3,10 +3,9 @@
 //! Everything before this speaks Hopper's language. What changes only an instruction's spelling
 //! waits until the code is final: see `codegen::retarget`.
 
-use std::ops::Range;
-
 use half::bf16;
 
+use super::null::avoid_null_registers;
 use crate::{
     ir::{Build, Builder, Function, Inst, Machine, Op, Operand, Role, Source, Traits},
     sass::{Modifier::*, Modifiers, Opcode},
@@ -62,26 +61,11 @@ pub fn use_older_instructions(function: &mut Function, target: &Target) {
                 );
                 with_descriptor(builder.function, inst, machine, target)
             }
-            Opcode::ATOM | Opcode::ATOMG => {
-                let base = instruction.position(Role::Base);
-                avoid_null_registers(builder, inst, base.map_or(0..0, |base| base..base + 1));
-                with_descriptor(builder.function, inst, machine, target)
-            }
             _ => with_descriptor(builder.function, inst, machine, target),
         };
         builder.function[inst].op = replacement.into();
         builder.keep(inst);
     });
-}
-
-/// Gives each zero among these operands a register, where `RZ` is not allowed.
-fn avoid_null_registers(builder: &mut Builder, inst: Inst, operands: Range<usize>) {
-    for index in operands {
-        if builder.function[inst].operands[index].is_zero() {
-            let zero = builder.word(Opcode::MOV, &[], &[Operand::ZERO]);
-            builder.function[inst].operands[index].source = zero.source;
-        }
-    }
 }
 
 /// Turing has no descriptors, and Ampere must be told when one is a cache policy.
