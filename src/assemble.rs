@@ -14,6 +14,7 @@ use crate::{
     codegen::RegisterPolicy,
     compilation::{Failure, internal_error},
     container::{self, Cubin},
+    directives,
     graph::post_order,
     link::{CompiledKernel, Linker},
     lower::{self, ModuleLayout},
@@ -55,7 +56,6 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     let times = &mut assembled.report.pass_times;
     let mut module = times.time("parse", || ptx::check(ptx, options.architecture))?;
     crate::overrides::apply(options, &mut module)?;
-    assembled.warnings = std::mem::take(&mut module.warnings);
     let target = Target::of(options.architecture).ok_or_else(|| {
         let architecture = options.architecture;
         fatal(format!(
@@ -63,6 +63,8 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
             architecture.advice()
         ))
     })?;
+    directives::review_bounds(&mut module, target);
+    assembled.warnings = std::mem::take(&mut module.warnings);
     // A module that was compiled for debugging asks for it by itself.
     let debugging = module.is_debug.then(|| Options {
         level: OptimizationLevel::O0,
@@ -74,6 +76,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         times.time(Optional::Devirtualize.name(), || lower::devirtualize(&mut module));
     }
     let layout = ModuleLayout::new(&module, target, options)?;
+    assembled.warnings.extend(directives::review_convention(&module, &layout, options)?);
     let source_map = (options.debug >= DebugLevel::Lines)
         .then(|| times.time("lines", || SourceMap::new(ptx, &module)));
     let job =
@@ -105,7 +108,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     assembled.report.global_bytes = layout.global_bytes();
     let aliases =
         module.functions.values().filter(|_| options.is_relocatable).filter_map(|alias| {
-            let function = module.functions[alias.alias_of?].name.into();
+            let function = module.functions[alias.exported_alias_of()?].name.into();
             Some(container::Alias {
                 name: alias.name.into(),
                 linkage: lower::linkage_of(alias.linkage),
@@ -203,9 +206,8 @@ impl Job<'_> {
         let (start, kernel) = (Instant::now(), &module.functions[id]);
         let (mut times, mut listings, mut warnings) =
             (PassTimes::default(), String::new(), Vec::new());
-        let inlines = options.enables(Optional::Inline);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            let lowered = times.time("lower", || lower::lower(module, layout, target, id, inlines));
+            let lowered = times.time("lower", || lower::lower(module, layout, target, options, id));
             let mut lowered = lowered.map_err(Failure::Errors)?;
             warnings = std::mem::take(&mut lowered.warnings);
             let (times, listings, warnings) = (&mut times, &mut listings, &mut warnings);

@@ -5,6 +5,7 @@ mod buckets;
 mod codegen;
 mod compilation;
 mod diagnostic;
+mod directives;
 mod graph;
 mod ir;
 mod link;

@@ -44,6 +44,7 @@ impl Linker<'_> {
         let storage = &units[Unit::KERNEL].storage;
         let RegisterPolicy { limit, entry_limit, .. } =
             RegisterPolicy::new(self.target, self.options, &self.kernel.directives, storage);
+        storage.check_register_trades(entry_limit.unwrap_or(limit), self.target)?;
         let targets: Targets = (units.values())
             .map(|unit| unit.function.calls.callees.values().map(|callee| callee.0).collect())
             .collect();
@@ -61,9 +62,9 @@ impl Linker<'_> {
         let CompiledKernel { mut kernel, report } =
             self.describe(&units, &storage, stack_size as u32, entry_limit.unwrap_or(limit));
         kernel.indirect_signatures = pointer_signatures;
-        self.annotate(&units, &mut kernel);
+        self.annotate(&units, &storage, &mut kernel);
         if let Some(notes) = notes {
-            notes.add_to(&mut kernel, &units, self.module, self.kernel);
+            notes.add_to(&mut kernel, &units);
         }
         let code = units.into_iter().map(|(_, unit)| unit.code).collect();
         let starts = self
@@ -80,7 +81,12 @@ impl Linker<'_> {
     }
 
     /// Adds what the linker and debuggers need to know of single instructions.
-    fn annotate(&self, units: &PrimaryMap<Unit, CompiledUnit>, kernel: &mut container::Kernel) {
+    fn annotate(
+        &self,
+        units: &PrimaryMap<Unit, CompiledUnit>,
+        storage: &Storage,
+        kernel: &mut container::Kernel,
+    ) {
         let offsets = |start: u32| (start..).step_by(INSTRUCTION_SIZE as usize);
         let steps = || offsets(0).zip(units.values().flat_map(|unit| unit.code.steps()));
         if let Some(symbols) = &self.layout.symbols {
@@ -92,6 +98,14 @@ impl Linker<'_> {
             // The linker sees one function in the section, and adds up the frames by itself.
             kernel.functions.clear();
             kernel.frame_size = kernel.stack_size;
+        }
+        if !storage.used_bytes.is_empty() {
+            kernel.used_bytes.extend(steps().filter_map(|(offset, step)| {
+                let &(words, mask) = storage.used_bytes.get(&step.span)?;
+                let is_load = matches!(step.instruction.opcode, Opcode::LD | Opcode::LDG);
+                // The mask does not fit a load that has been narrowed or merged.
+                (is_load && step.instruction.results[0].count == words).then_some((offset, mask))
+            }));
         }
         if let Some(map) = self.source_map {
             kernel.lines = map.lines(steps().map(|(offset, step)| (offset, step.span)));
@@ -245,12 +259,13 @@ impl Linker<'_> {
             uses_reserved_shared: storage.uses_reserved_shared,
             barrier_count: storage.barrier_count,
             parameters: storage.parameters.clone(),
+            pointees: storage.pointees.clone(),
             references: storage.references.clone(),
             max_threads: directives.max_threads,
             required_threads: directives.required_threads,
             cluster_shape: directives.required_cluster,
-            is_explicit_cluster: directives.explicit_cluster
-                || directives.required_cluster.is_some(),
+            is_explicit_cluster: directives.explicit_cluster,
+            blocks_are_clusters: directives.blocks_are_clusters,
             max_cluster_rank: directives.max_cluster_rank,
             functions: callees().map(symbol).collect(),
             ..container::Kernel::default()

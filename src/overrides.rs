@@ -39,7 +39,7 @@ pub struct CacheOverride {
 
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
-    /// The only kernels to assemble, unless it is empty.
+    /// The only kernels of a whole program to assemble, unless it is empty.
     pub entries: Vec<String>,
     pub load_cache: Option<CacheOverride>,
     pub store_cache: Option<CacheOverride>,
@@ -67,7 +67,8 @@ pub fn apply(options: &Options, module: &mut Module) -> Result<(), Diagnostic> {
     for function in module.functions.values_mut() {
         if function.is_kernel {
             overrides.bound(&mut function.directives, options.max_registers);
-            let entries = &overrides.entries;
+            // Other objects may name any kernel of this one.
+            let entries = if options.is_relocatable { &[] } else { &overrides.entries[..] };
             function
                 .body
                 .take_if(|_| !entries.is_empty() && !entries.iter().any(|it| it == function.name));
@@ -98,7 +99,9 @@ impl Overrides {
 
     fn edit(&self, instruction: &mut Instruction, warnings: &mut Vec<Diagnostic>) {
         match instruction.opcode {
-            Opcode::Ld => self.load_cache.iter().for_each(|cache| cache.apply(instruction)),
+            Opcode::Ld | Opcode::Ldu => {
+                self.load_cache.iter().for_each(|cache| cache.apply(instruction))
+            }
             Opcode::St => self.store_cache.iter().for_each(|cache| cache.apply(instruction)),
             _ => {}
         }

@@ -37,10 +37,7 @@ impl<'t> RegisterPolicy<'t> {
         directives: &Directives,
         storage: &Storage,
     ) -> Self {
-        let shape = directives.required_threads.or(directives.max_threads);
-        let threads = shape.map(|shape| {
-            shape.into_iter().fold(1, u32::saturating_mul).min(target.limits.threads_per_block)
-        });
+        let threads = directives.most_threads().map(|it| it.min(target.limits.threads_per_block));
         let by_bounds = threads.map(|threads| {
             target.registers_for_launch_bounds(threads, directives.min_blocks.unwrap_or(1))
         });

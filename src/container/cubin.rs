@@ -181,13 +181,15 @@ pub struct Kernel {
     pub parameters: Vec<Parameter>,
     /// The handles that follow the parameters, as indices into [`Cubin::references`].
     pub references: Vec<usize>,
-    /// For each parameter, what its `.ptr` attribute promises. Only tools read this.
+    /// For each parameter, what its `.ptr` attribute promises.
     #[serde(skip)]
     pub pointees: Vec<Option<Pointee>>,
     pub max_threads: Option<[u32; 3]>,
     pub required_threads: Option<[u32; 3]>,
     pub cluster_shape: Option<[u32; 3]>,
     pub is_explicit_cluster: bool,
+    /// Whether the grid of a launch counts clusters, and not blocks.
+    pub blocks_are_clusters: bool,
     pub max_cluster_rank: Option<u32>,
     /// Constant bank 2: jump tables and literals.
     pub literals: Vec<u8>,
@@ -201,6 +203,9 @@ pub struct Kernel {
     pub warp_synchronizations: Vec<WarpSynchronization>,
     /// The byte offset of every vote or shuffle that the assembler added. Only tools read this.
     pub warp_wide_instructions: Vec<u32>,
+    /// The byte offset of every load that is used only in part, with a bit for each byte that is.
+    /// Only tools read this.
+    pub used_bytes: Vec<(u32, u32)>,
     /// Whether the code is known to need no reconvergence and no calls.
     pub is_straight: bool,
     /// The functions that lie in `code` after the kernel's own body.
@@ -241,6 +246,7 @@ impl Kernel {
         }
         (self.exits.iter_mut().chain(&mut self.warp_wide_instructions))
             .chain(self.system_calls.iter_mut().map(|call| &mut call.0))
+            .chain(self.used_bytes.iter_mut().map(|load| &mut load.0))
             .chain(self.indirect_branches.iter_mut().map(|branch| &mut branch.0))
             .chain(self.warp_synchronizations.iter_mut().map(|meeting| &mut meeting.offset))
             .for_each(|offset| *offset = instruction(*offset));
@@ -330,7 +336,6 @@ pub struct Pointee {
 pub enum PointeeSpace {
     Local = 1,
     Shared,
-    Constant,
-    Global,
+    Global = 4,
     Generic,
 }

@@ -38,11 +38,13 @@ pub enum Attribute {
     ExplicitCluster = 0x3e,
     MaxClusterRank = 0x3f,
     ReservedSharedInUse = 0x41,
+    UsedBytes = 0x44,
     LargeParameter = 0x45,
     SystemCallOffsets = 0x46,
     BarrierCount = 0x4c,
     SparseMatrixMask = 0x50,
     ChangesRegisterLimit = 0x54,
+    BlocksAreClusters = 0x5b,
     InstructionSetVersion = 0x5f,
 }
 
@@ -55,8 +57,8 @@ pub enum Value {
     Words(Vec<u32>),
 }
 
-/// The most words that the 16-bit length of one record can describe.
-const MAX_WORDS: usize = u16::MAX as usize / 4;
+/// The most words that the 16-bit length of one record can describe, in whole pairs.
+const MAX_WORDS: usize = u16::MAX as usize / 8 * 2;
 const PARAMETER_SIZE_SHIFT: u32 = 18;
 const PARAMETER_IN_BANK: u32 = 0x1f000;
 const NO_REGISTER_LIMIT: u16 = 255;
@@ -113,6 +115,9 @@ impl Records {
         if !is_hopper {
             records
                 .add_list(Attribute::Workarounds, Some(workarounds.mask).filter(|&mask| mask != 0));
+        }
+        if kernel.blocks_are_clusters {
+            records.add(Attribute::BlocksAreClusters, Value::Flag);
         }
         records.add_words(Attribute::ToolkitVersion, &[TOOLKIT_VERSION]);
         if workarounds.has_ampere_flag {
@@ -178,12 +183,15 @@ impl Records {
         let is_large = kernel.parameter_size() > SMALL_PARAMETER_BYTES;
         for (ordinal, parameter) in kernel.parameters.iter().enumerate().rev() {
             let place = parameter.offset << 16 | ordinal as u32;
+            let pointee = kernel.pointees.get(ordinal).copied().flatten();
+            let promise =
+                pointee.map_or(0, |it| (it.space as u32) << 8 | u32::from(it.alignment_bits));
             if is_large {
-                self.add_words(Attribute::LargeParameter, &[0, place, parameter.size]);
+                self.add_words(
+                    Attribute::LargeParameter,
+                    &[0, place, promise << 16 | parameter.size],
+                );
             } else {
-                let pointee = kernel.pointees.get(ordinal).copied().flatten();
-                let promise =
-                    pointee.map_or(0, |it| (it.space as u32) << 8 | u32::from(it.alignment_bits));
                 let size = parameter.size << PARAMETER_SIZE_SHIFT | PARAMETER_IN_BANK | promise;
                 self.add_words(Attribute::Parameter, &[0, place, size]);
             }
@@ -206,6 +214,10 @@ impl Records {
             self.add(Attribute::MbarrierCount, Value::Short(kernel.mbarrier_count));
         }
         self.add_list(Attribute::SystemCallOffsets, kernel.system_calls.iter().map(|call| call.0));
+        self.add_list(
+            Attribute::UsedBytes,
+            kernel.used_bytes.iter().flat_map(|&load| <[_; 2]>::from(load)),
+        );
         self.add_words(Attribute::Exits, &kernel.exits);
         if kernel.reads_block_depth {
             self.add(Attribute::BlockDepthInUse, Value::Flag);
@@ -273,6 +285,7 @@ pub fn read_kernel(bytes: &[u8], kernel: &mut Kernel) -> Result<Vec<u32>, ReadEr
             (Attribute::ClusterShape, &[x, y, z]) => kernel.cluster_shape = Some([x, y, z]),
             (Attribute::BlockDepthInUse, _) => kernel.reads_block_depth = true,
             (Attribute::ExplicitCluster, _) => kernel.is_explicit_cluster = true,
+            (Attribute::BlocksAreClusters, _) => kernel.blocks_are_clusters = true,
             (Attribute::ReservedSharedInUse, _) => kernel.uses_reserved_shared = true,
             (Attribute::MaxClusterRank, &[rank]) => kernel.max_cluster_rank = Some(rank),
             (Attribute::RegisterLimit, &[limit]) if limit < NO_REGISTER_LIMIT.into() => {
@@ -284,6 +297,11 @@ pub fn read_kernel(bytes: &[u8], kernel: &mut Kernel) -> Result<Vec<u32>, ReadEr
             (Attribute::ReconvergenceStackSize, _) => kernel.is_straight = false,
             (Attribute::Externals, symbols) => externals.extend_from_slice(symbols),
             (Attribute::Exits, offsets) => kernel.exits.extend(offsets),
+            (Attribute::UsedBytes, words) => {
+                kernel
+                    .used_bytes
+                    .extend(words.as_chunks().0.iter().map(|&[offset, mask]| (offset, mask)));
+            }
             (Attribute::WarpWideOffsets, offsets) => kernel.warp_wide_instructions.extend(offsets),
             (Attribute::SynchronizationOffsets, offsets) => meetings.extend_from_slice(offsets),
             (Attribute::SynchronizationMasks, words) => masks.extend_from_slice(words),

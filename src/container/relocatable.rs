@@ -124,6 +124,17 @@ impl<'a> Writer<'a> {
                 self.call_graph.indirect_callers.insert([own, signature]);
             }
         }
+        // nvlink deletes an alias that nothing reaches, and with it the section of its function.
+        for alias in &cubin.aliases {
+            let [own, function] = [&alias.name, &alias.function].map(|name| self.function(name).0);
+            for pairs in [&mut self.call_graph.calls, &mut self.call_graph.references] {
+                let users = pairs.iter().filter(|&&[user, used]| used == function && user != own);
+                pairs.extend(Vec::from_iter(users.map(|&[user, _]| [user, own])));
+            }
+            if pointed_to.contains(alias.function.as_str()) {
+                pointed_to.insert(&alias.name);
+            }
+        }
         let mut others = Vec::new();
         for (name, signature) in &cubin.signatures {
             let Some(&SymbolIndex(symbol)) = self.functions.get(name.as_str()) else { continue };

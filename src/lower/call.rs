@@ -57,6 +57,9 @@ impl<'m> Lowering<'m> {
         if let CallTarget::System(SystemCall { returns: false, .. }) = callee.0 {
             self.trap();
         }
+        if prototype.no_return {
+            self.exit();
+        }
         self.write_all(results, &prototype.returns, &returned)
     }
 

@@ -29,6 +29,8 @@ pub struct CallGraph {
     pub gradient_functions: BTreeSet<String>,
     /// The parameters of functions that live in local memory, as their addresses are taken.
     pub addressed: FxHashSet<VariableId>,
+    /// Whether there is a `mapa`, after which a word can hold the distance to another block's memory.
+    pub maps_addresses: bool,
     /// In a relocatable module, the functions that get sections of their own, and whether calls go
     /// there. If not, each caller has a copy.
     separate: Option<FxHashMap<FunctionId, bool>>,
@@ -71,7 +73,9 @@ impl CallGraph {
     pub fn separate(&mut self, module: &ptx::Module, takes_all: bool) {
         let mut separate = FxHashMap::default();
         let mut finished = FxHashSet::default();
-        let aliased = FxHashSet::from_iter(module.functions.values().filter_map(|it| it.alias_of));
+        let aliased = FxHashSet::from_iter(
+            module.functions.values().filter_map(ptx::Function::exported_alias_of),
+        );
         for id in post_order(module.functions.keys(), |id| self.callees(id)) {
             // One function of each cycle is enough to break it.
             let recursive = self.callees(id).filter(|callee| !finished.contains(callee));
@@ -116,6 +120,7 @@ impl CallGraph {
             (Opcode::Tex, _) => {
                 self.gradient_functions.extend(super::gradients::driver_function(instruction))
             }
+            (Opcode::Mapa, _) => self.maps_addresses = true,
             (Opcode::Alloca | Opcode::Stackrestore, _) => self.summaries[id].allocates = true,
             (_, operands) => {
                 for operand in operands {

@@ -15,7 +15,7 @@ use crate::{
         cfg,
         ssa::{Variable, Variables},
     },
-    ptx::{self, FunctionId, LabelId, Modifier, Pragma, RegisterId, Statement, VariableId},
+    ptx::{self, FunctionId, LabelId, Modifier, RegisterId, Statement, VariableId},
 };
 
 /// The most instructions that a kernel may have once its calls are inlined.
@@ -95,6 +95,8 @@ pub struct Lowering<'m> {
     pub guard: Option<Operand>,
     /// The block after the current instruction, once its guard has become a branch.
     pub skipped_to: Option<Block>,
+    /// The `used_bytes_mask` that stands before the current instruction.
+    pub used_bytes: Option<u32>,
     /// The current instruction's modifiers that nothing has taken yet.
     modifiers: Vec<Modifier>,
     next_rank: u32,
@@ -133,6 +135,7 @@ impl<'m> Lowering<'m> {
             span: source.span,
             guard: None,
             skipped_to: None,
+            used_bytes: None,
             modifiers: Vec::new(),
             next_rank: 2,
         }
@@ -156,10 +159,7 @@ impl<'m> Lowering<'m> {
                     self.jump(block);
                     self.start(block);
                 }
-                Some(Statement::Pragma(Pragma::NoUnroll)) => {
-                    self.function[self.block].keeps_rolled = true;
-                }
-                Some(Statement::Pragma(_)) => {}
+                Some(&Statement::Pragma(pragma)) => self.pragma(pragma),
                 None => {
                     let is_inlined = !self.callers.is_empty();
                     self.finish_function().map_err(|refusal| self.refuse_function(refusal))?;
@@ -198,7 +198,7 @@ impl<'m> Lowering<'m> {
         self.guard =
             instruction.guard.map(|guard| self.register(guard.register).inverted_if(guard.negated));
         let outcome = self.dispatch(instruction);
-        self.guard = None;
+        (self.guard, self.used_bytes) = (None, None);
         self.rejoin();
         let message = match (outcome, self.modifiers.first()) {
             (Ok(()), None) => return Ok(()),
@@ -242,6 +242,11 @@ impl<'m> Lowering<'m> {
         self.block = block;
         self.function[block].rank = self.next_rank;
         self.next_rank += 1;
+    }
+
+    /// Whether `block` has had its turn, so that a jump to it goes backwards.
+    pub fn has_started(&self, block: Block) -> bool {
+        self.function[block].rank != u32::MAX
     }
 
     /// Goes on in a block that rarely runs, and so is placed after all the others.

@@ -2,8 +2,9 @@
 
 use super::{Lowering, Outcome, Refusal};
 use crate::{
+    Diagnostic, Severity,
     ir::{Block, Build, Op, Operand},
-    ptx::{self, LabelId, Modifier},
+    ptx::{self, LabelId, Modifier, Pragma},
     sass::{self, Opcode},
 };
 
@@ -11,6 +12,32 @@ impl Lowering<'_> {
     pub fn label(&mut self, label: LabelId) -> Block {
         let block = self.frame.labels[label].unwrap_or_else(|| self.new_block());
         *self.frame.labels[label].insert(block)
+    }
+
+    /// The block of a label that is jumped to. Every loop has a backward jump, whose target takes
+    /// the `nounroll` of the whole function or kernel.
+    fn jump_target(&mut self, label: LabelId) -> Block {
+        let (block, own) = (self.label(label), &self.surroundings.module.functions[self.frame.id]);
+        let is_asked =
+            own.directives.keeps_rolled || self.surroundings.kernel.directives.keeps_rolled;
+        self.function[block].keeps_rolled |= is_asked && self.has_started(block);
+        block
+    }
+
+    #[deny(clippy::wildcard_enum_match_arm, reason = "no pragma may be dropped unseen")]
+    pub fn pragma(&mut self, pragma: Pragma) {
+        let ignored = match pragma {
+            Pragma::NoUnroll => return self.function[self.block].keeps_rolled = true,
+            Pragma::UsedBytesMask(mask) => return self.used_bytes = Some(mask),
+            Pragma::EnableSharedSpilling => "enable_smem_spilling",
+            Pragma::Frequency(_) => "frequency",
+        };
+        let function = &self.surroundings.module.functions[self.frame.id];
+        let message = format!("Pragma '{ignored}' is ignored in function '{}'", function.name);
+        let note = Diagnostic::new(Severity::Info, Some(function.span), message);
+        if self.warnings.last() != Some(&note) {
+            self.warnings.push(note);
+        }
     }
 
     /// Sends the lanes that the guard lets through to `target`.
@@ -29,7 +56,7 @@ impl Lowering<'_> {
         };
         // Producers promise this of branches that do diverge, so it is proven or not believed.
         self.take(Modifier::Uni);
-        let target = self.label(label);
+        let target = self.jump_target(label);
         self.go_to(target);
         Ok(())
     }
@@ -48,7 +75,7 @@ impl Lowering<'_> {
         self.terminate(Op::Switch, &[index], &cases);
         for (case, &label) in cases.into_iter().zip(labels) {
             self.start(case);
-            let target = self.label(label);
+            let target = self.jump_target(label);
             self.jump(target);
         }
         let unreachable = self.new_block();
@@ -77,7 +104,7 @@ impl Lowering<'_> {
         self.effect(Opcode::BPT, &[sass::Modifier::TRAP], &[Operand::literal(1)]);
     }
 
-    fn exit(&mut self) {
+    pub fn exit(&mut self) {
         self.unguard();
         self.terminate(Op::Exit, &[], &[]);
         let unreachable = self.new_block();

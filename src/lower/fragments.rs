@@ -2,7 +2,7 @@
 
 use super::{Lowering, Outcome, memory::Place, operands::elements};
 use crate::{
-    ir::{Build, Machine, Operand, Sign, Traits, Type},
+    ir::{Build, Machine, Operand, Traits, Type},
     ptx::{self, Modifier, Space},
     sass::{Modifier as M, Opcode},
 };
@@ -21,13 +21,8 @@ impl Lowering<'_> {
         Machine::new(opcode, modifiers.collect()).with_traits(Traits::ALIGNED)
     }
 
-    /// The low word of a generic address of shared memory is its shared address.
     fn row(&mut self, operand: &ptx::Operand) -> Outcome<Place> {
-        let address = self.place(operand)?.address;
-        Ok(Place {
-            space: Some(Space::Shared),
-            address: self.resize(address, Type::Word, Sign::Unsigned),
-        })
+        Ok(Place { space: Some(Space::Shared), address: self.shared_address(operand)? })
     }
 
     pub fn load_matrices(&mut self, instruction: &ptx::Instruction) -> Outcome {

@@ -54,11 +54,26 @@ impl Lowering<'_> {
         Place { space: None, address }
     }
 
+    /// The address of a variable as the program sees it.
+    pub fn pointer_to(&mut self, id: ptx::VariableId) -> Outcome<Operand> {
+        let (space, address) = (self.surroundings.module.variables[id].space, self.address_of(id)?);
+        Ok(match self.is_generic_already(space) {
+            true => self.as_generic(Place { space: Some(space), address }).address,
+            false => address,
+        })
+    }
+
+    /// Whether the program's pointers into a space that has a window are generic addresses.
+    pub fn is_generic_already(&self, space: Space) -> bool {
+        space == Space::Const && self.surroundings.layout.has_generic_constants
+    }
+
     /// `cvta`: between an address in a state space and a generic one.
     pub fn convert_address(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let [address] = self.sources(instruction, ptx::Type::U64)?;
         let space = self.choose(&SPACES).ok_or(Refusal::Unsupported)?;
         let result = match self.take(Modifier::To) {
+            _ if self.is_generic_already(space) => address,
             true => self.leave_window(space, address),
             false => self.enter_window(instruction, space, address),
         };
@@ -72,11 +87,11 @@ impl Lowering<'_> {
         address: Operand,
     ) -> Operand {
         let generic = self.as_generic(Place { space: Some(space), address }).address;
+        let may_be_remote = instruction.has(Modifier::SharedCluster)
+            || self.surroundings.layout.graph.maps_addresses;
         let (origin, within) = match space {
             Space::Global => (Spaces::GLOBAL, address),
-            Space::Shared if !instruction.has(Modifier::SharedCluster) => {
-                (Spaces::SHARED, self.low(address))
-            }
+            Space::Shared if !may_be_remote => (Spaces::SHARED, self.low(address)),
             Space::Local => (Spaces::LOCAL, self.low(address)),
             _ => return generic,
         };
@@ -106,6 +121,13 @@ impl Lowering<'_> {
             generic = self.subtract(generic, window);
         }
         self.low(generic)
+    }
+
+    /// The shared address of an operand. It counts as generic unless its space is still to be taken,
+    /// which on Hopper makes no difference.
+    pub fn shared_address(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
+        let Place { space, address } = self.place(operand)?;
+        Ok(if space.is_none() { self.shared_part(address) } else { address })
     }
 
     /// Whether a generic address lies in the window that a modifier of `QSPC` names.

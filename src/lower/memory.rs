@@ -102,6 +102,14 @@ impl Lowering<'_> {
             space = Some(Space::Local);
         }
         let base = match base {
+            Base::Register(register) if space.is_some_and(|it| self.is_generic_already(it)) => {
+                space = Some(Space::Global);
+                Some(self.register(register)).filter(|base| base.ty == Type::Wide).ok_or_else(|| {
+                    let message = "The address of a constant needs 64 bits in a module that has a \
+                        '.ptr .const' parameter";
+                    Refusal::Because(message.into())
+                })?
+            }
             Base::Register(register) => self.register(register),
             Base::Absolute => Operand::ZERO,
             Base::Variable(id) => {
@@ -151,7 +159,7 @@ impl Lowering<'_> {
         let is_device_register = self.take(Modifier::Mmio);
         let coherence: &[M] = match order.scope.or(level) {
             _ if is_device_register => &[M::MMIO, M::SYS],
-            _ if self.take(Modifier::Nc) => &[M::CONSTANT],
+            _ if self.take(Modifier::Nc) || instruction.has(Modifier::Const) => &[M::CONSTANT],
             Some(scope) => &scope.strong(),
             None => &[],
         };
@@ -178,6 +186,8 @@ impl Lowering<'_> {
         let load = place.load(piece, count == 1 && ty.is_signed());
         let (load, address) = self.qualify(instruction, place, order, load)?;
         let types = &[Type::Word; 4][..piece.div_ceil(4) as usize];
+        let partial = self.used_bytes.map(|mask| (instruction.span, (types.len() as u8, mask)));
+        self.placement.storage.used_bytes.extend(partial);
         let mut words = Words::from_slice(&self.emit(load.into(), types, &address));
         match bytes {
             17.. => return Err(Refusal::Unsupported),

@@ -4,12 +4,12 @@ use super::{
     Lowering, Outcome, Refusal,
     atomic::{OPERATIONS, data_modifiers},
     operands::elements,
-    order::Scope,
+    order::{Order, Scope},
 };
 use crate::{
     ir::{Build, Machine, Operand, Role, Traits, Type},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Opcode},
+    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 impl Lowering<'_> {
@@ -27,15 +27,20 @@ impl Lowering<'_> {
             return Err(Refusal::Unsupported);
         }
         let operation = self.choose(&OPERATIONS);
+        // Unlike an atomic's, its sums say that they are signed.
+        let describe = |operation| match ty {
+            ptx::Type::S32 => Modifiers::new(&[M::S32]),
+            _ => data_modifiers(operation, ty, bytes),
+        };
         let coherent = |opcode, operation, scope: Scope| {
-            let modifiers = data_modifiers(operation, ty, bytes).iter().chain(scope.strong());
+            let modifiers = describe(operation).iter().chain(scope.strong());
             Machine::new(opcode, modifiers.chain([M::E, operation]).collect())
         };
         let (machine, mut operands) = match operation {
             Some(operation) if is_load => {
                 let mut load = coherent(Opcode::LDGMC, operation, Scope::System).without(M::FTZ);
                 // Unlike an atomic, it names the size of a plain word.
-                if data_modifiers(operation, ty, bytes).is_empty() {
+                if describe(operation).is_empty() {
                     load = load.with(M::_32);
                 }
                 if self.take(Modifier::AccF32) {
@@ -45,7 +50,8 @@ impl Lowering<'_> {
                 address.insert(1, Operand::wide(0).with_role(Role::UniformBase));
                 let types = &[Type::Word; 4][..bytes as usize / 4];
                 let words = self.emit(load.with_traits(Traits::VOLATILE).into(), types, &address);
-                self.end_access(order, &words);
+                // It passes the first-level cache by, which even an acquire within the block must empty.
+                self.end_access(Order { scope: Some(Scope::System), ..order }, &words);
                 return self.write_packed(data, ty, &words);
             }
             Some(operation) => {

@@ -85,7 +85,7 @@ impl Lowering<'_> {
             ptx::Operand::Special(special) => self.special(special)?,
             ptx::Operand::Function(id) => self.address_of_function(id)?,
             ptx::Operand::Variable(variable, offset) => {
-                let address = self.address_of(variable)?;
+                let address = self.pointer_to(variable)?;
                 self.binary_with(Binary::Add, address, offset as u64)
             }
             _ => return Err(Refusal::Unsupported),

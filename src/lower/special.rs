@@ -29,7 +29,8 @@ impl Lowering<'_> {
         let (bank0, directives) =
             (&self.surroundings.target.bank0, &self.surroundings.kernel.directives);
         let is_hopper = self.surroundings.target.is_hopper();
-        let cluster_extent = |axis| extent(directives.required_cluster, bank0.cluster_shape, axis);
+        let known_cluster = directives.required_cluster.filter(|_| directives.explicit_cluster);
+        let cluster_extent = |axis| extent(known_cluster, bank0.cluster_shape, axis);
         Ok(match special {
             Tid(axis) => self.state([TID_X, TID_Y, TID_Z][axis as usize]),
             Ntid(axis) => extent(directives.required_threads, bank0.block_shape, axis),

@@ -10,7 +10,7 @@ use super::{
     variables::{ADDRESS_BANK, VARIABLE_BANK},
 };
 use crate::{
-    Diagnostic, Severity, container,
+    Diagnostic, Severity, Span, container,
     ir::{self, Build, Op, Operand, Source, Substitution, Type, Value},
     ptx::{self, Space, VariableId},
     sass::{Modifier, Opcode, RegisterFile, SpecialRegister},
@@ -27,6 +27,8 @@ pub const FRAME: Operand =
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
     pub parameters: Vec<container::Parameter>,
+    /// For each parameter, what its `.ptr` attribute promises.
+    pub pointees: Vec<Option<container::Pointee>>,
     /// The texture and surface references whose handles follow the parameters.
     pub references: Vec<usize>,
     /// The static bytes, or `None` where no shared variable is used.
@@ -42,17 +44,37 @@ pub struct Storage {
     pub keeps_stack_pointer: bool,
     /// What divides the addresses of global variables, and the parameters that promise it.
     pub pointer_alignments: FxHashMap<Source, u32>,
+    /// The loads that have a `used_bytes_mask`: the words that each takes, and the mask.
+    pub used_bytes: FxHashMap<Span, (u8, u32)>,
     pub barrier_count: u8,
     /// The most registers that a `setmaxnreg` leaves it with.
     pub highest_register_limit: Option<u32>,
     /// The fewest, which its callees must make do with.
     pub lowest_register_limit: Option<u32>,
+    /// The highest counts of a `setmaxnreg.inc`, and of a `setmaxnreg.dec` with its place.
+    pub largest_increase: u32,
+    pub largest_decrease: Option<(u32, Span)>,
 }
 
 impl Storage {
     /// Whether the stack pointer's register is taken even if nothing is spilled.
     pub fn has_frame(&self) -> bool {
         self.local_size > 0 || self.keeps_stack_pointer
+    }
+
+    /// Refuses a `setmaxnreg.dec` to more registers than a warp that starts with `entry` ever has.
+    pub fn check_register_trades(&self, entry: u32, target: &Target) -> Result<(), Diagnostic> {
+        let most =
+            entry.next_multiple_of(target.multiprocessor.register_step).max(self.largest_increase);
+        match self.largest_decrease.filter(|&(count, _)| count > most) {
+            Some((count, span)) => Err(Diagnostic::error(
+                span,
+                format!(
+                    "'setmaxnreg.dec' to {count} registers, but the kernel never has more than {most}"
+                ),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// What is known to divide each address that the function does not compute.
@@ -118,6 +140,18 @@ fn name_largest(
     errors
 }
 
+fn describe_pointee(pointee: ptx::Pointee) -> container::Pointee {
+    use container::PointeeSpace::*;
+    let space = match pointee.space {
+        Some(Space::Local) => Local,
+        Some(Space::Shared) => Shared,
+        // A buffer of constants is read as global memory, and needs no bank.
+        Some(_) => Global,
+        None => Generic,
+    };
+    container::Pointee { space, alignment_bits: pointee.alignment.ilog2() as u8 }
+}
+
 /// Puts `size` bytes at the next aligned place from `end`, and returns that place.
 fn append(end: &mut u64, size: u64, alignment: u32) -> u32 {
     let offset = end.next_multiple_of(alignment.into());
@@ -156,6 +190,7 @@ impl Placement {
                 let promise =
                     variable.pointee.map(|to| (Source::Constant { bank: 0, offset }, to.alignment));
                 placement.storage.pointer_alignments.extend(promise);
+                placement.storage.pointees.push(variable.pointee.map(describe_pointee));
                 let (offset, size) = (offset.wrapping_sub(first), variable.size as u32);
                 placement.storage.parameters.push(container::Parameter { offset, size });
             }

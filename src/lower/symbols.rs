@@ -2,7 +2,10 @@
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 
-use super::{Lowering, ModuleLayout, variables::describe};
+use super::{
+    Lowering, ModuleLayout,
+    variables::{describe, store_address},
+};
 use crate::{
     Diagnostic,
     container::{self, AddressPart},
@@ -54,7 +57,7 @@ impl ModuleLayout {
             symbols.variables[id] = Some(symbols.table.push(symbol));
             self.variables.push(described);
         }
-        for ((_, variable), described) in linked().zip(&mut self.variables) {
+        for (index, (_, variable)) in linked().enumerate() {
             for fixup in variable.initializer.iter().flat_map(|initializer| &initializer.fixups) {
                 let is_kernel = matches!(fixup.symbol, ptx::Symbol::Function(id) if module.functions[id].is_kernel);
                 let Some(symbol) =
@@ -65,7 +68,8 @@ impl ModuleLayout {
                         format!("An address in the initializer of '{name}' is not supported");
                     return Err(Diagnostic::error(variable.span, message));
                 };
-                super::variables::store_address(described, fixup, &symbols.table[symbol]);
+                let fixup = self.widened(module, fixup);
+                store_address(&mut self.variables[index], &fixup, &symbols.table[symbol]);
             }
         }
         self.symbols = Some(symbols);
@@ -110,7 +114,7 @@ pub fn prototype_of(module: &ptx::Module, function: &ptx::Function) -> ptx::Prot
     };
     let [parameters, returns] =
         [&function.parameters, &function.returns].map(|list| list.iter().map(slot).collect());
-    ptx::Prototype { parameters, returns, ..ptx::Prototype::default() }
+    ptx::Prototype { parameters, returns, no_return: function.directives.no_return }
 }
 
 /// The text by which the linker matches calls with callees: a letter for the result and for each

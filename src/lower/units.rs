@@ -12,8 +12,9 @@ use super::{
     storage::{self, Placement, StandIns},
 };
 use crate::{
-    Diagnostic, Span,
+    Diagnostic, Options, Span,
     ir::{self, Convention, Unit},
+    optional::Optional,
     ptx::{self, FunctionId},
     target::Target,
 };
@@ -67,22 +68,22 @@ pub struct Surroundings<'m> {
     pub module: &'m ptx::Module<'m>,
     pub layout: &'m ModuleLayout,
     pub target: &'m Target,
+    pub options: &'m Options,
     pub kernel: &'m ptx::Function<'m>,
     pub outlined: &'m Outlined,
 }
 
 /// Lowers a kernel, or a function that has a section of its own, and its callees in that section.
-/// Without `inlines`, every call is a real one.
 pub fn lower(
     module: &ptx::Module,
     layout: &ModuleLayout,
     target: &Target,
+    options: &Options,
     id: FunctionId,
-    inlines: bool,
 ) -> Result<Lowered, Vec<Diagnostic>> {
-    let kernel = &module.functions[id];
+    let (kernel, inlines) = (&module.functions[id], options.enables(Optional::Inline));
     let (outlined, nothing) = (layout.graph.outline(module, id, inlines), Outlined::default());
-    let own = Surroundings { module, layout, target, kernel, outlined: &outlined };
+    let own = Surroundings { module, layout, target, options, kernel, outlined: &outlined };
     let mut units = Units::default();
     let convention = if kernel.is_kernel { Convention::Kernel } else { Convention::Standard };
     units.request(Origin { library: None, id }, convention, kernel.span);

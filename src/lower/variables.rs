@@ -44,6 +44,9 @@ pub struct ModuleLayout {
     pub graph: CallGraph,
     /// What stands for the addresses in a relocatable module, which has no table of them.
     pub symbols: Option<Symbols>,
+    /// Whether a kernel takes a `.ptr .const` parameter, which points to a buffer in global memory.
+    /// Any address of a constant may then be one of those, so all of them are generic addresses.
+    pub(super) has_generic_constants: bool,
     constant_end: u64,
     bank_size: u64,
 }
@@ -57,6 +60,8 @@ impl ModuleLayout {
         let limit = u64::from(target.limits.constant_bytes);
         let mut layout =
             Self { graph: CallGraph::new(module), bank_size: limit, ..Self::default() };
+        let mut pointees = module.variables.values().filter_map(|variable| variable.pointee);
+        layout.has_generic_constants = pointees.any(|pointee| pointee.space == Some(Space::Const));
         if options.is_relocatable {
             // Debuggers know a function by its section.
             layout.graph.separate(module, options.debug == DebugLevel::Frames);
@@ -106,7 +111,8 @@ impl ModuleLayout {
         }
         for (index, (_, variable)) in defined().enumerate() {
             for fixup in variable.initializer.iter().flat_map(|initializer| &initializer.fixups) {
-                let outcome = layout.fix_up(module, index, fixup, &indices);
+                let outcome =
+                    layout.fix_up(module, index, &layout.widened(module, fixup), &indices);
                 outcome.map_err(|message| Diagnostic::error(variable.span, message))?;
             }
         }
@@ -187,6 +193,13 @@ impl ModuleLayout {
             self.reference_indices.insert(id, self.references.len());
             self.references.push(reference);
         }
+    }
+
+    /// The fix-up, made generic if it is of a constant and those have generic addresses.
+    pub(super) fn widened(&self, module: &ptx::Module, fixup: &ptx::Fixup) -> ptx::Fixup {
+        let is_generic = self.has_generic_constants
+            && matches!(fixup.symbol, ptx::Symbol::Variable(id) if module.variables[id].space == Space::Const);
+        ptx::Fixup { is_generic: is_generic || fixup.is_generic, ..*fixup }
     }
 
     /// Writes an address into variable number `index`, or asks the loader to.

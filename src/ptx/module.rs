@@ -1,4 +1,5 @@
 //! A checked module: its variables and functions, with every name resolved.
+#![deny(dead_code, reason = "a field that nothing reads is a directive that was dropped")]
 
 use std::fmt;
 
@@ -53,17 +54,17 @@ pub struct Module<'source> {
     /// The architecture on the `.target` line.
     pub target: Architecture,
     /// Whether the `.target` line says `debug`.
-    pub is_debug: bool,
+    pub(crate) is_debug: bool,
     /// Whether the `.target` line says `texmode_independent`.
-    pub has_independent_samplers: bool,
+    pub(crate) has_independent_samplers: bool,
     /// Everything that lives in memory, functions' variables and parameters too, in source order.
     pub variables: PrimaryMap<VariableId, Variable<'source>>,
     /// Kernels and functions, in the order of their first declarations.
     pub functions: PrimaryMap<FunctionId, Function<'source>>,
     pub files: Vec<SourceFile>,
     pub sections: Vec<Section<'source>>,
-    /// The `.pragma`s outside any function.
-    pub pragmas: Vec<Pragma>,
+    /// The first directive that changes a function's calling convention.
+    pub(crate) own_convention: Option<(Directive, Span)>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -106,22 +107,22 @@ pub struct Variable<'source> {
     pub alignment: u32,
     /// Whether it is an array declared with `[]` and no initializer.
     pub is_unsized: bool,
-    pub is_managed: bool,
+    pub(crate) is_managed: bool,
     pub linkage: Linkage,
     /// The function that declares it, unless the module does.
     pub owner: Option<FunctionId>,
     /// What a kernel parameter's `.ptr` attribute promises.
-    pub pointee: Option<Pointee>,
+    pub(crate) pointee: Option<Pointee>,
     pub initializer: Option<Initializer>,
     pub span: Span,
 }
 
 /// The memory that a kernel parameter points to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Pointee {
     /// `None` for a generic address.
-    pub space: Option<Space>,
-    pub alignment: u32,
+    pub(crate) space: Option<Space>,
+    pub(crate) alignment: u32,
 }
 
 /// The first contents of a variable.
@@ -171,6 +172,13 @@ pub struct Function<'source> {
     pub span: Span,
 }
 
+impl Function<'_> {
+    /// The function that other modules reach by this name, if it is an alias that they can see.
+    pub fn exported_alias_of(&self) -> Option<FunctionId> {
+        self.alias_of.filter(|_| self.linkage != Linkage::Internal)
+    }
+}
+
 /// A parameter or a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Parameter {
@@ -180,32 +188,66 @@ pub enum Parameter {
     Register(RegisterId, Type),
 }
 
+/// The keyword of a directive between a function's parameters and its body.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantArray,
+)]
+pub enum Directive {
+    #[strum(to_string = ".maxntid")]
+    MaxThreads,
+    #[strum(to_string = ".reqntid")]
+    RequiredThreads,
+    #[strum(to_string = ".minnctapersm", serialize = ".maxnctapersm")]
+    MinBlocks,
+    #[strum(to_string = ".maxnreg")]
+    MaxRegisters,
+    #[strum(to_string = ".reqnctapercluster")]
+    RequiredCluster,
+    #[strum(to_string = ".maxclusterrank")]
+    MaxClusterRank,
+    #[strum(to_string = ".explicitcluster")]
+    ExplicitCluster,
+    #[strum(to_string = ".blocksareclusters")]
+    BlocksAreClusters,
+    #[strum(to_string = ".noreturn")]
+    NoReturn,
+    #[strum(to_string = ".abi_preserve")]
+    PreservedRegisters,
+    #[strum(to_string = ".abi_preserve_control")]
+    PreservedControlRegisters,
+}
+
 /// What stands between a function's parameters and its body. Missing dimensions are 1.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Directives {
     /// `.maxntid`
-    pub max_threads: Option<[u32; 3]>,
+    pub(crate) max_threads: Option<[u32; 3]>,
     /// `.reqntid`
-    pub required_threads: Option<[u32; 3]>,
+    pub(crate) required_threads: Option<[u32; 3]>,
     /// `.minnctapersm`
-    pub min_blocks: Option<u32>,
+    pub(crate) min_blocks: Option<u32>,
     /// `.maxnreg`
-    pub max_registers: Option<u32>,
+    pub(crate) max_registers: Option<u32>,
     /// `.reqnctapercluster`
-    pub required_cluster: Option<[u32; 3]>,
+    pub(crate) required_cluster: Option<[u32; 3]>,
     /// `.maxclusterrank`
-    pub max_cluster_rank: Option<u32>,
+    pub(crate) max_cluster_rank: Option<u32>,
     /// `.explicitcluster`
-    pub explicit_cluster: bool,
+    pub(crate) explicit_cluster: bool,
     /// `.blocksareclusters`
-    pub blocks_are_clusters: bool,
+    pub(crate) blocks_are_clusters: bool,
     /// `.noreturn`
-    pub no_return: bool,
-    /// `.abi_preserve`
-    pub preserved_registers: Option<u32>,
-    /// `.abi_preserve_control`
-    pub preserved_control_registers: Option<u32>,
-    pub pragmas: Vec<Pragma>,
+    pub(crate) no_return: bool,
+    /// `.pragma "nounroll"`, here or anywhere outside the functions.
+    pub(crate) keeps_rolled: bool,
+}
+
+impl Directives {
+    /// The most threads that a block may have, if that is stated.
+    pub(crate) fn most_threads(&self) -> Option<u32> {
+        let shape = self.required_threads.or(self.max_threads)?;
+        Some(shape.into_iter().fold(1, u32::saturating_mul))
+    }
 }
 
 /// The code of a function, with its nested scopes flattened.
@@ -240,25 +282,22 @@ pub enum Statement {
 }
 
 /// A hint to the optimizer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
 pub enum Pragma {
     NoUnroll,
     /// Which bytes of the next load are used.
     UsedBytesMask(u32),
     EnableSharedSpilling,
     /// How often the block runs, for each run of the function.
-    Frequency(u32),
-    BlocksAreClusters,
+    Frequency(u64),
 }
 
-/// A `.callprototype` or a `.calltargets` list.
+/// A `.callprototype`, or what the functions of a `.calltargets` list have in common.
 #[derive(Clone, Debug, Default)]
 pub struct Prototype {
     pub parameters: Vec<Slot>,
     pub returns: Vec<Slot>,
-    pub no_return: bool,
-    /// The possible callees, or nothing if any function may be called.
-    pub targets: Vec<FunctionId>,
+    pub(crate) no_return: bool,
 }
 
 /// The layout of one parameter or result of a [`Prototype`].

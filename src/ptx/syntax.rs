@@ -76,7 +76,7 @@ pub enum Qualifier<'source> {
     Vector(u8),
     Align(u64),
     Pointer(Option<Space>),
-    /// The names in an `.attribute`.
+    /// The items of an `.attribute`.
     Attributes(Vec<&'source str>),
 }
 

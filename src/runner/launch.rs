@@ -1,5 +1,7 @@
 //! One launch of a kernel, in memory: its shape, arguments, buffers and right results.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, ElementType, Execution, Failure, Tolerance};
@@ -150,11 +152,23 @@ impl Launch {
             Failure::Invalid(format!("the module has no kernel {name}; {advice}"))
         })?;
         self.check_arguments(kernel).map_err(Failure::Invalid)?;
-        self.check_shape(kernel).map_err(Failure::Invalid)?;
+        let launch = self.in_blocks(kernel);
+        launch.check_shape(kernel).map_err(Failure::Invalid)?;
         if let Some(target) = Target::of(cubin.architecture) {
-            self.check_limits(kernel, target).map_err(Failure::Invalid)?;
+            launch.check_limits(kernel, target).map_err(Failure::Invalid)?;
         }
         Ok(kernel)
+    }
+
+    /// The launch as the driver carries it out. With `.blocksareclusters` its grid counts clusters,
+    /// and a block of one thread stands for the size that the kernel requires.
+    pub(super) fn in_blocks(&self, kernel: &Kernel) -> Cow<'_, Self> {
+        let Some(cluster) = kernel.cluster_shape.filter(|_| kernel.blocks_are_clusters) else {
+            return Cow::Borrowed(self);
+        };
+        let grid = [0, 1, 2].map(|axis| self.grid[axis].saturating_mul(cluster[axis]));
+        let block = kernel.required_threads.filter(|_| self.block == [1; 3]).unwrap_or(self.block);
+        Cow::Owned(Self { grid, block, ..self.clone() })
     }
 
     fn check_arguments(&self, kernel: &Kernel) -> Result<(), String> {

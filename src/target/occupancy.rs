@@ -87,10 +87,18 @@ impl Target {
     /// The highest declared count at which `blocks` blocks of `threads` are resident. When that
     /// many never can be, the wish is ignored and the count is that for one block.
     pub fn registers_for_launch_bounds(&self, threads: u32, blocks: u32) -> u32 {
-        let whole = &self.multiprocessor;
         let warps = warps_of(threads);
-        let is_possible = (1..=whole.blocks.min(whole.warps / warps)).contains(&blocks);
-        self.registers_for_warps(if is_possible { warps * blocks } else { warps })
+        self.registers_for_warps(if self.can_hold(threads, blocks) {
+            warps * blocks
+        } else {
+            warps
+        })
+    }
+
+    /// Whether a multiprocessor has the warps and the slots for `blocks` blocks of `threads`.
+    pub fn can_hold(&self, threads: u32, blocks: u32) -> bool {
+        let whole = &self.multiprocessor;
+        (1..=whole.blocks.min(whole.warps / warps_of(threads))).contains(&blocks)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt::Write, fs, path::Path, path::PathBuf, process::Command};
 use rayon::prelude::*;
 use warpsmith::cli::parse_options;
 use warpsmith::container::{AddressPart, Cubin, Linkage, Storage, Symbol};
-use warpsmith::runner::{Emulator, LaunchFile};
+use warpsmith::runner::{Buffer, ElementType, Emulator, Launch, LaunchFile, Role};
 
 use crate::common::{check_hazards, tool};
 
@@ -138,14 +138,14 @@ fn succeed(command: &mut Command) {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
-fn link_and_run(nvlink: &Path, architecture: &str, objects: &[PathBuf], launch: &LaunchFile) {
+fn link_and_run(nvlink: &Path, architecture: &str, objects: &[PathBuf], launch: &Launch) {
     let linked = objects[0].with_extension("cubin");
     succeed(
         Command::new(nvlink).args(["-arch", architecture]).args(objects).arg("-o").arg(&linked),
     );
     let linked = fs::read(linked).unwrap();
     check_hazards(&linked).unwrap();
-    let outcome = launch.launch.run(&mut Emulator::default(), &linked);
+    let outcome = launch.run(&mut Emulator::default(), &linked);
     assert!(outcome.is_ok(), "{objects:?}: {}", outcome.err().unwrap());
 }
 
@@ -221,7 +221,7 @@ fn link_in_every_way(architecture: &str) {
     });
     let launch = LaunchFile::load(&folder.join("check.toml")).unwrap();
     let run = |objects: [&PathBuf; 2]| {
-        link_and_run(&nvlink, architecture, &objects.map(PathBuf::clone), &launch)
+        link_and_run(&nvlink, architecture, &objects.map(PathBuf::clone), &launch.launch)
     };
     run([&programs.0, &libraries.0]);
     libraries.1.iter().for_each(|library| run([&programs.0, library]));
@@ -231,15 +231,49 @@ fn link_in_every_way(architecture: &str) {
 }
 
 #[test]
+fn an_alias_links_however_its_function_is_reached() {
+    let Some(nvlink) = tool("nvlink") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let mut launch = Launch::new("k", [1; 3], [1; 3]);
+    let role = Role::Output { expected: Some(vec![7, 0, 0, 0]), tolerance: None };
+    let (name, element) = ("out".into(), ElementType::U32);
+    launch.pass_buffer(Buffer { name, element, size: 4, pattern: Vec::new(), role });
+    let through = |name: &str| format!("mov.u64 q, {name}; call (x), q, shape;");
+    let calls = ["call (x), f;".into(), "call (x), g;".into(), through("f"), through("g")];
+    for (linkage, call) in
+        [".visible", ""].iter().flat_map(|it| calls.iter().map(move |call| (it, call)))
+    {
+        let ptx = format!(
+            ".version 8.0\n.target sm_90\n.address_size 64
+            {linkage} .func (.reg .b32 r) f() {{ mov.b32 r, 7; }}
+            {linkage} .func (.reg .b32 r) g(); .alias g, f;
+            .visible .entry k(.param .u64 out) {{ .reg .b64 q; .reg .b32 x;
+            shape: .callprototype (.reg .b32 _) _ (); {call} ld.param.u64 q, [out]; st.u32 [q], x; }}"
+        );
+        for options in ["-arch=sm_90", "-arch=sm_90 -g"] {
+            let path = folder.path().join("alias.o");
+            fs::write(&path, object(&ptx, options)).unwrap();
+            link_and_run(&nvlink, "sm_90", &[path], &launch);
+        }
+    }
+}
+
+#[test]
 fn whole_programs_pass_when_they_are_linked() {
     let Some(nvlink) = tool("nvlink") else { return };
     let folder = tempfile::tempdir().unwrap();
-    for case in ["call-conventions", "histogram", "polymul-spill"] {
+    for case in [
+        "call-alias-pointer",
+        "call-conventions",
+        "const-pointer-mixed",
+        "histogram",
+        "polymul-spill",
+    ] {
         let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("ptx-tests");
         let launch = LaunchFile::load(&cases.join(case).join("check.toml")).unwrap();
         let (ptx, path) =
             (fs::read_to_string(&launch.module).unwrap(), folder.path().join("case.o"));
         fs::write(&path, object(&ptx, &launch.options.join(" "))).unwrap();
-        link_and_run(&nvlink, "sm_90", &[path], &launch);
+        link_and_run(&nvlink, "sm_90", &[path], &launch.launch);
     }
 }

@@ -9,10 +9,9 @@ use crate::{
     Span,
     codegen::Step,
     compilation::CompiledUnit,
-    container::{Kernel, Pointee, PointeeSpace, Unwinding, WarpSynchronization},
+    container::{Kernel, Unwinding, WarpSynchronization},
     ir::{Function, Role, Unit},
     lower::STACK_POINTER,
-    ptx::{self, Space},
     sass::{INSTRUCTION_SIZE, Opcode::*, Register, RegisterFile},
 };
 
@@ -29,13 +28,7 @@ impl Notes {
         Self { meetings: meetings.map(|it| it.span).collect() }
     }
 
-    pub fn add_to(
-        &self,
-        kernel: &mut Kernel,
-        units: &PrimaryMap<Unit, CompiledUnit>,
-        module: &ptx::Module,
-        source: &ptx::Function,
-    ) {
+    pub fn add_to(&self, kernel: &mut Kernel, units: &PrimaryMap<Unit, CompiledUnit>) {
         let steps = units.values().flat_map(|unit| unit.code.steps());
         kernel.is_straight = true;
         for (offset, step) in (0..).step_by(INSTRUCTION_SIZE as usize).zip(steps) {
@@ -51,28 +44,10 @@ impl Notes {
                 _ => {}
             }
         }
-        if source.is_kernel {
-            let pointees = source.parameters.iter().map(|parameter| match *parameter {
-                ptx::Parameter::Variable(id) => module.variables[id].pointee.map(describe_pointee),
-                ptx::Parameter::Register(..) => None,
-            });
-            kernel.pointees = pointees.collect();
-            if kernel.unwinding.is_empty() {
-                kernel.unwinding.push(describe_frame(&units[Unit::KERNEL]));
-            }
+        if !kernel.is_function && kernel.unwinding.is_empty() {
+            kernel.unwinding.push(describe_frame(&units[Unit::KERNEL]));
         }
     }
-}
-
-fn describe_pointee(pointee: ptx::Pointee) -> Pointee {
-    let space = match pointee.space {
-        Some(Space::Local) => PointeeSpace::Local,
-        Some(Space::Shared) => PointeeSpace::Shared,
-        Some(Space::Const) => PointeeSpace::Constant,
-        Some(_) => PointeeSpace::Global,
-        None => PointeeSpace::Generic,
-    };
-    Pointee { space, alignment_bits: pointee.alignment.ilog2() as u8 }
 }
 
 /// A kernel's own frame. Those of its callees can be described only with `-g`, which keeps their

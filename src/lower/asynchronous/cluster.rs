@@ -31,8 +31,7 @@ impl Lowering<'_> {
             }
         };
         self.unguard();
-        let directives = &self.surroundings.kernel.directives;
-        if directives.explicit_cluster || directives.required_cluster.is_some() {
+        if self.surroundings.kernel.directives.explicit_cluster {
             in_cluster(self);
             return Ok(());
         }

@@ -25,7 +25,7 @@ fn operands(barrier: Operand, data: Operand) -> Operands {
 impl Lowering<'_> {
     pub(super) fn mbarrier(&mut self, instruction: &ptx::Instruction) -> Outcome {
         use Modifier::*;
-        let is_remote = self.take_any(&SHARED_SPACES).is_none_or(|space| space == SharedCluster);
+        let is_remote = instruction.find(&SHARED_SPACES).is_none_or(|space| space == SharedCluster);
         // Within a block, shared memory and the first cache keep accesses in order by themselves.
         let is_relaxed = self.take_any(&[Relaxed, Acquire, Release]) == Some(Relaxed);
         let needs_fence = self.take_any(&[Cta, Cluster]) == Some(Cluster) && !is_relaxed;
@@ -163,7 +163,6 @@ impl Lowering<'_> {
     /// `cp.async.mbarrier.arrive`
     pub(super) fn arrive_after_copies(&mut self, instruction: &ptx::Instruction) -> Outcome {
         self.take_all(&[Modifier::Async, Modifier::Mbarrier, Modifier::Arrive]);
-        self.take_any(&SHARED_SPACES);
         let barrier = self.shared_address(&instruction.operands[0])?;
         let counts = self.take(Modifier::Noinc);
         if !self.surroundings.target.is_hopper() {

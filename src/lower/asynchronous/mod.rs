@@ -9,10 +9,10 @@ mod cluster;
 mod mbarrier;
 mod tensor_map;
 
-use super::{Lowering, Outcome, Refusal, atomic::OPERATIONS, memory::Place, operands::Words};
+use super::{Lowering, Outcome, Refusal, atomic::OPERATIONS, operands::Words};
 use crate::{
     Diagnostic, Severity,
-    ir::{Build, Convention, Machine, Operand, Operands, Role, Sign, Traits, Type},
+    ir::{Build, Convention, Machine, Operand, Operands, Role, Traits},
     ptx::{self, Modifier},
     sass::{Modifier as M, Modifiers, Opcode},
 };
@@ -64,11 +64,12 @@ impl Lowering<'_> {
             return Err(Refusal::Unsupported);
         };
         let directives = &self.surroundings.kernel.directives;
-        let has_bounds = directives.required_threads.or(directives.max_threads).is_some()
-            && directives.min_blocks.is_some();
-        if directives.max_registers.is_none() && !has_bounds {
-            let message = "'setmaxnreg' is ignored, since neither '.maxnreg' nor launch bounds \
-                with '.minnctapersm' fix the registers at entry";
+        let has_bounds = directives.most_threads().and(directives.min_blocks).is_some();
+        if directives.max_registers.or(self.surroundings.options.max_registers).is_none()
+            && !has_bounds
+        {
+            let message = "'setmaxnreg' is ignored, since no '.maxnreg', -maxrregcount or launch \
+                bounds with '.minnctapersm' fix the registers at entry";
             self.warnings.push(Diagnostic::new(Severity::Info, Some(self.span), message));
             return Ok(());
         }
@@ -80,6 +81,12 @@ impl Lowering<'_> {
         storage.highest_register_limit = storage.highest_register_limit.max(Some(count));
         storage.lowest_register_limit =
             Some(storage.lowest_register_limit.unwrap_or(count).min(count));
+        match change {
+            M::DEALLOC => {
+                storage.largest_decrease = storage.largest_decrease.max(Some((count, self.span)))
+            }
+            _ => storage.largest_increase = storage.largest_increase.max(count),
+        }
         let machine = Machine::new(Opcode::USETMAXREG, Modifiers::new(&[change, M::CTAPOOL]));
         self.emit(
             machine.with_traits(Traits::ALIGNED | Traits::DRAINS).into(),
@@ -92,13 +99,6 @@ impl Lowering<'_> {
     /// Takes modifiers that only spell out which instruction this is.
     fn take_all(&mut self, modifiers: &[Modifier]) {
         while self.take_any(modifiers).is_some() {}
-    }
-
-    /// A place in the cluster's shared memory.
-    fn shared_address(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
-        let Place { space, address } = self.place(operand)?;
-        let address = if space.is_none() { self.shared_part(address) } else { address };
-        Ok(self.resize(address, Type::Word, Sign::Unsigned))
     }
 
     /// The words of a generic address, once the instruction's state spaces have been taken.

@@ -9,7 +9,7 @@ use super::{
     function::{agree, prototype},
     refuse, refuse_name,
     scope::{Binding, Registers},
-    variable::{Layout, describe},
+    variable::{Layout, MISPLACED_POINTER, describe},
 };
 use crate::{
     Span,
@@ -87,6 +87,9 @@ impl<'checker, 'source> BodyChecker<'checker, 'source> {
         list: &mut Vec<Parameter>,
     ) -> Checked {
         let (layout, declarator) = (Layout::of(declaration)?, &declaration.declarators[0]);
+        if layout.pointee.is_some() && !self.checker.module.functions[self.function].is_kernel {
+            return refuse(declaration.span, MISPLACED_POINTER);
+        }
         if declaration.space.is_none() {
             let registers = self.declare_registers(layout, declarator)?;
             let first = self.register(registers, 0, declarator.name.text);
@@ -179,8 +182,8 @@ impl<'checker, 'source> BodyChecker<'checker, 'source> {
             Variables(declaration) if declaration.space.is_none() => self.registers(declaration)?,
             Variables(declaration) => self.checker.variables(declaration, Some(self.function))?,
             Pragma(strings) => {
-                let pragmas = self.checker.pragmas(strings);
-                self.body.statements.extend(pragmas.into_iter().map(Statement::Pragma));
+                let pragmas = strings.iter().filter_map(|&string| self.checker.pragma(string));
+                self.body.statements.extend(pragmas.map(Statement::Pragma));
             }
             BranchTargets(name, targets) => self.branch_targets(*name, targets)?,
             CallTargets(name, targets) => {
@@ -189,8 +192,8 @@ impl<'checker, 'source> BodyChecker<'checker, 'source> {
                 self.declare_prototype(*name, prototype)?;
             }
             CallPrototype(name, header) => {
-                let no_return = self.checker.directives(&header.directives, false).no_return;
-                self.declare_prototype(*name, Prototype { no_return, ..prototype(header)? })?;
+                let directives = self.checker.directives(header, false);
+                self.declare_prototype(*name, prototype(header, &directives)?)?;
             }
             Block(_) => unreachable!("`check` walks into blocks"),
         }
@@ -219,7 +222,7 @@ impl<'checker, 'source> BodyChecker<'checker, 'source> {
     pub fn common_prototype(&self, targets: Vec<FunctionId>, name: Name) -> Checked<Prototype> {
         let mut prototypes = targets.iter().map(|&id| &self.checker.prototypes[id]);
         match prototypes.next().filter(|first| prototypes.all(|other| agree(first, other))) {
-            Some(first) => Ok(Prototype { targets, ..first.clone() }),
+            Some(first) => Ok(Prototype { no_return: false, ..first.clone() }),
             None => refuse_name(name, "'{}' must list functions with one and the same prototype"),
         }
     }

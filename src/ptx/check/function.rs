@@ -3,7 +3,7 @@
 use super::{
     Checked, Checker,
     body::BodyChecker,
-    refuse, refuse_name,
+    refuse_name,
     scope::Binding,
     variable::{Layout, describe},
 };
@@ -13,8 +13,7 @@ use crate::{
         Directives, Function, FunctionId, Linkage, Operand, Prototype, Slot, Space, Statement,
         Symbol, Version,
         limits::{MAX_LEGACY_PARAMETER_BYTES, MAX_PARAMETER_BYTES, excerpt},
-        signatures::Requirement,
-        syntax::{self, Declaration, Directive, Header, Name},
+        syntax::{self, Declaration, Header, Name},
     },
 };
 
@@ -28,13 +27,16 @@ impl<'source> Checker<'source> {
         if linkage == Linkage::Common || (linkage == Linkage::Extern && body.is_some()) {
             return refuse_name(name, "Illegal linking directive for function '{}'");
         }
-        let prototype = prototype(header)?;
+        if is_kernel && body.is_none() && !header.directives.is_empty() {
+            return refuse_name(name, "The directives of kernel '{}' belong on its definition");
+        }
+        let directives = self.directives(header, is_kernel);
+        let prototype = prototype(header, &directives)?;
         if is_kernel {
             let outcome = self.check_kernel_parameters(name, &prototype);
             self.report(outcome);
         }
         let id = self.declare_function(&function, prototype)?;
-        let directives = self.directives(&header.directives, is_kernel);
         if body.is_none() && self.module.functions[id].body.is_some() {
             return Ok(());
         }
@@ -68,7 +70,11 @@ impl<'source> Checker<'source> {
             if function.body.is_some() && (earlier.body.is_some() || earlier.alias_of.is_some()) {
                 return refuse_name(name, "Duplicate definition of function '{}'");
             }
-            if earlier.is_kernel != function.is_kernel || !agree(&self.prototypes[id], &prototype) {
+            let declared = &self.prototypes[id];
+            if earlier.is_kernel != function.is_kernel
+                || declared.no_return != prototype.no_return
+                || !agree(declared, &prototype)
+            {
                 return refuse_name(name, "Function '{}' does not match its earlier declaration");
             }
             return Ok(id);
@@ -114,78 +120,6 @@ impl<'source> Checker<'source> {
         Ok(())
     }
 
-    pub(super) fn directives(&mut self, written: &[Directive], is_kernel: bool) -> Directives {
-        let mut directives = Directives::default();
-        for directive in written {
-            match directive {
-                Directive::Pragma(strings) => directives.pragmas.extend(self.pragmas(strings)),
-                Directive::Tuning(name, values) => {
-                    let outcome = self.tune(&mut directives, *name, values, is_kernel);
-                    self.report(outcome);
-                }
-            }
-        }
-        directives
-    }
-
-    fn tune(
-        &self,
-        directives: &mut Directives,
-        name: Name,
-        values: &[u32],
-        is_kernel: bool,
-    ) -> Checked {
-        let extents = || Some([0, 1, 2].map(|axis| values.get(axis).copied().unwrap_or(1)));
-        let clusters = Requirement::since(7, 8, 90);
-        match (name.text, values) {
-            (".abi_preserve", &[count]) => directives.preserved_registers = Some(count),
-            (".abi_preserve_control", &[count]) => {
-                directives.preserved_control_registers = Some(count)
-            }
-            _ if values.contains(&0) => {
-                return refuse_name(name, "Positive non-zero value expected for {}");
-            }
-            (".noreturn", []) => directives.no_return = true,
-            (".maxnreg", &[count]) => directives.max_registers = Some(count),
-            (".minnctapersm" | ".maxnctapersm", &[count]) => directives.min_blocks = Some(count),
-            (".maxntid", [_] | [_, _] | [_, _, _]) => directives.max_threads = extents(),
-            (".reqntid", [_] | [_, _] | [_, _, _]) => directives.required_threads = extents(),
-            (".reqnctapercluster", [_] | [_, _] | [_, _, _]) => {
-                directives.required_cluster = extents()
-            }
-            (".maxclusterrank", &[rank]) => directives.max_cluster_rank = Some(rank),
-            (".explicitcluster", []) => directives.explicit_cluster = true,
-            (".blocksareclusters", []) => directives.blocks_are_clusters = true,
-            _ => {
-                return refuse_name(
-                    name,
-                    "Unknown directive {}, or the wrong number of values for it",
-                );
-            }
-        }
-        let (is_for_kernels, requirement) = match name.text {
-            ".abi_preserve" | ".abi_preserve_control" => (false, Requirement::since(9, 0, 80)),
-            ".noreturn" => (false, Requirement::since(6, 4, 30)),
-            ".blocksareclusters" => (true, Requirement::since(9, 0, 90)),
-            ".reqnctapercluster" | ".maxclusterrank" | ".explicitcluster" => (true, clusters),
-            _ => (true, Requirement::since(1, 0, 0)),
-        };
-        if is_for_kernels != is_kernel {
-            let kind = if is_for_kernels { ".entry" } else { ".func" };
-            return refuse_name(name, &format!("Directive {{}} is allowed only for {kind}"));
-        }
-        if directives.max_threads.is_some() && directives.required_threads.is_some() {
-            return refuse(name.span, "Conflicting directives: .maxntid and .reqntid");
-        }
-        if directives.max_cluster_rank.is_some() && directives.required_cluster.is_some() {
-            return refuse(
-                name.span,
-                "Conflicting directives: .reqnctapercluster and .maxclusterrank",
-            );
-        }
-        self.require(requirement, name)
-    }
-
     /// The function, not a kernel, that `name` stands for.
     pub(super) fn callable(&self, name: Name) -> Checked<FunctionId> {
         match self.scopes.binding(name.text) {
@@ -222,7 +156,6 @@ impl<'source> Checker<'source> {
         }
         let resolve = |id: &mut FunctionId| *id = aliases[id.as_u32() as usize].unwrap_or(*id);
         for body in self.module.functions.values_mut().filter_map(|it| it.body.as_mut()) {
-            body.prototypes.values_mut().flat_map(|it| &mut it.targets).for_each(resolve);
             for statement in &mut body.statements {
                 let Statement::Instruction(instruction) = statement else { continue };
                 for operand in &mut instruction.operands {
@@ -243,11 +176,11 @@ impl<'source> Checker<'source> {
 }
 
 /// The layout of the parameters and results in `header`.
-pub(super) fn prototype(header: &Header) -> Checked<Prototype> {
+pub(super) fn prototype(header: &Header, directives: &Directives) -> Checked<Prototype> {
     Ok(Prototype {
         parameters: slots(&header.parameters)?,
         returns: slots(&header.returns)?,
-        ..Prototype::default()
+        no_return: directives.no_return,
     })
 }
 

@@ -4,6 +4,7 @@ mod address;
 mod body;
 mod call;
 mod debug;
+mod directives;
 mod function;
 mod header;
 mod initializer;
@@ -47,6 +48,8 @@ pub struct Checker<'source> {
     /// What a call to each function must pass.
     prototypes: PrimaryMap<FunctionId, Prototype>,
     file_indices: FxHashSet<u32>,
+    /// Whether a `nounroll` stands outside the functions, where it holds for all of them.
+    keeps_rolled: bool,
     constant_bytes: u64,
     initialized_bytes: u64,
     errors: Vec<Diagnostic>,
@@ -65,7 +68,7 @@ impl<'source> Checker<'source> {
             functions: PrimaryMap::new(),
             files: Vec::new(),
             sections: Vec::new(),
-            pragmas: Vec::new(),
+            own_convention: None,
             warnings: Vec::new(),
         };
         Self {
@@ -77,6 +80,7 @@ impl<'source> Checker<'source> {
             mnemonics: Mnemonics::default(),
             prototypes: PrimaryMap::new(),
             file_indices: FxHashSet::default(),
+            keeps_rolled: false,
             constant_bytes: 0,
             initialized_bytes: 0,
             errors: Vec::new(),
@@ -98,8 +102,7 @@ impl<'source> Checker<'source> {
             Item::File { index, path, timestamp, size } => self.file(index, path, timestamp, size),
             Item::Section(name, lines) => self.section(name, lines),
             Item::Pragma(strings) => {
-                let pragmas = self.pragmas(&strings);
-                self.module.pragmas.extend(pragmas);
+                self.keeps_rolled |= self.forbids_unrolling(&strings);
                 Ok(())
             }
             Item::Alias(alias, original) => self.alias(alias, original),
@@ -127,6 +130,9 @@ impl<'source> Checker<'source> {
         }
         if fatal.is_none() && self.errors.is_empty() {
             self.resolve_aliases();
+            for function in self.module.functions.values_mut() {
+                function.directives.keeps_rolled |= self.keeps_rolled;
+            }
             return Ok(self.module);
         }
         let mut all = self.errors;
@@ -160,31 +166,43 @@ impl<'source> Checker<'source> {
         outcome.or_else(|unmet| refuse_name(name, &format!("Feature '{{}}' {unmet}")))
     }
 
-    /// The strings of a `.pragma` that mean something, with a warning for each of the others.
-    fn pragmas(&mut self, strings: &[Name]) -> Vec<Pragma> {
-        let mut known = Vec::new();
-        for string in strings {
-            match parse_pragma(string.text) {
-                Some(pragma) => known.push(pragma),
-                None => {
-                    self.warn(string.span, format!("Invalid pragma '{}'", excerpt(string.text)))
+    /// What a string of a `.pragma` means, or else a warning.
+    fn pragma(&mut self, string: Name) -> Option<Pragma> {
+        let pragma = parse_pragma(string.text);
+        if pragma.is_none() {
+            self.warn(string.span, format!("Invalid pragma '{}'", excerpt(string.text)));
+        }
+        pragma
+    }
+
+    /// Whether a `.pragma` outside any body says `nounroll`, which is all that it may say.
+    fn forbids_unrolling(&mut self, strings: &[Name]) -> bool {
+        let mut forbids = false;
+        for &string in strings {
+            match self.pragma(string) {
+                Some(Pragma::NoUnroll) => forbids = true,
+                Some(_) => {
+                    self.report::<()>(refuse_name(
+                        string,
+                        "Pragma '{}' is allowed only within function scope",
+                    ));
                 }
+                None => {}
             }
         }
-        known
+        forbids
     }
 }
 
 fn parse_pragma(text: &str) -> Option<Pragma> {
     let number = |digits: &str| match digits.strip_prefix("0x") {
-        Some(digits) => u32::from_str_radix(digits, 16).ok(),
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
         None => digits.parse().ok(),
     };
     match text.split_whitespace().collect::<Vec<_>>()[..] {
         ["nounroll"] => Some(Pragma::NoUnroll),
         ["enable_smem_spilling"] => Some(Pragma::EnableSharedSpilling),
-        ["blocksareclusters"] => Some(Pragma::BlocksAreClusters),
-        ["used_bytes_mask", mask] => number(mask).map(Pragma::UsedBytesMask),
+        ["used_bytes_mask", mask] => number(mask)?.try_into().ok().map(Pragma::UsedBytesMask),
         ["frequency", count] => number(count).map(Pragma::Frequency),
         _ => None,
     }

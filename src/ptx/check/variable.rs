@@ -7,6 +7,8 @@ use crate::ptx::{
     syntax::{Declaration, Declarator, Name, Qualifier},
 };
 
+pub(super) const MISPLACED_POINTER: &str = "Attribute .ptr is allowed only on kernel parameters";
+
 /// What the qualifiers of a declaration come to.
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
@@ -14,7 +16,7 @@ pub(super) struct Layout {
     /// 1, or the length of a vector.
     pub lanes: u8,
     pub alignment: u32,
-    pointee: Option<Pointee>,
+    pub pointee: Option<Pointee>,
     is_managed: bool,
 }
 
@@ -27,6 +29,9 @@ impl Layout {
             let is_repeated = match *qualifier {
                 Qualifier::Type(ty) => element.replace(ty).is_some(),
                 Qualifier::Vector(length) => lanes.replace(length).is_some(),
+                Qualifier::Pointer(Some(Space::Param)) => {
+                    return refuse(span, "Attribute .ptr cannot point to .param");
+                }
                 Qualifier::Pointer(space) => {
                     pointee.replace(Pointee { space, alignment: 4 }).is_some()
                 }
@@ -62,7 +67,7 @@ impl Layout {
             return refuse(span, format!("Illegal vector of {lanes} .{element} elements"));
         }
         if pointee.is_some() && declaration.space != Some(Space::Param) {
-            return refuse(span, "Attribute .ptr is allowed only on parameters");
+            return refuse(span, MISPLACED_POINTER);
         }
         Ok(Self { element, lanes, alignment: alignment.unwrap_or(bytes), pointee, is_managed })
     }
@@ -92,6 +97,9 @@ impl<'source> Checker<'source> {
             _ => {}
         }
         let layout = Layout::of(declaration)?;
+        if layout.pointee.is_some() {
+            return refuse(span, MISPLACED_POINTER);
+        }
         for declarator in &declaration.declarators {
             let outcome = self.declare_variable(declaration, layout, declarator, owner);
             self.report(outcome);
@@ -171,10 +179,11 @@ impl<'source> Checker<'source> {
             return refuse_name(name, "Inconsistent redefinition of variable '{}'");
         }
         let alignment = earlier.alignment.max(later.alignment);
+        let is_managed = earlier.is_managed || later.is_managed;
         if later.linkage != Linkage::Extern {
             *earlier = later;
         }
-        earlier.alignment = alignment;
+        (earlier.alignment, earlier.is_managed) = (alignment, is_managed);
         Ok(id)
     }
 }

@@ -59,6 +59,7 @@ impl Backend for Emulator {
     fn execute(&mut self, launch: &Launch, cubin: &[u8]) -> Result<Execution, Failure> {
         let cubin = Cubin::read(cubin).map_err(|error| Failure::Invalid(error.to_string()))?;
         let kernel = launch.kernel_in(&cubin)?;
+        let launch = &*launch.in_blocks(kernel);
         let target = Target::of(cubin.architecture)
             .ok_or_else(|| unmodelled(format!("code for {}", cubin.architecture)))?;
         let mut device = Device::new(launch, &cubin, kernel, target, self.seed)?;

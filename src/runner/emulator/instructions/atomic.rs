@@ -130,6 +130,22 @@ pub fn reduction(it: &mut Operands) -> Modifier {
     it.choose(operations.map(|name| (name, name))).unwrap_or(ADD)
 }
 
+/// `LDGMC`. There is one device, so a multicast address stands for one value and nothing is combined.
+pub fn load_reduced(it: &mut Operands) -> Action {
+    it.ignore(&[ADD, F32ADD, MIN, MAX, AND, OR, XOR]);
+    let (location, size) = (Location::of(it), Contents::of(it).bytes());
+    let words = size.div_ceil(4) as u8;
+    let result = it.result(words);
+    Box::new(move |step| {
+        let (addresses, mut values) = (location.addresses(step)?, [0; LANE_COUNT]);
+        for lane in lanes_in(step.lanes) {
+            values[lane] = step.load(location.space, lane, addresses[lane], size)?;
+        }
+        step.write_words(result, words, &values);
+        Ok(())
+    })
+}
+
 /// `ATOM`, `ATOMG`, `ATOMS` and `REDG`. `.CAST` gives 1 for success in place of the old value.
 ///
 /// A generic atomic that its space cannot do natively does nothing and clears its predicate, and

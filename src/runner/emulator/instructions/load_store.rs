@@ -35,7 +35,7 @@ impl Location {
     pub fn of(it: &mut Operands) -> Self {
         use Opcode::*;
         let space = match it.opcode {
-            LDG | STG | ATOMG | REDG | LDGSTS => Space::Global,
+            LDG | STG | ATOMG | REDG | LDGMC | LDGSTS => Space::Global,
             LDS | STS | ATOMS | LDSM | STSM => Space::Shared,
             LDL | STL => Space::Local,
             _ => Space::Generic,

@@ -87,6 +87,7 @@ pub fn translate(it: &mut Operands) -> Action {
         MEMBAR | ERRBAR | CGAERRBAR | FENCE | CCTL | CCTLL => load_store::order,
         ATOMS if it.lists(crate::sass::Modifier::ARRIVE) => mbarrier::count_arrival,
         ATOM | ATOMG | ATOMS | REDG => atomic::update,
+        LDGMC => atomic::load_reduced,
 
         SYNCS => mbarrier::operate,
         ARRIVES => mbarrier::arrive_after_copies,
