@@ -10,11 +10,14 @@ use std::{
 use anyhow::{Result, bail};
 use warpsmith::{
     Architecture, OptimizationLevel, Options,
+    container::Cubin,
     runner::{Backend, Emulator, Failure, Gpu},
+    sass::hazard,
 };
 
 use super::{
     batch::{Batch, OUTPUTS, element},
+    emulation::Place,
     forms::target,
     manual,
     probe::{Probe, Source},
@@ -37,6 +40,7 @@ pub enum Verdict {
     AsUnoptimized,
     AsManual,
     AsHopper,
+    /// This and those after it fail: what cannot be judged does not pass.
     Unmodelled,
     ReferenceFailed,
     NotRun,
@@ -47,7 +51,7 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn passes(self) -> bool {
-        self <= Self::Unmodelled
+        self < Self::Unmodelled
     }
 
     pub fn meaning(self) -> &'static str {
@@ -64,7 +68,7 @@ impl Verdict {
             Self::Unmodelled => "were not compared, since the emulator lacks something",
             Self::ReferenceFailed => "failed with ptxas",
             Self::NotRun => "were not run for lack of time",
-            Self::Misemulated => "give another result on the emulator",
+            Self::Misemulated => "fail or give another result on the emulator",
             Self::Failed => "failed with warpsmith",
             Self::Different => "differ",
         }
@@ -133,11 +137,12 @@ impl Judge {
                 }
             }
         }
-        if !self.gpus.is_empty()
-            && let Ok(cubin) = assemble(&batch.source, LEVELS[0])
-            && let Ok(mut execution) = Emulator::default().execute(&batch.launch, &cubin)
-        {
-            ours.extend(execution.outputs.remove(OUTPUTS).map(|it| (Run::Emulator, it.into_vec())));
+        if !self.gpus.is_empty() {
+            let cubin = assemble(&batch.source, LEVELS[0]);
+            match execute(&mut Emulator::default(), &batch, cubin, Verdict::Misemulated)? {
+                Ok(outputs) => ours.push((Run::Emulator, outputs)),
+                Err(failure) => return Ok(Err(failure)),
+            }
         }
         let reference = |architecture: Architecture, level| {
             let cubin = ptxas::assemble(&batch.source, &[&format!("-arch={architecture}"), level])?;
@@ -159,30 +164,30 @@ impl Judge {
             let mut worst = Finding { probe, verdict: best, detail: String::new() };
             for (index, &(register, ty)) in probe.outputs.iter().enumerate() {
                 let part = |outputs| batch.output(outputs, (number, index), register);
-                for (run, outputs) in ours.iter().filter(|run| part(&run.1) != part(&theirs)) {
-                    for thread in 0..THREADS {
+                for (run, outputs) in &ours {
+                    // The emulator answers for the hardware, whatever ptxas gives.
+                    let right = if *run == Run::Emulator { &ours[0].1 } else { &theirs };
+                    let threads = if part(outputs) == part(right) { 0 } else { THREADS };
+                    for thread in 0..threads {
                         let value = |outputs| element(part(outputs), thread);
-                        let (got, wanted) = (value(outputs), value(&theirs));
-                        // The emulator answers for the hardware, whatever ptxas gives.
-                        let wanted = if *run == Run::Emulator { value(&ours[0].1) } else { wanted };
+                        let (got, wanted) = (value(outputs), value(right));
                         if got == wanted {
                             continue;
                         }
                         let inputs = batch.inputs(probe, thread);
-                        let verdict = manual::excuse(probe, (register, ty), &inputs, got, wanted)
-                            .or_else(|| {
-                                let settles =
-                                    *run != Run::Emulator && unoptimized().map(value) == Some(got);
-                                settles.then_some(Verdict::AsUnoptimized)
-                            })
-                            .unwrap_or(Verdict::Different);
-                        let verdict = match verdict {
-                            _ if *run != Run::Emulator => verdict,
-                            Verdict::OtherNan => Verdict::EmulatedNearly,
-                            _ if manual::is_approximate(probe) || manual::sums_floats(probe) => {
-                                Verdict::EmulatedNearly
+                        let verdict = if *run == Run::Emulator {
+                            let inputs = &|thread| batch.inputs(probe, thread);
+                            match (Place { probe, output: index, thread, inputs })
+                                .is_near(got, wanted)
+                            {
+                                true => Verdict::EmulatedNearly,
+                                false => Verdict::Misemulated,
                             }
-                            _ => Verdict::Misemulated,
+                        } else {
+                            let settles = || unoptimized().map(value) == Some(got);
+                            manual::excuse(probe, (register, ty), &inputs, got, wanted)
+                                .or_else(|| settles().then_some(Verdict::AsUnoptimized))
+                                .unwrap_or(Verdict::Different)
                         };
                         if verdict > worst.verdict {
                             let inputs = describe(probe, &inputs);
@@ -199,40 +204,58 @@ impl Judge {
         Ok(Ok(findings))
     }
 
-    /// A failure counts as `blame`, unless it is the machine's.
     fn run(
         &self,
         batch: &Batch,
         cubin: Result<Vec<u8>, String>,
         blame: Verdict,
     ) -> Result<Outcome> {
-        let cubin = match cubin {
-            Ok(cubin) => cubin,
-            Err(message) => return Ok(Err((blame, message))),
-        };
-        let execution =
-            match self.gpus.get(rayon::current_thread_index().unwrap_or(0) % GPU_WORKERS) {
-                Some(gpu) => gpu.lock().expect("no launch panics").execute(&batch.launch, &cubin),
-                None => Emulator::default().execute(&batch.launch, &cubin),
-            };
-        Ok(match execution {
-            Ok(mut execution) => {
-                Ok(execution.outputs.remove(OUTPUTS).unwrap_or_default().into_vec())
-            }
-            Err(Failure::Unavailable(reason)) => bail!(reason),
-            Err(Failure::Unsupported(what)) => Err((Verdict::Unmodelled, what)),
-            Err(failure) => Err((blame, failure.to_string())),
-        })
+        match self.gpus.get(rayon::current_thread_index().unwrap_or(0) % GPU_WORKERS) {
+            Some(gpu) => execute(&mut *gpu.lock().expect("no launch panics"), batch, cubin, blame),
+            None => execute(&mut Emulator::default(), batch, cubin, blame),
+        }
     }
 }
 
-/// warpsmith's cubin, or its first error.
+/// A failure counts as `blame`, unless it is the machine's.
+fn execute(
+    backend: &mut impl Backend,
+    batch: &Batch,
+    cubin: Result<Vec<u8>, String>,
+    blame: Verdict,
+) -> Result<Outcome> {
+    let cubin = match cubin {
+        Ok(cubin) => cubin,
+        Err(message) => return Ok(Err((blame, message))),
+    };
+    Ok(match backend.execute(&batch.launch, &cubin) {
+        Ok(mut execution) => Ok(execution.outputs.remove(OUTPUTS).unwrap_or_default().into_vec()),
+        Err(Failure::Unavailable(reason)) => bail!(reason),
+        Err(Failure::Unsupported(what)) => Err((Verdict::Unmodelled, what)),
+        Err(failure) => Err((blame, failure.to_string())),
+    })
+}
+
+/// warpsmith's cubin, verified and checked, or the first thing that is wrong with it.
 pub fn assemble(source: &str, level: OptimizationLevel) -> Result<Vec<u8>, String> {
     let mut options = Options::new(target());
-    options.level = level;
+    (options.level, options.verify) = (level, true);
     let assembled = panic::catch_unwind(AssertUnwindSafe(|| warpsmith::assemble(source, &options)));
     let assembled = assembled.map_err(|_| "the assembler panicked")?;
-    assembled.map(|assembled| assembled.cubin).map_err(|errors| errors.to_string())
+    let cubin = assembled.map_err(|errors| errors.to_string())?.cubin;
+    check_code(&cubin).map_err(|error| error.to_string())?;
+    Ok(cubin)
+}
+
+/// Every word must decode, whether it runs or not, and the emulator does not see hazards.
+pub fn check_code(cubin: &[u8]) -> Result<()> {
+    for kernel in &Cubin::read(cubin)?.kernels {
+        let code = hazard::instructions(kernel)?;
+        if let Some(hazard) = hazard::check(kernel, &code).first() {
+            bail!("{}", hazard.describe(&code));
+        }
+    }
+    Ok(())
 }
 
 /// The inputs in hexadecimal, with `#` before an immediate and `$` before a parameter.
@@ -246,4 +269,30 @@ fn describe(probe: &Probe, values: &[u128]) -> String {
         format!("{register}={mark}{value:x} ")
     });
     inputs.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn probe(instruction: &str) -> Probe {
+        let mut probe = Probe::of_special_registers().next().unwrap();
+        probe.instruction = instruction.into();
+        probe
+    }
+
+    #[test]
+    fn code_that_the_emulator_cannot_run_does_not_pass() {
+        let probes = [probe("txq.width.b32 %r0, [%global];")];
+        let findings = Judge::new(false, None).examine(&probes).unwrap();
+        assert!(findings[0].verdict == Verdict::Unmodelled && !findings[0].verdict.passes());
+    }
+
+    #[test]
+    fn a_word_that_cannot_be_decoded_does_not_pass() {
+        let source = Batch::new(&[probe("mov.b32 %r0, 1;")]).source;
+        let mut cubin = Cubin::read(&assemble(&source, LEVELS[0]).unwrap()).unwrap();
+        cubin.kernels[0].code[0] = 0;
+        assert!(check_code(&cubin.write()).is_err());
+    }
 }

@@ -10,6 +10,9 @@ use super::{
     values::{Format, ones},
 };
 
+/// The logarithm of the manual's bound on the error of a sine, for angles of up to 50 turns.
+pub const FAR_SINE_BOUND: f64 = -14.7;
+
 /// Why `ours`, the result in a register, is right all the same, if it is.
 pub fn excuse(
     probe: &Probe,
@@ -18,16 +21,13 @@ pub fn excuse(
     ours: u128,
     theirs: u128,
 ) -> Option<Verdict> {
-    use Opcode::*;
-    let opcode = probe.mnemonic.opcode;
     if let Some(old) = probe.value_kept(register, inputs) {
         return (ours == old).then_some(Verdict::AsManual);
     }
-    if opcode >= Vadd {
+    if probe.mnemonic.opcode >= Opcode::Vadd {
         return (u128::from(video(probe, inputs)) == ours).then_some(Verdict::AsManual);
     }
-    let copies_bits = matches!(opcode, Mov | Selp | Slct | Copysign | Ld | Ldu | St);
-    let format = Format::of(ty).filter(|_| !copies_bits)?;
+    let format = Format::of(ty).filter(|_| !copies_bits(probe))?;
 
     let verdicts = (0..128).step_by(format.bits() as usize).map(|shift| {
         let number = |bits: u128| format.number(bits >> shift);
@@ -49,18 +49,29 @@ pub fn is_approximate(probe: &Probe) -> bool {
     has(probe, Modifier::Approx) || has(probe, Modifier::Full)
 }
 
-/// Whether it is a matrix product, whose sums the manual lets the hardware round as it likes.
-pub fn sums_floats(probe: &Probe) -> bool {
-    probe.mnemonic.opcode == Opcode::Mma && probe.mnemonic.types[0].is_float()
+/// Whether even a NaN must come through as it is.
+pub fn copies_bits(probe: &Probe) -> bool {
+    use Opcode::*;
+    matches!(probe.mnemonic.opcode, Mov | Selp | Slct | Copysign | Ld | Ldu | St)
 }
 
 fn has(probe: &Probe, modifier: Modifier) -> bool {
     probe.mnemonic.modifiers.contains(&modifier)
 }
 
+/// A form that the manual gives no bound must match ptxas.
 fn is_within_bounds(probe: &Probe, format: Format, sources: [f64; 2], result: f64) -> bool {
+    match approximation(probe, format, sources) {
+        (_, None) => false,
+        (exact, _) if exact == 0.0 || exact.is_infinite() => result.to_bits() == exact.to_bits(),
+        (exact, Some(bound)) => (result - exact).abs() <= bound,
+    }
+}
+
+/// The exact result of an approximate form, and the manual's bound on its error. Doubles have none.
+pub fn approximation(probe: &Probe, format: Format, sources: [f64; 2]) -> (f64, Option<f64>) {
     use Opcode::*;
-    let least_normal = 2_f64.powi(1 - format.bias());
+    let least_normal = format.least_normal();
     let flush = |number: f64| match has(probe, Modifier::Ftz) && number.abs() < least_normal {
         true => 0_f64.copysign(number),
         false => number,
@@ -86,8 +97,7 @@ fn is_within_bounds(probe: &Probe, format: Format, sources: [f64; 2], result: f6
         (Tanh, _) => relative(-11.0),
         (Ex2, 7) => relative(-7.0),
         (Ex2, 10) => relative(-9.9),
-        // The manual gives the double-precision forms no bound, so they must match ptxas.
-        (_, 52) => return false,
+        (_, 52) => return (exact, None),
         (Div | Ex2, _) => 2.0 * last_place,
         (Rcp, _) => last_place,
         (Sqrt, _) => relative(-23.0),
@@ -95,13 +105,11 @@ fn is_within_bounds(probe: &Probe, format: Format, sources: [f64; 2], result: f6
         (Lg2, _) if 0.5 < x && x < 2.0 => (-22_f64).exp2(),
         (Lg2, _) => relative(-22.0),
         _ if x.abs() <= 2.0 * PI => (-20.5_f64).exp2(),
-        _ if x.abs() <= 100.0 * PI => (-14.7_f64).exp2(),
-        _ => f64::INFINITY,
+        _ if x.abs() <= 100.0 * PI => FAR_SINE_BOUND.exp2(),
+        // It is still a sine.
+        _ => 2.0,
     };
-    match exact == 0.0 || exact.is_infinite() {
-        true => result.to_bits() == exact.to_bits(),
-        false => (result - exact).abs() <= bound,
-    }
+    (exact, Some(bound))
 }
 
 /// Part number `index` of `word`, as a number.

@@ -5,6 +5,7 @@
 //! [`support`] compares which forms the two accept.
 
 mod batch;
+mod emulation;
 mod forms;
 mod judge;
 mod manual;

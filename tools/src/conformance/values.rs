@@ -30,6 +30,21 @@ impl Format {
         Some(Self { exponent_bits, fraction_bits })
     }
 
+    /// The same for a factor of `mma`, which may have eight bits.
+    pub fn of_factor(ty: Type) -> Self {
+        let exponent_bits = if ty == Type::E4m3 { 4 } else { 5 };
+        Self::of(ty).unwrap_or(Self { exponent_bits, fraction_bits: 7 - exponent_bits })
+    }
+
+    /// The bits of element number `index` of a register.
+    pub fn element(self, register: u128, index: u32) -> u128 {
+        register >> (index * self.bits()) & ones(self.bits())
+    }
+
+    pub fn least_normal(self) -> f64 {
+        2_f64.powi(1 - self.bias())
+    }
+
     pub fn bits(self) -> u32 {
         1 + self.exponent_bits + self.fraction_bits
     }

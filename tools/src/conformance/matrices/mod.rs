@@ -11,9 +11,7 @@ use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use warpsmith::{
     OptimizationLevel, Options,
-    container::Cubin,
     runner::{Backend, Emulator, Gpu},
-    sass::hazard,
 };
 
 use self::{
@@ -116,11 +114,7 @@ fn try_pipeline(seed: u64, gpu: Option<&Mutex<Gpu>>) -> Result<()> {
         _ => {}
     }
     let cubin = warpsmith::assemble(&pipeline.module(), &options)?.cubin;
-    let kernel = &Cubin::read(&cubin)?.kernels[0];
-    let code = hazard::instructions(kernel)?;
-    if let Some(hazard) = hazard::check(kernel, &code).first() {
-        anyhow::bail!("{}", hazard.describe(&code));
-    }
+    judge::check_code(&cubin)?;
     with_backend(gpu, |backend| pipeline.launch().run(backend, &cubin))?;
     Ok(())
 }
