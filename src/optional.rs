@@ -97,8 +97,9 @@ impl Optional {
 }
 
 /// The other passes after which the program can be listed.
-const REQUIRED: &str = "lower divisions lone-lanes compact split select textures older pin reconverge \
-    collectives serialize regions descriptor legalize conventions split-edges predicates allocate";
+const REQUIRED: &str = "lower divisions lone-lanes compact split select define textures older pin \
+    reconverge collectives serialize regions descriptor legalize conventions split-edges predicates \
+    allocate";
 
 impl Options {
     /// Fails on a name that no pass has, which would otherwise do nothing.
