@@ -118,6 +118,12 @@ pub struct Arm {
     pub callee: Option<Callee>,
 }
 
+impl Arm {
+    pub fn lists(&self) -> [&[Node]; 3] {
+        [&self.before, &self.site, &self.after]
+    }
+}
+
 /// How the arms of a meeting are printed. Each thread does the same in all layouts.
 #[derive(Clone, Copy)]
 pub enum Layout {
@@ -127,6 +133,8 @@ pub enum Layout {
     Switch,
     /// As two loops or branches in a row, so that threads in the first wait for some that are past it.
     Successive,
+    /// As two functions, and one indirect call.
+    Dispatch(Callee),
 }
 
 #[derive(Clone, Copy)]

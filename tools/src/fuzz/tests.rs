@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use warpsmith::{Architecture, ptx, runner::LaunchFile};
 
 use super::*;
@@ -15,13 +17,34 @@ fn campaign(families: &[Family]) -> Campaign {
 #[test]
 fn programs_are_well_defined_and_valid() {
     let alone = Family::value_variants().iter().map(|&family| (campaign(&[family]), 5));
-    let mixed = [Family::value_variants(), Family::CONVERGENCE].map(|it| (campaign(it), 200));
-    for (campaign, count) in alone.chain(mixed) {
+    for (campaign, count) in alone.chain([(campaign(Family::value_variants()), 200)]) {
         for seed in 0..count {
             let source = campaign.case(seed).source;
             if let Err(errors) = ptx::check(&source, Architecture::SM_90) {
                 panic!("{errors}{source}");
             }
+        }
+    }
+}
+
+#[test]
+fn convergence_programs_suit_their_architecture() {
+    let expected: [(_, &[_]); 3] = [
+        ("sm_75", &["barrier.arrive", "nanosleep", "cas.b16", "brx.idx", ".calltargets"]),
+        ("sm_80", &["redux", "mbarrier.test_wait", "cp.async.ca"]),
+        ("sm_90", &["elect", "mbarrier.try_wait", "cp.async.bulk", "barrier.cluster"]),
+    ];
+    for (name, texts) in expected {
+        let mut campaign = campaign(Family::CONVERGENCE);
+        campaign.recipe.architecture = name.parse().unwrap();
+        let sources = Vec::from_iter((0..200).map(|seed| campaign.case(seed).source));
+        for source in &sources {
+            if let Err(errors) = ptx::check(source, campaign.recipe.architecture) {
+                panic!("{errors}{source}");
+            }
+        }
+        for text in texts {
+            assert!(sources.iter().any(|source| source.contains(text)), "{name} lacks {text}");
         }
     }
 }
@@ -53,11 +76,33 @@ fn shrinking_keeps_little_but_the_cause() {
 }
 
 #[test]
-fn the_compiler_passes_a_slice_of_programs() {
-    let campaign = campaign(Family::value_variants());
+fn shrinking_keeps_a_protocol_whole() {
+    let campaign = campaign(Family::CONVERGENCE);
+    let text = |program: &Program| print::module(program, Architecture::SM_90);
+    let has_cause = |program: &Program| {
+        machine::run(program).is_ok() && text(program).contains("cp.async.bulk")
+    };
+    let program = (0..).map(|seed| campaign.program(seed).0).find(has_cause).unwrap();
+    let smallest = text(&shrink::shrink(program, has_cause));
+    for part in ["mbarrier.init", "expect_tx", "_wait.parity", "ld.shared", "mbarrier.inval"] {
+        assert!(smallest.contains(part), "no {part} in {smallest}");
+    }
+}
+
+fn assert_all_pass(campaign: &Campaign, seeds: Range<u64>) {
     let check = |seed| Some((seed, Judge::default().check(&campaign.case(seed)).err()?));
-    let findings: Vec<_> = (0..300).into_par_iter().filter_map(check).collect();
-    assert!(findings.is_empty(), "{findings:#?}");
+    let findings: Vec<_> = seeds.into_par_iter().filter_map(check).collect();
+    assert!(findings.is_empty(), "{}: {findings:#?}", campaign.recipe.architecture);
+}
+
+#[test]
+fn the_compiler_passes_a_slice_of_programs() {
+    assert_all_pass(&campaign(Family::value_variants()), 0..300);
+}
+
+#[test]
+fn the_compiler_passes_a_slice_of_convergence_programs() {
+    assert_all_pass(&campaign(Family::CONVERGENCE), 0..100);
 }
 
 #[test]
@@ -65,8 +110,6 @@ fn older_architectures_pass_a_slice_of_programs() {
     for name in ["sm_75", "sm_80", "sm_87", "sm_89"] {
         let mut campaign = campaign(Family::value_variants());
         campaign.recipe.architecture = name.parse().unwrap();
-        let check = |seed| Some((seed, Judge::default().check(&campaign.case(seed)).err()?));
-        let findings: Vec<_> = (1000..1040).into_par_iter().filter_map(check).collect();
-        assert!(findings.is_empty(), "{name}: {findings:#?}");
+        assert_all_pass(&campaign, 1000..1040);
     }
 }

@@ -19,12 +19,17 @@ pub struct Functions {
 const NAME: &str = "<name>";
 /// The bytes that each returned register has to itself.
 const STRIDE: usize = 8;
-
 /// More statements than an assembler would inline twice.
 const PADDING: usize = 420;
 
 /// Registers by name.
 type Registers<'a> = BTreeMap<&'a str, Class>;
+
+/// What passes between a function and its caller.
+struct Interface<'a> {
+    inputs: Registers<'a>,
+    outputs: Registers<'a>,
+}
 
 impl Functions {
     pub fn new(program: &Program) -> Self {
@@ -37,52 +42,72 @@ impl Functions {
     }
 
     pub fn text(&self) -> String {
-        self.definitions.iter().enumerate().map(|(index, text)| named(text, index)).collect()
+        self.definitions
+            .iter()
+            .enumerate()
+            .map(|(index, text)| text.replace(NAME, &name(index)))
+            .collect()
     }
 
-    /// Makes a function of `lists`, and returns the lines that call it. Equal steps share one
-    /// function, so that threads can reach one instruction from different callers.
-    pub fn outline(&mut self, callee: Callee, lists: &[&[Node]]) -> String {
-        let mut printer = Printer::new(self);
-        lists.iter().for_each(|list| printer.sequence(list));
-        let Printer { text, cold, .. } = printer;
-
-        let steps = text.clone() + &cold;
-        let mut inputs = self.shared_with_caller(callee, words(&steps));
-        let outputs = self.shared_with_caller(callee, steps.lines().flat_map(destinations));
+    /// Makes a function of each of `bodies`, and returns the lines that call one. Of two bodies, an
+    /// indirect call takes the second where `%test` holds.
+    pub fn outline(&mut self, callee: Callee, bodies: &[&[&[Node]]]) -> String {
+        let print = |lists: &&[&[Node]]| {
+            let mut printer = Printer::new(self);
+            lists.iter().for_each(|list| printer.sequence(list));
+            (printer.text, printer.cold)
+        };
+        let bodies = Vec::from_iter(bodies.iter().map(print));
+        let steps: String = bodies.iter().flat_map(|(text, cold)| [&text[..], cold]).collect();
+        let mut interface = Interface {
+            inputs: self.shared_with_caller(callee, words(&steps)),
+            outputs: self.shared_with_caller(callee, steps.lines().flat_map(destinations)),
+        };
         if callee.kind == CallKind::Recursive {
-            inputs.insert("%threads", Class::B32);
+            interface.inputs.insert("%threads", Class::B32);
         }
+        let define = |body| self.define(callee.kind, &interface, body);
+        let names = Vec::from_iter(bodies.into_iter().map(define));
+        match callee.kind {
+            CallKind::Direct | CallKind::Recursive => interface.direct_call(&names[0]),
+            CallKind::Large => interface.dead_call(&names[0]) + &interface.direct_call(&names[0]),
+            CallKind::Indirect => interface.indirect_call(names),
+        }
+    }
+
+    /// Adds a function and returns its name. Equal ones are added once, so that threads can reach
+    /// one instruction from different callers.
+    fn define(
+        &mut self,
+        kind: CallKind,
+        interface: &Interface,
+        (text, cold): (String, String),
+    ) -> String {
+        let Interface { inputs, outputs } = interface;
         let passed = inputs.iter().filter(|(name, _)| self.kernel_registers.contains_key(*name));
         let mut prologue: String =
             passed.map(|(name, class)| format!(".reg .{class} {name};\n")).collect();
-        prologue += &transfer(&inputs, load, |index| format!("input{index}"));
-        let mut call = call(callee.kind, &inputs, &outputs);
-        let never_run = format!(
-            "{{\nsetp.ne.u32 %test, %threads, 0;\n@%test bra UNCALLED;\n{call}\nUNCALLED:\n}}\n"
-        );
-        match callee.kind {
-            CallKind::Direct | CallKind::Indirect => {}
-            CallKind::Recursive => prologue += &never_run,
-            CallKind::Large => {
-                prologue += &"mov.u32 %offset, 0; ".repeat(PADDING);
-                call = never_run + &call;
-            }
-        }
-        let epilogue = transfer(&outputs, store, |index| format!("output+{}", STRIDE * index));
+        prologue += &transfer(inputs, load, |index| format!("input{index}"));
+        prologue += &match kind {
+            CallKind::Direct | CallKind::Indirect => String::new(),
+            CallKind::Large => "mov.u32 %offset, 0; ".repeat(PADDING),
+            CallKind::Recursive => interface.dead_call(NAME),
+        };
+        let epilogue = transfer(outputs, store, |index| format!("output+{}", STRIDE * index));
         let printer = Printer { text: indented(&prologue) + &text, cold, ..Printer::new(self) };
         let body = with_declarations(printer.finish(&epilogue), self.registers);
 
-        let header = signature(NAME, &inputs, &outputs);
         // ptxas crashes on a recursive function that it finds unused and may drop.
-        let linkage = if callee.kind == CallKind::Recursive { ".visible " } else { "" };
-        let definition = format!("{linkage}.func {header}\n{{\n{body}}}\n\n");
+        let linkage = if kind == CallKind::Recursive { ".visible " } else { "" };
+        let (result, parameters) =
+            (interface.result("output"), interface.parameters("input").join(", "));
+        let definition =
+            format!("{linkage}.func ({result}) {NAME}({parameters})\n{{\n{body}}}\n\n");
         let index = self.definitions.iter().position(|other| *other == definition);
-        let index = index.unwrap_or_else(|| {
+        name(index.unwrap_or_else(|| {
             self.definitions.push(definition);
             self.definitions.len() - 1
-        });
-        named(&call, index)
+        }))
     }
 
     /// Those of `words` that name registers of the caller.
@@ -102,8 +127,8 @@ impl Functions {
     }
 }
 
-fn named(text: &str, index: usize) -> String {
-    text.replace(NAME, &format!("function{index}"))
+fn name(index: usize) -> String {
+    format!("function{index}")
 }
 
 /// The words in the first operand of an instruction, unless that is an address.
@@ -147,32 +172,47 @@ fn transfer(
     numbered.map(|(index, (name, &class))| access(name, class, place(index))).collect()
 }
 
-fn parameters(name: &str, inputs: &Registers) -> Vec<String> {
-    let declare = |(index, &class)| format!(".param .{} {name}{index}", carrier(class));
-    inputs.values().enumerate().map(declare).collect()
-}
+impl Interface<'_> {
+    fn parameters(&self, name: &str) -> Vec<String> {
+        let declare = |(index, &class)| format!(".param .{} {name}{index}", carrier(class));
+        self.inputs.values().enumerate().map(declare).collect()
+    }
 
-fn result(name: &str, outputs: &Registers) -> String {
-    format!(".param .align {STRIDE} .b8 {name}[{}]", STRIDE * outputs.len().max(1))
-}
+    fn result(&self, name: &str) -> String {
+        format!(".param .align {STRIDE} .b8 {name}[{}]", STRIDE * self.outputs.len().max(1))
+    }
 
-fn signature(name: &str, inputs: &Registers, outputs: &Registers) -> String {
-    format!("({}) {name}({})", result("output", outputs), parameters("input", inputs).join(", "))
-}
+    fn direct_call(&self, name: &str) -> String {
+        self.call("", name, "")
+    }
 
-fn call(kind: CallKind, inputs: &Registers, outputs: &Registers) -> String {
-    let declarations = [parameters("argument", inputs), vec![result("returned", outputs)]];
-    let declarations = declarations.concat().join(";\n");
-    let stores = transfer(inputs, store, |index| format!("argument{index}"));
-    let loads = transfer(outputs, load, |index| format!("returned+{}", STRIDE * index));
-    let arguments = Vec::from_iter((0..inputs.len()).map(|index| format!("argument{index}")));
-    let arguments = arguments.join(", ");
-    let (setup, call) = match kind {
-        CallKind::Indirect => (
-            format!("mov.u64 %address, {NAME};\ntargets: .calltargets {NAME};\n"),
-            format!("call (returned), %address, ({arguments}), targets;"),
-        ),
-        _ => (String::new(), format!("call (returned), {NAME}, ({arguments});")),
-    };
-    format!("{{\n{setup}{declarations};\n{stores}{call}\n{loads}}}")
+    /// A call under a condition that never holds.
+    fn dead_call(&self, name: &str) -> String {
+        let call = self.direct_call(name);
+        format!(
+            "{{\nsetp.ne.u32 %test, %threads, 0;\n@%test bra UNCALLED;\n{call}\nUNCALLED:\n}}\n"
+        )
+    }
+
+    fn indirect_call(&self, mut names: Vec<String>) -> String {
+        let choices = ["", "@%test "].iter().zip(&names);
+        let mut setup: String =
+            choices.map(|(guard, name)| format!("{guard}mov.u64 %address, {name};\n")).collect();
+        names.dedup();
+        setup += &format!("targets: .calltargets {};\n", names.join(", "));
+        self.call(&setup, "%address", ", targets")
+    }
+
+    fn call(&self, setup: &str, target: &str, suffix: &str) -> String {
+        let declarations = [self.parameters("argument"), vec![self.result("returned")]];
+        let declarations = declarations.concat().join(";\n");
+        let stores = transfer(&self.inputs, store, |index| format!("argument{index}"));
+        let loads = transfer(&self.outputs, load, |index| format!("returned+{}", STRIDE * index));
+        let arguments = (0..self.inputs.len()).map(|index| format!("argument{index}"));
+        let arguments = Vec::from_iter(arguments).join(", ");
+        format!(
+            "{{\n{setup}{declarations};\n{stores}\
+             call (returned), {target}, ({arguments}){suffix};\n{loads}}}"
+        )
+    }
 }

@@ -178,53 +178,61 @@ impl<'a> Printer<'a> {
                 }
                 Node::Maze(maze) => self.maze(maze),
                 Node::Meeting(meeting) => self.meeting(meeting),
-                Node::Call(callee, body) => self.call(*callee, &[body]),
+                Node::Call(callee, body) => self.call(*callee, &[&[body]]),
                 Node::Protocol(body) | Node::Filler(body) => self.sequence(body),
             }
         }
     }
 
-    fn call(&mut self, callee: Callee, lists: &[&[Node]]) {
-        let call = self.functions.outline(callee, lists);
+    fn call(&mut self, callee: Callee, bodies: &[&[&[Node]]]) {
+        let call = self.functions.outline(callee, bodies);
         self.lines(call);
     }
 
-    fn arm(&mut self, Arm { before, site, after, callee }: &Arm) {
-        let lists = [&before[..], site, after];
-        match callee {
-            Some(callee) => self.call(*callee, &lists),
-            None => lists.iter().for_each(|list| self.sequence(list)),
+    fn arm(&mut self, arm: &Arm) {
+        match arm.callee {
+            Some(callee) => self.call(callee, &[&arm.lists()]),
+            None => arm.lists().iter().for_each(|list| self.sequence(list)),
         }
     }
 
-    fn meeting(&mut self, Meeting { counter, rounds, first_rounds, arms, layout, .. }: &Meeting) {
+    fn meeting(&mut self, meeting: &Meeting) {
+        let Meeting { counter, rounds, first_rounds, arms: [first, second], layout, .. } = meeting;
         self.labels += 1;
         let id = self.labels;
-        let is_over =
-            |limit: &dyn ToString| format!("setp.ge.u32 %test, {counter}, {};", limit.to_string());
         let count = format!("add.u32 {counter}, {counter}, 1;");
-        let again = |line: String| if *rounds > 1 { line } else { String::new() };
-        self.lines(format!("mov.u32 {counter}, 0;\nROUND{id}:\n{}", is_over(first_rounds)));
-        self.lines(match layout {
-            Layout::Switch => format!(
-                "selp.u32 %offset, 1, 0, %test;\nARMS{id}: .branchtargets FIRST{id}, SECOND{id};\n\
-                 brx.idx %offset, ARMS{id};\nFIRST{id}:"
-            ),
-            _ => format!("@%test bra SECOND{id};"),
-        });
-        self.arm(&arms[0]);
-        if let Layout::Successive = layout {
-            self.lines(format!("{count}\n{}", again(format!("bra ROUND{id};"))));
-            self.lines(format!("SECOND{id}:\n{}\n@%test bra MET{id};", is_over(rounds)));
-            self.arm(&arms[1]);
-            self.lines(again(format!("{count}\nbra SECOND{id};")));
-            self.lines(format!("MET{id}:"));
-        } else {
-            self.lines(format!("bra MET{id};\nSECOND{id}:"));
-            self.arm(&arms[1]);
-            self.lines(format!("MET{id}:"));
-            self.lines(again(format!("{count}\n{}\n@!%test bra ROUND{id};", is_over(rounds))));
+        let is_over = format!("setp.ge.u32 %test, {counter}, {rounds};");
+        let if_repeated = |lines: String| if *rounds > 1 { lines } else { String::new() };
+        self.lines(format!(
+            "mov.u32 {counter}, 0;\nROUND{id}:\nsetp.ge.u32 %test, {counter}, {first_rounds};"
+        ));
+        match *layout {
+            Layout::Diamond | Layout::Switch => {
+                self.lines(match layout {
+                    Layout::Diamond => format!("@%test bra SECOND{id};"),
+                    _ => format!(
+                        "selp.u32 %offset, 1, 0, %test;\n\
+                         ARMS{id}: .branchtargets FIRST{id}, SECOND{id};\n\
+                         brx.idx %offset, ARMS{id};\nFIRST{id}:"
+                    ),
+                });
+                self.arm(first);
+                self.lines(format!("bra MET{id};\nSECOND{id}:"));
+                self.arm(second);
+                self.lines(format!("MET{id}:"));
+            }
+            Layout::Dispatch(callee) => self.call(callee, &[&first.lists(), &second.lists()]),
+            Layout::Successive => {
+                self.lines(format!("@%test bra SECOND{id};"));
+                self.arm(first);
+                self.lines(format!("{count}\n{}", if_repeated(format!("bra ROUND{id};"))));
+                self.lines(format!("SECOND{id}:\n{is_over}\n@%test bra MET{id};"));
+                self.arm(second);
+                self.lines(if_repeated(format!("{count}\nbra SECOND{id};")));
+                return self.lines(format!("MET{id}:"));
+            }
         }
+        self.lines(if_repeated(format!("{count}\n{is_over}\n@!%test bra ROUND{id};")));
     }
 
     fn branch(&mut self, Branch { condition, then, otherwise, is_cold }: &Branch) {

@@ -11,7 +11,7 @@ use super::{
 use crate::fuzz::{
     families::{Family, control},
     generator::{Context, Generator},
-    program::{Arm, Class, Layout, Meeting, Node, Value},
+    program::{Arm, CallKind, Callee, Class, Layout, Meeting, Node, Value},
 };
 
 /// Adds a site as it is, for all threads.
@@ -73,24 +73,7 @@ fn at_one_site(generator: &mut Generator, operation: &Operation) {
 /// Adds two sites of an operation, each in an arm with other steps around it.
 fn at_two_sites(generator: &mut Generator, operation: &Operation) {
     let rounds = if generator.context.may_loop() { generator.pick(&[1, 1, 3]) } else { 1 };
-    let keeps_masks = rounds == 1 && generator.one_in(2);
-    let (first_rounds, masks) = match generator.context.members {
-        Some(members) if keeps_masks => {
-            // Arms without exits take their masks to name no lane that has exited.
-            let members =
-                if operation.allows_exits { members } else { masks::survivors(generator, members) };
-            let (condition, masks) = masks::split(generator, members);
-            (masks::select(generator, condition, Value::word(1), Value::word(0)), masks)
-        }
-        _ if rounds == 1 => {
-            let condition = control::test(generator);
-            (masks::select(generator, condition, Value::word(1), Value::word(0)), [None; 2])
-        }
-        _ => {
-            let source = generator.register(Class::B32).into();
-            (masks::and(generator, source, Value::word(rounds)), [None; 2])
-        }
-    };
+    let (first_rounds, masks) = divide(generator, operation, rounds);
     let counter = generator.temporary(Class::B32);
     let first = operation.site(generator);
     // Both arms may call one function, and so reach one instruction with different returns ahead.
@@ -101,12 +84,13 @@ fn at_two_sites(generator: &mut Generator, operation: &Operation) {
     });
     let second = if shared_call.is_some() { first.clone() } else { operation.site(generator) };
 
+    let layout = layout(generator);
     let arms = [(&first, masks[0]), (&second, masks[1])].map(|(site, members)| {
         let callee =
             (generator.uses(Family::Callees) && generator.one_in(3)).then(|| generator.callee());
         let mut context = generator.context.among(members);
         context.has_exits &= operation.allows_exits;
-        context.is_in_callee |= callee.is_some();
+        context.is_in_callee |= callee.is_some() || matches!(layout, Layout::Dispatch(_));
         context.loop_depth += usize::from(rounds > 1);
         let [before, after] = [(); 2].map(|()| {
             generator.within(context.clone(), |generator| {
@@ -119,16 +103,42 @@ fn at_two_sites(generator: &mut Generator, operation: &Operation) {
             .unwrap_or_else(|| generator.within(context, |generator| approach(generator, site)));
         Arm { before, site, after, callee }
     });
-    let layout = generator.pick(&[
-        Layout::Diamond,
-        Layout::Diamond,
-        Layout::Successive,
-        Layout::Successive,
-        Layout::Switch,
-    ]);
     let effect =
         Rc::new(move |block: &mut _, [a, b]: [_; 2]| meet(block, &[(&first, a), (&second, b)]));
     generator.push(Node::Meeting(Meeting { counter, rounds, first_rounds, arms, layout, effect }));
+}
+
+/// How many rounds each thread spends in the first arm, and the arms' masks if those are known.
+fn divide(
+    generator: &mut Generator,
+    operation: &Operation,
+    rounds: u64,
+) -> (Value, [Option<Value>; 2]) {
+    if rounds > 1 {
+        let source = generator.register(Class::B32).into();
+        return (masks::and(generator, source, Value::word(rounds)), [None; 2]);
+    }
+    let (condition, masks) = match generator.context.members.filter(|_| generator.one_in(2)) {
+        None => (control::test(generator), [None; 2]),
+        Some(members) if operation.allows_exits => masks::split(generator, members),
+        // Arms without exits take their masks to name no lane that has exited.
+        Some(members) => {
+            let survivors = masks::survivors(generator, members);
+            masks::split(generator, survivors)
+        }
+    };
+    (masks::select(generator, condition, Value::word(1), Value::word(0)), masks)
+}
+
+fn layout(generator: &mut Generator) -> Layout {
+    match generator.random.u8(..6) {
+        0 if generator.uses(Family::Callees) => {
+            Layout::Dispatch(Callee { kind: CallKind::Indirect, ..generator.callee() })
+        }
+        1 => Layout::Switch,
+        2 | 3 => Layout::Successive,
+        _ => Layout::Diamond,
+    }
 }
 
 /// Something for the lanes that are here to do together, which has no loop in it.

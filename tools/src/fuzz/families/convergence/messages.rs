@@ -39,7 +39,7 @@ struct Channel {
 /// Each thread adds to its word that of its partner, or those of all lanes on one side of it.
 pub fn any(generator: &mut Generator, mask: Value) -> Operation {
     // A chain runs its lanes one at a time.
-    let is_chain = generator.context.loop_depth < 2 && generator.one_in(3);
+    let is_chain = generator.context.loop_depth == 0 && generator.one_in(3);
     let (mask, [sender, receiver]) = if is_chain {
         let mut sides = neighbours(generator, mask);
         generator.random.shuffle(&mut sides);
