@@ -27,6 +27,8 @@ pub struct Compilation<'a> {
     pub storage: Storage,
     /// The registers that the kernel needs for its callees.
     pub least_registers: u32,
+    /// Whether the function makes claims about convergence by now, which verification checks too.
+    pub is_reconverged: bool,
     pub literals: &'a mut Literals,
     pub times: &'a mut PassTimes,
     pub listings: &'a mut String,
@@ -76,6 +78,9 @@ impl Compilation<'_> {
         }
         if self.options.verify {
             ir::verify(&self.function).map_err(|fault| self.internal(name, fault))?;
+            if self.is_reconverged {
+                ir::verify_convergence(&self.function).map_err(|fault| self.internal(name, fault))?;
+            }
         }
         Ok(outcome)
     }

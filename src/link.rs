@@ -10,7 +10,7 @@ use crate::{
     compilation::{Compilation, CompiledUnit, Failure},
     container,
     graph::post_order,
-    ir::{CallTarget, Convention, Footprint, SystemCall, Unit},
+    ir::{CallTarget, Convention, Flow, Footprint, Unit},
     lower::{Lowered, LoweredUnit, ModuleLayout, Storage, linkage_of},
     optional::Optional,
     ptx,
@@ -145,6 +145,8 @@ impl Linker<'_> {
             _ => None,
         };
         let order = post_order(units.keys().rev(), |unit| targets[unit].iter().filter_map(private));
+        let callees = units.values().map(|unit| &unit.function).filter(|it| !it.is_kernel());
+        let any_flow = Flow::of_any(callees);
         let lowest_limit = units[Unit::KERNEL].storage.lowest_register_limit;
         let mut waiting: PrimaryMap<Unit, _> = units.into_iter().map(|unit| Some(unit.1)).collect();
         let mut compiled: PrimaryMap<Unit, Option<CompiledUnit>> =
@@ -156,13 +158,12 @@ impl Linker<'_> {
             for (target, footprint) in unit.function.calls.callees.values_mut() {
                 *footprint = match *target {
                     CallTarget::System(call) => Footprint::of_system_call(call, self.target, end),
-                    CallTarget::Pointer | CallTarget::Symbol(_) | CallTarget::Address => {
-                        Footprint::standard(end)
-                    }
+                    CallTarget::Pointer => Footprint::standard(end, any_flow),
+                    CallTarget::Symbol(_) | CallTarget::Address => Footprint::standard(end, Flow::UNKNOWN),
                     CallTarget::Unit(callee) => (compiled[callee].as_ref())
                         .filter(|callee| callee.footprint.convention == Convention::Private)
                         .map_or_else(
-                            || Footprint::standard(end),
+                            || Footprint::standard(end, any_flow),
                             |callee| callee.footprint.clone(),
                         ),
                 };
@@ -175,15 +176,7 @@ impl Linker<'_> {
             let mut options = self.options.clone();
             let mut least_registers = 0;
             if index == Unit::KERNEL {
-                let callees = || compiled.values().flatten();
-                least_registers = callees().map(|callee| callee.registers).max().unwrap_or(0);
-                let is_unknown = |target: &CallTarget| {
-                    target.is_distant()
-                        && !matches!(target, CallTarget::System(SystemCall { returns: false, .. }))
-                };
-                unit.function.calls.loses_uniform_predicates =
-                    targets.values().flatten().any(is_unknown)
-                        || callees().any(|callee| callee.footprint.uses_uniform_predicates);
+                least_registers = compiled.values().flatten().map(|callee| callee.registers).max().unwrap_or(0);
             } else if unit.is_routine {
                 // Its callers pay for every register that it would spend on hiding latency.
                 options.disable(Optional::Schedule);
@@ -197,6 +190,7 @@ impl Linker<'_> {
                 function: unit.function,
                 storage: unit.storage,
                 least_registers,
+                is_reconverged: false,
                 literals,
                 times: self.times,
                 listings: self.listings,

@@ -108,6 +108,7 @@ impl Compilation<'_> {
             let repairs = self.run("pin", |function| warpgroup::pin_registers(function, limit))?;
             self.warnings.extend(warpgroup::describe_repairs(repairs, self.module));
         }
+        self.is_reconverged = true;
         self.run("reconverge", codegen::reconverge)?;
         self.storage.barrier_count =
             self.storage.barrier_count.max(codegen::barriers_named(&self.function));

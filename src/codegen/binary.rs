@@ -64,9 +64,8 @@ fn share_meeting_places(
     for (unit, code) in units {
         let blocks = code.blocks.iter().zip(&mut addresses[unit]);
         for (block, address) in blocks.filter(|(block, _)| block.is_meeting_place) {
-            let Instruction { opcode, modifiers, results, sources, .. } =
-                &block.steps[1].instruction;
-            *address = *firsts.entry((opcode, modifiers, results, sources)).or_insert(*address);
+            let Instruction { opcode, modifiers, .. } = &block.steps[1].instruction;
+            *address = *firsts.entry((opcode, modifiers)).or_insert(*address);
         }
     }
 }

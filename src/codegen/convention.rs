@@ -53,22 +53,22 @@ pub fn is_preserved(register: u8) -> bool {
 
 impl Footprint {
     /// That of any standard function, where registers from `end` on do not exist.
-    pub fn standard(end: u32) -> Self {
+    pub fn standard(end: u32, flow: Flow) -> Self {
         Self {
             convention: Convention::Standard,
             registers: (0..end as u8).filter(|&register| !is_preserved(register)).collect(),
             predicates: u8::MAX,
             barriers: SCRATCH_BARRIERS,
             uniform_end: FIRST_PRESERVED_UNIFORM,
-            uses_uniform_predicates: false,
             uses_stack: true,
-            flow: Flow { parts: true, yields: true, gathers: false },
+            flow,
         }
     }
 
     /// The driver's functions overwrite fewer registers than others may, except on Turing.
     pub fn of_system_call(call: SystemCall, target: &Target, end: u32) -> Self {
-        let standard = Self::standard(u32::from(link_register(Convention::Standard)) + 2);
+        let flow = Flow::of_any([]);
+        let standard = Self::standard(u32::from(link_register(Convention::Standard)) + 2, flow);
         match call {
             // The lanes that make it never come back, so only the others have anything to lose.
             SystemCall { returns: false, .. } => {
@@ -76,7 +76,7 @@ impl Footprint {
                 Self { registers: Vec::new(), predicates: 0, flow, ..standard }
             }
             _ if target.has_frugal_driver() => standard,
-            _ => Self::standard(end),
+            _ => Self::standard(end, flow),
         }
     }
 
@@ -89,7 +89,6 @@ impl Footprint {
             footprint.predicates |= callee.predicates;
             footprint.barriers |= callee.barriers;
             footprint.uniform_end = footprint.uniform_end.max(callee.uniform_end);
-            footprint.uses_uniform_predicates |= callee.uses_uniform_predicates;
             footprint.uses_stack |= callee.uses_stack;
         }
         for (_, inst) in function.layout() {
@@ -126,8 +125,8 @@ impl Footprint {
             Some((RegisterFile::Uniform, index)) => {
                 self.uniform_end = self.uniform_end.max(u32::from(index) + 1);
             }
-            Some((RegisterFile::UniformPredicate, _)) => self.uses_uniform_predicates = true,
-            None => {}
+            // No uniform predicate lives across a call.
+            Some((RegisterFile::UniformPredicate, _)) | None => {}
         }
     }
 }

@@ -9,7 +9,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use crate::{
     ir::{
         Binary, Block, Build, Builder, Condition, Dominators, Function, Inst, Instruction, Op,
-        Operand, Role, Source, Traits, Type, Uniformity, Value, cfg,
+        Operand, Role, Source, Traits, Type, Convergence, Value, cfg,
     },
     sass::{Modifier, Opcode, SpecialRegister},
     target::{Target, WARP_SIZE},
@@ -157,7 +157,7 @@ pub fn serialize(function: &mut Function, target: &Target) {
     if !has_any(function) {
         return;
     }
-    let uniformity = Uniformity::among_active_lanes(function);
+    let convergence = Convergence::new(function);
     let mut builder = Builder::new(function);
     for block in builder.function.order.clone() {
         for inst in builder.open(block) {
@@ -172,11 +172,11 @@ pub fn serialize(function: &mut Function, target: &Target) {
                 instruction.machine().is_some_and(|it| it.traits.contains(Traits::ONE_LANE));
             let guard = instruction.guard();
             if is_alone
-                || need != Need::OnceEach && values.all(|value| uniformity.is_uniform(value))
+                || need != Need::OnceEach && values.all(|value| convergence.is_uniform_at(inst, value))
             {
-                run_for(&mut builder, inst, guard, &uniformity);
+                run_for(&mut builder, inst, guard, &convergence);
             } else {
-                take_turns(&mut builder, inst, guard.unwrap_or(Operand::TRUE), &uniformity, target);
+                take_turns(&mut builder, inst, guard.unwrap_or(Operand::TRUE), &convergence, target);
             }
         }
     }
@@ -184,7 +184,7 @@ pub fn serialize(function: &mut Function, target: &Target) {
 }
 
 /// Runs the instruction once, with the operands of the lanes that pass `guard`, if any do.
-fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, uniformity: &Uniformity) {
+fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, convergence: &Convergence) {
     let uniform = |builder: &mut Builder, result: Operand| {
         let value = result.value().expect("an instruction gives a value");
         builder.function[value].is_uniform = true;
@@ -192,7 +192,7 @@ fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, uniformity
     };
     for position in 0..builder.function[inst].sources().len() {
         let source = builder.function[inst].operands[position];
-        if source.value().is_some_and(|value| !uniformity.is_uniform(value)) {
+        if source.value().is_some_and(|value| !convergence.is_uniform_at(inst, value)) {
             let copy = builder.word(Opcode::R2UR, &[], &[source.plain()]);
             let copier = uniform(builder, copy);
             guard.into_iter().for_each(|guard| builder.function[copier].set_guard(guard));
@@ -214,7 +214,7 @@ fn take_turns(
     builder: &mut Builder,
     inst: Inst,
     guard: Operand,
-    uniformity: &Uniformity,
+    convergence: &Convergence,
     target: &Target,
 ) {
     let [turn, after] = repeat_here(builder);
@@ -223,7 +223,7 @@ fn take_turns(
     let mut both =
         |left, right| builder.test(Opcode::PLOP3, &[], &[left, right, Operand::TRUE, BOTH]);
     let [chosen, others] = [both(waiting, elected), both(waiting, elected.inverted())];
-    run_for(builder, inst, Some(chosen), uniformity);
+    run_for(builder, inst, Some(chosen), convergence);
     builder.function[phi].operands[1] = others;
     let has_more = builder.test(Opcode::VOTE, &[Modifier::ANY], &[others]);
     builder.emit(Op::Branch, &[], &[has_more]);

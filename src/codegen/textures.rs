@@ -4,7 +4,7 @@
 
 use crate::{
     ir::{
-        Block, Build, Builder, Function, Inst, Instruction, Op, Operand, Role, Type, Uniformity,
+        Block, Build, Builder, Function, Inst, Instruction, Op, Operand, Role, Type, Convergence,
         cfg,
     },
     sass::{Modifier, Opcode, timing::Class},
@@ -23,14 +23,15 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
     if !function.layout().any(|(_, inst)| is_texture(function, inst)) {
         return;
     }
-    let (uniformity, use_counts) =
-        (Uniformity::among_active_lanes(function), function.use_counts());
+    cfg::normalize_loops(function);
+    let (convergence, use_counts) =
+        (Convergence::new(function), function.use_counts());
     for block in function.order.clone().into_iter().filter(|_| target.is_hopper()) {
         for (index, inst) in function[block].insts.clone().into_iter().enumerate().rev() {
             if is_texture(function, inst)
                 && function[inst].operands[handle_position(function, inst)]
                     .value()
-                    .is_some_and(|handle| !uniformity.is_uniform(handle))
+                    .is_some_and(|handle| !convergence.is_uniform_at(inst, handle))
             {
                 take_turns(function, block, index);
             }

@@ -5,7 +5,7 @@
 
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
 
-use super::{Block, Function, Inst, Operand, Operands, Role, Type};
+use super::{Block, Function, Inst, Operand, Operands, Role, Type, convergence::observes_others};
 use crate::sass::Opcode;
 
 /// The most words that go to a callee, or come back, in registers.
@@ -85,7 +85,6 @@ pub struct Footprint {
     pub barriers: u16,
     /// It leaves the uniform registers from this one on alone.
     pub uniform_end: u32,
-    pub uses_uniform_predicates: bool,
     pub uses_stack: bool,
     pub flow: Flow,
 }
@@ -99,6 +98,43 @@ pub struct Flow {
     pub yields: bool,
     /// They may wait for all the other lanes of the warp.
     pub gathers: bool,
+    /// They may come to a `.sync` instruction or a barrier, and meet lanes that are elsewhere.
+    pub meets: bool,
+    /// They may look at what other threads do, so that a loop round the call may be polling.
+    pub observes: bool,
+}
+
+impl Flow {
+    /// That of a function of which nothing is known.
+    pub const UNKNOWN: Self =
+        Self { parts: true, yields: true, gathers: false, meets: true, observes: true };
+
+    /// What the function's instructions and its callees' footprints show. That is all but `parts`.
+    pub fn within(function: &Function) -> Self {
+        let mut flow = Self::default();
+        for (_, inst) in function.layout() {
+            let callee = function.footprint(inst).map(|it| it.flow).unwrap_or_default();
+            flow.yields |= function.may_yield(inst);
+            flow.gathers |= function.waits_for_warp(inst);
+            flow.meets |= callee.meets || function[inst].position(Role::Members).is_some();
+            flow.observes |= callee.observes || observes_others(&function[inst]);
+        }
+        flow
+    }
+
+    /// That of a call which may lead to any of these functions, before they are compiled.
+    pub fn of_any<'f>(functions: impl IntoIterator<Item = &'f Function>) -> Self {
+        let mut any = Self { meets: false, observes: false, ..Self::UNKNOWN };
+        for function in functions {
+            let mut targets = function.calls.callees.values().map(|callee| callee.0);
+            if targets.any(|it| matches!(it, CallTarget::Symbol(_) | CallTarget::Address)) {
+                return Self::UNKNOWN;
+            }
+            let own = Self::within(function);
+            (any.meets, any.observes) = (any.meets | own.meets, any.observes | own.observes);
+        }
+        any
+    }
 }
 
 /// A function's place among those of its kernel.
@@ -109,8 +145,6 @@ pub struct Calls {
     pub is_distant: bool,
     /// Whether it has arguments on the stack, and so claims its caller's stack pointer last.
     pub takes_stack: bool,
-    /// Whether some callee overwrites uniform predicates, even those that other lanes still need.
-    pub loses_uniform_predicates: bool,
     /// The footprints are filled in once the callees are compiled.
     pub callees: PrimaryMap<Callee, (CallTarget, Footprint)>,
     /// Its own, which reconvergence finds.
@@ -166,6 +200,22 @@ impl Function {
     /// What `inst` overwrites besides its results, if it is a call.
     pub fn footprint(&self, inst: Inst) -> Option<&Footprint> {
         Some(&self.calls.callees[self.call(inst)?.callee].1)
+    }
+
+    pub fn is_indirect_call(&self, inst: Inst) -> bool {
+        self.call(inst).is_some_and(|call| self.calls.callees[call.callee].0.is_indirect())
+    }
+
+    /// Whether a convergence barrier may open without the lanes that run `inst`, or what it calls.
+    pub fn may_yield(&self, inst: Inst) -> bool {
+        self.footprint(inst).map_or_else(|| self[inst].facts().may_yield, |it| it.flow.yields)
+    }
+
+    /// Whether lanes wait for the whole warp at `inst`, or in what it calls.
+    pub fn waits_for_warp(&self, inst: Inst) -> bool {
+        self[inst].is_aligned()
+            || self[inst].names_whole_warp()
+            || self.footprint(inst).is_some_and(|callee| callee.flow.gathers)
     }
 
     /// The footprints of all that it calls.

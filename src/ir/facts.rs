@@ -1,6 +1,6 @@
 //! What an instruction does besides computing its results.
 
-use super::{Instruction, Machine, Op, Source, Traits};
+use super::{Instruction, Machine, Op, Role, Source, Traits};
 use crate::sass::{Modifier, Opcode, SpecialRegister};
 
 bitflags::bitflags! {
@@ -32,6 +32,10 @@ pub struct Facts {
     pub is_fence: bool,
     /// It waits for all that is in flight, whatever the registers.
     pub drains: bool,
+    /// Lanes on another path may run before it ends, and overwrite uniform registers.
+    pub lets_others_run: bool,
+    /// A convergence barrier may also open without its lanes.
+    pub may_yield: bool,
 }
 
 impl Facts {
@@ -57,6 +61,14 @@ impl Facts {
         Self { is_fence: true, ..Self::writing(Spaces::all()) }.convergent()
     }
 
+    fn switching(self) -> Self {
+        Self { lets_others_run: true, ..self }
+    }
+
+    fn yielding(self) -> Self {
+        Self { may_yield: true, ..self.switching() }
+    }
+
     fn convergent(self) -> Self {
         Self { is_convergent: true, ..self }
     }
@@ -78,6 +90,7 @@ impl Instruction {
     fn machine_facts(&self, machine: Machine) -> Facts {
         use Opcode::*;
         let shared_by_threads = Spaces::GLOBAL | Spaces::SHARED | Spaces::ORDER;
+        let has_members = || self.position(Role::Members).is_some();
         let is_strong = || machine.traits.contains(Traits::VOLATILE);
         let load = |spaces| match is_strong() {
             true => Facts { reads: spaces, ..Facts::writing(Spaces::ORDER) },
@@ -86,7 +99,7 @@ impl Instruction {
         let store =
             |spaces| Facts::writing(if is_strong() { spaces | Spaces::ORDER } else { spaces });
         match machine.opcode {
-            _ if machine.traits.contains(Traits::COLLECTIVE) => Facts::fence(),
+            _ if machine.traits.contains(Traits::COLLECTIVE) => Facts::fence().yielding(),
             BMSK | BREV | FLO | IABS | IADD3 | IDP | IMAD | IMNMX | ISETP | LEA | LOP3 | POPC
             | SGXT | SHF | VABSDIFF | VABSDIFF4 | VIADD | VIADDMNMX | VIMNMX | VIMNMX3 | MOV
             | PLOP3 | PRMT | SEL | DADD | DFMA | DMUL | DSETP | FADD | FCHK | FFMA | FMNMX
@@ -117,18 +130,15 @@ impl Instruction {
             }
             CCTLL | PMTRIG => Facts::writing(Spaces::ORDER),
             ATOM => Facts::writing(Spaces::GENERIC | Spaces::ORDER),
-            NANOSLEEP => Facts { is_fence: true, ..Facts::writing(shared_by_threads) },
+            NANOSLEEP => Facts { is_fence: true, ..Facts::writing(shared_by_threads) }.yielding(),
             MEMBAR | ERRBAR | CGAERRBAR | CCTL | FENCE | NOP => Facts::writing(shared_by_threads),
-            // Other lanes run here, and they share the uniform registers.
-            WARPSYNC if self.position(super::Role::Members).is_none() => Facts::fence(),
-            BAR | B2R | WARPSYNC => Facts::writing(shared_by_threads).convergent(),
+            BAR | WARPSYNC if has_members() => Facts::writing(shared_by_threads).convergent().yielding(),
+            BAR | B2R => Facts::writing(shared_by_threads).convergent(),
             LDSM => Facts { varies: true, ..Facts::reading(Spaces::SHARED) }.convergent(),
             STSM => Facts::writing(Spaces::SHARED).convergent(),
             // Lanes that have not converged wait for each other at these, in their order.
-            SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT
-                if self.position(super::Role::Members).is_some() =>
-            {
-                Facts::writing(Spaces::ORDER).convergent()
+            SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT if has_members() => {
+                Facts::writing(Spaces::ORDER).convergent().yielding()
             }
             SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT | MOVM | HMMA | QMMA | IMMA | DMMA
             | BMMA => Facts { varies: true, ..Facts::default() }.convergent(),
@@ -139,17 +149,19 @@ impl Instruction {
                 Facts { reads: Spaces::SHARED, ..Facts::writing(Spaces::ORDER) }.convergent()
             }
             CALL if machine.traits.contains(Traits::ROUTINE) => {
-                Facts { is_fence: true, ..Facts::default() }.convergent()
+                Facts { is_fence: true, ..Facts::default() }.convergent().switching()
             }
             // Other parts of the warp may run while it waits. One address gets one answer.
             SYNCS if machine.has(Modifier::PHASECHK) => {
-                Facts { writes: shared_by_threads, is_fence: true, ..Facts::default() }
+                Facts { writes: shared_by_threads, is_fence: true, ..Facts::default() }.switching()
             }
             SYNCS | ARRIVES | STAS | REDAS | UBLKCP | UBLKRED | UBLKPF | UTMALDG | UTMASTG
             | UTMAREDG | UTMAPF | UTMACCTL | UTMACMDFLUSH => Facts::writing(shared_by_threads),
             R2UR => Facts::default().convergent(),
-            ACQBULK => Facts::writing(Spaces::all()).convergent(),
-            _ => Facts::fence(),
+            BSSY | BPT | PREEXIT => Facts::fence(),
+            // Whether a call yields is in its callee's footprint.
+            BSYNC | CALL | RET => Facts::fence().switching(),
+            _ => Facts::fence().yielding(),
         }
     }
 }

@@ -44,7 +44,7 @@ pub struct BlockData {
     pub is_cold: bool,
     /// Whether it heads a loop that must not be unrolled.
     pub keeps_rolled: bool,
-    /// Whether all the warp's living lanes are known to run it together. Reconvergence sets this.
+    /// Whether all the warp's living lanes are proved to run all of it together. `reconverge` sets this.
     pub is_converged: bool,
     /// How many of the kernel's highest registers the warp does not own here.
     pub withheld: u32,
@@ -217,6 +217,11 @@ impl Function {
     pub fn only_exits(&self, block: Block) -> bool {
         let trap = Op::machine(Opcode::BPT, &[Modifier::TRAP]);
         match self[block].insts[..] {
+            // An edge that has been split.
+            [only] if self[only].op == Op::Jump && self[block].predecessors.len() == 1 => {
+                let next = self[block].successors[0];
+                self[next].predecessors.len() > 1 && self.only_exits(next)
+            }
             [only] => self[only].op == Op::Exit,
             [first, last] => self[first].op == trap && self[last].op == Op::Exit,
             _ => false,
@@ -279,10 +284,12 @@ impl Function {
         homes
     }
 
-    /// Whether the value may be read beyond its block. A uniform one that only part of the warp
-    /// wrote may not, as the other parts share its register.
+    /// Whether the value may be read beyond its block. Lanes on other paths may overwrite any uniform
+    /// predicate, and the uniform registers that hold what only part of the warp wrote.
     pub fn outlasts_block(&self, homes: &Homes, value: Value) -> bool {
-        !self[value].is_uniform || homes[value].expand().is_some_and(|home| self[home].is_converged)
+        !self[value].is_uniform
+            || self[value].ty != Type::Predicate
+                && homes[value].expand().is_some_and(|home| self[home].is_converged)
     }
 
     /// A side table that has room for every value.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Machine, Op, Operand, Role, Value};
+use super::{Machine, Op, Operand, Role, Traits, Value};
 use crate::{Span, sass::Opcode};
 
 pub type Operands = SmallVec<[Operand; 4]>;
@@ -28,6 +28,17 @@ impl Instruction {
 
     pub fn opcode(&self) -> Option<Opcode> {
         self.machine().map(|machine| machine.opcode)
+    }
+
+    /// Whether PTX promises that every lane of the warp comes to it.
+    pub fn is_aligned(&self) -> bool {
+        self.machine().is_some_and(|machine| machine.traits.contains(Traits::ALIGNED))
+    }
+
+    /// Whether it is a `.sync` instruction or a barrier whose members are all the lanes.
+    pub fn names_whole_warp(&self) -> bool {
+        let members = self.position(Role::Members).map(|position| self.operands[position]);
+        members.is_some_and(|members| members.bits() == Some(u32::MAX.into()))
     }
 
     pub fn guard(&self) -> Option<Operand> {

@@ -9,6 +9,7 @@ mod build;
 mod calls;
 pub mod cfg;
 mod compact;
+mod convergence;
 mod dominators;
 mod facts;
 mod function;
@@ -20,7 +21,6 @@ mod operand;
 mod parse;
 mod print;
 pub mod ssa;
-mod uniformity;
 mod users;
 mod verify;
 
@@ -30,6 +30,7 @@ pub use calls::{
     Unit,
 };
 pub use compact::compact;
+pub use convergence::{Convergence, Lockstep, Plan, Region, verify as verify_convergence};
 pub use dominators::Dominators;
 pub use facts::{Facts, Spaces};
 pub use function::{Block, Function, Homes, Inst, Value};
@@ -39,6 +40,5 @@ pub use loops::{Loop, Loops};
 pub use op::{Binary, Condition, Float, Machine, Op, Sign, Traits};
 pub use operand::{Operand, Packed, Role, Source, Type};
 pub use parse::ParseError;
-pub use uniformity::Uniformity;
 pub use users::Users;
 pub use verify::verify;

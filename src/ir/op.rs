@@ -182,7 +182,7 @@ bitflags::bitflags! {
         const VOLATILE = 1 << 8;
         /// It starts only when every earlier load has finished.
         const DRAINS = 1 << 9;
-        /// An atomic that fails only if another succeeds, so that retrying it waits for nobody.
+        /// A step of an atomic update that fails only if another succeeds, and so waits for nobody.
         const LOCK_FREE = 1 << 10;
         /// No two lanes of a warp execute it together.
         const ONE_LANE = 1 << 11;

@@ -169,7 +169,8 @@ impl Lowering<'_> {
         let (retry, end) = (self.new_block(), self.new_block());
         self.jump(retry);
         self.start(retry);
-        let old = self.load_scalar(place, ty);
+        let (load, address) = (place.load(ty.bits() / 8, false), self.address_operands(place));
+        let old = self.value(load.with_traits(Traits::LOCK_FREE), ty, &address);
         let new = self.updated(update, old);
         let outcome = self.swap(place, &[M::CAST, M::SPIN], update.scope, [old, new]);
         let outcome = self.resize(outcome, Type::Word, Sign::Unsigned);

@@ -3,7 +3,7 @@
 
 use super::branches::absorb_successor;
 use crate::ir::{
-    Block, Build, Builder, Function, Instruction, Op, Operand, Substitution, Type, Uniformity, cfg,
+    Block, Build, Builder, Function, Instruction, Op, Operand, Substitution, Type, Lockstep, cfg,
 };
 
 /// The most instructions that both arms may have together. A divergent branch would run both
@@ -15,10 +15,10 @@ pub fn convert_ifs(function: &mut Function) {
     if function.order.iter().all(|&head| Diamond::find(function, head).is_none()) {
         return;
     }
-    let uniformity = Uniformity::new(function);
+    let lockstep = Lockstep::new(function);
     let mut substitution = Substitution::default();
     for head in function.order.clone().into_iter().rev() {
-        let limit = if uniformity.diverges(head) { DIVERGENT_LIMIT } else { UNIFORM_LIMIT };
+        let limit = if lockstep.diverges(head) { DIVERGENT_LIMIT } else { UNIFORM_LIMIT };
         while let Some(diamond) =
             Diamond::find(function, head).filter(|found| found.cost(function) <= limit)
         {

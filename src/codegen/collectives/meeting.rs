@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use super::{WHOLE_WARP, fields};
 use crate::{
-    codegen::retarget::RETURN_ADDRESS,
-    ir::{Block, Build, Builder, Function, Inst, Op, Operand, Role, Traits, Type, Value, cfg},
-    sass::{Modifier, Opcode},
+    codegen::{retarget::RETURN_ADDRESS, select::is_uniform_opcode},
+    ir::{Block, Build, Builder, Function, Inst, Machine, Op, Operand, Operands, Results, Role, Traits, Type, Value, cfg},
+    sass::{Modifier, Modifiers, Opcode},
     target::Target,
 };
 
@@ -15,8 +15,9 @@ use crate::{
 /// These are the first general and predicate ones, for sources and for results.
 const FIRST_SOURCES: [u8; 2] = [4, 0];
 const FIRST_RESULTS: [u8; 2] = [8, 1];
-/// The lookup tables of `a` and of `a & !b`.
+/// The lookup tables of `a`, of `a & b` and of `a & !b`.
 const COPY: Operand = Operand::literal(0xf0);
+const BOTH: Operand = Operand::literal(0xc0);
 const WITHOUT: Operand = Operand::literal(0x30);
 
 /// The two copies of a stretch of instructions.
@@ -67,15 +68,55 @@ pub fn add_test(
     Paths { together, present, apart }
 }
 
-/// Gives the instruction its mask as a last source, and copies everything through fixed registers.
+/// Replaces the instruction by its collective form. Lanes that meet run the code of only one of them,
+/// so that must depend on nothing but the kind of the PTX instruction.
 pub fn make_collective(builder: &mut Builder, inst: Inst, mask: Operand, target: &Target) {
     let machine = builder.function[inst].machine().expect("only machine instructions have members");
-    let mut operands = builder.function[inst].operands.clone();
+    let operands = builder.function[inst].operands.clone();
+    let meet = |builder: &mut Builder, machine, types: &[Type], operands: &[Operand]| {
+        collective(builder, machine, types, operands, mask, target)
+    };
+    let word_and_predicate = [Type::Word, Type::Predicate];
+    let results = match machine.opcode {
+        Opcode::VOTE => {
+            let ballot = Machine::new(Opcode::VOTE, Modifiers::new(&[Modifier::ANY]));
+            let any = |builder: &mut Builder, vote| meet(builder, ballot, &word_and_predicate, &[vote]);
+            let (aye, no) = (operands[0], operands[0].inverted());
+            let mut results = any(builder, if machine.has(Modifier::ALL) { no } else { aye });
+            if machine.has(Modifier::EQ) {
+                let sources = [results[1], any(builder, no)[1], Operand::TRUE, BOTH];
+                results[1] = builder.test(Opcode::PLOP3, &[], &sources);
+            }
+            results[1] = results[1].inverted_if(!machine.has(Modifier::ANY));
+            results
+        }
+        // Another of its kind may want the predicate that this one does without.
+        Opcode::SHFL => meet(builder, machine, &word_and_predicate, &operands),
+        _ => {
+            let results = builder.function[inst].results.iter();
+            let types = Vec::from_iter(results.map(|&result| builder.function[result].ty));
+            meet(builder, machine, &types, &operands)
+        }
+    };
+    builder.replace(inst, &results);
+}
+
+/// One instruction with its mask as a last source, and with copies through fixed registers.
+fn collective(
+    builder: &mut Builder,
+    machine: Machine,
+    types: &[Type],
+    operands: &[Operand],
+    mask: Operand,
+    target: &Target,
+) -> Results {
+    let mut operands = Operands::from_slice(operands);
     if machine.opcode == Opcode::BAR {
         operands[1] = fields::pack_barrier(builder, operands[0], operands[1]);
         operands.remove(0);
     }
-    operands.push(mask);
+    // A cluster's barrier reads no general register, and is always for the whole warp.
+    operands.extend((!is_uniform_opcode(machine.opcode)).then_some(mask));
     let mut next = FIRST_SOURCES;
     for operand in &mut operands {
         *operand = copy(builder, operand.plain()).with_role(operand.role);
@@ -88,19 +129,13 @@ pub fn make_collective(builder: &mut Builder, inst: Inst, mask: Operand, target:
             operands.push(word.with_role(Role::Implicit));
         }
     }
-    let types: Vec<Type> = match machine.opcode {
-        // Another of its kind may want the predicate that this one does without.
-        Opcode::SHFL => vec![Type::Word, Type::Predicate],
-        _ => builder.function[inst].results.iter().map(|&one| builder.function[one].ty).collect(),
-    };
     if machine.opcode == Opcode::BAR {
         operands.insert(0, operands[0]);
     }
-    let results = builder.emit(machine.with_traits(Traits::COLLECTIVE).into(), &types, &operands);
+    let results = builder.emit(machine.with_traits(Traits::COLLECTIVE).into(), types, &operands);
     let mut next = FIRST_RESULTS;
     results.iter().for_each(|&result| fix(builder.function, result, &mut next));
-    let copies: Vec<Operand> = results.iter().map(|&result| copy(builder, result)).collect();
-    builder.replace(inst, &copies);
+    results.iter().map(|&result| copy(builder, result)).collect()
 }
 
 fn copy(builder: &mut Builder, source: Operand) -> Operand {

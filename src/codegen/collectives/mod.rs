@@ -7,13 +7,15 @@
 mod fields;
 mod meeting;
 
+use std::cell::LazyCell;
+
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 pub use self::fields::barriers_named;
 use crate::{
     ir::{
-        Block, Build, Builder, Function, Inst, Op, Operand, Role, Substitution, Traits, Uniformity,
+        Block, Build, Builder, Function, Inst, Op, Operand, Role, Substitution, Convergence,
         cfg, ssa,
     },
     sass::{Modifier, Opcode},
@@ -36,14 +38,13 @@ enum Members {
 
 /// Returns whether it dropped an instruction whose results nothing reads.
 pub fn synchronize_collectives(function: &mut Function, target: &Target) -> bool {
-    realign(function);
     let is_concerned =
         |inst| mask_of(function, inst).is_some() || function[inst].opcode() == Some(Opcode::BAR);
     if !function.layout().any(|(_, inst)| is_concerned(inst)) {
         return false;
     }
-    let exclusive = exclusive_instructions(function);
-    let knowledge = add_tests(function, &exclusive);
+    let needs = Needs::of(function);
+    let knowledge = add_tests(function, &needs);
     let (use_counts, mut has_dropped) = (function.use_counts(), false);
     function.rewrite(|builder, inst| {
         let Some(position) = builder.function[inst].position(Role::Members) else {
@@ -72,14 +73,14 @@ pub fn synchronize_collectives(function: &mut Function, target: &Target) -> bool
                 fields::keep_encodable(builder, inst);
             }
             Members::Among(_) if is_dead && !is_block_barrier => has_dropped = true,
-            Members::Among(present) if exclusive.contains(inst) => {
+            Members::Among(present) if needs.turns.contains(inst) => {
                 builder.effect(Opcode::WARPSYNC, &[Modifier::EXCLUSIVE], &[mask]);
                 builder.keep(inst);
                 gather(builder, present);
             }
             Members::Among(_) => {
                 if is_converged && mask == WHOLE_WARP {
-                    promise_whole_warp(builder.function, inst);
+                    keep_result_uniform(builder.function, inst);
                 }
                 fields::keep_encodable(builder, inst);
             }
@@ -100,10 +101,6 @@ fn merge_shuffles(function: &mut Function) {
         let mut insts = std::mem::take(&mut function[block].insts);
         insts.retain(|&inst| {
             let shuffle = &function[inst];
-            // Another part of the warp may be what follows a `WARPSYNC`.
-            if shuffle.opcode() == Some(Opcode::WARPSYNC) {
-                earlier.clear();
-            }
             if shuffle.opcode() != Some(Opcode::SHFL)
                 || shuffle.guard().is_some()
                 || !shuffle.facts().is_removable()
@@ -133,78 +130,66 @@ fn gather(builder: &mut Builder, mask: Operand) {
     }
 }
 
-/// Records that all lanes take part, so that what they get alike may stay in a uniform register.
-fn promise_whole_warp(function: &mut Function, inst: Inst) {
-    let Some(machine) = function[inst].machine() else { return };
-    function[inst].op = machine.with_traits(Traits::ALIGNED).into();
-    if matches!(machine.opcode, Opcode::REDUX | Opcode::ELECT) {
+/// These write a uniform register, which need not be copied if the whole warp takes part.
+fn keep_result_uniform(function: &mut Function, inst: Inst) {
+    if matches!(function[inst].opcode(), Some(Opcode::REDUX | Opcode::ELECT)) {
         let word = function[inst].results[0];
         function[word].is_uniform = true;
     }
 }
 
-/// The instructions that combine all the lanes that run them, and whose masks may name several
-/// groups. These must take turns. Of the others, each lane can pick its own group's part.
-fn exclusive_instructions(function: &Function) -> EntitySet<Inst> {
-    let (mut exclusive, mut uniformity) = (EntitySet::new(), None);
-    for (_, inst) in function.layout() {
-        let combines = function[inst].machine().is_some_and(|machine| match machine.opcode {
-            Opcode::REDUX | Opcode::ELECT => true,
-            opcode => opcode == Opcode::MATCH && machine.has(Modifier::ALL),
-        });
-        if combines
-            && let Some(mask) = mask_of(function, inst).and_then(Operand::value)
-            && !uniformity
-                .get_or_insert_with(|| Uniformity::among_active_lanes(function))
-                .is_uniform(mask)
-        {
-            exclusive.insert(inst);
-        }
-    }
-    exclusive
+/// The instructions that take more than a `WARPSYNC`.
+#[derive(Default)]
+struct Needs {
+    /// They combine all the lanes that run them, and their masks may name several groups, which must
+    /// take turns. Of the others, each lane can pick its own group's part.
+    turns: EntitySet<Inst>,
+    /// Their lanes may not all be there, and need the collective form if so.
+    test: EntitySet<Inst>,
 }
 
-/// Gathers the warp before the first instruction of a block that all of it must reach. The rest of
-/// the block is then converged.
-fn realign(function: &mut Function) {
-    for block in function.order.clone() {
-        let is_aligned = |&inst: &Inst| {
-            function[inst].machine().is_some_and(|machine| machine.traits.contains(Traits::ALIGNED))
-        };
-        if let (false, Some(index)) =
-            (function[block].is_converged, function[block].insts.iter().position(is_aligned))
-        {
-            let span = function[function[block].insts[index]].span;
-            let rest = cfg::split_block(function, block, index);
-            function[rest].is_converged = function.is_kernel();
-            let wait = function.create(
-                Op::machine(Opcode::WARPSYNC, &[Modifier::ALL]),
-                &[],
-                Default::default(),
-                span,
-            );
-            function.append(block, [wait]);
+impl Needs {
+    fn of(function: &Function) -> Self {
+        let (mut needs, convergence) = (Self::default(), LazyCell::new(|| Convergence::new(function)));
+        for (block, inst) in function.layout() {
+            let Some((mask, machine)) = mask_of(function, inst).zip(function[inst].machine()) else {
+                continue;
+            };
+            let combines = match machine.opcode {
+                Opcode::REDUX | Opcode::ELECT => true,
+                opcode => opcode == Opcode::MATCH && machine.has(Modifier::ALL),
+            };
+            if combines && mask.value().is_some_and(|it| !convergence.is_uniform_at(inst, it)) {
+                needs.turns.insert(inst);
+            }
+            if !function[block].is_converged && convergence.may_meet_elsewhere(function, inst) {
+                needs.test.insert(inst);
+            }
         }
+        needs
     }
-    cfg::reorder(function);
 }
 
 /// Puts a test in front of each stretch of instructions that share a mask, if `WARPSYNC` will not
 /// do for them.
-fn add_tests(function: &mut Function, exclusive: &EntitySet<Inst>) -> SecondaryMap<Block, Members> {
-    let mut counts = FxHashMap::<Op, u32>::default();
-    for (block, inst) in function.layout() {
-        if !function[block].is_converged && mask_of(function, inst).is_some() {
-            *counts.entry(function[inst].op).or_default() += 1;
-        }
-    }
+fn add_tests(function: &mut Function, needs: &Needs) -> SecondaryMap<Block, Members> {
     let (mut knowledge, mut copied) = (SecondaryMap::new(), Vec::new());
-    for block in function.order.clone().into_iter().filter(|_| !counts.is_empty()) {
+    if needs.turns.is_empty() && needs.test.is_empty() {
+        return knowledge;
+    }
+    for block in function.order.clone() {
         if function[block].is_converged {
+            // The warp is split while its groups take turns.
+            for index in (0..function[block].insts.len()).rev() {
+                if needs.turns.contains(function[block].insts[index]) {
+                    cfg::split_block(function, block, index + 1);
+                    let turns = cfg::split_block(function, block, index);
+                    (function[turns].is_converged, knowledge[turns]) = (false, Members::Among(WHOLE_WARP));
+                }
+            }
             continue;
         }
-        let needs_test = |inst: Inst| counts[&function[inst].op] > 1 || exclusive.contains(inst);
-        for (stretch, mask) in stretches(function, block, needs_test).into_iter().rev() {
+        for (stretch, mask) in stretches(function, block, needs).into_iter().rev() {
             let paths = meeting::add_test(function, block, stretch, mask, &mut copied);
             knowledge[paths.together] = Members::Among(paths.present);
             knowledge[paths.apart] = Members::Anywhere;
@@ -220,13 +205,13 @@ fn add_tests(function: &mut Function, exclusive: &EntitySet<Inst>) -> SecondaryM
 fn stretches(
     function: &Function,
     block: Block,
-    needs_test: impl Fn(Inst) -> bool,
+    needs: &Needs,
 ) -> Vec<(std::ops::Range<usize>, Operand)> {
     let (mut stretches, mut open) = (Vec::<(std::ops::Range<usize>, _)>::new(), None);
     for (index, &inst) in function[block].insts.iter().enumerate() {
         match (mask_of(function, inst), stretches.last_mut()) {
             (Some(mask), Some(last)) if open == Some(mask) => last.0.end = index + 1,
-            (Some(mask), _) if needs_test(inst) => {
+            (Some(mask), _) if needs.test.contains(inst) || needs.turns.contains(inst) => {
                 stretches.push((index..index + 1, mask));
                 open = Some(mask);
             }

@@ -11,9 +11,11 @@ impl Emitter<'_> {
     /// The lanes that meet run one copy of what lies between the brackets, and then each goes on
     /// after its own. So nothing may be in flight at either end.
     pub(super) fn collective(&mut self, mut operation: Instruction) {
-        let mask = operation.sources.pop().expect("a collective ends in its mask");
         let after = Operand::Target(self.blocks.len() as u32);
-        let meet = instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE], &[], &[mask, after]);
+        let meet = match operation.sources.pop() {
+            Some(mask) => instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE], &[], &[mask, after]),
+            None => instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE, Modifier::ALL], &[], &[after]),
+        };
         self.push(meet, Ordering::drain());
         self.push_warp_wide(operation, Ordering::fence());
         self.push(instruction(Opcode::ENDCOLLECTIVE, &[], &[], &[]), Ordering::drain());

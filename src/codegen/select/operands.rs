@@ -178,10 +178,22 @@ impl Legalizer {
         let words: Words =
             builder.function[inst].operands[run.clone()].iter().map(|word| word.bare()).collect();
         let is_fixed = words.iter().all(|word| word.value().is_none());
+        let guard = builder.function[inst].guard().filter(|&guard| to_uniform && is_general(builder.function, guard));
         let is_foreign = |word: &Operand| {
             word.value().is_none_or(|value| builder.function[value].is_uniform != to_uniform)
         };
-        let moved = if words.len() <= 2 && words.iter().all(is_foreign) {
+        let moved = if let Some(guard) = guard.filter(|_| words.iter().any(|&it| is_general(builder.function, it))) {
+            // `R2UR` takes any lane that runs it, and only those that pass the guard have the value.
+            let guarded_copy = |&word: &Operand| {
+                let copy = create_move(builder, word, true);
+                if builder.function[copy].opcode() == Some(Opcode::R2UR) {
+                    builder.function[copy].set_guard(guard);
+                }
+                builder.keep(copy);
+                builder.function.result(copy)
+            };
+            words.iter().map(guarded_copy).collect()
+        } else if words.len() <= 2 && words.iter().all(is_foreign) {
             // A uniform register is written only where the whole warp is, or right before its use.
             let may_hoist =
                 |&block: &Block| is_fixed && (!to_uniform || builder.function[block].is_converged);
@@ -271,6 +283,10 @@ impl Legalizer {
         self.moved.insert(key, moved.clone());
         moved
     }
+}
+
+fn is_general(function: &Function, operand: Operand) -> bool {
+    operand.value().is_some_and(|value| !function[value].is_uniform)
 }
 
 /// The operand as a plain value of the given datapath, through a move that nothing shares.

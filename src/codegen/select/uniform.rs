@@ -10,7 +10,7 @@ use super::{descriptors, forms, overflow};
 use crate::{
     codegen::warpgroup::{self, Part},
     ir::{
-        Block, Build, Function, Inst, Instruction, Machine, Op, Operand, Role, Type, Uniformity,
+        Block, Build, Function, Inst, Instruction, Machine, Op, Operand, Role, Type, Convergence,
         Users, Value,
     },
     sass::{self, Opcode},
@@ -23,14 +23,14 @@ const MAX_CROSSINGS: usize = 8;
 
 pub fn use_uniform_datapath(function: &mut Function) {
     let mut users = Users::new(function, |_, inst, _, _| inst);
-    let uniformity = Uniformity::new(function);
-    let loads = loads_worth_crossing(function, &uniformity, &users);
+    let convergence = Convergence::new(function);
+    let loads = loads_worth_crossing(function, &convergence, &users);
     if !loads.is_empty() {
         cross_over(function, &loads);
         users = Users::new(function, |_, inst, _, _| inst);
     }
     let mut chooser =
-        Chooser { function, uniformity, users, able: EntitySet::new(), chosen: EntitySet::new() };
+        Chooser { function, convergence, users, able: EntitySet::new(), chosen: EntitySet::new() };
     chooser.find_able();
     chooser.choose();
     let crossing = chooser.floats_worth_crossing();
@@ -54,7 +54,7 @@ pub fn use_uniform_datapath(function: &mut Function) {
 /// The loaded words, such as a seed, from which the warp computes many more uniform values.
 fn loads_worth_crossing(
     function: &Function,
-    uniformity: &Uniformity,
+    convergence: &Convergence,
     users: &Users<Inst>,
 ) -> Vec<Value> {
     let is_load = |&(block, inst): &(Block, Inst)| {
@@ -65,10 +65,10 @@ fn loads_worth_crossing(
     let stays_uniform = |user: &&Inst| {
         let instruction = &function[**user];
         instruction.machine().and_then(twin).is_some()
-            && instruction.results.iter().all(|&result| uniformity.is_uniform(result))
+            && instruction.results.iter().all(|&result| convergence.is_uniform(result))
     };
     let pays = |&word: &Value| {
-        uniformity.is_uniform(word)
+        convergence.is_uniform(word)
             && users.of(word).iter().filter(stays_uniform).count() >= MIN_UNIFORM_USES
     };
     let words = function.layout().filter(is_load).flat_map(|(_, inst)| &function[inst].results);
@@ -117,7 +117,7 @@ pub fn twin(machine: Machine) -> Option<Machine> {
 
 struct Chooser<'f> {
     function: &'f Function,
-    uniformity: Uniformity,
+    convergence: Convergence,
     users: Users<Inst>,
     /// The instructions that could move, if those that compute their operands do.
     able: EntitySet<Inst>,
@@ -134,7 +134,7 @@ impl Chooser<'_> {
     }
 
     fn find_able(&mut self) {
-        let (function, uniformity) = (self.function, &self.uniformity);
+        let (function, convergence) = (self.function, &self.convergence);
         let (mut pending, exposed) = (Vec::new(), exposed_predicates(function));
         for (block, inst) in function.layout() {
             let instruction = &function[inst];
@@ -154,7 +154,7 @@ impl Chooser<'_> {
                 && function[block].is_converged
                 && instruction.guard().is_none()
                 && instruction.results.iter().all(|&result| {
-                    uniformity.is_uniform(result)
+                    convergence.is_uniform(result)
                         && function[result].fixed.is_none()
                         && !exposed.contains(result)
                 })
@@ -214,7 +214,7 @@ impl Chooser<'_> {
         let function = self.function;
         let is_candidate = |&(block, inst): &(Block, Inst)| {
             let instruction = &function[inst];
-            matches!(instruction.results[..], [result] if self.uniformity.is_uniform(result) && self.users.of(result).len() >= MIN_CROSSING_USES && function[result].ty == Type::Word && function[result].fixed.is_none())
+            matches!(instruction.results[..], [result] if self.convergence.is_uniform(result) && self.users.of(result).len() >= MIN_CROSSING_USES && function[result].ty == Type::Word && function[result].fixed.is_none())
                 && function[block].is_converged
                 && instruction.guard().is_none()
                 && instruction.machine().is_some_and(|machine| machine.float_sources().is_some())
@@ -279,17 +279,14 @@ impl Chooser<'_> {
     }
 }
 
-/// The predicates that some lane may make a call during, if that overwrites uniform ones.
+/// The predicates that cannot be uniform, since other lanes or a callee may overwrite any such.
 fn exposed_predicates(function: &Function) -> EntitySet<Value> {
-    let mut exposed = EntitySet::new();
-    if function.calls.loses_uniform_predicates {
-        let homes = function.homes();
-        for &block in &function.order {
-            let insts = || function[block].insts.iter();
-            let calls = insts().any(|&inst| function.call(inst).is_some());
-            let predicates = insts().flat_map(|&inst| predicate_uses(&function[inst]));
-            exposed.extend(predicates.filter(|&value| calls || homes[value] != block.into()));
-        }
+    let (mut exposed, homes) = (EntitySet::new(), function.homes());
+    for &block in &function.order {
+        let insts = || function[block].insts.iter();
+        let calls = insts().any(|&inst| function.call(inst).is_some());
+        let predicates = insts().flat_map(|&inst| predicate_uses(&function[inst]));
+        exposed.extend(predicates.filter(|&value| calls || homes[value] != block.into()));
     }
     exposed
 }

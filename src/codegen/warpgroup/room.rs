@@ -9,13 +9,13 @@ use super::{
 };
 use crate::{
     Span,
-    ir::{Block, Function, Inst, Liveness, Machine, Operand, Traits, Type, Uniformity, Value},
+    ir::{Block, Function, Inst, Liveness, Machine, Operand, Traits, Type, Lockstep, Value},
     sass::{Modifier, Modifiers, Opcode},
 };
 
 /// Adds the waits that keep the products within `limit` general registers.
 pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
-    let (liveness, uniformity) = (Liveness::new(function, |_| true), Uniformity::new(function));
+    let (liveness, lockstep) = (Liveness::new(function, |_| true), Lockstep::new(function));
     let mut repairs = Vec::new();
     for (block, flights) in flights_on_entry(function, &liveness).iter() {
         let is_product = |&inst: &Inst| Part::of(&function[inst]) == Some(Part::Product);
@@ -23,7 +23,7 @@ pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
             continue;
         }
         let is_general =
-            |value: Value| function[value].ty == Type::Word && !uniformity.is_uniform(value);
+            |value: Value| function[value].ty == Type::Word && !lockstep.is_uniform(value);
         let demand = Demand::new(function, &liveness, block, is_general);
         for (position, cause) in
             demand.crowded_places(function, block, flights.clone(), limit).into_iter().rev()

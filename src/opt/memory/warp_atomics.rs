@@ -5,7 +5,7 @@
 use crate::{
     ir::{
         Binary, Block, Build, Builder, Condition, Function, Inst, Machine, Op, Operand, Role, Sign,
-        Type, Uniformity,
+        Type, Convergence, cfg,
     },
     sass::{Modifier, Opcode, SpecialRegister},
 };
@@ -27,18 +27,18 @@ pub fn combine_atomics(function: &mut Function) {
     if !function.layout().any(|(_, inst)| reduction_for(function, inst).is_some()) {
         return;
     }
-    let (uniformity, use_counts) =
-        (Uniformity::among_active_lanes(function), function.use_counts());
-    let is_uniform =
-        |operand: &Operand| operand.value().is_none_or(|value| uniformity.is_uniform(value));
+    cfg::normalize_loops(function);
+    let (convergence, use_counts) =
+        (Convergence::new(function), function.use_counts());
     let choose = |(block, inst): (Block, Inst)| {
+        let is_uniform = |operand: &Operand| operand.value().is_none_or(|it| convergence.is_uniform_at(inst, it));
         let (instruction, reduce) = (&function[inst], reduction_for(function, inst)?);
         let (machine, (operand, address)) =
             (instruction.machine()?, instruction.sources().split_last()?);
         let is_used = use_counts[instruction.results[0]] > 0;
         let combination = match machine.has(Modifier::ADD) && is_uniform(operand) {
             _ if !address.iter().all(is_uniform)
-                || is_for_one_lane(function, &uniformity, block, inst) =>
+                || is_for_one_lane(function, &convergence, block, inst) =>
             {
                 return None;
             }
@@ -98,13 +98,13 @@ fn is_thread_number(function: &Function, operand: Operand, steps: u32) -> bool {
 }
 
 /// Whether the instruction depends on a test such as `lane == 0`, so that there is nothing to gain.
-fn is_for_one_lane(function: &Function, uniformity: &Uniformity, block: Block, inst: Inst) -> bool {
+fn is_for_one_lane(function: &Function, convergence: &Convergence, block: Block, inst: Inst) -> bool {
     let picks_one = |condition: Operand| {
         let wanted = if condition.is_inverted() { Condition::NotEqual } else { Condition::Equal };
         function.definition(condition).is_some_and(|test| {
             matches!(test.op, Op::Compare(condition, _) if condition == wanted)
                 && test.operands.iter().any(|&side| is_thread_number(function, side, MAX_STEPS))
-                && !uniformity.is_uniform(test.results[0])
+                && !convergence.is_uniform(test.results[0])
         })
     };
     let above = |&block: &Block| {

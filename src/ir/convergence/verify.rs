@@ -1,0 +1,128 @@
+//! Checks what the code claims about convergence, from the instructions that are really there.
+//!
+//! It knows nothing of how the regions were planned. A flagged block must follow from flagged ones
+//! or from an instruction that gathers the warp, and every uniform register must survive whatever
+//! other lanes do while it is live.
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashSet;
+
+use super::{Convergence, spread::scatters};
+use crate::{
+    ir::{Block, Function, Inst, Op, Source, Value},
+    sass::{Modifier, Opcode, RegisterFile},
+};
+
+/// Says what the first false claim is. The function must have been through `reconverge`.
+pub fn verify(function: &Function) -> Result<(), String> {
+    verify_uniform_lives(function)?;
+    // Once predicates have their registers, nothing tells where a branch's condition comes from.
+    let names_predicate = |(_, inst): (Block, Inst)| {
+        let mut sources = function[inst].operands.iter().map(|operand| operand.source);
+        sources.any(|source| matches!(source, Source::Register(file, _) if file.is_predicate()))
+    };
+    if function.layout().any(names_predicate) { Ok(()) } else { verify_flags(function) }
+}
+
+fn verify_flags(function: &Function) -> Result<(), String> {
+    let lockstep = Convergence::new(function).lockstep;
+    let mut openings = SecondaryMap::<Block, Option<(Block, Inst)>>::new();
+    for (block, inst) in function.layout() {
+        if function[inst].opcode() == Some(Opcode::BSSY)
+            && let Source::Block(join) = function[inst].operands[1].source
+        {
+            openings[join] = Some((block, inst));
+        }
+    }
+    for &block in &function.order {
+        let is_flagged = function[block].is_converged;
+        let mut successors = function.living_successors(block);
+        let flagged_successor = successors.find(|&next| function[next].is_converged);
+        if !is_flagged && flagged_successor.is_none() {
+            continue;
+        }
+        let mut is_converged = is_flagged;
+        for &inst in function.body(block) {
+            let instruction = &function[inst];
+            if instruction.op == Op::machine(Opcode::WARPSYNC, &[Modifier::ALL]) {
+                is_converged = true;
+            } else if instruction.opcode() == Some(Opcode::BSYNC) {
+                is_converged = openings[block].is_some_and(|(opening, set)| {
+                    function[opening].is_converged
+                        && barrier_of(function, set) == barrier_of(function, inst)
+                        && is_sealed(function, opening, set, block)
+                });
+            } else if scatters(function, &lockstep, inst) {
+                is_converged = false;
+            }
+            if is_flagged && !is_converged {
+                return Err(format!("{block} is not converged after {}", function.display(inst)));
+            }
+        }
+        if let Some(next) = flagged_successor
+            && (!is_converged || lockstep.diverges(block))
+        {
+            return Err(format!("{next} is not converged when it is entered from {block}"));
+        }
+    }
+    Ok(())
+}
+
+fn barrier_of(function: &Function, inst: Inst) -> Option<u8> {
+    match function[inst].operands.first()?.source {
+        Source::Register(RegisterFile::Barrier, barrier) => Some(barrier),
+        _ => None,
+    }
+}
+
+/// Whether every lane that runs `set` comes to `join` or ends, and nothing on the way can open the
+/// barrier early.
+fn is_sealed(function: &Function, opening: Block, set: Inst, join: Block) -> bool {
+    let barrier = barrier_of(function, set);
+    let is_harmless = |&inst: &Inst| {
+        let overwritten = function.footprint(inst).map_or(0, |callee| callee.barriers);
+        !function.may_yield(inst)
+            && barrier_of(function, inst) != barrier
+            && barrier.is_some_and(|barrier| overwritten >> barrier & 1 == 0)
+    };
+    let (mut members, mut pending) = (FxHashSet::default(), function[opening].successors.to_vec());
+    while let Some(block) = pending.pop() {
+        if block != join && members.insert(block) {
+            if !function.body(block).iter().all(is_harmless) {
+                return false;
+            }
+            pending.extend(&function[block].successors);
+        }
+    }
+    function[opening].insts.iter().rev().take_while(|&&inst| inst != set).all(is_harmless)
+        && function[join].predecessors.iter().all(|from| *from == opening || members.contains(from))
+}
+
+/// A warp has one copy of each uniform register, and lanes on another path may overwrite it whenever
+/// they run. Only a word that the converged warp wrote has a register that they leave alone.
+fn verify_uniform_lives(function: &Function) -> Result<(), String> {
+    let homes = function.homes();
+    let is_lasting = |value: Value| function.outlasts_block(&homes, value);
+    for &block in &function.order {
+        let (is_converged, mut intact) = (function[block].is_converged, FxHashSet::default());
+        for &inst in &function[block].insts {
+            let instruction = &function[inst];
+            let fail = |rule: String| Err(format!("{block}: {}: {rule}", function.display(inst)));
+            if let Some(lost) = instruction.uses().find(|&it| !is_lasting(it) && !intact.contains(&it)) {
+                return fail(format!("other lanes may have overwritten {lost}"));
+            }
+            let is_uniform = |&result: &Value| function[result].is_uniform;
+            if instruction.op == Op::Phi
+                && instruction.results.iter().any(is_uniform)
+                && !function[block].predecessors.iter().all(|&from| function[from].is_converged)
+            {
+                return fail("part of the warp would copy a uniform register".into());
+            }
+            if function.call(inst).is_some() || !is_converged && instruction.facts().lets_others_run {
+                intact.clear();
+            }
+            intact.extend(instruction.results.iter().copied().filter(is_uniform));
+        }
+    }
+    Ok(())
+}
