@@ -232,6 +232,7 @@ impl Linker<'_> {
             compile_time: Default::default(),
             functions: callees().filter(|unit| !unit.is_routine).map(callee).collect(),
             traces: units.values().filter_map(|unit| unit.trace.clone()).collect(),
+            claims: units.values().flat_map(|unit| unit.code.steps()).map(|it| it.claims).collect(),
         };
         let symbol = |unit: &CompiledUnit| container::Function {
             name: format!("${name}${}{}", if unit.is_routine { "$" } else { "" }, unit.name),

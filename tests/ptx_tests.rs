@@ -26,8 +26,10 @@ fn run_source(file: &LaunchFile, source: &str, option: &str, seeds: u64) -> comm
     options.verify = true;
     let assembled = warpsmith::assemble(source, &options)?;
     common::check_hazards(&assembled.cubin)?;
+    let mut launch = file.launch.clone();
+    launch.adopt_claims(&assembled.report);
     for seed in 0..seeds {
-        file.launch.run(&mut Emulator { seed, ..Emulator::default() }, &assembled.cubin)?;
+        launch.run(&mut Emulator { seed, ..Emulator::default() }, &assembled.cubin)?;
     }
     Ok(())
 }

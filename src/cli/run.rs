@@ -13,7 +13,7 @@ use crate::runner::{
     Backend, Emulator, Execution, Failure, Gpu, Launch, LaunchFile, LaunchPath, Phases, npy,
 };
 use crate::target::{Features, Target};
-use crate::{Architecture, Severity, assemble};
+use crate::{Architecture, Assembled, Severity, assemble};
 
 /// What makes this program serve launches on the GPU.
 pub const WORKER_ARGUMENTS: [&str; 2] = ["run", "--gpu-worker"];
@@ -193,7 +193,7 @@ impl Arguments {
             text => text.flatten(),
         };
         let image =
-            phases.time("making or finding the cubin", || image_for(&file, retargeted, cubin));
+            phases.time("making or finding the cubin", || image_for(&mut file, retargeted, cubin));
         let image = image.map_err(Failure::Invalid)?;
         let mut whole = Phases::default();
         let mut execution =
@@ -272,7 +272,7 @@ fn save(
 }
 
 fn image_for(
-    file: &LaunchFile,
+    file: &mut LaunchFile,
     retargeted: Option<String>,
     given: Option<&[u8]>,
 ) -> Result<Image, String> {
@@ -284,18 +284,20 @@ fn image_for(
     let origin =
         format!("    assembled from {} {}\n", file.module.display(), file.options.join(" "));
     let source = retargeted.unwrap_or_else(|| files::text(bytes));
-    Ok(Image { bytes: assemble_module(file, &source, &[])?, origin })
+    let assembled = assemble_module(file, &source, &[])?;
+    file.launch.adopt_claims(&assembled.report);
+    Ok(Image { bytes: assembled.cubin, origin })
 }
 
-/// The cubin of a launch's module, under its own options and then `more`.
+/// A launch's module, assembled under its own options and then `more`.
 pub fn assemble_module(
     file: &LaunchFile,
     source: &str,
     more: &[String],
-) -> Result<Vec<u8>, String> {
+) -> Result<Assembled, String> {
     let options =
         parse_options(file.options.iter().chain(more)).map_err(|error| error.to_string())?;
-    assemble(source, &options).map(|assembled| assembled.cubin).map_err(|diagnostics| {
+    assemble(source, &options).map_err(|diagnostics| {
         let module = file.module.display();
         let errors = diagnostics.0.iter().filter(|one| one.severity >= Severity::Error);
         let lines = errors.map(|error| match error.span {

@@ -71,7 +71,7 @@ impl Arguments {
         let source = files::read(module)
             .map(files::text)
             .map_err(|error| format!("{}: {error}", module.display()))?;
-        let default = assemble_module(&file, &source, &[])?;
+        let default = assemble_module(&file, &source, &[])?.cubin;
         let cubin = Cubin::read(&default)?;
         let target =
             Target::of(cubin.architecture).ok_or("the architecture has no machine code")?;
@@ -83,7 +83,7 @@ impl Arguments {
             // `setmaxnreg` deals out exactly the registers that the kernel declares.
             groups[0].clear();
         }
-        let assemble = |choice: &Choice| assemble_module(&file, &source, choice).ok();
+        let assemble = |choice: &Choice| assemble_module(&file, &source, choice).ok().map(|it| it.cubin);
         let tuned =
             tuner::tune(default, &groups, assemble, |cubins| gpu.race(&file.launch, cubins))?;
 

@@ -10,7 +10,7 @@ use crate::{
     container::AddressPart,
     ir::{CallTarget, Symbol},
     sass::{
-        Instruction, Opcode, Operand, Register, RegisterFile,
+        Claims, Instruction, Opcode, Operand, Register, RegisterFile,
         timing::{Class, Read},
     },
 };
@@ -81,6 +81,7 @@ pub struct Step {
     pub span: Span,
     /// What the linker puts in place of its [`Operand::Target`].
     pub symbol: Option<(Symbol, AddressPart)>,
+    pub claims: Claims,
 }
 
 impl Step {
@@ -108,6 +109,7 @@ impl Step {
             ordering,
             span,
             symbol: None,
+            claims: Claims::empty(),
         }
     }
 }

@@ -8,7 +8,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 
 use crate::{
     ir::{
-        Binary, Block, Build, Builder, Condition, Dominators, Function, Inst, Instruction, Op,
+        Binary, Block, Build, Builder, Condition, Dominators, Function, Inst, Instruction, Machine, Op,
         Operand, Role, Source, Traits, Type, Convergence, Value, cfg,
     },
     sass::{Modifier, Opcode, SpecialRegister},
@@ -193,7 +193,7 @@ fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, convergenc
     for position in 0..builder.function[inst].sources().len() {
         let source = builder.function[inst].operands[position];
         if source.value().is_some_and(|value| !convergence.is_uniform_at(inst, value)) {
-            let copy = builder.word(Opcode::R2UR, &[], &[source.plain()]);
+            let copy = builder.value(Machine::TO_UNIFORM, Type::Word, &[source.plain()]);
             let copier = uniform(builder, copy);
             guard.into_iter().for_each(|guard| builder.function[copier].set_guard(guard));
             builder.function[inst].operands[position] = copy.with_role(source.role);

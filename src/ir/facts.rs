@@ -151,9 +151,9 @@ impl Instruction {
             CALL if machine.traits.contains(Traits::ROUTINE) => {
                 Facts { is_fence: true, ..Facts::default() }.convergent().switching()
             }
-            // Other parts of the warp may run while it waits. One address gets one answer.
+            // The whole warp may wait here for a while. One address gets one answer.
             SYNCS if machine.has(Modifier::PHASECHK) => {
-                Facts { writes: shared_by_threads, is_fence: true, ..Facts::default() }.switching()
+                Facts { writes: shared_by_threads, is_fence: true, ..Facts::default() }
             }
             SYNCS | ARRIVES | STAS | REDAS | UBLKCP | UBLKRED | UBLKPF | UTMALDG | UTMASTG
             | UTMAREDG | UTMAPF | UTMACCTL | UTMACMDFLUSH => Facts::writing(shared_by_threads),

@@ -74,6 +74,9 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// Copies to a uniform register a word that all the lanes which run it agree on.
+    pub const TO_UNIFORM: Self = Self::new(Opcode::R2UR, Modifiers::NONE).with_traits(Traits::UNIFORM);
+
     pub const fn new(opcode: Opcode, modifiers: Modifiers) -> Self {
         Self { opcode, modifiers, traits: Traits::empty() }
     }
@@ -186,6 +189,8 @@ bitflags::bitflags! {
         const LOCK_FREE = 1 << 10;
         /// No two lanes of a warp execute it together.
         const ONE_LANE = 1 << 11;
+        /// An `R2UR` whose source is the same in all the lanes that run it.
+        const UNIFORM = 1 << 12;
     }
 }
 

@@ -67,6 +67,8 @@ pub struct KernelReport {
     pub functions: Vec<FunctionReport>,
     /// Its own and then those of its callees, if they were asked for.
     pub(crate) traces: Vec<Trace>,
+    /// What its code relies on at each instruction.
+    pub(crate) claims: Vec<crate::sass::Claims>,
 }
 
 /// Figures about a function that a kernel calls.

@@ -5,8 +5,10 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, ElementType, Execution, Failure, Tolerance};
+use crate::Report;
 use crate::container::{Cubin, Kernel};
 use crate::ptx::hints;
+use crate::sass::Claims;
 use crate::target::Target;
 
 /// One launch of a kernel.
@@ -25,6 +27,9 @@ pub struct Launch {
     pub is_timed: bool,
     /// Whether to time each step of the launch, and to ask the driver about it.
     pub is_explained: bool,
+    /// What the assembler claims about each instruction of the kernel, for the emulator to assert.
+    #[serde(skip)]
+    pub claims: Vec<Claims>,
 }
 
 /// The value of a kernel parameter.
@@ -107,6 +112,7 @@ impl Launch {
             buffers: Vec::new(),
             is_timed: false,
             is_explained: false,
+            claims: Vec::new(),
         }
     }
 
@@ -119,6 +125,12 @@ impl Launch {
     /// Adds a scalar, given as its little-endian bytes, as the next argument.
     pub fn pass_bytes(&mut self, bytes: impl Into<Vec<u8>>) {
         self.arguments.push(Argument::Bytes { bytes: bytes.into(), pointers: Vec::new() });
+    }
+
+    /// Has the emulator assert what the assembler claims about the kernel in `report`.
+    pub fn adopt_claims(&mut self, report: &Report) {
+        let kernel = report.kernels.iter().find(|kernel| kernel.name == self.kernel);
+        self.claims = kernel.map(|kernel| kernel.claims.clone()).unwrap_or_default();
     }
 
     /// Executes the launch, and compares each output whose right contents are known.

@@ -1,6 +1,7 @@
 //! The machine: its instructions, their encodings and their timing.
 
 pub mod bits;
+mod claim;
 mod decode;
 mod disassembly;
 mod encode;
@@ -19,6 +20,7 @@ pub mod table;
 pub mod timing;
 mod usage;
 
+pub use claim::Claims;
 pub use decode::{DecodeError, decode};
 pub use disassembly::{Columns, Disassembly};
 pub use encode::{EncodeError, encode};

@@ -9,6 +9,7 @@ mod hazards;
 #[cfg(test)]
 #[path = "../../tests/common/outside.rs"]
 mod outside;
+mod litmus;
 mod probe;
 
 use clap::Parser;
@@ -20,6 +21,7 @@ enum Tool {
     Calibrate(calibrate::Arguments),
     Conformance(conformance::Arguments),
     Fuzz(fuzz::Arguments),
+    Litmus(litmus::Arguments),
     Matrices(conformance::matrices::Arguments),
     /// Print the least gaps that ptxas leaves between classes of instruction
     MineLatencies(hazards::mine::Arguments),
@@ -35,6 +37,7 @@ fn main() -> anyhow::Result<()> {
         Tool::Calibrate(arguments) => arguments.run(),
         Tool::Conformance(arguments) => conformance::run(arguments),
         Tool::Fuzz(arguments) => fuzz::run(arguments),
+        Tool::Litmus(arguments) => arguments.run(),
         Tool::Matrices(arguments) => arguments.run(),
         Tool::MineLatencies(arguments) => arguments.run(),
         Tool::Mutate(arguments) => arguments.run(),

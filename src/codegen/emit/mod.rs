@@ -20,7 +20,7 @@ use crate::{
     Span,
     container::AddressPart,
     ir::{Block, Function, Inst, Op, Symbol, Traits},
-    sass::{Adjust, Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile},
+    sass::{Adjust, Claims, Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile},
     target::Target,
 };
 
@@ -38,6 +38,7 @@ pub fn emit(function: &Function, allocation: &Allocation, frame: &Frame, target:
         references: Vec::new(),
         target,
         holds_descriptor: false,
+        claims: Claims::empty(),
         span: function[function.terminator(function.entry())].span,
     };
     emitter.open_frame();
@@ -78,6 +79,8 @@ struct Emitter<'a> {
     target: &'a Target,
     /// Whether a callee has loaded its descriptor since other lanes could last run.
     holds_descriptor: bool,
+    /// What holds for the instructions that are pushed now.
+    claims: Claims,
     span: Span,
 }
 
@@ -101,7 +104,7 @@ impl Emitter<'_> {
     }
 
     fn push(&mut self, instruction: Instruction, ordering: Ordering) {
-        let step = Step::new(instruction, ordering, self.span);
+        let step = Step { claims: self.claims, ..Step::new(instruction, ordering, self.span) };
         self.current().steps.push(step);
     }
 
@@ -174,7 +177,10 @@ impl Emitter<'_> {
         self.starts[block] = self.blocks.len() - 1;
         // Copies take some more room, and steps are too large to move when it runs out.
         self.current().steps.reserve(function[block].insts.len() * 9 / 8);
+        self.claims.set(Claims::CONVERGED, function[block].is_converged);
         function.body(block).iter().for_each(|&inst| self.instruction(block, inst));
+        // A terminator may take several branches, of which not every lane comes to the later ones.
+        self.claims = Claims::empty();
         if function.returns(block) {
             return;
         }
@@ -280,7 +286,9 @@ impl Emitter<'_> {
             // The code no longer says which registers a fence or a wait is about.
             self.push(translated, Ordering::fence());
         } else {
+            self.claims.set(Claims::UNIFORM, machine.traits.contains(Traits::UNIFORM));
             self.push_warp_wide(translated, Ordering::of(source));
+            self.claims.remove(Claims::UNIFORM);
             self.relocate(source.operands.iter().find_map(|operand| operand.symbol()));
         }
         if machine.opcode == Opcode::BSYNC {

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Diagnostic,
     ir::{
-        Block, Builder, Dominators, Function, Homes, Inst, Instruction, Loops, Op, Operand,
+        Block, Builder, Dominators, Function, Homes, Inst, Instruction, Loops, Machine, Op, Operand,
         Operands, Packed, Role, Source, Type, Value,
     },
     sass::{Adjust, Modifier, Opcode, OperandKind},
@@ -159,7 +159,7 @@ impl Legalizer {
     ) {
         let function = &*builder.function;
         let wanted = if is_uniform { OperandKind::Uniform } else { OperandKind::General };
-        let any = crate::ir::Machine::new(Opcode::MOV, Default::default());
+        let any = Machine::new(Opcode::MOV, Default::default());
         if kind_of(any, &function[inst].operands[run.clone()], wanted, |value| {
             function[value].is_uniform
         }) != Some(wanted)
@@ -221,6 +221,17 @@ impl Legalizer {
                 false => own(&words, builder),
             }
         };
+        // Any lane's cache policy will do. Other operands come here only if they are uniform, though
+        // they may be undefined under a guard.
+        let instruction = &builder.function[inst];
+        if to_uniform && instruction.guard().is_none() && instruction.operands[run.start].role != Role::Descriptor {
+            for value in moved.iter().filter_map(|word| word.value()) {
+                let copy = builder.function[value].definition.unwrap();
+                if builder.function[copy].opcode() == Some(Opcode::R2UR) {
+                    builder.function[copy].op = Machine::TO_UNIFORM.into();
+                }
+            }
+        }
         for (operand, word) in builder.function[inst].operands[run].iter_mut().zip(moved) {
             operand.source = word.source;
         }

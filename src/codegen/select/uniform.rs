@@ -88,7 +88,7 @@ fn cross_over(function: &mut Function, values: &[Value]) {
                 let inner = builder.function.add_value_like(outer);
                 builder.function[inner].definition = inst.into();
                 builder.function[inst].results[index] = inner;
-                let copy = builder.word(Opcode::R2UR, &[], &[builder.function.operand(inner)]);
+                let copy = builder.value(Machine::TO_UNIFORM, Type::Word, &[builder.function.operand(inner)]);
                 let copy = builder.make_uniform(copy);
                 builder.substitution.insert(outer, copy);
             }

@@ -8,7 +8,7 @@ use super::lanes::{ALL_LANES, LANE_COUNT, first_lane};
 use super::paths::State;
 use super::program::Program;
 use super::warp::{Step, Warp};
-use super::{Emulator, Trap, unmodelled};
+use super::{Emulator, Trap, claims, unmodelled};
 use crate::runner::Failure;
 use crate::runner::launch::volume;
 use crate::sass::{INSTRUCTION_SIZE, Register, RegisterFile};
@@ -104,21 +104,11 @@ impl Block {
     }
 
     /// Counts a warp at the barrier that it has reached, and opens the barriers that are full.
-    ///
-    /// Hardware counts whole warps. So a warp is counted only when all its live lanes have come as
-    /// one, and one that comes in parts is a deadlock.
     fn count_arrival(&mut self, index: usize) {
         let warp = &mut self.warps[index];
-        let live = warp.paths.live;
-        if let [path] = warp.paths.parked[..]
-            && path.lanes == live
-            && let Some(arrival) = warp.arrival.take()
-        {
+        if let Some(arrival) = warp.arrival.take() {
             self.barriers[arrival.barrier].push((index, arrival));
-            if !arrival.waits {
-                warp.paths.release(live);
-            }
-        } else if live != 0 {
+        } else if warp.paths.live != 0 {
             return;
         }
         let live_warps = self.warps.iter().filter(|warp| warp.paths.live != 0).count();
@@ -133,7 +123,7 @@ impl Block {
             let voters = arrivals.iter().map(|(_, arrival)| arrival.voters).sum::<u32>();
             for (index, arrival) in arrivals.drain(..).filter(|(_, arrival)| arrival.waits) {
                 let warp = &mut self.warps[index];
-                warp.paths.release(warp.paths.live);
+                warp.is_at_barrier = false;
                 warp.barrier_result = match arrival.reduction {
                     Some(Reduction::Count) => votes,
                     Some(Reduction::All) => (votes == voters).into(),
@@ -149,15 +139,18 @@ impl Block {
         const MOST_PARTS: usize = 8;
         let parts = self.warps.iter().flat_map(|warp| {
             let paths = warp.paths.parked.iter().chain([&warp.paths.running]);
-            paths.filter(|path| path.lanes != 0).map(|path| (warp.index, path))
+            paths.filter(|path| path.lanes != 0).map(move |path| (warp, path))
         });
         let mut text = format!("in block {:?}", self.common.id);
-        for (index, path) in parts.take(MOST_PARTS) {
+        for (warp, path) in parts.take(MOST_PARTS) {
             let (verb, address) = match path.state {
-                State::Ready | State::Yielded | State::Polling => ("run", path.next),
+                State::Ready if warp.is_at_barrier && path.lanes == warp.paths.running.lanes => {
+                    ("wait", path.next - INSTRUCTION_SIZE)
+                }
+                State::Ready | State::Yielded => ("run", path.next),
                 _ => ("wait", path.next - INSTRUCTION_SIZE),
             };
-            let (lanes, place) = (path.lanes, program.describe(address));
+            let (lanes, index, place) = (path.lanes, warp.index, program.describe(address));
             let _ = write!(text, "\n     lanes {lanes:#010x} of warp {index} {verb} at {place}");
         }
         text
@@ -166,22 +159,20 @@ impl Block {
 
 /// Runs a warp until it must wait for others, yields, or has had its turn.
 fn run_warp(step: &mut Step, program: &Program, emulator: &mut Emulator) -> Result<(), Failure> {
-    for count in 0..WARP_TURN {
+    step.warp.ends_turn = step.warp.is_at_barrier;
+    for _ in 0..WARP_TURN {
         let paths = &mut step.warp.paths;
-        if paths.running.lanes == 0 {
-            let has_yielded = paths
-                .parked
-                .last()
-                .is_some_and(|path| matches!(path.state, State::Yielded | State::Polling));
-            if count > 0 && has_yielded || !paths.resume() {
-                break;
-            }
+        if step.warp.ends_turn || paths.running.lanes == 0 && !paths.resume() {
+            break;
         }
         let address = paths.running.next;
         paths.running.next = address.wrapping_add(INSTRUCTION_SIZE);
         step.lanes = paths.running.lanes;
         emulator.executed += 1;
-        let outcome = program.execute(address, step);
+        let claims = step.device.launch.claims.get((address / INSTRUCTION_SIZE) as usize);
+        let outcome = claims
+            .map_or(Ok(()), |&claims| claims::check(claims, step, program, address))
+            .and_then(|()| program.execute(address, step));
         if let Some(trace) = &mut emulator.trace {
             let _ = writeln!(trace, "{}", trace_line(step, program, address));
         }
@@ -222,7 +213,7 @@ fn trace_line(step: &Step, program: &Program, address: u32) -> String {
                 RegisterFile::UniformPredicate => {
                     warp.predicates.get(super::warp::PREDICATE_COUNT + index)
                 }
-                RegisterFile::Barrier => warp.paths.barriers.get(index).map(|masks| &masks[lane]),
+                RegisterFile::Barrier => warp.paths.barriers.get(index),
             };
             if let Some(value) = value {
                 let _ = write!(line, " {}={value:#x}", Register::new(result.file, index as u8));

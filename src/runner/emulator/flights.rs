@@ -8,10 +8,9 @@ use std::ops::BitOrAssign;
 
 use super::Trap;
 use super::memory::Space;
-use super::paths::State;
 use super::warp::Step;
 use crate::sass::timing::Class;
-use crate::sass::{INSTRUCTION_SIZE, Instruction, Register, RegisterFile};
+use crate::sass::{Instruction, Register, RegisterFile};
 
 /// The warps of a warpgroup.
 pub const WARPGROUP_SIZE: usize = 4;
@@ -128,8 +127,7 @@ impl Step<'_, '_> {
         let (member, warpgroup) = (self.warp.index % WARPGROUP_SIZE, self.warpgroup());
         let end = warpgroup.closed[member].saturating_sub(pending.into());
         if warpgroup.closed.iter().any(|&closed| closed < end) {
-            self.warp.paths.running.next -= INSTRUCTION_SIZE;
-            self.warp.paths.park(self.lanes, State::Yielded);
+            self.warp.stall();
             return Ok(());
         }
         let finished = Vec::from_iter(warpgroup.reads.extract_if(.., |(group, _)| *group < end));

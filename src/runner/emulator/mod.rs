@@ -2,10 +2,11 @@
 //!
 //! It models what instructions compute, not when: stall counts and scoreboards are the hazard
 //! checker's business. Where hardware may do as it likes, the emulator does what is most likely to
-//! expose a mistake: storage starts as garbage, the parts of a diverged warp run in a random order
-//! and meet only when told to, and each buffer straddles a 4 GiB boundary.
+//! expose a mistake: storage starts as garbage, the parts of a diverged warp take every freedom
+//! that hardware has, and each buffer straddles a 4 GiB boundary.
 
 mod block;
+mod claims;
 mod cluster;
 mod device;
 mod flights;

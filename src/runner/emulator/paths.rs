@@ -1,8 +1,9 @@
 //! Divergence: the parts into which a warp has split, and the rules by which they meet again.
 //!
-//! One part runs until it waits, yields or exits, as on hardware; ptxas's use of uniform registers
-//! in divergent code relies on that. Which part runs next is left to chance. Parts that happen to
-//! be at the same place stay apart, so that code which forgets to reconverge goes wrong.
+//! These are the rules of docs/convergence.md. One part runs until it waits for other lanes, yields
+//! or exits. Whatever the rules leave open is left to chance: which part runs next, whether a
+//! convergence barrier opens without lanes that have stepped aside, and whether those merge with
+//! others at the same instruction.
 
 use super::Noise;
 use super::lanes::{LANE_COUNT, Lanes, Mask, groups, lanes_in};
@@ -24,25 +25,34 @@ pub enum State {
     Ready,
     /// Ready, and content for others to pass a convergence barrier without it.
     Yielded,
-    /// Ready, but it has found that it must wait for others.
-    Polling,
     /// At a `BSYNC` on this convergence barrier.
     Converging(usize),
-    /// At a `WARPSYNC`, for these lanes.
-    Meeting(Mask, Meeting),
-    /// At a `BAR`.
-    AtBlockBarrier,
+    /// At a `WARPSYNC`.
+    Meeting(Meeting),
 }
 
-/// What lanes do once they have met at a `WARPSYNC`.
+/// What lanes at a `WARPSYNC` wait for. They meet only those that wait for the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meeting {
-    /// Those at the same place go on together.
-    Plain,
-    /// Those at the same place with the same mask go on together.
-    Exclusive,
-    /// All run one party's instructions together, up to an `ENDCOLLECTIVE`.
-    Collective,
+pub struct Meeting {
+    pub mask: Mask,
+    pub manner: Manner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// They meet at this address. Groups with different masks may go on together.
+    Plain(u32),
+    /// They meet at this address, and each group goes on by itself.
+    Exclusive(u32),
+    /// They meet anywhere, and all run the instructions of one party up to an `ENDCOLLECTIVE`.
+    /// The form without a mask meets only itself.
+    Collective { has_mask: bool },
+}
+
+impl Path {
+    fn is_runnable(&self) -> bool {
+        matches!(self.state, State::Ready | State::Yielded)
+    }
 }
 
 pub struct Paths {
@@ -51,10 +61,12 @@ pub struct Paths {
     pub parked: Vec<Path>,
     /// The lanes that have not exited.
     pub live: Mask,
-    /// For each convergence barrier, the lanes that each lane expects at it.
-    pub barriers: [Lanes<Mask>; BARRIER_COUNT],
-    /// Where each lane of a collective goes on from.
-    pub collective_ends: Lanes,
+    /// The lanes that each convergence barrier expects. The parts of the warp share them.
+    pub barriers: [Mask; BARRIER_COUNT],
+    /// Where each lane of a collective goes on from, and with which others.
+    collective_ends: Lanes<(u32, Mask)>,
+    /// The lanes of which one runs next, if any can: those that the last `BSYNC` waits for.
+    awaited: Mask,
     noise: Noise,
 }
 
@@ -64,35 +76,30 @@ impl Paths {
             running: Path { lanes: live, next: 0, state: State::Ready },
             parked: Vec::new(),
             live,
-            barriers: [[0; LANE_COUNT]; BARRIER_COUNT],
-            collective_ends: [0; LANE_COUNT],
+            barriers: [0; BARRIER_COUNT],
+            collective_ends: [(0, 0); LANE_COUNT],
+            awaited: 0,
             noise,
         }
     }
 
     /// Sends some of the running lanes to `target`.
     pub fn branch(&mut self, lanes: Mask, target: u32) {
-        let mut leaving = Path { lanes, next: target, state: State::Ready };
-        if lanes == self.running.lanes {
-            self.running = leaving;
-            return;
-        }
         self.running.lanes &= !lanes;
-        if self.noise.below(2) == 0 {
-            std::mem::swap(&mut self.running, &mut leaving);
-        }
-        self.parked.push(leaving);
+        self.split_off(Path { lanes, next: target, state: State::Ready });
     }
 
     /// Sends each of some running lanes to a target of its own.
     pub fn scatter(&mut self, lanes: Mask, targets: Lanes) {
-        for (lanes, next) in groups(lanes, targets) {
-            self.running.lanes &= !lanes;
-            match self.running.lanes {
-                0 => self.running = Path { lanes, next, state: State::Ready },
-                _ => self.parked.push(Path { lanes, next, state: State::Ready }),
-            }
+        groups(lanes, targets).for_each(|(lanes, target)| self.branch(lanes, target));
+    }
+
+    /// Either the new part or the rest of the running one goes on.
+    fn split_off(&mut self, mut part: Path) {
+        if self.running.lanes == 0 || self.noise.below(2) == 0 {
+            std::mem::swap(&mut self.running, &mut part);
         }
+        self.parked.extend((part.lanes != 0).then_some(part));
     }
 
     /// Stops some of the running lanes, to go on later from the next instruction.
@@ -101,117 +108,135 @@ impl Paths {
         self.parked.push(Path { lanes, next: self.running.next, state });
     }
 
-    /// Lets others run before the running lanes try again.
-    pub fn poll(&mut self) {
-        self.park(self.running.lanes, State::Polling);
-    }
-
     pub fn exit(&mut self, lanes: Mask) {
         self.running.lanes &= !lanes;
         self.live &= !lanes;
     }
 
-    /// The lanes that any of `lanes` expects at a convergence barrier.
-    fn expected_by(&self, barrier: usize, lanes: Mask) -> Mask {
-        lanes_in(lanes).fold(lanes, |all, lane| all | self.barriers[barrier][lane])
+    /// `BSYNC`
+    pub fn converge(&mut self, barrier: usize, lanes: Mask) {
+        self.park(lanes, State::Converging(barrier));
+        self.awaited = self.barriers[barrier] | lanes;
     }
 
-    /// Tells their partners that `lanes` will not come to a convergence barrier.
-    pub fn leave(&mut self, barrier: usize, lanes: Mask) {
-        for partner in lanes_in(self.expected_by(barrier, lanes)) {
-            self.barriers[barrier][partner] &= !lanes;
-        }
-        lanes_in(lanes).for_each(|lane| self.barriers[barrier][lane] = 0);
-    }
-
-    /// `BREAK`. Those that were waiting for just these lanes go on, but as on an H100 an outer
-    /// barrier may open without them.
+    /// `BREAK`. Those that were waiting for just these lanes go on, but an outer barrier may open
+    /// without them.
     pub fn escape(&mut self, barrier: usize, lanes: Mask) {
-        self.leave(barrier, lanes);
-        let waiting = self.lanes_that(|path| path.state == State::Converging(barrier));
-        while self.release_one() {}
-        let is_freed = |path: &&mut Path| path.lanes & waiting != 0 && path.state == State::Ready;
-        self.parked.iter_mut().filter(is_freed).for_each(|path| path.state = State::Yielded);
+        self.barriers[barrier] &= !lanes;
+        if self.lanes_in(State::Converging(barrier)) != 0 && self.missing_at(barrier) == 0 {
+            self.open(barrier, State::Yielded);
+        }
+    }
+
+    /// `WARPSYNC`, with the mask of each lane. A collective's lanes go on from `end` afterwards.
+    pub fn meet(&mut self, lanes: Mask, masks: Lanes, manner: Manner, end: u32) {
+        let is_complete = |(lanes, mask): (Mask, Mask)| mask & self.live & !lanes == 0;
+        if matches!(manner, Manner::Plain(_)) && groups(lanes, masks).all(is_complete) {
+            return;
+        }
+        self.awaited = 0;
+        for (group, mask) in groups(lanes, masks) {
+            lanes_in(group).for_each(|lane| self.collective_ends[lane] = (end, group));
+            self.park(group, State::Meeting(Meeting { mask, manner }));
+            // Lanes that find all their partners there have no reason to let others run.
+            if let Some(joined) = self.complete(Meeting { mask, manner }) {
+                self.awaited |= joined;
+            }
+        }
+    }
+
+    /// `ENDCOLLECTIVE`: the parties go back to where they came from, each by itself.
+    pub fn end_collective(&mut self, lanes: Mask) {
+        groups(lanes, self.collective_ends).for_each(|(lanes, (end, _))| self.branch(lanes, end));
     }
 
     /// Finds a part to run, once the running one has stopped. There may be none.
     pub fn resume(&mut self) -> bool {
-        while self.release_one() {}
-        let is_runnable =
-            |path: &&Path| matches!(path.state, State::Ready | State::Yielded | State::Polling);
-        let count = self.parked.iter().filter(is_runnable).count();
-        if count == 0 {
-            return false;
+        while self.end_one_wait() {}
+        if !self.parked.iter().any(Path::is_runnable) {
+            // When every lane waits, a convergence barrier gives way.
+            let barrier = |path: &Path| match path.state {
+                State::Converging(barrier) => Some(barrier),
+                _ => None,
+            };
+            let barriers = Vec::from_iter(self.parked.iter().filter_map(barrier));
+            if barriers.is_empty() {
+                return false;
+            }
+            let barrier = barriers[self.noise.below(barriers.len())];
+            self.open(barrier, State::Ready);
         }
-        let mut runnable = self.parked.iter().enumerate().filter(|(_, path)| is_runnable(path));
-        let Some((index, _)) = runnable.nth(self.noise.below(count)) else { return false };
-        self.running = Path { state: State::Ready, ..self.parked.swap_remove(index) };
+        let awaited = std::mem::take(&mut self.awaited);
+        let is_awaited = |path: &Path| path.state == State::Ready && path.lanes & awaited != 0;
+        let index = self.pick(is_awaited).or_else(|| self.pick(Path::is_runnable));
+        let mut path = self.parked.swap_remove(index.expect("some part can run"));
+        if path.state == State::Yielded && self.noise.below(2) == 0 {
+            let is_here = |other: &mut Path| other.state == path.state && other.next == path.next;
+            path.lanes |= self.parked.extract_if(.., is_here).fold(0, |all, it| all | it.lanes);
+        }
+        self.running = Path { state: State::Ready, ..path };
         true
     }
 
-    pub fn lanes_that(&self, test: impl Fn(&Path) -> bool) -> Mask {
+    /// The index of any parked part that passes the test.
+    fn pick(&mut self, test: impl Fn(&Path) -> bool) -> Option<usize> {
+        let mut indices = (0..self.parked.len()).filter(|&index| test(&self.parked[index]));
+        let count = indices.clone().count();
+        indices.nth(self.noise.below(count.max(1)))
+    }
+
+    fn lanes_that(&self, test: impl Fn(&Path) -> bool) -> Mask {
         self.parked.iter().filter(|path| test(path)).fold(0, |mask, path| mask | path.lanes)
     }
 
-    /// Ends one wait whose lanes have all come, if there is one.
-    fn release_one(&mut self) -> bool {
-        (0..self.parked.len()).any(|index| match self.parked[index] {
-            path @ Path { state: State::Converging(barrier), .. } => self.converge(path, barrier),
-            path @ Path { state: State::Meeting(mask, kind), .. } => self.meet(path, mask, kind),
+    fn lanes_in(&self, state: State) -> Mask {
+        self.lanes_that(|path| path.state == state)
+    }
+
+    fn missing_at(&self, barrier: usize) -> Mask {
+        self.barriers[barrier] & self.live & !self.lanes_in(State::Converging(barrier))
+    }
+
+    fn end_one_wait(&mut self) -> bool {
+        (0..self.parked.len()).any(|index| match self.parked[index].state {
+            State::Converging(barrier) => {
+                let missing = self.missing_at(barrier);
+                let stepped_aside =
+                    self.lanes_that(|it| matches!(it.state, State::Yielded | State::Meeting(_)));
+                let opens = missing == 0 || missing & !stepped_aside == 0 && self.noise.below(4) != 0;
+                if opens {
+                    self.open(barrier, State::Ready);
+                }
+                opens
+            }
+            State::Meeting(meeting) => self.complete(meeting).is_some(),
             _ => false,
         })
     }
 
-    fn converge(&mut self, path: Path, barrier: usize) -> bool {
-        let expected = self.expected_by(barrier, path.lanes) & self.live;
-        // Lanes that have saved the barrier and set it again, deeper in a recursion, are not here yet.
-        let arrived = self.lanes_that(|other| {
-            other.state == path.state
-                && other.lanes & expected != 0
-                && self.expected_by(barrier, other.lanes) & path.lanes != 0
-        });
-        if expected & !arrived & !self.lanes_that(|other| other.state == State::Yielded) != 0 {
-            return false;
-        }
-        self.leave(barrier, arrived);
-        self.release(arrived);
-        true
-    }
-
-    fn meet(&mut self, path: Path, mask: Mask, kind: Meeting) -> bool {
-        let arrived = self.lanes_that(|other| other.state == path.state);
-        if mask & self.live & !arrived != 0 {
-            return false;
-        }
-        match kind {
-            Meeting::Collective => {
-                self.parked.retain(|other| other.state != path.state);
-                self.parked.push(Path { lanes: arrived, state: State::Ready, ..path });
-            }
-            Meeting::Exclusive => self.release(arrived),
-            Meeting::Plain => {
-                // Tiles with masks of their own that came together leave together.
-                let is_complete = |other: &Path| match other.state {
-                    State::Meeting(mask, Meeting::Plain) => {
-                        mask & self.live & !self.lanes_that(|it| it.state == other.state) == 0
-                    }
-                    _ => false,
-                };
-                self.release(self.lanes_that(is_complete));
-            }
-        }
-        true
-    }
-
-    /// Makes the parked parts with these lanes ready, and joins those that are at the same place.
-    pub fn release(&mut self, lanes: Mask) {
-        let mut remaining = lanes;
-        while let Some(&Path { next, .. }) = self.parked.iter().find(|it| it.lanes & remaining != 0)
+    /// Lets the lanes at a convergence barrier go, which empties it. Any that come later pass it.
+    fn open(&mut self, barrier: usize, state: State) {
+        self.barriers[barrier] = 0;
+        while let Some(&Path { next, .. }) =
+            self.parked.iter().find(|path| path.state == State::Converging(barrier))
         {
-            let joined = self.lanes_that(|path| path.lanes & remaining != 0 && path.next == next);
-            self.parked.retain(|path| path.lanes & joined == 0);
-            self.parked.push(Path { lanes: joined, next, state: State::Ready });
-            remaining &= !joined;
+            self.join(|path| path.state == State::Converging(barrier) && path.next == next, state);
         }
+    }
+
+    /// Ends a meeting whose lanes have all come, and returns them.
+    fn complete(&mut self, meeting: Meeting) -> Option<Mask> {
+        let is_party = |path: &Path| path.state == State::Meeting(meeting);
+        (meeting.mask & self.live & !self.lanes_that(is_party) == 0)
+            .then(|| self.join(is_party, State::Ready))
+    }
+
+    /// Makes one part of those that pass the test, at the place of any of them.
+    fn join(&mut self, test: impl Fn(&Path) -> bool, state: State) -> Mask {
+        let (lanes, index) = (self.lanes_that(&test), self.pick(&test));
+        let next = self.parked[index.expect("some part passes the test")].next;
+        self.parked.retain(|path| !test(path));
+        self.parked.push(Path { lanes, next, state });
+        lanes
     }
 }

@@ -9,7 +9,7 @@ use super::memory::with_rank;
 use super::operands::{Condition, Destination, Flag, Pair, Source, Word};
 use super::paths::Paths;
 use super::{Noise, Trap};
-use crate::sass::RegisterFile;
+use crate::sass::{INSTRUCTION_SIZE, RegisterFile};
 
 const UNIFORM_COUNT: usize = RegisterFile::Uniform.null_index() as usize;
 /// The predicates of one file, with the one that is always true.
@@ -28,6 +28,12 @@ pub struct Warp {
     pub local: Vec<u8>,
     /// The block barrier that it has reached and not yet been counted at.
     pub arrival: Option<Arrival>,
+    /// Whether it waits for a block barrier to open.
+    pub is_at_barrier: bool,
+    /// The lanes that it has been counted at a block barrier without.
+    pub missed_barrier: Mask,
+    /// Whether it waits for another warp, which should have a turn first.
+    pub ends_turn: bool,
     /// What its last reducing block barrier gave.
     pub barrier_result: u32,
     pub copies: PendingCopies,
@@ -82,6 +88,9 @@ impl Warp {
             predicates,
             local: Vec::new(),
             arrival: None,
+            is_at_barrier: false,
+            missed_barrier: 0,
+            ends_turn: false,
             barrier_result: noise.next(),
             copies: PendingCopies::default(),
             flights: Flights::default(),
@@ -89,6 +98,12 @@ impl Warp {
             at_cluster_barrier: 0,
             register_limit,
         }
+    }
+
+    /// Runs the current instruction again on its next turn. No other part of it runs meanwhile.
+    pub fn stall(&mut self) {
+        self.paths.running.next -= INSTRUCTION_SIZE;
+        self.ends_turn = true;
     }
 
     /// The coordinates of a lane's thread in a block of this shape.

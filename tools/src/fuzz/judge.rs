@@ -11,6 +11,7 @@ use std::{
 };
 
 use warpsmith::{
+    Assembled,
     container::Cubin,
     runner::{Emulator, Execution, Failure, Gpu, Launch},
     sass::hazard,
@@ -128,22 +129,24 @@ impl Judge {
     }
 
     fn assemble_and_run(&self, case: &Case) -> Result<(), Finding> {
+        let mut launch = case.launch();
         let cubin = match &self.assembler {
             Some(program) => assemble_with(program, case).map_err(|error| {
                 Finding::new(Kind::Unavailable, format!("{}: {error}", program.display()))
             })??,
             None => {
                 let assembled = warpsmith::assemble(&case.source, &case.settings.options());
-                let cubin = assembled.map_err(|errors| Finding::new(Kind::Refused, errors))?.cubin;
+                let Assembled { cubin, report, .. } = assembled.map_err(|errors| Finding::new(Kind::Refused, errors))?;
+                launch.adopt_claims(&report);
                 check_hazards(&cubin).map_err(|hazard| Finding::new(Kind::Hazard, hazard))?;
                 cubin
             }
         };
         let outcome = match &self.gpu {
-            Some(workers) => workers.run(&case.launch(), &cubin),
+            Some(workers) => workers.run(&launch, &cubin),
             None => {
                 let (time_limit, seed) = (EMULATOR_TIME_LIMIT, case.settings.emulator_seed);
-                case.launch().run(&mut Emulator { time_limit, seed, ..Emulator::default() }, &cubin)
+                launch.run(&mut Emulator { time_limit, seed, ..Emulator::default() }, &cubin)
             }
         };
         outcome.map(drop).map_err(|failure| {

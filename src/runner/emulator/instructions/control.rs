@@ -2,9 +2,9 @@
 
 use super::{Action, infallible};
 use crate::runner::emulator::block::{Arrival, BARRIER_COUNT, Reduction};
-use crate::runner::emulator::lanes::{ALL_LANES, LANE_COUNT, Mask, groups, lanes_in};
+use crate::runner::emulator::lanes::{ALL_LANES, LANE_COUNT, has_lane, lanes_in};
 use crate::runner::emulator::operands::{Condition, Operands, Source, Word};
-use crate::runner::emulator::paths::{Meeting, State};
+use crate::runner::emulator::paths::{Manner, State};
 use crate::runner::emulator::warp::Step;
 use crate::runner::emulator::{Trap, system_calls};
 use crate::sass::Modifier::*;
@@ -95,8 +95,8 @@ pub fn convergence(it: &mut Operands) -> Action {
     conditional(it, move |step| {
         let (lanes, paths) = (step.lanes, &mut step.warp.paths);
         match opcode {
-            Opcode::BSSY => lanes_in(lanes).for_each(|lane| paths.barriers[barrier][lane] = lanes),
-            Opcode::BSYNC => paths.park(lanes, State::Converging(barrier)),
+            Opcode::BSSY => paths.barriers[barrier] |= lanes,
+            Opcode::BSYNC => paths.converge(barrier, lanes),
             _ => paths.escape(barrier, lanes),
         }
         Ok(())
@@ -109,57 +109,53 @@ pub fn move_barrier(it: &mut Operands) -> Action {
     let (to, from, clears) = (it.barrier_result(), it.barrier_source(), it.has(CLEAR));
     let (source, result) = (it.words(1), it.result(1));
     infallible(move |step| {
-        let masks = from.map_or(step.read_word(source), |from| step.warp.paths.barriers[from]);
-        step.write(result, &masks);
-        for lane in lanes_in(step.lanes) {
-            if let Some(from) = from.filter(|_| clears) {
-                step.warp.paths.barriers[from][lane] = 0;
-            }
-            if let Some(to) = to {
-                step.warp.paths.barriers[to][lane] = masks[lane];
-            }
+        let mask = from.map_or(step.read_first(source.into()), |from| step.warp.paths.barriers[from]);
+        step.write(result, &[mask; LANE_COUNT]);
+        if let Some(from) = from.filter(|_| clears) {
+            step.warp.paths.barriers[from] = 0;
+        }
+        if let Some(to) = to {
+            step.warp.paths.barriers[to] = mask;
         }
     })
 }
 
 /// `WARPSYNC`
 pub fn meet(it: &mut Operands) -> Action {
-    let kind = it.choose([(COLLECTIVE, Meeting::Collective), (EXCLUSIVE, Meeting::Exclusive)]);
-    let mask = if it.has(ALL) { Source::fixed(ALL_LANES) } else { it.integer() };
+    let has_mask = !it.has(ALL);
+    let manners = [(COLLECTIVE, Manner::Collective { has_mask }), (EXCLUSIVE, Manner::Exclusive(it.address))];
+    let manner = it.choose(manners).unwrap_or(Manner::Plain(it.address));
+    let mask = if has_mask { it.integer() } else { Source::fixed(ALL_LANES) };
     let end = it.target().unwrap_or(0);
     conditional(it, move |step| {
-        for (lanes, mask) in groups::<Mask>(step.lanes, step.read(mask)) {
-            if let Some(lane) = lanes_in(lanes & !mask).next() {
-                return Err(Trap::in_lane(
-                    lane,
-                    format!("the lane is not in its mask {mask:#010x}"),
-                ));
-            }
-            let paths = &mut step.warp.paths;
-            if kind == Some(Meeting::Collective) {
-                lanes_in(lanes).for_each(|lane| paths.collective_ends[lane] = end);
-            }
-            paths.park(lanes, State::Meeting(mask, kind.unwrap_or(Meeting::Plain)));
+        let masks = step.read(mask);
+        if let Some(lane) = lanes_in(step.lanes).find(|&lane| !has_lane(masks[lane], lane)) {
+            let message = format!("the lane is not in its mask {:#010x}", masks[lane]);
+            return Err(Trap::in_lane(lane, message));
         }
+        step.warp.paths.meet(step.lanes, masks, manner, end);
         Ok(())
     })
 }
 
-/// `ENDCOLLECTIVE`: each lane goes back to the place that its own `WARPSYNC` named.
+/// `ENDCOLLECTIVE`
 pub fn end_collective(it: &mut Operands) -> Action {
     conditional(it, |step| {
-        let paths = &mut step.warp.paths;
-        paths.scatter(step.lanes, paths.collective_ends);
+        step.warp.paths.end_collective(step.lanes);
         Ok(())
     })
 }
 
-/// `YIELD` and `NANOSLEEP`
+/// `YIELD` and `NANOSLEEP`. With `.WARP` the whole warp sleeps, so none of its parts gives way.
 pub fn give_way(it: &mut Operands) -> Action {
-    it.ignore(&[RAND, WARP, SYNCS]);
+    it.ignore(&[RAND, SYNCS]);
+    let yields = !it.has(WARP);
     it.integer();
-    conditional(it, |step| {
-        step.warp.paths.park(step.warp.paths.running.lanes, State::Yielded);
+    conditional(it, move |step| {
+        if yields {
+            step.warp.paths.park(step.lanes, State::Yielded);
+        }
+        step.warp.ends_turn = true;
         Ok(())
     })
 }
@@ -183,6 +179,11 @@ pub fn block_barrier(it: &mut Operands) -> Action {
         } else if !(count as usize).is_multiple_of(LANE_COUNT) {
             return Err(Trap::fault(format!("a barrier for {count} threads, not whole warps")));
         }
+        // Hardware counts the whole warp, whichever lanes come. Any others would count it again.
+        if step.warp.missed_barrier & step.lanes != 0 {
+            return Err(Trap::fault("the warp comes to a block barrier in separate parts"));
+        }
+        step.warp.missed_barrier = step.warp.paths.live & !step.lanes;
         step.warp.arrival = Some(Arrival {
             barrier,
             thread_count: (count != 0).then_some(count),
@@ -191,7 +192,7 @@ pub fn block_barrier(it: &mut Operands) -> Action {
             votes: (step.test(vote) & step.lanes).count_ones(),
             voters: step.lanes.count_ones(),
         });
-        step.warp.paths.park(step.lanes, State::AtBlockBarrier);
+        (step.warp.is_at_barrier, step.warp.ends_turn) = (waits, true);
         Ok(())
     })
 }

@@ -5,7 +5,6 @@ use crate::runner::emulator::Trap;
 use crate::runner::emulator::lanes::{ALL_LANES, LANE_COUNT};
 use crate::runner::emulator::operands::Operands;
 use crate::runner::emulator::warp::Step;
-use crate::sass::INSTRUCTION_SIZE;
 use crate::sass::Modifier::*;
 
 fn expect_whole_warp(step: &Step) -> Result<(), Trap> {
@@ -32,8 +31,7 @@ pub fn arrive(_: &mut Operands) -> Action {
 pub fn wait(_: &mut Operands) -> Action {
     Box::new(|step| {
         if step.warp.at_cluster_barrier != 0 {
-            step.warp.paths.running.next -= INSTRUCTION_SIZE;
-            step.warp.paths.poll();
+            step.warp.stall();
         }
         Ok(())
     })
@@ -54,7 +52,7 @@ pub fn set_register_limit(it: &mut Operands) -> Action {
         let left = (step.block.spare_registers + old).checked_sub(limit);
         step.set(flag, if left.is_some() { ALL_LANES } else { 0 });
         let Some(left) = left else {
-            step.warp.paths.poll();
+            step.warp.ends_turn = true;
             return Ok(());
         };
         (step.block.spare_registers, step.warp.register_limit) = (left, limit);

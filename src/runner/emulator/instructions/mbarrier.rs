@@ -165,9 +165,7 @@ fn test_phase(it: &mut Operands, location: Location) -> Action {
                 in_flight.remove(oldest).1(step).map_err(Trap::of_awaited_work)?;
             }
         }
-        if over != step.lanes {
-            step.warp.paths.poll();
-        }
+        step.warp.ends_turn = over != step.lanes;
         Ok(())
     })
 }
