@@ -85,13 +85,18 @@ impl Paths {
 
     /// Sends some of the running lanes to `target`.
     pub fn branch(&mut self, lanes: Mask, target: u32) {
-        self.running.lanes &= !lanes;
-        self.split_off(Path { lanes, next: target, state: State::Ready });
+        self.send(lanes, std::iter::once((lanes, target)));
     }
 
     /// Sends each of some running lanes to a target of its own.
     pub fn scatter(&mut self, lanes: Mask, targets: Lanes) {
-        groups(lanes, targets).for_each(|(lanes, target)| self.branch(lanes, target));
+        self.send(lanes, groups(lanes, targets));
+    }
+
+    /// Makes a part of each group of the running `lanes`, which goes on at its own address.
+    fn send(&mut self, lanes: Mask, groups: impl Iterator<Item = (Mask, u32)>) {
+        self.running.lanes &= !lanes;
+        groups.for_each(|(lanes, next)| self.split_off(Path { lanes, next, state: State::Ready }));
     }
 
     /// Either the new part or the rest of the running one goes on.
@@ -130,7 +135,8 @@ impl Paths {
 
     /// `WARPSYNC`, with the mask of each lane. A collective's lanes go on from `end` afterwards.
     pub fn meet(&mut self, lanes: Mask, masks: Lanes, manner: Manner, end: u32) {
-        let is_complete = |(lanes, mask): (Mask, Mask)| mask & self.live & !lanes == 0;
+        let live = self.live;
+        let is_complete = |(lanes, mask): (Mask, Mask)| mask & live & !lanes == 0;
         if matches!(manner, Manner::Plain(_)) && groups(lanes, masks).all(is_complete) {
             return;
         }
@@ -139,7 +145,9 @@ impl Paths {
             lanes_in(group).for_each(|lane| self.collective_ends[lane] = (end, group));
             self.park(group, State::Meeting(Meeting { mask, manner }));
             // Lanes that find all their partners there have no reason to let others run.
-            if let Some(joined) = self.complete(Meeting { mask, manner }) {
+            if is_complete((group, mask))
+                && let Some(joined) = self.complete(Meeting { mask, manner })
+            {
                 self.awaited |= joined;
             }
         }
@@ -147,7 +155,8 @@ impl Paths {
 
     /// `ENDCOLLECTIVE`: the parties go back to where they came from, each by itself.
     pub fn end_collective(&mut self, lanes: Mask) {
-        groups(lanes, self.collective_ends).for_each(|(lanes, (end, _))| self.branch(lanes, end));
+        let parties = groups(lanes, self.collective_ends);
+        self.send(lanes, parties.map(|(lanes, (end, _))| (lanes, end)));
     }
 
     /// Finds a part to run, once the running one has stopped. There may be none.
