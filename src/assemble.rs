@@ -105,6 +105,10 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         errors.dedup();
         return Err(Diagnostics(errors));
     }
+    if !options.cuda_release.has_notes() && kernels.iter().any(|it| it.blocks_are_clusters) {
+        let release = options.cuda_release;
+        return Err(fatal(format!(".blocksareclusters needs CUDA 13, not {release}")).into());
+    }
     assembled.report.global_bytes = layout.global_bytes();
     let aliases =
         module.functions.values().filter(|_| options.is_relocatable).filter_map(|alias| {
@@ -118,6 +122,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     let declared = module.functions.values().filter(|it| it.is_kernel && it.body.is_none());
     let cubin = Cubin {
         kernels,
+        cuda_release: options.cuda_release.of_cubins(),
         is_relocatable: options.is_relocatable,
         signatures: layout.signatures(&module),
         aliases: aliases.collect(),

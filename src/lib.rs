@@ -44,4 +44,4 @@ pub use assemble::assemble;
 pub use diagnostic::{Diagnostic, Diagnostics, Hint, Severity, Span};
 pub use options::{DebugLevel, OptimizationLevel, Options};
 pub use report::{Assembled, Frame, FunctionReport, KernelReport, PassTimes, Report};
-pub use target::Architecture;
+pub use target::{Architecture, CudaRelease};

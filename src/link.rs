@@ -157,7 +157,10 @@ impl Linker<'_> {
             let mut unit = waiting[index].take().expect("the order has each unit once");
             for (target, footprint) in unit.function.calls.callees.values_mut() {
                 *footprint = match *target {
-                    CallTarget::System(call) => Footprint::of_system_call(call, self.target, end),
+                    CallTarget::System(call) => {
+                        let is_frugal = self.target.has_frugal_driver(self.options.cuda_release);
+                        Footprint::of_system_call(call, is_frugal, end)
+                    }
                     CallTarget::Pointer => Footprint::standard(end, any_flow),
                     CallTarget::Symbol(_) | CallTarget::Address => Footprint::standard(end, Flow::UNKNOWN),
                     CallTarget::Unit(callee) => (compiled[callee].as_ref())

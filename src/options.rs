@@ -1,6 +1,6 @@
 //! What a caller can ask of the assembler.
 
-use crate::{Architecture, overrides::Overrides, research::Pass};
+use crate::{Architecture, CudaRelease, overrides::Overrides, research::Pass};
 
 /// How hard the assembler works for fast code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +34,8 @@ pub enum DebugLevel {
 pub struct Options {
     /// The GPU to generate code for.
     pub architecture: Architecture,
+    /// The release of CUDA whose linker and driver are to take the cubin.
+    pub cuda_release: CudaRelease,
     /// How hard to optimize.
     pub level: OptimizationLevel,
     /// The most registers that a thread may use, unless its kernel's directives say otherwise.
@@ -67,6 +69,7 @@ impl Options {
     pub fn new(architecture: Architecture) -> Self {
         Self {
             architecture,
+            cuda_release: CudaRelease::default(),
             level: OptimizationLevel::default(),
             max_registers: None,
             fuse_multiply_add: true,

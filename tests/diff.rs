@@ -228,7 +228,7 @@ fn code_that_cannot_be_read_is_named() {
     let later = Image { architecture: "sm_100".parse().unwrap(), ..ours.clone() };
     let source = Image::of_ptx("", Architecture::SM_90, (8, 0));
     folder.write("a.fatbin", fatbin::write(&[ours, later, source]));
-    let note = "a.fatbin: passed over image 2, cubin for sm_100, which cannot be read\n";
+    let note = "a.fatbin: passed over every cubin image for sm_100\n";
     folder.expect("diff a.fatbin a.fatbin", 0, &format!("{note}{note}kernels: 1 same"));
     folder.expect("diff a.fatbin a.fatbin --format json", 0, note.trim_end());
     assert!(folder.run(&["check", "a.fatbin"]).1.contains(note));

@@ -242,7 +242,7 @@ fn nesting_is_limited() {
 
 #[test]
 fn the_version_probe_gets_one_line() {
-    let message = "Unsupported .version 99.99; current version is '9.0'";
+    let message = "Unsupported .version 99.99; current version is '9.5'";
     assert_eq!(errors(".version 99.99"), [(1, message.into())]);
 }
 
@@ -271,8 +271,8 @@ fn targets_assemble_for_compatible_architectures() {
     }
 }
 
-/// A module with examples from every line of the signature table that `target` allows.
-fn examples(target: Architecture) -> String {
+/// A module with examples from every line of the signature table that its header allows.
+fn examples(version: Version, target: Architecture) -> String {
     const PER_SIGNATURE: usize = 5;
     let mut lines = BTreeSet::new();
     for &opcode in Opcode::ALL {
@@ -281,7 +281,7 @@ fn examples(target: Architecture) -> String {
             for mnemonic in mnemonics.iter().step_by(mnemonics.len() / PER_SIGNATURE + 1) {
                 let mut forms = mnemonic.forms().unwrap();
                 forms.retain(|form| {
-                    form.requirements.iter().all(|it| it.check(Version::NEWEST, target).is_ok())
+                    form.requirements.iter().all(|it| it.check(version, target).is_ok())
                 });
                 lines.extend(forms.iter().map(|form| form.example(mnemonic) + "\n"));
             }
@@ -289,7 +289,7 @@ fn examples(target: Architecture) -> String {
     }
     let body: String = lines.into_iter().collect();
     format!(
-        ".version 9.0\n.target {target}\n.address_size 64\n.func callee() {{ ret; }}\n\
+        ".version {version}\n.target {target}\n.address_size 64\n.func callee() {{ ret; }}\n\
          .entry k() {{ {EXAMPLE_DECLARATIONS}\n{body}}}"
     )
 }
@@ -297,7 +297,8 @@ fn examples(target: Architecture) -> String {
 #[test]
 fn the_signatures_own_examples_are_accepted() {
     for target in ["sm_90a", "sm_103a", "sm_120a"].map(|name| name.parse().unwrap()) {
-        ptx::check(&examples(target), target).unwrap_or_else(|errors| panic!("{errors}"));
+        ptx::check(&examples(Version::NEWEST, target), target)
+            .unwrap_or_else(|errors| panic!("{errors}"));
     }
 }
 
@@ -306,7 +307,7 @@ fn ptxas_accepts_the_signatures_examples() {
     let Some(ptxas) = common::tool("ptxas") else { return };
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("examples.ptx");
-    fs::write(&path, examples(Architecture::SM_90A)).unwrap();
+    fs::write(&path, examples(Version { major: 9, minor: 0 }, Architecture::SM_90A)).unwrap();
     let output = Command::new(ptxas).arg("-arch=compute_90a").arg(path).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

@@ -98,6 +98,7 @@ fn a_byte_order_mark_and_crlf_change_nothing() {
 fn mistakes_are_named() {
     let mistakes = [
         ("block =", "blocks =", "line 4: unknown field `blocks`"),
+        ("module", "m\0o\0d\0u\0l\0e\0", "UTF-16"),
         ("iota", "ramp", "line 10: unknown field `ramp`"),
         ("[1, 1, 1]", "[1, 1, 1, 1]", "grid needs three numbers"),
         ("[1, 1, 1]", "[1, 0, 1]", "may be 0"),

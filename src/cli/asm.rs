@@ -29,8 +29,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Outcome {
         let path = self.path.display();
-        let text =
-            files::read(&self.path).map(files::text).map_err(|error| format!("{path}: {error}"))?;
+        let text = files::read_text(&self.path).map_err(|error| format!("{path}: {error}"))?;
         let controls = if self.recompute { Controls::Recomputed } else { Controls::AsWritten };
         let asm::Reassembled { cubin, hazards } =
             asm::assemble(&text, controls).map_err(|error| format!("{path}, {error}"))?;

@@ -26,6 +26,12 @@ pub(super) fn text(bytes: Vec<u8>) -> String {
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
+/// Reads text other than PTX, whose front end has its own words for other kinds of file.
+pub(super) fn read_text(path: &Path) -> io::Result<String> {
+    let bytes = read(path)?;
+    crate::ptx::hints::for_utf16(&bytes).map_or(Ok(text(bytes)), |it| Err(io::Error::other(it)))
+}
+
 fn read_bounded(source: impl Read, expected_size: u64) -> io::Result<Vec<u8>> {
     let too_long = || io::Error::other(format!("it is over {} MiB", MAX_INPUT_BYTES >> 20));
     if expected_size > MAX_INPUT_BYTES {

@@ -63,7 +63,7 @@ enum Command {
 impl Command {
     fn run(self, program: &str) -> Outcome {
         match self {
-            Self::Assemble { arguments } => Ok(ptxas::main(program, arguments)),
+            Self::Assemble { arguments } => Ok(ptxas::main(program, arguments, None)),
             Self::Exec(arguments) => arguments.run(program),
             Self::Shim(arguments) => arguments.run(),
             Self::Fatbin(command) => command.run(program),
@@ -84,12 +84,15 @@ impl Command {
 pub fn main(mut words: Vec<OsString>) -> ExitCode {
     let name = words.first().and_then(|path| Path::new(path).file_stem()).and_then(OsStr::to_str);
     let program = name.unwrap_or("warpsmith").to_owned();
+    if let Some(stand_in) = substitute::StandIn::this_program() {
+        return stand_in.run(&program, words.drain(..).skip(1).collect());
+    }
     // Under the name ptxas, `run` is the name of an input file.
     let first = words.get(1).and_then(|word| word.to_str());
     if program == ptxas::PTXAS
         || !first.is_some_and(|word| word == "help" || Command::has_subcommand(word))
     {
-        return ptxas::main(&program, words.drain(..).skip(1).collect());
+        return ptxas::main(&program, words.drain(..).skip(1).collect(), None);
     }
     Command::parse_from(words).run(&program).unwrap_or_else(|error| {
         let is_closed_pipe = (error.downcast_ref::<io::Error>())

@@ -21,8 +21,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Outcome {
         let path = self.path.display();
-        let text =
-            files::read(&self.path).map(files::text).map_err(|error| format!("{path}: {error}"))?;
+        let text = files::read_text(&self.path).map_err(|error| format!("{path}: {error}"))?;
         let mut function: Function = text.parse().map_err(|error| format!("{path}, {error}"))?;
         // A pass relies on more than the verifier checks, such as the passes before it having run.
         panic::set_hook(Box::new(|_| ()));

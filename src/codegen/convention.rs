@@ -12,7 +12,6 @@ use crate::{
     },
     lower::STACK_POINTER,
     sass::{INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile},
-    target::Target,
 };
 
 /// Holds nothing on entry to a function and at its return. It brings the address of stack arguments.
@@ -65,8 +64,8 @@ impl Footprint {
         }
     }
 
-    /// The driver's functions overwrite fewer registers than others may, except on Turing.
-    pub fn of_system_call(call: SystemCall, target: &Target, end: u32) -> Self {
+    /// The driver's functions overwrite fewer registers than others may, if it `is_frugal`.
+    pub fn of_system_call(call: SystemCall, is_frugal: bool, end: u32) -> Self {
         let flow = Flow::of_any([]);
         let standard = Self::standard(u32::from(link_register(Convention::Standard)) + 2, flow);
         match call {
@@ -75,7 +74,7 @@ impl Footprint {
                 let flow = Flow::default();
                 Self { registers: Vec::new(), predicates: 0, flow, ..standard }
             }
-            _ if target.has_frugal_driver() => standard,
+            _ if is_frugal => standard,
             _ => Self::standard(end, flow),
         }
     }

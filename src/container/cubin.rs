@@ -5,12 +5,14 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{DebugInfo, Line, Reference, Unwinding};
-use crate::Architecture;
+use crate::{Architecture, CudaRelease};
 
 /// A module of machine code.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cubin {
     pub architecture: Architecture,
+    /// The release whose container it has.
+    pub cuda_release: CudaRelease,
     /// Whether it is an object for the linker, and not a program.
     pub is_relocatable: bool,
     /// The sections of code: the entry points, and the functions that were compiled for a linker.
@@ -36,6 +38,7 @@ impl Cubin {
     pub fn new(architecture: Architecture) -> Self {
         Self {
             architecture,
+            cuda_release: CudaRelease::default(),
             is_relocatable: false,
             kernels: Vec::new(),
             variables: Vec::new(),

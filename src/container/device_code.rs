@@ -29,7 +29,7 @@ pub enum FindError {
 pub struct DeviceCode {
     /// There is at least one.
     pub cubins: Vec<FoundCubin>,
-    /// A phrase for each image whose code none of those cubins has.
+    /// A phrase for each kind of code that none of those cubins has.
     pub passed_over: Vec<String>,
 }
 
@@ -55,13 +55,9 @@ impl DeviceCode {
             image.kind != Kind::Cubin
                 && built.any(|it| it.architecture.number == image.architecture.number)
         };
-        let unread = others.into_iter().filter(|(_, image)| !has_cubin(image));
-        let mut passed_over = Vec::from_iter(unread.map(|(number, image)| {
-            format!(
-                "image {number}, {} for {}, which cannot be read",
-                image.kind, image.architecture
-            )
-        }));
+        let unread = others.into_iter().map(|(_, image)| image).filter(|image| !has_cubin(image));
+        let unread = unread.map(|it| format!("every {} image for {}", it.kind, it.architecture));
+        let mut passed_over = Vec::from_iter(BTreeSet::from_iter(unread));
         passed_over.extend(drop_linked_objects(&mut cubins));
         Ok(Self { cubins, passed_over })
     }

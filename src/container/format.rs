@@ -2,8 +2,15 @@
 
 pub const OS_ABI: u8 = 0x41;
 pub const ABI_VERSION: u8 = 8;
-/// The toolkit whose container this is, 13.0.
-pub const TOOLKIT_VERSION: u32 = 130;
+// CUDA 12's container has no notes, and says more in its flags.
+pub const CUDA_12_OS_ABI: u8 = 0x33;
+pub const CUDA_12_ABI_VERSION: u8 = 7;
+/// In the file's flags: 64-bit addresses, and textures in the unified mode.
+pub const CUDA_12_USUAL_FLAGS: u32 = 0x500;
+/// In the file's flags: `sm_90a` and not `sm_90`.
+pub const CUDA_12_SPECIFIC_FLAG: u32 = 0x800;
+/// Where the flags of a section of code have its count of barriers.
+pub const CUDA_12_BARRIER_SHIFT: u32 = 20;
 
 pub const SECTION_INFO: u32 = 0x7000_0000;
 pub const SECTION_CALL_GRAPH: u32 = 0x7000_0001;

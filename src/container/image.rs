@@ -63,12 +63,14 @@ pub struct Image {
     extended_indices: Vec<u32>,
     /// How many symbols are local, with the null one, and how many are not.
     symbol_counts: [u32; 2],
-    /// Where the global symbols start in the layout that files have before Hopper.
+    /// Where the global symbols start, if the local ones come first.
     first_global: Option<u32>,
+    /// Whether relocations and segments are laid out as before Hopper.
+    is_older: bool,
 }
 
 impl Image {
-    pub fn new() -> Self {
+    pub fn new(is_older: bool) -> Self {
         let mut image = Self {
             encoder: Encoder::new(LittleEndian, true, elf::EM_CUDA),
             sections: vec![Section::default()],
@@ -76,6 +78,7 @@ impl Image {
             extended_indices: vec![0],
             symbol_counts: [1, 0],
             first_global: None,
+            is_older,
         };
         for name in [".shstrtab", ".strtab"] {
             let index = image.add_section(name, elf::SHT_STRTAB, 0, 1);
@@ -89,9 +92,9 @@ impl Image {
         image
     }
 
-    /// An empty image in the older layout, for the same symbols as `attempt` has.
-    pub fn older_than(attempt: &Self) -> Self {
-        Self { first_global: Some(attempt.symbol_counts[0]), ..Self::new() }
+    /// An empty image for the same symbols as `attempt` has, with the local ones first.
+    pub fn sorted_like(attempt: &Self) -> Self {
+        Self { first_global: Some(attempt.symbol_counts[0]), ..Self::new(attempt.is_older) }
     }
 
     pub fn add_section(
@@ -177,7 +180,7 @@ impl Image {
 
     /// Before Hopper, an address with nothing added to it goes in a table without addends.
     fn stores_addend(&self, kind: u32, addend: i64) -> bool {
-        self.first_global.is_none() || addend != 0 || kind == RELOCATION_CLEAR_IF_UNUSED
+        !self.is_older || addend != 0 || kind == RELOCATION_CLEAR_IF_UNUSED
     }
 
     /// Has the place at `offset` in the section `target` filled in.
@@ -256,7 +259,7 @@ impl Image {
     fn program_headers(&self, offset: u64) -> Vec<ProgramHeader> {
         let segments = self.segments();
         let size = (segments.len() as u64 + 2) * self.encoder.program_header_size();
-        let is_older = self.first_global.is_some();
+        let is_older = self.is_older;
         let table =
             load(if is_older { elf::PF_R | elf::PF_X } else { elf::PF_R }, offset, size, size);
         let mut headers =
@@ -268,9 +271,7 @@ impl Image {
     fn segments(&self) -> Vec<ProgramHeader> {
         // In the older layout, constants are loaded with the code.
         let segment = |section: &Section| match section.segment {
-            Some(Segment::Constants | Segment::Parameters) if self.first_global.is_some() => {
-                Some(Segment::Code)
-            }
+            Some(Segment::Constants | Segment::Parameters) if self.is_older => Some(Segment::Code),
             own => own,
         };
         let runs = self.sections.chunk_by(|left, right| segment(left) == segment(right));

@@ -14,7 +14,8 @@ impl Writer<'_> {
         const NOTE_VERSION: u32 = 2;
         const TARGET_NOTE: u32 = 1000;
         const TOOL_NOTE: u32 = 2000;
-        let Sections { tool_note, target_note, compatibility, .. } = *self.sections;
+        let Sections { notes, compatibility, .. } = *self.sections;
+        let Some([tool_note, target_note]) = notes else { return };
         let architecture = self.cubin.architecture;
 
         // The input's name, the tool, its version, its build and its options.
@@ -25,7 +26,8 @@ impl Writer<'_> {
         let tool = [words_to_bytes(&[NOTE_VERSION]), words_to_bytes(&offsets), strings].concat();
         self.write_note(tool_note, TOOL_NOTE, tool);
 
-        let target = [u32::from(architecture.number) << 16 | NOTE_VERSION, TOOLKIT_VERSION];
+        let release = self.cubin.cuda_release.number();
+        let target = [u32::from(architecture.number) << 16 | NOTE_VERSION, release];
         self.write_note(target_note, TARGET_NOTE, words_to_bytes(&target));
         self.image[target_note].header.sh_link = tool_note.0;
         let Some(compatibility) = compatibility else { return };

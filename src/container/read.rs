@@ -11,7 +11,7 @@ use super::{
     AddressPart, Cubin, Function, InstructionClass, Kernel, Linkage, Reference, ReferenceKind,
     Relocation, Requirements, Storage, StoredAddress, Symbol, Variable,
 };
-use crate::target::{Architecture, Features, Target};
+use crate::target::{Architecture, CudaRelease, Features, Target};
 
 /// Why a file could not be read as a cubin.
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +34,7 @@ impl Cubin {
         let mut variables = reader.variables()?;
         let architecture = reader.architecture()?;
         Ok(Self {
+            cuda_release: reader.cuda_release(),
             is_relocatable: reader.is_relocatable(),
             references: reader.references().map(|(_, reference)| reference).collect(),
             kernels: reader.kernels(architecture, &variables)?,
@@ -215,11 +216,18 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn architecture(&self) -> Result<Architecture, ReadError> {
-        const OLD_SPECIFIC_FLAG: u32 = 0x800;
+    fn cuda_release(&self) -> CudaRelease {
         let header = &self.elf.header;
-        let (number, is_specific) = if header.e_ident[header::EI_ABIVERSION] < ABI_VERSION {
-            (header.e_flags as u8, header.e_flags & OLD_SPECIFIC_FLAG != 0)
+        match header.e_ident[header::EI_ABIVERSION] {
+            ABI_VERSION.. => CudaRelease::default(),
+            _ => CudaRelease::new(12, header.e_version.saturating_sub(120).min(9) as u8),
+        }
+    }
+
+    fn architecture(&self) -> Result<Architecture, ReadError> {
+        let header = &self.elf.header;
+        let (number, is_specific) = if !self.cuda_release().has_notes() {
+            (header.e_flags as u8, header.e_flags & CUDA_12_SPECIFIC_FLAG != 0)
         } else {
             let records = records::parse(self.contents_of(COMPATIBILITY)?)?;
             let specific = (COMPATIBILITY_SPECIFIC_TARGET, Value::Byte(1));
@@ -313,6 +321,9 @@ impl<'a> Reader<'a> {
             literals: contents(KERNEL_LITERALS)?.to_vec(),
             ..Kernel::default()
         };
+        if let Some(code) = self.sections.get(format!("{KERNEL_CODE}{name}").as_str()) {
+            kernel.barrier_count = (code.sh_flags >> CUDA_12_BARRIER_SHIFT & 0x1f) as u8;
+        }
         if let Some(shared) = self.sections.get(format!("{KERNEL_SHARED}{name}").as_str()) {
             let reserved = Target::of(architecture).map_or(0, |it| it.reserved_shared_bytes);
             let reserved = if self.is_relocatable() { 0 } else { reserved };

@@ -1,9 +1,8 @@
 //! The records of the `.nv.info` sections, which tell the driver what a kernel needs.
 
-use super::format::TOOLKIT_VERSION;
 use super::image::{SymbolIndex, words_to_bytes};
 use super::{Kernel, Parameter, ReadError, WarpSynchronization};
-use crate::target::{SMALL_PARAMETER_BYTES, Target};
+use crate::target::{CudaRelease, SMALL_PARAMETER_BYTES, Target};
 
 /// What a record is about. cuobjdump's names for these start with `EIATTR_`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
@@ -103,6 +102,7 @@ impl Records {
     pub fn of_kernel(
         kernel: &Kernel,
         target: &Target,
+        release: CudaRelease,
         parameter_bank: Option<SymbolIndex>,
         externals: &[u32],
     ) -> Self {
@@ -119,7 +119,7 @@ impl Records {
         if kernel.blocks_are_clusters {
             records.add(Attribute::BlocksAreClusters, Value::Flag);
         }
-        records.add_words(Attribute::ToolkitVersion, &[TOOLKIT_VERSION]);
+        records.add_words(Attribute::ToolkitVersion, &[release.number()]);
         if workarounds.has_ampere_flag {
             records.add(Attribute::AmpereWorkaround, Value::Flag);
         }
@@ -144,15 +144,15 @@ impl Records {
             records.add(Attribute::RegisterLimit, Value::Short(limit as u16));
         }
 
-        if kernel.barrier_count > 0 {
+        if kernel.barrier_count > 0 && release.has_notes() {
             records.add(Attribute::BarrierCount, Value::Byte(kernel.barrier_count));
         }
         if !is_hopper {
             records.add_handle_banks(kernel, [Attribute::SurfaceBank, Attribute::TextureBank]);
         }
         records.add_words(Attribute::Externals, externals);
-        records.add_version(target);
-        records.add_offsets(kernel);
+        records.add_version(target, release);
+        records.add_offsets(kernel, release);
         records.add_list(Attribute::MaxThreads, kernel.max_threads.into_iter().flatten());
         records.add_list(Attribute::RequiredThreads, kernel.required_threads.into_iter().flatten());
         records.add_list(Attribute::ReconvergenceStackSize, (!kernel.is_straight).then_some(0));
@@ -167,9 +167,11 @@ impl Records {
         records
     }
 
-    pub fn add_version(&mut self, target: &Target) {
+    pub fn add_version(&mut self, target: &Target, release: CudaRelease) {
         let version = if target.is_hopper() { INSTRUCTION_SET_VERSION } else { 0 };
-        self.add(Attribute::InstructionSetVersion, Value::Short(version));
+        if release.has_notes() {
+            self.add(Attribute::InstructionSetVersion, Value::Short(version));
+        }
     }
 
     /// Says that the handles of references lie in bank 0.
@@ -199,7 +201,7 @@ impl Records {
     }
 
     /// Adds the records that point at instructions.
-    fn add_offsets(&mut self, kernel: &Kernel) {
+    fn add_offsets(&mut self, kernel: &Kernel, release: CudaRelease) {
         self.add_words(Attribute::WarpWideOffsets, &kernel.warp_wide_instructions);
         let meetings = kernel.warp_synchronizations.iter();
         let mask = |meeting: &WarpSynchronization| {
@@ -207,7 +209,7 @@ impl Records {
         };
         self.add_list(Attribute::SynchronizationMasks, meetings.clone().map(mask));
         self.add_list(Attribute::SynchronizationOffsets, meetings.map(|meeting| meeting.offset));
-        if kernel.changes_register_limit {
+        if kernel.changes_register_limit && release.notes_register_trades() {
             self.add(Attribute::ChangesRegisterLimit, Value::Flag);
         }
         if kernel.mbarrier_count > 0 {

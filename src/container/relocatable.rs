@@ -8,6 +8,7 @@ use super::format::*;
 use super::image::{Definition, SymbolIndex, words_to_bytes};
 use super::write::Writer;
 use super::{AddressPart, Kernel, Relocation, Storage, Symbol, is_driver_function};
+use crate::CudaRelease;
 
 /// Stands for the start of the linker's table of functions, which indirect calls go through.
 const FUNCTION_TABLE: &str = "__UFT_OFFSET";
@@ -138,10 +139,9 @@ impl<'a> Writer<'a> {
         let mut others = Vec::new();
         for (name, signature) in &cubin.signatures {
             let Some(&SymbolIndex(symbol)) = self.functions.get(name.as_str()) else { continue };
-            let is_frugal = self.target.has_frugal_driver();
+            let is_frugal = self.target.has_frugal_driver(cubin.cuda_release);
             let signature = match is_frugal && is_driver_function(name) {
-                // It goes on to say how their convention differs: they overwrite fewer registers.
-                true => intern(self, format!("{signature}|12p4r20sRx{:064x}", 0xfff9)),
+                true => intern(self, frugal_signature(signature, cubin.cuda_release)),
                 false => intern(self, signature.clone()),
             };
             match pointed_to.remove(name.as_str()) {
@@ -158,4 +158,14 @@ impl<'a> Writer<'a> {
             self.image.add_section_symbol(section);
         }
     }
+}
+
+/// The signature of a function of the driver's goes on to say how its convention differs: how many
+/// registers hold arguments, and that it overwrites fewer than others may.
+fn frugal_signature(signature: &str, release: CudaRelease) -> String {
+    // The letters of the parameters follow a `#` and that of the result.
+    let parameters = signature.bytes().skip(2);
+    let end_of = |end: u32, kind| if kind == b'l' { end.next_multiple_of(2) + 2 } else { end + 1 };
+    let registers = if release.has_notes() { 12 } else { parameters.fold(0, end_of) };
+    format!("{signature}|{registers}p4r20sRx{:064x}", 0xfff9)
 }

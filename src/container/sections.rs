@@ -35,8 +35,8 @@ pub(super) fn home(variable: &Variable) -> &'static str {
 /// Every section of the file. They are made first, and empty, because they name each other.
 pub(super) struct Sections {
     pub debug: Vec<(SectionIndex, RelocationTables)>,
-    pub tool_note: SectionIndex,
-    pub target_note: SectionIndex,
+    /// About the tool, and about the target.
+    pub notes: Option<[SectionIndex; 2]>,
     pub module_info: SectionIndex,
     pub compatibility: Option<SectionIndex>,
     pub call_graph: SectionIndex,
@@ -73,10 +73,12 @@ impl Sections {
         let kernels = cubin.kernels.iter();
         let debug_indices =
             Vec::from_iter(debug.iter().map(|it| image.add_section(&it.name, SHT_PROGBITS, 0, 1)));
-        let tool_note = image.add_section(".note.nv.tkinfo", elf::SHT_NOTE, FLAG_TOOL_NOTE, 4);
-        let target_note = image.add_section(".note.nv.cuinfo", elf::SHT_NOTE, FLAG_TARGET_NOTE, 4);
+        let notes = cubin.cuda_release.has_notes().then(|| {
+            [(".note.nv.tkinfo", FLAG_TOOL_NOTE), (".note.nv.cuinfo", FLAG_TARGET_NOTE)]
+                .map(|(name, flags)| image.add_section(name, elf::SHT_NOTE, flags, 4))
+        });
         let module_info = table(image, MODULE_INFO, SECTION_INFO, 0);
-        let compatibility = is_hopper
+        let compatibility = (is_hopper && notes.is_some())
             .then(|| image.add_section(COMPATIBILITY, SectionType(SECTION_COMPATIBILITY), 0, 4));
         let info = Vec::from_iter(kernels.clone().map(|kernel| {
             table(image, &format!("{KERNEL_INFO}{}", kernel.name), SECTION_INFO, LINKED)
@@ -170,7 +172,8 @@ impl Sections {
                 per_kernel(image, kernel, KERNEL_SHARED, SHT_NOBITS, Segment::Data, alignment)
             })
         }));
-        let reserved_shared = (is_hopper && !cubin.is_relocatable).then(|| {
+        let names_reserved = is_hopper && cubin.cuda_release.names_reserved_shared();
+        let reserved_shared = (names_reserved && !cubin.is_relocatable).then(|| {
             add_loaded(image, ".nv.shared.reserved.0".into(), SHT_NOBITS, Segment::Data, 1)
         });
         add_data(image, ZEROED_GLOBALS, SHT_NOBITS, Segment::Data);
@@ -190,8 +193,7 @@ impl Sections {
         }));
         let sections = Self {
             debug,
-            tool_note,
-            target_note,
+            notes,
             module_info,
             compatibility,
             call_graph,

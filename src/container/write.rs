@@ -12,7 +12,7 @@ use super::records::{Attribute, Records};
 use super::relocatable::CallGraph;
 use super::sections::{ADDRESS_SIZE, KernelSections, Sections, home, is_defined};
 use super::{AddressPart, Cubin, Kernel, Linkage, Storage, Symbol, Variable};
-use crate::target::Target;
+use crate::target::{Features, Target};
 
 impl Cubin {
     /// The bytes of the ELF file.
@@ -21,12 +21,19 @@ impl Cubin {
     /// If the architecture has no [`Target`].
     pub fn write(&self) -> Vec<u8> {
         let target = Target::of(self.architecture).expect("code is made for known targets only");
-        let (mut image, mut header) = self.image(Image::new(), target);
-        // Before Hopper the local symbols come first, so a first attempt only counts them.
-        if !target.is_hopper() {
-            (image, header) = self.image(Image::older_than(&image), target);
+        let has_notes = self.cuda_release.has_notes();
+        let (mut image, mut header) = self.image(Image::new(!target.is_hopper()), target);
+        // Where the local symbols must come first, a first attempt only counts them.
+        if !target.is_hopper() || !has_notes {
+            (image, header) = self.image(Image::sorted_like(&image), target);
         }
-        image.into_bytes(&header)
+        let mut bytes = image.into_bytes(&header);
+        if !has_notes {
+            // The release stands where ELF has its own version, which the encoder cannot change.
+            const VERSION_FIELD: std::ops::Range<usize> = 20..24;
+            bytes[VERSION_FIELD].copy_from_slice(&self.cuda_release.number().to_le_bytes());
+        }
+        bytes
     }
 
     fn image(&self, mut image: Image, target: &Target) -> (Image, FileHeader) {
@@ -56,19 +63,31 @@ impl Cubin {
         writer.image[sections.call_graph].header.sh_entsize = 8;
         writer.image[sections.call_graph].contents = writer.call_graph.into_bytes();
 
+        (writer.image, self.header(&sections))
+    }
+
+    fn header(&self, sections: &Sections) -> FileHeader {
         const ADDRESSES_ARE_64_BIT: u32 = 4;
         let number = u32::from(self.architecture.number);
-        let header = FileHeader {
-            os_abi: elf::OsAbi(OS_ABI),
-            abi_version: ABI_VERSION,
+        let (os_abi, abi_version, flags) = match sections.notes {
+            Some([_, target_note]) => {
+                (OS_ABI, ABI_VERSION, target_note.0 << 24 | number << 8 | ADDRESSES_ARE_64_BIT)
+            }
+            None => {
+                let is_specific = self.architecture.features == Features::Specific;
+                let suffix = if is_specific { CUDA_12_SPECIFIC_FLAG } else { 0 };
+                let flags = number << 16 | CUDA_12_USUAL_FLAGS | suffix | number;
+                (CUDA_12_OS_ABI, CUDA_12_ABI_VERSION, flags)
+            }
+        };
+        FileHeader {
+            os_abi: elf::OsAbi(os_abi),
+            abi_version,
             e_type: if self.is_relocatable { elf::ET_REL } else { elf::ET_EXEC },
             e_machine: elf::EM_CUDA,
             e_entry: 0,
-            e_flags: elf::FileFlags(
-                sections.target_note.0 << 24 | number << 8 | ADDRESSES_ARE_64_BIT,
-            ),
-        };
-        (writer.image, header)
+            e_flags: elf::FileFlags(flags),
+        }
     }
 
     /// The names of the kernels, wherever they are defined.
@@ -118,13 +137,15 @@ impl<'a> Writer<'a> {
         }
         let weak = Definition { bind: elf::STB_WEAK, ..Definition::default() };
         let offset = Definition { kind: elf::STT_OBJECT, size: 4, ..weak };
-        self.image.add_symbol(".nv.reservedSmem.offset0", offset);
-        match self.sections.reserved_shared {
-            None => self.write_table_symbols(),
-            section => {
-                let alias = Definition { other: SYMBOL_RESERVED_SHARED, section, ..weak };
-                self.image.add_symbol("__nv_reservedSMEM_offset_0_alias", alias);
-            }
+        if self.cubin.cuda_release.names_reserved_shared() {
+            self.image.add_symbol(".nv.reservedSmem.offset0", offset);
+        }
+        if self.cubin.is_relocatable {
+            self.write_table_symbols();
+        }
+        if let section @ Some(_) = self.sections.reserved_shared {
+            let alias = Definition { other: SYMBOL_RESERVED_SHARED, section, ..weak };
+            self.image.add_symbol("__nv_reservedSMEM_offset_0_alias", alias);
         }
         self.image.add_section_symbol(self.sections.call_graph);
     }
@@ -206,7 +227,7 @@ impl<'a> Writer<'a> {
             }
         }
         if self.cubin.kernels.is_empty() {
-            records.add_version(self.target);
+            records.add_version(self.target, self.cubin.cuda_release);
         }
         self.image[self.sections.module_info].contents = [records.0, stacks.0].concat();
 
@@ -231,8 +252,9 @@ impl<'a> Writer<'a> {
                     .extend((part == AddressPart::Call).then_some([own.0, callee]));
             }
             let bank = sections.parameters.map(|bank| self.image.add_section_symbol(bank));
+            let (release, externals) = (self.cubin.cuda_release, Vec::from_iter(externals));
             self.image[sections.info].contents =
-                Records::of_kernel(kernel, self.target, bank, &Vec::from_iter(externals)).0;
+                Records::of_kernel(kernel, self.target, release, bank, &externals).0;
         }
     }
 
@@ -290,6 +312,10 @@ impl<'a> Writer<'a> {
         };
         let symbol = image.add_symbol(&kernel.name, definition);
         image[code].header.sh_link = SYMBOLS.0;
+        if !self.cubin.cuda_release.has_notes() {
+            let barriers = u64::from(kernel.barrier_count) << CUDA_12_BARRIER_SHIFT;
+            image[code].header.sh_flags |= elf::SectionFlags(barriers);
+        }
         let registers = if self.target.is_hopper() { 0 } else { kernel.register_count };
         image[code].header.sh_info = registers << 24 | symbol.0;
         symbol

@@ -30,6 +30,7 @@ impl Lowering<'_> {
             Pragma::NoUnroll => return self.function[self.block].keeps_rolled = true,
             Pragma::UsedBytesMask(mask) => return self.used_bytes = Some(mask),
             Pragma::EnableSharedSpilling => "enable_smem_spilling",
+            Pragma::MmaThroughput => "mma_throughput",
             Pragma::Frequency(_) => "frequency",
         };
         let function = &self.surroundings.module.functions[self.frame.id];

@@ -139,6 +139,12 @@ pub(super) fn for_syntax(source: &str, start: u32, expected: &[String]) -> Optio
     }
 }
 
+/// The complaint about text that starts with as many NULs as UTF-16 has.
+pub fn for_utf16(text: &[u8]) -> Option<&'static str> {
+    let nuls = text.iter().take(16).filter(|&&byte| byte == 0).count();
+    (nuls >= 4).then_some("this looks like UTF-16; save it as UTF-8")
+}
+
 /// What a file that does not start as a module does seems to be instead.
 pub(super) fn other_kind_of_file(source: &str) -> Option<&'static str> {
     // A fatbin's first bytes, of which two are no UTF-8.
@@ -146,8 +152,8 @@ pub(super) fn other_kind_of_file(source: &str) -> Option<&'static str> {
     const CUDA_WORDS: [&str; 3] = ["__global__", "__device__", "#include"];
     if source.starts_with("\x7fELF") || source.starts_with(FATBIN) {
         Some("this is machine code; 'warpsmith dis' lists it")
-    } else if source.bytes().take(16).filter(|&byte| byte == 0).count() >= 4 {
-        Some("this looks like UTF-16; save it as UTF-8")
+    } else if let Some(complaint) = for_utf16(source.as_bytes()) {
+        Some(complaint)
     } else if source.contains('\r') && !source.contains('\n') {
         Some("its lines end in CR alone; save it with LF or CRLF")
     } else if CUDA_WORDS.iter().any(|word| source.contains(word)) {

@@ -290,6 +290,8 @@ pub enum Pragma {
     EnableSharedSpilling,
     /// How often the block runs, for each run of the function.
     Frequency(u64),
+    /// Asks for tensor products to be scheduled for throughput.
+    MmaThroughput,
 }
 
 /// A `.callprototype`, or what the functions of a `.calltargets` list have in common.

@@ -171,6 +171,8 @@ pub struct Header<'source> {
 #[derive(Debug)]
 pub enum Directive<'source> {
     Tuning(Name<'source>, Vec<u32>),
+    /// One that is followed by strings.
+    Text(Name<'source>),
     Pragma(Vec<Name<'source>>),
 }
 

@@ -34,9 +34,10 @@ impl LaunchFile {
     pub fn load(path: &Path) -> Result<Self, Failure> {
         let load = || {
             let bytes = fs::read(path).map_err(|error| unreadable(path, &error))?;
+            ptx::hints::for_utf16(&bytes).map_or(Ok(()), Err)?;
             let text = str::from_utf8(&bytes).map_err(|error| {
                 let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                format!("line {line}: TOML must be saved as UTF-8, not as UTF-16 or a code page")
+                format!("line {line}: TOML must be saved as UTF-8")
             })?;
             let text = text.trim_start_matches('\u{feff}');
             let table = toml::from_str::<LaunchTable>(text).map_err(|error| {

@@ -19,7 +19,7 @@ use serde_bytes::ByteBuf;
 
 pub use element::{ElementType, Tolerance};
 pub use emulator::Emulator;
-pub use gpu::{Gpu, Standings};
+pub use gpu::{Gpu, Standings, driver_release};
 pub use launch::{Argument, Buffer, Launch, Pointer, Role, TensorMap};
 pub use launch_file::LaunchFile;
 pub use path::{DeviceFacts, LaunchPath, Phases};

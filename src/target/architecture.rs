@@ -44,16 +44,16 @@ impl Architecture {
     pub(crate) fn advice(self) -> String {
         let name = self.to_string().replace("sm_", "compute_");
         format!(
-            "warpsmith generates code for sm_75 to sm_90a; for a later GPU, put the PTX in a fatbin, which its driver compiles (nvcc -gencode arch={name},code={name})"
+            "warpsmith generates code for sm_75 to sm_90a; for a later GPU, let `warpsmith exec` hand it to the ptxas of a toolkit, or put the PTX in a fatbin, which its driver compiles (nvcc -gencode arch={name},code={name})"
         )
     }
 
-    /// Whether CUDA 13.0 has such an architecture.
+    /// Whether CUDA 13 has such an architecture.
     pub(crate) fn exists(self) -> bool {
         match self.number {
             75 | 80 | 86..=89 => self.features == Features::Portable,
             90 => self.features != Features::Family,
-            100 | 103 | 110 | 120 | 121 => true,
+            100 | 103 | 107 | 110 | 120 | 121 => true,
             _ => false,
         }
     }

@@ -4,10 +4,12 @@ mod architecture;
 mod hopper;
 mod occupancy;
 mod older;
+mod release;
 pub mod tensor_map;
 
 pub use architecture::{Architecture, Features, Generation};
 pub use occupancy::{BlockNeeds, Limiter, Occupancy};
+pub use release::CudaRelease;
 
 /// The threads of one warp.
 pub const WARP_SIZE: u32 = 32;
@@ -62,8 +64,9 @@ impl Target {
     }
 
     /// Whether the driver's functions leave the general registers above R21 alone.
-    pub fn has_frugal_driver(&self) -> bool {
-        self.generation > Generation::Sm75
+    /// ptxas relies on that from CUDA 12.6.
+    pub fn has_frugal_driver(&self, release: CudaRelease) -> bool {
+        self.generation > Generation::Sm75 && release >= CudaRelease::new(12, 6)
     }
 
     /// Where in bank 0 a kernel has its `bytes` of parameters.

@@ -69,6 +69,8 @@ fn a_message_names_its_cause() {
         ("k.fatbin", 255, "this is machine code"),
         ("marked.ptx", 255, "UTF-16"),
         ("wide.ptx", 255, "UTF-16"),
+        ("k.ptx -optf marked.ptx", 255, "UTF-16"),
+        ("asm marked.ptx -o out", 2, "UTF-16"),
         ("k.ptx -e j", 255, "Unknown function j; it has k\n"),
         ("dis k.cubin --kernel j", 2, "no kernel named 'j'; it has k\n"),
         ("cycles k.cubin --kernel j", 2, "no kernel named 'j'; it has k\n"),

@@ -5,6 +5,7 @@ mod bad_input;
 mod common;
 mod fatbins;
 mod substitute;
+mod toolkits;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -116,6 +117,7 @@ fn the_options_of_real_callers_are_accepted() {
         "-arch=sm_90a --Ofast-compile=max -split-compile=2 -split-compile=2 --generate-line-info",
         "-lineinfo -suppress-debug-info --fmad=false -v --regAllocOptLevel=2 --gpu-name=sm_90a",
         "-arch=sm_90a --warn-on-spills -dlcm=ca -o out",
+        "-jobserver -arch=sm_90a -v2 --enable-func-clone-sc=true --apply-controls tuned.bin",
     ] {
         assert_eq!(options(line).architecture, Architecture::SM_90A, "{line}");
     }
@@ -131,6 +133,7 @@ fn a_bad_option_is_named_and_nothing_is_written() {
         ("-oFILE", "Unknown option '-oFILE'"),
         ("-arch=sm_91", "Value 'sm_91' is not defined for option 'gpu-name'"),
         ("-arch=sm_100", "Value 'sm_100' is not defined for option 'gpu-name': warpsmith"),
+        ("--cuda-release=11.8", "'11.8' is not a CUDA release from 12.0 to 13.5"),
         ("-m32", "Value '32' is not defined for option 'machine'"),
         ("-maxrregcount=many", "Invalid value 'many' for option 'maxrregcount'"),
         ("-fmad=1", "'1': expected true or false"),
@@ -163,8 +166,12 @@ fn version_and_help_have_what_callers_parse() {
     assert_eq!(version.lines().nth(3), Some("Cuda compilation tools, release 13.0, V13.0.88"));
     assert_eq!(version.matches("release").count(), 1);
 
+    let older = folder.run("--cuda-release 12.8.93 --version").stdout;
+    assert_eq!(older.lines().nth(3), Some("Cuda compilation tools, release 12.8, V12.8.93"));
+    assert_eq!(folder.run("--list-arch").stdout, "75\n80\n86\n87\n88\n89\n90\n");
+
     let versions = folder.run("--list-version").stdout;
-    assert!(versions.starts_with("1.0\n") && versions.ends_with("\n8.8\n9.0\n"));
+    assert!(versions.starts_with("1.0\n") && versions.ends_with("\n9.4\n9.5\n"));
 
     let (bare, help) = (folder.run(""), folder.run("-h"));
     assert!(bare.status == 0 && (5..=23).contains(&bare.stdout.lines().count()));
@@ -177,7 +184,7 @@ fn the_version_probe_of_xla_gets_one_quoted_version() {
     let run = Folder::new().run_words(&["-arch=compute_90", "--input-as-string", ".version 99.99"]);
     assert_eq!(run.status, 255);
     assert!(run.stderr.starts_with("warpsmith application ptx input, line 1; fatal   : "));
-    assert_eq!(run.stderr.split('\'').skip(1).collect::<Vec<_>>()[0], "9.0");
+    assert_eq!(run.stderr.split('\'').skip(1).collect::<Vec<_>>()[0], "9.5");
     assert_eq!(run.stderr.matches('\'').count(), 2);
 }
 

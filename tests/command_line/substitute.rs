@@ -1,35 +1,31 @@
-//! `exec` and `shim`, under a shell and under the real callers that are installed.
+//! `exec` and `shim`, under a shell and with made-up toolkits.
 
 use std::fs;
 
-use warpsmith::container::find_cubins;
+use warpsmith::container::Cubin;
 
 use super::{Folder, MODULE, common};
 
-const PROGRAM: &str = "\
-#include <cuda_runtime.h>
-__global__ void twice(int *x) { x[threadIdx.x] *= 2; }
-int main() { twice<<<1, 32>>>(nullptr); }
-";
+/// Like the real one, it runs the ptxas beside itself.
+const NVCC: &str = r#"#!/bin/sh
+[ "$1" = --version ] && echo "Build cuda_12.8" || "${0%/*}/ptxas" "$@"
+"#;
+const PTXAS: &str = r#"#!/bin/sh
+[ "$1" = --version ] && echo "release 12.8, V12.8.93" || echo "theirs: $*"
+"#;
 
 impl Folder {
-    /// A toolkit whose nvcc, like the real one, runs the ptxas beside itself.
     fn with_toolkit(self) -> Self {
-        fs::create_dir_all(self.0.path().join("cuda/bin")).unwrap();
-        let files =
-            ["cuda/version.json", "cuda/bin/nvcc.profile", "cuda/bin/ptxas", "cuda/bin/python"];
+        self.shell("mkdir -p cuda/bin cuda/nvvm");
+        let files = ["cuda/version.json", "cuda/bin/nvcc.profile", "cuda/bin/python"];
         let folder = files.into_iter().fold(self, |folder, name| folder.with(name, "theirs"));
-        let folder = folder.with("cuda/bin/nvcc", "#!/bin/sh\n\"${0%/*}/ptxas\" \"$@\"\n");
-        folder.shell("chmod +x cuda/bin/nvcc");
+        let folder = folder.with("cuda/bin/nvcc", NVCC).with("cuda/bin/ptxas", PTXAS);
+        folder.shell("chmod +x cuda/bin/nvcc cuda/bin/ptxas");
         folder
     }
 
-    /// The architectures for which a program has the kernel of [`PROGRAM`], in a cubin of ours.
-    fn architectures_in(&self, program: &str) -> Vec<String> {
-        let mut cubins = find_cubins(&self.read(program).unwrap(), None).unwrap();
-        cubins.retain(|found| !found.cubin.kernels.is_empty());
-        assert!(cubins.iter().all(|it| it.bytes.windows(9).any(|text| text == b"warpsmith")));
-        cubins.iter().map(|found| found.cubin.architecture.to_string()).collect()
+    fn release_of(&self, cubin: &str) -> String {
+        Cubin::read(&self.read(cubin).unwrap()).unwrap().cuda_release.to_string()
     }
 }
 
@@ -63,7 +59,7 @@ fn an_nvcc_that_is_named_by_its_path_is_mirrored() {
     let folder = Folder::new().with_toolkit();
     assert_eq!(folder.run("exec --strict -- cuda/bin/nvcc k.ptx -o out").status, 0);
     assert!(folder.read("out").unwrap().starts_with(b"\x7fELF"));
-    assert_eq!(folder.read("cuda/bin/ptxas").unwrap(), b"theirs");
+    assert_eq!(folder.read("cuda/bin/ptxas").unwrap(), PTXAS.as_bytes());
 }
 
 #[test]
@@ -83,29 +79,113 @@ fn a_shim_sets_a_shell_up_whatever_its_name() {
 }
 
 #[test]
-fn nvcc_builds_a_program_for_several_architectures() {
-    let Some(nvcc) = common::tool("nvcc") else { return };
-    let folder = Folder::new().with("main.cu", PROGRAM);
-    let numbers = [75, 80, 89, 90];
-    let targets = numbers.map(|it| format!("-gencode=arch=compute_{it},code=sm_{it}")).join(" ");
-    let run = folder.run(&format!("exec --strict {} -c main.cu {targets}", nvcc.display()));
-    assert_eq!(run.status, 0, "{}", run.stderr);
-    assert_eq!(folder.architectures_in("main.o"), numbers.map(|it| format!("sm_{it}")));
-    assert_eq!(folder.run("check main.o").status, 0);
+fn an_outer_exec_counts_what_a_nested_one_assembles() {
+    let folder = Folder::new().with_toolkit();
+    let inner = [env!("CARGO_BIN_EXE_warpsmith"), "exec", "nvcc", "k.ptx"];
+    let run = folder.run_words(&[&["exec", "--toolkit=cuda", "--strict"], &inner[..]].concat());
+    let summary = "warpsmith: assembled 1 module (1 kernel)\n";
+    assert_eq!((run.status, run.stderr), (0, summary.repeat(2)));
 }
 
 #[test]
-fn a_cmake_project_builds_unchanged() {
-    let Some((nvcc, cmake)) = common::tool("nvcc").zip(common::tool("cmake")) else { return };
-    let project =
-        "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nadd_executable(p main.cu)\n";
-    let folder = Folder::new().with("main.cu", PROGRAM).with("CMakeLists.txt", project);
-    // In a toolkit from pip, nvcc does not find its own libraries.
-    let libraries = format!("LIBRARY_PATH={}", nvcc.with_file_name("../lib").display());
-    for step in ["-B", "--build"] {
-        let words = ["exec", "--strict", "env", &libraries, cmake.to_str().unwrap(), step, "build"];
-        let run = folder.run_words(&words);
-        assert_eq!(run.status, 0, "{}{}", run.stdout, run.stderr);
+fn a_shim_that_is_made_again_keeps_what_its_user_added() {
+    let folder = Folder::new().with_toolkit();
+    folder.shell("touch cuda/gone; cp -a cuda other; rm other/gone; echo new > other/version.json");
+    folder.run("shim --toolkit cuda shim");
+    folder.shell("ln -s ../k.ptx shim/mine; ln -s $PWD/cuda/bin/python shim/bin/python");
+    assert_eq!(folder.run("shim --toolkit other shim").stderr, "");
+    assert_eq!(folder.read("shim/mine").unwrap(), MODULE.as_bytes());
+    assert_eq!(folder.read("shim/bin/python").unwrap(), b"theirs");
+    assert_eq!(folder.read("shim/version.json").unwrap(), b"new\n");
+    assert_eq!(folder.read("shim/gone"), None);
+
+    folder.shell("rm shim/bin/nvcc; echo mine > shim/bin/nvcc");
+    assert_eq!(folder.run("shim --toolkit other shim").status, 2);
+    assert_eq!(folder.read("shim/bin/nvcc").unwrap(), b"mine\n");
+}
+
+#[test]
+fn a_way_through_targets_leads_back_to_the_mirror() {
+    let nvcc = "#!/bin/sh\n\"${0%/*}/../targets/x86/../../bin/ptxas\" \"$@\"\n";
+    let folder = Folder::new().with_toolkit().with("cuda/bin/nvcc", nvcc);
+    folder.shell("mkdir -p cuda/targets/x86/bin; ln -s ../../../bin/nvcc cuda/targets/x86/bin");
+    folder.run("shim --toolkit cuda shim");
+    for nvcc in ["shim/bin/nvcc", "shim/targets/x86/bin/nvcc"] {
+        assert_eq!(
+            folder.shell(&format!("{nvcc} k.ptx && rm elf.o && echo ours")).stdout,
+            "ours\n"
+        );
     }
-    assert_eq!(folder.architectures_in("build/p").len(), 1);
+}
+
+#[test]
+fn only_other_architectures_go_to_the_toolkits_ptxas() {
+    let folder = Folder::new().with_toolkit().with("bad.ptx", "").with("options", "-arch sm_120");
+    let exec = |line: &str| folder.run(&format!("exec --toolkit cuda {line}"));
+    let run = exec("ptxas --novel 1 --explain --unroll 2 -optf options k.ptx");
+    assert_eq!(run.stdout, "theirs: --novel 1 -arch sm_120 k.ptx\n");
+    assert!(run.stderr.ends_with("(0 kernels), handed 1 to the toolkit's ptxas (sm_120)\n"));
+    for (line, is_handed_over, status) in [
+        ("ptxas -arch=sm_52 k.ptx", true, 0),
+        ("ptxas -arch=compute_100a k.ptx", true, 0),
+        ("ptxas -arch=sm_90 bad.ptx", false, 255),
+        ("--only sm_80 ptxas -arch=sm_90 k.ptx", true, 0),
+        ("--only sm_80,sm_90 ptxas -arch=sm_90a k.ptx", false, 0),
+        ("--strict ptxas -arch=sm_120 k.ptx", false, 255),
+        ("--strict --only sm_80 ptxas -arch=sm_90 k.ptx", false, 255),
+        ("--only sm_120 true", false, 2),
+    ] {
+        let run = exec(line);
+        assert_eq!(
+            (run.stdout.starts_with("theirs"), run.status),
+            (is_handed_over, status),
+            "{line}"
+        );
+    }
+    folder.run("shim --toolkit cuda --strict shim");
+    assert!(folder.shell("shim/bin/ptxas -arch=sm_120 k.ptx").stderr.contains("--strict forbids"));
+    assert_eq!(folder.shell("shim/bin/ptxas -arch=compute_120 k.ptx").status, 0);
+}
+
+#[test]
+fn the_release_is_the_toolkits_even_without_nvcc() {
+    let folder = Folder::new().with_toolkit();
+    fs::remove_file(folder.0.path().join("cuda/bin/nvcc")).unwrap();
+    let script = "ptxas --version; ptxas k.ptx; ptxas -ias '.version 99.99'";
+    let run = folder.run_words(&["exec", "--toolkit=cuda", "sh", "-c", script]);
+    assert!(run.stdout.contains("release 12.8, V12.8.93\n") && run.stderr.contains("is '8.7'\n"));
+    assert_eq!(folder.release_of("elf.o"), "12.8.0");
+    folder.run("exec --toolkit cuda --cuda-release 13.2 ptxas k.ptx");
+    assert_eq!(folder.release_of("elf.o"), "13.0.88");
+}
+
+#[test]
+fn an_older_driver_lowers_the_release() {
+    let Some(compiler) = common::tool("cc") else { return };
+    let folder = Folder::new().with_toolkit().with("cuda/bin/ptxas", PTXAS.replace("12.8", "13.1"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/common/fake_driver.c");
+    folder.run_program(compiler, &["-shared", "-fPIC", source, "-o", "libcuda.so"]);
+    let program = env!("CARGO_BIN_EXE_warpsmith");
+    folder.shell(&format!("LD_LIBRARY_PATH=. '{program}' exec --toolkit cuda nvcc k.ptx"));
+    assert_eq!(folder.release_of("elf.o"), "12.4.0");
+}
+
+#[test]
+fn caches_can_tell_the_settings_apart() {
+    let folder = Folder::new().with_toolkit();
+    let probes = [
+        "nvcc --version",
+        "ptxas --version",
+        "stat -c %Y $CUDACXX",
+        "echo ${DG_JIT_CACHE_DIR##*/}",
+        "echo ${TILELANG_CACHE_DIR##*/}",
+        "echo ${VLLM_CACHE_ROOT##*/}",
+    ];
+    let [usual, elsewhere, narrowed] = ["a", "b", "c --only sm_90"].map(|shim| {
+        folder.run(&format!("shim --toolkit cuda {shim}"));
+        probes.map(|probe| folder.shell(&format!(". ./{}/activate; {probe}", &shim[..1])).stdout)
+    });
+    assert!(usual[0].starts_with("Build cuda_12.8+warpsmith."));
+    assert_eq!(usual, elsewhere);
+    assert!(usual.iter().zip(&narrowed).all(|(one, other)| one != other), "{narrowed:?}");
 }

@@ -37,6 +37,7 @@ int cuMemcpyDtoD_v2(void *to, void *from, size_t size) { memcpy(to, from, size);
 int cuDeviceGetName(char *name) { strcpy(name, "Stand-in"); return status; }
 int cuDeviceGetAttribute(int *multiprocessors) { *multiprocessors = 4; return status; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks) { *blocks = 32; return status; }
+int cuDriverGetVersion(int *version) { *version = 12040; return 0; }
 int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { memcpy(to, from, size); return status; }
 
 int cuLaunchKernelEx(const unsigned *grid, void *function, void **arguments) {

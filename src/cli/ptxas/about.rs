@@ -12,26 +12,39 @@ use super::passive::{PASSIVE_OPTIONS, Treatment};
 use super::spelling::short_name;
 use crate::cli::Command;
 use crate::ptx::{Version, hints::closest};
+use crate::target::{Architecture, CudaRelease, Target};
 
 pub(super) fn ptx_versions() -> String {
     Version::all().map(|version| format!("{version}\n")).collect()
 }
 
-/// A hash of the executable.
+pub(super) fn architectures() -> String {
+    let has_code =
+        |&number: &u16| Target::of(Architecture { number, ..Architecture::SM_90 }).is_some();
+    (0..=u8::MAX.into()).filter(has_code).map(|number| format!("{number}\n")).collect()
+}
+
+/// What tells one executable from another.
+pub(in crate::cli) fn fingerprint(executable: &[u8]) -> u64 {
+    rustc_hash::FxBuildHasher.hash_one(executable)
+}
+
+/// The fingerprint of this executable.
 pub(in crate::cli) fn build_name() -> String {
     let executable = std::env::current_exe().and_then(std::fs::read).unwrap_or_default();
-    format!("{:016x}", rustc_hash::FxBuildHasher.hash_one(executable))
+    format!("{:016x}", fingerprint(&executable))
 }
 
 /// Callers pick their PTX version from the fourth line. Triton keys its cache on the whole text,
 /// so the last line must differ between builds.
-pub(super) fn version(program: &str) -> String {
+pub(super) fn version(program: &str, release: CudaRelease) -> String {
     let (version, build) = (env!("CARGO_PKG_VERSION"), build_name());
+    let CudaRelease { major, minor, .. } = release;
     format!(
         "{program}: warpsmith {version}, an open PTX assembler\n\
          Licensed under {}\n\
          Not an NVIDIA product; it stands in for the ptxas of\n\
-         Cuda compilation tools, release 13.0, V13.0.88\n\
+         Cuda compilation tools, release {major}.{minor}, V{release}\n\
          Build warpsmith_{version}/{build}\n",
         env!("CARGO_PKG_LICENSE")
     )

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
@@ -10,7 +11,7 @@ use super::log::Format;
 use super::overrides::OverrideArguments;
 use super::spelling::respell;
 use crate::target::Target;
-use crate::{Architecture, DebugLevel, OptimizationLevel, Options};
+use crate::{Architecture, CudaRelease, DebugLevel, OptimizationLevel, Options};
 
 /// A command line that cannot be followed. The message is ptxas's, where ptxas has one.
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +28,9 @@ pub(super) struct Arguments {
     /// default) or 'sm_90a'. With compute_NN, only check the PTX
     #[arg(long, alias = "arch", value_name = "NAME", value_parser = gpu)]
     gpu_name: Option<Gpu>,
+    /// Write for the linker and the driver of this CUDA, from 12.0 to 13.5; the default is 13.0
+    #[arg(long, value_name = "X.Y", value_parser = CudaRelease::from_str)]
+    pub cuda_release: Option<CudaRelease>,
     /// Write the cubin here; the default is elf.o
     #[arg(long, alias = "o", value_name = "FILE")]
     pub output_file: Option<PathBuf>,
@@ -69,6 +73,9 @@ pub(super) struct Arguments {
     /// Print each kernel's registers, stack, spills and shared memory
     #[arg(long, alias = "v")]
     pub verbose: bool,
+    /// The same as -v
+    #[arg(long, alias = "v2")]
+    pub verbose2: bool,
     /// Warn about each function that spills registers
     #[arg(long, alias = "warn-spills")]
     pub warn_on_spills: bool,
@@ -109,6 +116,9 @@ pub(super) struct Arguments {
     /// Print the PTX versions that are accepted
     #[arg(long, alias = "version-ls")]
     pub list_version: bool,
+    /// Print the numbers of the architectures that code is generated for
+    #[arg(long, alias = "arch-ls")]
+    pub list_arch: bool,
     /// Print the version
     #[arg(long, alias = "V")]
     pub version: bool,
@@ -150,6 +160,7 @@ impl Invocation {
         let Gpu { architecture, is_virtual } = arguments.gpu_name.unwrap_or(Gpu::DEFAULT);
         let mut warnings = respelled.warnings;
         let mut options = Options::new(architecture);
+        options.cuda_release = arguments.cuda_release.unwrap_or_default();
         options.level = arguments.level()?;
         options.debug = arguments.debug_level();
         options.is_relocatable = arguments.compile_only;
@@ -200,24 +211,31 @@ impl Arguments {
 }
 
 #[derive(Clone, Copy)]
-struct Gpu {
-    architecture: Architecture,
-    is_virtual: bool,
+pub struct Gpu {
+    pub architecture: Architecture,
+    pub is_virtual: bool,
 }
 
 impl Gpu {
     const DEFAULT: Self = Self { architecture: Architecture::SM_90, is_virtual: false };
+
+    /// Reads a name such as `sm_90` or `compute_52`, whether or not that architecture exists.
+    pub fn named(name: &str) -> Option<Self> {
+        let virtual_number = name.strip_prefix("compute_").or(name.strip_prefix("lto_"));
+        let real_name = virtual_number.map_or(name.into(), |number| format!("sm_{number}"));
+        Some(Self { architecture: real_name.parse().ok()?, is_virtual: virtual_number.is_some() })
+    }
+}
+
+/// XLA reads these words as "this assembler lacks the architecture".
+pub fn undefined_gpu(name: &str) -> String {
+    format!("Value '{name}' is not defined for option 'gpu-name'")
 }
 
 fn gpu(name: &str) -> Result<Gpu, String> {
-    // XLA reads these words as "this assembler lacks the architecture".
-    let undefined = || format!("Value '{name}' is not defined for option 'gpu-name'");
-    let virtual_number = name.strip_prefix("compute_").or(name.strip_prefix("lto_"));
-    let real_name = virtual_number.map_or(name.into(), |number| format!("sm_{number}"));
-    let architecture = (real_name.parse().ok())
-        .filter(|&architecture: &Architecture| architecture.exists())
-        .ok_or_else(undefined)?;
-    let is_virtual = virtual_number.is_some();
+    let undefined = || undefined_gpu(name);
+    let gpu = Gpu::named(name).filter(|gpu| gpu.architecture.exists());
+    let Gpu { architecture, is_virtual } = gpu.ok_or_else(undefined)?;
     if !is_virtual && Target::of(architecture).is_none() {
         return Err(format!("{}: {}", undefined(), architecture.advice()));
     }

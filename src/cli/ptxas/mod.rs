@@ -16,36 +16,51 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::ExitCode;
 
-pub(super) use about::build_name;
+pub(super) use about::{build_name, fingerprint};
 use arguments::{Arguments, Invocation};
+pub(super) use arguments::{Gpu, undefined_gpu};
 pub use arguments::{OptionError, parse_options};
 use log::Failed;
 pub(super) use log::{Log, Source};
+pub(super) use spelling::Foreign;
 
 use super::files;
 use super::substitute::tally::Run;
 use crate::report::explain::Subject;
-use crate::{Diagnostics, Report, Severity};
+use crate::{CudaRelease, Diagnostic, Diagnostics, Report, Severity, Span};
 
 /// The status of every failure.
 const FAILURE: u8 = 255;
 /// The name under which other programs run the assembler. It has no companion commands.
 pub(super) const PTXAS: &str = "ptxas";
 
-pub(super) fn main(program: &str, words: Vec<OsString>) -> ExitCode {
+/// The module with which XLA learns the newest PTX version, from the error that it gets.
+const PROBE: &str = ".version 99.99";
+
+/// `release` is that of the toolkit in which the assembler stands, if it stands in one.
+pub(super) fn main(program: &str, words: Vec<OsString>, release: Option<CudaRelease>) -> ExitCode {
     report_panics_as_internal_errors(program.into());
     keep_freed_memory();
     let mut log = Log::new(program);
-    // XLA learns the newest PTX version from the error that this gets.
-    let is_probe = words.iter().any(|word| word == ".version 99.99");
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(words, &mut log)));
+    let is_probe = words.iter().any(|word| word == PROBE);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(words, release, &mut log)));
     log.print();
     if let Ok(Ok(())) = outcome {
         return ExitCode::SUCCESS;
     }
-    if !is_probe {
-        Run::Refused { reason: log.first_error.unwrap_or("an internal error".into()) }.record();
-    }
+    if is_probe { ExitCode::from(FAILURE) } else { count_refusal(log) }
+}
+
+/// Fails as the assembler does, without a look at the module.
+pub(super) fn refuse(program: &str, reason: impl Display) -> ExitCode {
+    let mut log = Log::new(program);
+    log.fatal(reason);
+    log.print();
+    count_refusal(log)
+}
+
+fn count_refusal(log: Log) -> ExitCode {
+    Run::Refused { reason: log.first_error.unwrap_or("an internal error".into()) }.record();
     ExitCode::from(FAILURE)
 }
 
@@ -54,7 +69,7 @@ pub(super) fn command() -> clap::Command {
     <Arguments as clap::CommandFactory>::command()
 }
 
-fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
+fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Result<(), Failed> {
     let program = log.program;
     if program != PTXAS {
         match words.first() {
@@ -62,14 +77,18 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
             Some(word) => about::refuse_mistyped_command(word).map_err(|it| log.fatal(it))?,
         }
     }
-    let invocation = Invocation::parse(words).map_err(|error| log.fatal(error))?;
+    let mut invocation = Invocation::parse(words).map_err(|error| log.fatal(error))?;
+    let release = invocation.arguments.cuda_release.or(release);
+    invocation.options.cuda_release = release.unwrap_or_default();
     let Invocation { arguments, options, .. } = &invocation;
     if arguments.help {
         return print(log, about::help(program));
     } else if arguments.version {
-        return print(log, about::version(program));
+        return print(log, about::version(program, options.cuda_release));
     } else if arguments.list_version {
         return print(log, about::ptx_versions());
+    } else if arguments.list_arch {
+        return print(log, about::architectures());
     }
     if arguments.disable_warnings {
         log.warnings = None;
@@ -82,6 +101,14 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
     let Some(source) = read_source(arguments).map_err(|error| log.fatal(error))? else {
         return print(log, about::help(program));
     };
+    // The answer must also suit the toolkit's ptxas, which gets the architectures that we lack.
+    if let Some((major, minor)) =
+        release.filter(|_| source.text == PROBE).map(CudaRelease::ptx_version)
+    {
+        let message = format!("Unsupported {PROBE}; current version is '{major}.{minor}'");
+        return Err(log
+            .reject(&source, &[Diagnostic::new(Severity::Fatal, Some(Span::default()), message)]));
+    }
     if invocation.only_checks {
         if arguments.inspects_code() {
             let message = format!(
@@ -106,7 +133,7 @@ fn run(words: Vec<OsString>, log: &mut Log) -> Result<(), Failed> {
 
     log.diagnose(&source, &assembled.warnings);
     warn_about_frames(arguments, report, log);
-    if arguments.verbose {
+    if arguments.verbose || arguments.verbose2 {
         log.text += &report.verbose(program, options.architecture).to_string();
     }
     if arguments.time_passes {

@@ -15,6 +15,7 @@ pub(super) struct PassiveOption {
 pub(super) enum Value {
     Boolean,
     Number,
+    File,
     OneOf(&'static [&'static str]),
 }
 
@@ -55,7 +56,7 @@ impl PassiveOption {
 }
 
 use Treatment::{Ignored, Refused, RefusedUnless};
-use Value::{Boolean, Number, OneOf};
+use Value::{Boolean, File, Number, OneOf};
 
 const fn flag(long: &'static str, short: &'static str, treatment: Treatment) -> PassiveOption {
     PassiveOption { long, short, value: None, treatment }
@@ -79,8 +80,11 @@ pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     // Advice to ptxas's optimizer.
     valued("Ofast-compile", "Ofc", OneOf(&["0", "min", "mid", "max"]), Ignored),
     valued("allow-expensive-optimizations", "allow-expensive-optimizations", Boolean, Ignored),
+    valued("apply-controls", "apply-controls", File, Ignored),
     flag("disable-optimizer-constants", "disable-optimizer-consts", Ignored),
     flag("dont-merge-basicblocks", "no-bb-merge", Ignored),
+    valued("enable-func-clone-sc", "enable-func-clone-sc", Boolean, Ignored),
+    plain("jobserver", Ignored),
     flag("optimize-float-atomics", "opt-fp-atomics", Ignored),
     valued("regAllocOptLevel", "regAllocOptLevel", Number, Ignored),
     valued("register-usage-level", "regUsageLevel", Number, Ignored),
@@ -90,11 +94,13 @@ pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     flag("compiler-annotations", "annotate", Ignored),
     plain("suppress-async-bulk-multicast-advisory-warning", Ignored),
     plain("suppress-double-demote-warning", Ignored),
+    plain("suppress-position-independent-code-warning", Ignored),
     plain("suppress-sparse-mma-advisory-info", Ignored),
     plain("suppress-stack-size-warning", Ignored),
     plain("uumn", Ignored),
     // Without effect on what a kernel computes on the supported architectures.
     flag("g-tensor-memory-access-check", "g-tmem-access-check", Ignored),
+    plain("gno-fabric-access-check", Ignored),
     flag("gno-tensor-memory-access-check", "gno-tmem-access-check", Ignored),
     plain("legacy-bar-warp-wide-behavior", Ignored),
     valued("position-independent-code", "pic", Boolean, Ignored),

@@ -54,12 +54,7 @@ pub(super) fn respell(command: &Command, words: Vec<OsString>) -> Result<Respell
                 result.refusal = result.refusal.or(option.refusal(&text).map(OptionError));
             }
             (Known::Active(_), Some(files)) if long == "options-file" => {
-                let mut words = Vec::new();
-                for file in files.split(",") {
-                    files_read += 1;
-                    words.extend(read_option_file(file.as_ref(), files_read)?);
-                }
-                words.into_iter().rev().for_each(|word| pending.push_front(word));
+                expand_option_files(&files, &mut files_read, &mut pending)?;
             }
             (Known::Active(_), value) => {
                 let mut word = OsString::from(format!("--{long}"));
@@ -71,6 +66,40 @@ pub(super) fn respell(command: &Command, words: Vec<OsString>) -> Result<Respell
     result.words.push("--".into());
     result.words.append(&mut inputs);
     Ok(result)
+}
+
+/// A command line as NVIDIA's ptxas is to get it.
+#[derive(Default)]
+pub struct Foreign {
+    /// The last value of `-arch`.
+    pub gpu_name: Option<String>,
+    /// Without warpsmith's own options, and with those that it does not know.
+    pub words: Vec<OsString>,
+}
+
+impl Foreign {
+    pub fn read(words: &[OsString]) -> Result<Self, OptionError> {
+        let (command, mut pending) = (super::command(), VecDeque::from(words.to_vec()));
+        let (mut result, mut files_read) = (Self::default(), 0);
+        while let Some(word) = pending.pop_front() {
+            let (next, length) = (pending.front().cloned(), pending.len());
+            let is_option = word != "-" && word.starts_with("-");
+            match is_option.then(|| read_option(&command, &word, &mut pending).ok()).flatten() {
+                Some((option, _)) if option.short().is_none() => continue,
+                Some((option, Some(files))) if option.long() == "options-file" => {
+                    expand_option_files(&files, &mut files_read, &mut pending)?;
+                    continue;
+                }
+                Some((option, Some(name))) if option.long() == "gpu-name" => {
+                    result.gpu_name = Some(name.to_string_lossy().into());
+                }
+                _ => {}
+            }
+            result.words.push(word);
+            result.words.extend(next.filter(|_| pending.len() < length));
+        }
+        Ok(result)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -181,11 +210,26 @@ fn redefines<'a>(last_values: &mut Vec<(&'a str, OsString)>, long: &'a str, valu
     }
 }
 
+/// Puts the words of the `files` before the `pending` ones.
+fn expand_option_files(
+    files: &OsStr,
+    files_read: &mut usize,
+    pending: &mut VecDeque<OsString>,
+) -> Result<(), OptionError> {
+    let mut words = Vec::new();
+    for file in files.split(",") {
+        *files_read += 1;
+        words.extend(read_option_file(file.as_ref(), *files_read)?);
+    }
+    words.into_iter().rev().for_each(|word| pending.push_front(word));
+    Ok(())
+}
+
 fn read_option_file(path: &Path, files_read: usize) -> Result<Vec<OsString>, OptionError> {
     if files_read > MAX_OPTION_FILES {
         return Err(OptionError(format!("More than {MAX_OPTION_FILES} options files were read")));
     }
-    let text = files::read(path).map(files::text).map_err(|error| {
+    let text = files::read_text(path).map_err(|error| {
         OptionError(format!("Could not open options file '{}': {error}", path.display()))
     })?;
     Ok(split_words(text.trim_start_matches('\u{feff}')))

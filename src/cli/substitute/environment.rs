@@ -4,11 +4,21 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 
 use super::Mirror;
-use crate::cli::ptxas::build_name;
 
 /// Without these, XLA prefers the assemblers inside NVIDIA's libraries.
 const XLA_FLAGS: &str =
     "--xla_gpu_enable_libnvptxcompiler=false --xla_gpu_enable_libnvjitlink=false";
+
+/// The caches of kernels whose keys say nothing of the assembler, and their folders in the mirror.
+/// Triton's own tells assemblers apart.
+const CACHES: [(&str, &str); 6] = [
+    ("TORCHINDUCTOR_CACHE_DIR", "inductor"),
+    ("VLLM_CACHE_ROOT", "vllm"),
+    ("DG_JIT_CACHE_DIR", "deepgemm"),
+    ("TILELANG_CACHE_DIR", "tilelang"),
+    ("FLASHINFER_WORKSPACE_BASE", "flashinfer"),
+    ("CUPY_CACHE_DIR", "cupy"),
+];
 
 pub struct Setting {
     pub name: &'static str,
@@ -26,8 +36,7 @@ enum Placement {
 pub fn settings(mirror: &Mirror) -> Vec<Setting> {
     let alone = |name, value: OsString| Setting { name, value, placement: Placement::Alone };
     let root = || mirror.root.clone().into();
-    // Triton's own cache tells assemblers apart, but these two may hold another one's kernels.
-    let inductor_cache = mirror.root.join("cache/inductor").join(build_name());
+    let cache = |folder| mirror.root.join(format!("cache/{folder}/{:016x}", mirror.fingerprint));
     let mut settings = vec![
         Setting {
             name: "PATH",
@@ -36,11 +45,11 @@ pub fn settings(mirror: &Mirror) -> Vec<Setting> {
         },
         alone("TRITON_PTXAS_PATH", mirror.ptxas().into()),
         alone("TRITON_PTXAS_BLACKWELL_PATH", mirror.ptxas().into()),
-        alone("TORCHINDUCTOR_CACHE_DIR", inductor_cache.into()),
         alone("JAX_ENABLE_COMPILATION_CACHE", "false".into()),
         alone("CUDA_ROOT", root()),
         Setting { name: "XLA_FLAGS", value: XLA_FLAGS.into(), placement: Placement::After(" ") },
     ];
+    settings.extend(CACHES.map(|(name, folder)| alone(name, cache(folder).into())));
     if let Some(nvcc) = mirror.nvcc() {
         settings.push(alone("CUDACXX", nvcc.into()));
         settings.extend(["CUDA_HOME", "CUDA_PATH"].map(|name| alone(name, root())));

@@ -5,12 +5,21 @@
 use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::time::{Duration, SystemTime};
+use std::{fs, io};
+
+use super::stand_in::Stamp;
+use super::toolkit::Toolkit;
+use crate::cli::{files, ptxas};
 
 /// Tells a mirror from a folder of the user's, which must not be changed.
 const MARKER: &str = ".warpsmith-mirror";
-/// Where NVIDIA's installer and Debian put the toolkit.
-const USUAL_ROOTS: [&str; 2] = ["/usr/local/cuda", "/usr/lib/nvidia-cuda-toolkit"];
+/// The link from a mirror's root to its toolkit's.
+pub const TOOLKIT_LINK: &str = ".toolkit";
+/// The link in `bin` to the toolkit's nvcc, which may be a script that looks beside itself.
+pub const NVCC_LINK: &str = ".nvcc";
+/// The programs that warpsmith stands in for.
+const STAND_INS: [&str; 2] = ["ptxas", "nvcc"];
 /// How the names of CUDA's programs start. In a conda environment they share their folder with
 /// all others, such as Python, which the mirror must not put first on `PATH`.
 const PROGRAM_PREFIXES: [&str; 13] = [
@@ -29,54 +38,55 @@ const PROGRAM_PREFIXES: [&str; 13] = [
     "tileiras",
 ];
 
-/// An installed CUDA toolkit.
-#[derive(Hash)]
-pub struct Toolkit {
-    pub root: PathBuf,
-}
-
-impl Toolkit {
-    pub fn at(root: &Path) -> Result<Self, String> {
-        Self::of_nvcc(&root.join("bin/nvcc"))
-            .ok_or_else(|| format!("{} is no CUDA toolkit: it lacks bin/nvcc", root.display()))
-    }
-
-    /// Links are followed, so a mirror's nvcc leads to the real toolkit. Wrapper scripts do not.
-    pub fn of_nvcc(nvcc: &Path) -> Option<Self> {
-        let nvcc = nvcc.canonicalize().ok()?;
-        let root = nvcc.parent()?.parent()?;
-        root.join("bin/nvcc.profile").exists().then(|| Self { root: root.into() })
-    }
-
-    /// The one that a build would find.
-    pub fn in_use() -> Option<Self> {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let on_path = env::split_paths(&path).map(|folder| folder.join("nvcc"));
-        let roots = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"].into_iter().filter_map(env::var_os);
-        let roots = roots.chain(USUAL_ROOTS.map(Into::into));
-        let in_roots = roots.map(|root| Path::new(&root).join("bin/nvcc"));
-        let candidates = env::var_os("CUDACXX").map(PathBuf::from).into_iter();
-        candidates.chain(on_path).chain(in_roots).find_map(|nvcc| Self::of_nvcc(&nvcc))
-    }
-}
-
 pub struct Mirror {
     pub root: PathBuf,
     /// Without one there is only `bin/ptxas`, which is all that Triton needs.
     pub toolkit: Option<Toolkit>,
+    /// That of its stand-ins, which differs with all that decides their output.
+    pub fingerprint: u64,
+}
+
+/// What a mirror has for an entry of its toolkit.
+#[derive(PartialEq)]
+enum Likeness {
+    Link(PathBuf),
+    /// One of its own. conda's nvcc finds ptxas by way of `targets/ARCH/../..`, which a link on the
+    /// way would take to the real one.
+    Folder,
+    Nothing,
+}
+
+impl Likeness {
+    /// `entry` is a path within the toolkit at `root`.
+    fn of(root: &Path, entry: &Path) -> Self {
+        let original = root.join(entry);
+        match Vec::from_iter(entry.iter().map(|part| part.to_str().unwrap_or_default()))[..] {
+            ["bin" | "targets"] | ["targets", _] | ["targets", _, "bin"] if original.is_dir() => {
+                Self::Folder
+            }
+            ["targets", _, "bin", name] if STAND_INS.contains(&name) => {
+                Self::Link(Path::new("../../../bin").join(name))
+            }
+            ["activate" | "cache" | MARKER | TOOLKIT_LINK] | ["bin", "nvcc"] => Self::Nothing,
+            ["bin", name] if !PROGRAM_PREFIXES.iter().any(|it| name.starts_with(it)) => {
+                Self::Nothing
+            }
+            _ => Self::Link(original),
+        }
+    }
 }
 
 impl Mirror {
-    /// Makes the mirror, or brings it up to date.
-    pub fn build(root: &Path, toolkit: Option<Toolkit>) -> Result<Self, String> {
+    /// Makes the mirror, or brings it up to date. What a user has added to it stays.
+    pub fn build(root: &Path, toolkit: Option<Toolkit>, stamp: &Stamp) -> Result<Self, String> {
         let build = || {
-            let mirror = Self { root: std::path::absolute(root)?, toolkit };
+            let executable = stamp.executable()?;
+            let fingerprint = ptxas::fingerprint(&executable);
+            let mirror = Self { root: std::path::absolute(root)?, toolkit, fingerprint };
             let _lock = mirror.claim()?;
             fs::create_dir_all(mirror.programs())?;
-            mirror.link_all("", |name| !["bin", "activate", "cache"].contains(&name))?;
-            mirror
-                .link_all("bin", |name| PROGRAM_PREFIXES.iter().any(|it| name.starts_with(it)))?;
-            mirror.place_assembler()?;
+            mirror.link_toolkit()?;
+            mirror.place_stand_ins(&executable)?;
             Ok(mirror)
         };
         build().map_err(|error: io::Error| format!("cannot set up {}: {error}", root.display()))
@@ -91,7 +101,7 @@ impl Mirror {
     }
 
     pub fn nvcc(&self) -> Option<PathBuf> {
-        self.toolkit.as_ref().map(|_| self.programs().join("nvcc"))
+        self.toolkit.as_ref().filter(|it| it.has_nvcc()).map(|_| self.programs().join("nvcc"))
     }
 
     /// Marks the folder as a mirror, and locks it against the other jobs of a parallel build.
@@ -109,34 +119,90 @@ impl Mirror {
         Ok(marker)
     }
 
-    /// Makes the links in `folder` those to the chosen entries of the toolkit's, and no others.
-    fn link_all(&self, folder: &str, is_chosen: impl Fn(&str) -> bool) -> io::Result<()> {
-        let mut originals = self.toolkit.iter().map(|toolkit| entries(&toolkit.root.join(folder)));
-        let mut missing = originals.next_back().transpose()?.unwrap_or_default();
-        missing.retain(|path| path.file_name().and_then(|it| it.to_str()).is_some_and(&is_chosen));
-        let folder = self.root.join(folder);
-        for entry in entries(&folder)? {
-            if fs::read_link(&entry).is_ok_and(|original| !missing.remove(&original)) {
-                fs::remove_file(entry)?;
-            }
+    fn link_toolkit(&self) -> io::Result<()> {
+        let (link, wanted) =
+            (self.root.join(TOOLKIT_LINK), self.toolkit.as_ref().map(|it| &*it.root));
+        let linked = fs::read_link(&link).ok();
+        let profile = fs::read_link(self.programs().join("nvcc.profile")).ok();
+        let earlier = linked.as_deref().or(profile.as_deref().and_then(|it| it.parent()?.parent()));
+        if let Some(earlier) = earlier {
+            self.unlink_stale(earlier, Path::new(""))?;
         }
-        let link =
-            |path: &PathBuf| symlink(path, folder.join(path.file_name().unwrap_or_default()));
-        missing.iter().try_for_each(link)
+        if linked.as_deref() != wanted {
+            linked.map_or(Ok(()), |_| fs::remove_file(&link))?;
+            wanted.map_or(Ok(()), |root| symlink(root, &link))?;
+        }
+        wanted.map_or(Ok(()), |root| self.link_missing(root, Path::new("")))
     }
 
-    /// It is a copy, because clang finds the toolkit from where `ptxas` lies once links are followed.
-    fn place_assembler(&self) -> io::Result<()> {
-        let executable = env::current_exe()?;
-        if fs::read(self.ptxas()).ok() != Some(fs::read(&executable)?) {
-            let draft = self.root.join("ptxas.new");
-            fs::copy(executable, &draft)?;
-            fs::rename(draft, self.ptxas())?;
+    /// Removes the links that were made for the toolkit at `earlier`, unless they are still right.
+    fn unlink_stale(&self, earlier: &Path, folder: &Path) -> io::Result<()> {
+        for entry in entries(&self.root, folder)? {
+            let path = self.root.join(&entry);
+            let Ok(target) = fs::read_link(&path) else {
+                if path.is_dir() && (entry == Path::new("bin") || entry.starts_with("targets")) {
+                    self.unlink_stale(earlier, &entry)?;
+                }
+                continue;
+            };
+            let is_ours = target == earlier.join(&entry)
+                && Likeness::of(earlier, &entry) != Likeness::Nothing;
+            let now = self.toolkit.as_ref().map(|toolkit| Likeness::of(&toolkit.root, &entry));
+            let is_right = target.symlink_metadata().is_ok() && now == Some(Likeness::Link(target));
+            if is_ours && !is_right {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn link_missing(&self, toolkit: &Path, folder: &Path) -> io::Result<()> {
+        for entry in entries(toolkit, folder)? {
+            let path = self.root.join(&entry);
+            match Likeness::of(toolkit, &entry) {
+                Likeness::Link(target) if path.symlink_metadata().is_err() => {
+                    symlink(target, path)?
+                }
+                // Through a link of the user's, the mirror would grow into another folder.
+                Likeness::Folder if !path.is_symlink() => {
+                    fs::create_dir_all(path)?;
+                    self.link_missing(toolkit, &entry)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// They are copies, because clang finds the toolkit from where `ptxas` lies once links are
+    /// followed, and because caches follow links too.
+    fn place_stand_ins(&self, executable: &[u8]) -> io::Result<()> {
+        let nvcc = self.programs().join("nvcc");
+        let is_standing_in = Stamp::of(&nvcc).is_some();
+        if self.nvcc().is_none() && is_standing_in {
+            fs::remove_file(&nvcc)?;
+        } else if nvcc.exists() && !is_standing_in && !nvcc.is_symlink() {
+            return Err(io::Error::other("its bin/nvcc is not warpsmith's, and would be lost"));
+        }
+        let link = self.programs().join(NVCC_LINK);
+        if self.nvcc().is_some() && !link.is_symlink() {
+            symlink(Path::new("..").join(TOOLKIT_LINK).join("bin/nvcc"), link)?;
+        }
+        // ccache knows a compiler by its size and time, so the time follows from the contents. It
+        // lies in the past, and is the same on every machine.
+        let time = SystemTime::UNIX_EPOCH + Duration::from_secs(self.fingerprint % (1 << 30));
+        for path in [self.ptxas()].into_iter().chain(self.nvcc()) {
+            if path.symlink_metadata().and_then(|it| it.modified()).ok() != Some(time) {
+                let draft = files::draft_beside(&path, executable, 0o777)?;
+                fs::File::open(&draft)?.set_modified(time)?;
+                draft.persist(path)?;
+            }
         }
         Ok(())
     }
 }
 
-fn entries(folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
-    fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+/// What lies in a `folder` below `root`, as paths from `root`.
+fn entries(root: &Path, folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
+    fs::read_dir(root.join(folder))?.map(|entry| Ok(folder.join(entry?.file_name()))).collect()
 }

@@ -2,7 +2,9 @@
 
 mod environment;
 mod mirror;
+mod stand_in;
 pub(super) mod tally;
+mod toolkit;
 
 use std::ffi::OsString;
 use std::hash::BuildHasher;
@@ -17,8 +19,13 @@ use signal_hook::consts::{SIGCHLD, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::Outcome;
-use mirror::{Mirror, Toolkit};
+use crate::runner::driver_release;
+use crate::target::{Architecture, CudaRelease, Target};
+use mirror::Mirror;
+pub(super) use stand_in::StandIn;
+use stand_in::{STRICT_VARIABLE, Stamp};
 use tally::Tally;
+use toolkit::Toolkit;
 
 /// The statuses of a shell for a command that cannot be started, and what it adds to a signal.
 const NOT_EXECUTABLE: u8 = 126;
@@ -31,8 +38,8 @@ const SIGNALLED: i32 = 128;
 #[derive(clap::Args)]
 pub struct Exec {
     #[command(flatten)]
-    toolkit: ToolkitChoice,
-    /// Fail if the command succeeds although no module was assembled, or one was refused
+    choices: Choices,
+    /// Hand nothing to the toolkit's ptxas, and fail if no module was assembled or one was refused
     #[arg(long)]
     strict: bool,
     /// The program and its arguments
@@ -44,25 +51,58 @@ pub struct Exec {
 #[derive(clap::Args)]
 pub struct Shim {
     #[command(flatten)]
-    toolkit: ToolkitChoice,
+    choices: Choices,
+    /// Hand nothing to the toolkit's ptxas
+    #[arg(long)]
+    strict: bool,
     /// A new or empty folder, or an earlier shim to bring up to date
     folder: PathBuf,
 }
 
 #[derive(clap::Args)]
-struct ToolkitChoice {
-    /// The CUDA toolkit that has everything but ptxas [default: that of the nvcc in use]
+struct Choices {
+    /// The CUDA toolkit that has everything else [default: that of the nvcc in use]
     #[arg(long, value_name = "FOLDER")]
     toolkit: Option<PathBuf>,
+    /// Assemble only these architectures, and hand the others to the toolkit's ptxas
+    #[arg(long, value_name = "sm_NN,...", value_delimiter = ',', value_parser = supported)]
+    only: Vec<Architecture>,
+    /// Write for this release of CUDA [default: the toolkit's, or a driver's that is too old for it]
+    #[arg(long, value_name = "X.Y")]
+    cuda_release: Option<CudaRelease>,
 }
 
-impl ToolkitChoice {
+fn supported(name: &str) -> Result<Architecture, &'static str> {
+    let architecture = name.parse().ok().filter(|&it| Target::of(it).is_some());
+    architecture.ok_or("warpsmith generates code for sm_75 to sm_90a")
+}
+
+impl Choices {
     /// `nvcc` is the one that the command names, if it does.
-    fn find(&self, nvcc: Option<&Path>) -> Result<Option<Toolkit>, String> {
-        match &self.toolkit {
-            Some(root) => Toolkit::at(root).map(Some),
-            None => Ok(nvcc.and_then(Toolkit::of_nvcc).or_else(Toolkit::in_use)),
-        }
+    fn toolkit(&self, nvcc: Option<&Path>) -> Result<Option<Toolkit>, String> {
+        let Some(root) = &self.toolkit else {
+            return Ok(nvcc.and_then(Toolkit::of_nvcc).or_else(Toolkit::in_use));
+        };
+        let lack =
+            || format!("{} is no CUDA toolkit: it lacks bin/nvcc and bin/ptxas", root.display());
+        Toolkit::at(root).map(Some).ok_or_else(lack)
+    }
+
+    /// The settings, and text that says how they differ from the usual ones of the toolkit.
+    fn stamp(&self, toolkit: Option<&Toolkit>) -> (Stamp, String) {
+        let version = toolkit.and_then(Toolkit::version).unwrap_or_default();
+        let usual = toolkit::release_in(&version).unwrap_or_default();
+        // A driver takes the cubins of every release with its own major number.
+        let older_driver = || driver_release().filter(|driver| driver.major < usual.major);
+        let release =
+            self.cuda_release.or_else(older_driver).map_or(usual, CudaRelease::nearest_known);
+        let mut only = self.only.clone();
+        only.sort_by_key(ToString::to_string);
+        only.dedup();
+        let mut variant = String::from_iter(only.iter().map(|it| format!("-{it}")));
+        variant.extend((release != usual).then(|| format!("-{release}")));
+        let toolkit = rustc_hash::FxBuildHasher.hash_one(version);
+        (Stamp { release, only, is_strict: false, toolkit }, variant)
     }
 }
 
@@ -70,12 +110,14 @@ impl Exec {
     pub fn run(self, program: &str) -> Outcome {
         let named = Path::new(&self.command[0]);
         let nvcc = (named.ends_with("nvcc") && named != "nvcc").then_some(named);
-        let toolkit = self.toolkit.find(nvcc)?;
-        let mirror = Mirror::build(&lasting_folder(toolkit.as_ref())?, toolkit)?;
+        let toolkit = self.choices.toolkit(nvcc)?;
+        let (stamp, variant) = self.choices.stamp(toolkit.as_ref());
+        let mirror = Mirror::build(&lasting_folder(toolkit.as_ref(), &variant)?, toolkit, &stamp)?;
         let record = tempfile::NamedTempFile::new()?;
         let executable = nvcc.and_then(|_| mirror.nvcc()).unwrap_or(named.into());
         let mut command = Command::new(executable);
         command.args(&self.command[1..]).env(tally::VARIABLE, record.path());
+        command.envs(self.strict.then_some((STRICT_VARIABLE, "1")));
         for setting in environment::settings(&mirror) {
             command.env(setting.name, setting.applied());
         }
@@ -87,7 +129,9 @@ impl Exec {
                 return Ok(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }.into());
             }
         };
-        let tally = Tally::read(&String::from_utf8_lossy(&fs::read(&record)?));
+        let lines = fs::read(&record)?;
+        tally::append(&lines);
+        let tally = Tally::read(&String::from_utf8_lossy(&lines));
         _ = write!(io::stderr(), "{}", tally.summary(program));
         if self.strict && status.success() && !tally.is_clean() {
             return Ok(ExitCode::FAILURE);
@@ -113,17 +157,19 @@ fn run_to_end(command: &mut Command) -> io::Result<ExitStatus> {
 }
 
 /// CMake records where its compiler is, so the mirror of a toolkit must stay in one place.
-fn lasting_folder(toolkit: Option<&Toolkit>) -> io::Result<PathBuf> {
+fn lasting_folder(toolkit: Option<&Toolkit>, variant: &str) -> io::Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
     let cache = cache.ok_or_else(|| io::Error::other("set HOME or XDG_CACHE_HOME"))?;
     let key = rustc_hash::FxBuildHasher.hash_one((env::current_exe()?, toolkit));
-    Ok(cache.join(format!("warpsmith/{key:016x}")))
+    Ok(cache.join(format!("warpsmith/{key:016x}{variant}")))
 }
 
 impl Shim {
     pub fn run(self) -> Outcome {
-        let mirror = Mirror::build(&self.folder, self.toolkit.find(None)?)?;
+        let toolkit = self.choices.toolkit(None)?;
+        let stamp = Stamp { is_strict: self.strict, ..self.choices.stamp(toolkit.as_ref()).0 };
+        let mirror = Mirror::build(&self.folder, toolkit, &stamp)?;
         let script = mirror.root.join("activate");
         super::files::replace(&script, &environment::script(&mirror))?;
         let mut out = io::stdout();
@@ -133,6 +179,7 @@ impl Shim {
                 writeln!(out, "No CUDA toolkit was found, so there is no nvcc; see --toolkit.")?
             }
         }
+        writeln!(out, "It stands in for the ptxas of CUDA {}.", stamp.release)?;
         let quoted = environment::quoted(script.as_os_str());
         writeln!(out, "To use it in a shell:\n  . {}", String::from_utf8_lossy(&quoted))?;
         Ok(ExitCode::SUCCESS)

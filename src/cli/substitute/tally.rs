@@ -1,5 +1,6 @@
 //! The count of what the assembler did under `exec`, so that a silent fallback shows.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::io::Write;
 use std::{env, fs};
@@ -13,20 +14,33 @@ const MAX_REASONS: usize = 3;
 /// How one run of the assembler ended.
 #[derive(Serialize, Deserialize)]
 pub enum Run {
-    Assembled { kernels: usize },
+    Assembled {
+        kernels: usize,
+    },
     Checked,
-    Refused { reason: String },
+    Refused {
+        reason: String,
+    },
+    /// The toolkit's ptxas ran in its place.
+    HandedOver {
+        architecture: String,
+    },
 }
 
 impl Run {
-    /// One write, since runs go on side by side. A lost line must not fail a build.
     pub fn record(&self) {
-        let Some(path) = env::var_os(VARIABLE) else { return };
-        if let (Ok(mut file), Ok(line)) =
-            (fs::File::options().append(true).open(path), serde_json::to_string(self))
-        {
-            _ = file.write_all((line + "\n").as_bytes());
+        if let Ok(line) = serde_json::to_string(self) {
+            append((line + "\n").as_bytes());
         }
+    }
+}
+
+/// Adds lines to the tally of the `exec` that this process runs under, if there is one.
+///
+/// It is one write, since runs go on side by side. A lost line must not fail a build.
+pub fn append(lines: &[u8]) {
+    if let Some(path) = env::var_os(VARIABLE) {
+        _ = fs::File::options().append(true).open(path).and_then(|mut it| it.write_all(lines));
     }
 }
 
@@ -36,6 +50,8 @@ pub struct Tally {
     kernels: usize,
     checks: usize,
     refusals: Vec<String>,
+    /// The architecture of each run of the toolkit's ptxas.
+    handed_over: Vec<String>,
 }
 
 impl Tally {
@@ -49,13 +65,14 @@ impl Tally {
                 }
                 Run::Checked => tally.checks += 1,
                 Run::Refused { reason } => tally.refusals.push(reason),
+                Run::HandedOver { architecture } => tally.handed_over.push(architecture),
             }
         }
         tally
     }
 
     pub fn is_clean(&self) -> bool {
-        self.modules > 0 && self.refusals.is_empty()
+        self.modules > 0 && self.refusals.is_empty() && self.handed_over.is_empty()
     }
 
     pub fn summary(&self, program: &str) -> impl Display {
@@ -69,12 +86,17 @@ impl Tally {
                     write!(out, ", {verb} {count}")?;
                 }
             }
+            if !self.handed_over.is_empty() {
+                let names = BTreeSet::from_iter(self.handed_over.iter().map(String::as_str));
+                let (count, names) = (self.handed_over.len(), Vec::from_iter(names).join(", "));
+                write!(out, ", handed {count} to the toolkit's ptxas ({names})")?;
+            }
             writeln!(out)?;
             // An autotuner hides the failures of the candidates that it skips.
             for reason in self.refusals.iter().take(MAX_REASONS) {
                 writeln!(out, "  {reason}")?;
             }
-            if self.modules == 0 && self.refusals.is_empty() {
+            if self.modules == 0 && self.refusals.is_empty() && self.handed_over.is_empty() {
                 writeln!(
                     out,
                     "  Any kernels came from a cache, an earlier build, the driver or NVRTC, \

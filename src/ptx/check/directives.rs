@@ -15,6 +15,15 @@ impl Checker<'_> {
                 syntax::Directive::Pragma(strings) => {
                     directives.keeps_rolled |= self.forbids_unrolling(strings);
                 }
+                // It names the language of the source, and changes no code.
+                syntax::Directive::Text(name) | syntax::Directive::Tuning(name, _)
+                    if name.text == ".language" =>
+                {
+                    self.report(self.require(Requirement::since(9, 2, 0), *name));
+                }
+                syntax::Directive::Text(name) => {
+                    self.report::<()>(refuse_name(*name, "Directive {} takes no string"));
+                }
                 syntax::Directive::Tuning(name, values) => {
                     let outcome = self.tune(&mut directives, *name, values, is_kernel);
                     self.report(outcome);

@@ -13,11 +13,11 @@ use crate::{
 };
 
 /// The last minor version of each major version of PTX, from 1.
-const LAST_MINORS: [u8; 9] = [5, 3, 2, 3, 1, 5, 8, 8, 0];
+const LAST_MINORS: [u8; 9] = [5, 3, 2, 3, 1, 5, 8, 8, 5];
 
 impl Version {
     /// The newest version that the front end reads.
-    pub const NEWEST: Self = Self { major: 9, minor: 0 };
+    pub const NEWEST: Self = Self { major: 9, minor: 5 };
 
     /// Every version of PTX, oldest first.
     pub fn all() -> impl Iterator<Item = Self> {
@@ -125,6 +125,7 @@ fn first_version(target: Architecture) -> Option<Version> {
         (120, _) => (8, 7),
         (103 | 121, _) => (8, 8),
         (110, _) => (9, 0),
+        (107, _) => (9, 4),
         (90, Features::Specific) => (8, 0),
         (_, Features::Specific | Features::Family) => return None,
         (10 | 11, _) => (1, 0),

@@ -202,6 +202,7 @@ fn parse_pragma(text: &str) -> Option<Pragma> {
     match text.split_whitespace().collect::<Vec<_>>()[..] {
         ["nounroll"] => Some(Pragma::NoUnroll),
         ["enable_smem_spilling"] => Some(Pragma::EnableSharedSpilling),
+        ["mma_throughput"] => Some(Pragma::MmaThroughput),
         ["used_bytes_mask", mask] => number(mask)?.try_into().ok().map(Pragma::UsedBytesMask),
         ["frequency", count] => number(count).map(Pragma::Frequency),
         _ => None,

@@ -16,6 +16,7 @@ ld weak? $readable? ca|cg|cs|lu|cv L2::cache_hint? $prefetch? $vector? $stored :
 ld global nc $hints $prefetch? $vector? $stored : $loaded, $policy @ 3.1 sm_32
 ld global ca|cg|cs nc L2::cache_hint? $prefetch? $vector? $stored : $loaded, $policy @ 3.1 sm_32
 ld volatile global|$any_shared? $prefetch? $vector? $stored : $loaded
+ld volatile local $vector? $stored : $loaded @ 9.1
 ld relaxed|acquire $scope global|$any_shared? $hints $prefetch? $vector? $stored
     : $loaded, $policy @ 6.0 sm_70
 ld mmio relaxed sys global? $stored : $loaded @ 8.2 sm_70
@@ -25,6 +26,7 @@ let storing = [0], loose A*vector
 st weak? $writable? $hints $vector? $stored : $storing, $policy
 st weak? $writable? wb|cg|cs|wt L2::cache_hint? $vector? $stored : $storing, $policy
 st volatile global|$any_shared? $vector? $stored : $storing
+st volatile local $vector? $stored : $storing @ 9.1
 st relaxed|release $scope global|$any_shared? $hints $vector? $stored : $storing, $policy @ 6.0 sm_70
 st mmio relaxed sys global? $stored : $storing @ 8.2 sm_70
 

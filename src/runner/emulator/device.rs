@@ -33,6 +33,7 @@ pub struct Device<'a> {
     pub clock: u64,
     /// The bytes that `malloc` has handed out.
     pub heap_in_use: u64,
+    pub has_frugal_driver: bool,
     pub printed: String,
 }
 
@@ -65,6 +66,7 @@ impl<'a> Device<'a> {
             noise: Noise(seed),
             clock: 0,
             heap_in_use: 0,
+            has_frugal_driver: target.has_frugal_driver(cubin.cuda_release),
             printed: String::new(),
         };
         let buffers = launch.buffers.iter();

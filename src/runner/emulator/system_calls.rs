@@ -51,7 +51,7 @@ pub fn call(step: &mut Step, addresses: &Lanes<u64>) -> Result<(), Trap> {
             Trap::in_lane(lane, format!("a call to {:#x}, where no function is", addresses[lane]))
         })?;
         let result = call.run(step, lane)?;
-        let end = if step.device.target.has_frugal_driver() { 0 } else { step.warp.general.len() };
+        let end = if step.device.has_frugal_driver { 0 } else { step.warp.general.len() };
         for register in CLOBBERED.into_iter().chain((32..end).filter(|index| index & 4 == 0)) {
             step.warp.general[register][lane] = step.device.noise.next();
         }

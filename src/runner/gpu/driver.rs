@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUresult};
 
+use crate::CudaRelease;
 use crate::runner::launch::volume;
 use crate::runner::{
     Buffer, DeviceFacts, ElementType, Execution, Failure, Launch, Phases, TensorMap,
@@ -37,6 +38,16 @@ fn check(function: &str, status: CUresult) -> Result<(), Failure> {
         let name = error.error_name().map_or("an unknown error".into(), |it| it.to_string_lossy());
         Failure::Fault(format!("{function}: {name}"))
     })
+}
+
+/// The newest release of CUDA that this machine's driver serves. No GPU is touched.
+pub fn driver_release() -> Option<CudaRelease> {
+    let mut number = 0;
+    // SAFETY: this loads the system's driver library, which writes one number.
+    unsafe { sys::is_culib_present().then(|| sys::cuDriverGetVersion(&mut number)) }?
+        .result()
+        .ok()?;
+    Some(CudaRelease::new((number / 1000) as u8, (number % 1000 / 10) as u8))
 }
 
 /// Proof that the driver is loaded and that this thread has a context.

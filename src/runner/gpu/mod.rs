@@ -22,6 +22,7 @@ use serde_bytes::ByteBuf;
 use super::{Backend, Execution, Failure, Launch, Phases};
 use crate::container::Cubin;
 use driver::Driver;
+pub use driver::driver_release;
 pub use race::Standings;
 
 /// How long the driver may take to start. That does not count against a launch.

@@ -11,6 +11,9 @@ use warpsmith::{
     },
 };
 
+/// The newest version that ptxas 13.0 reads, which is the one compared with.
+const VERSION: Version = Version { major: 9, minor: 0 };
+
 /// What the command line has chosen in place of `sm_90a`.
 pub static CHOSEN_TARGET: OnceLock<Architecture> = OnceLock::new();
 
@@ -20,7 +23,7 @@ pub fn target() -> Architecture {
 
 /// What every module starts with.
 pub fn header() -> String {
-    format!(".version {}\n.target {}\n.address_size 64\n", Version::NEWEST, target())
+    format!(".version {VERSION}\n.target {}\n.address_size 64\n", target())
 }
 
 /// A mnemonic with one of its lists of operands.
@@ -31,7 +34,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn is_on_target(&self) -> bool {
-        self.form.requirements.iter().all(|needs| needs.check(Version::NEWEST, target()).is_ok())
+        self.form.requirements.iter().all(|needs| needs.check(VERSION, target()).is_ok())
     }
 }
 
