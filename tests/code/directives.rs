@@ -112,6 +112,7 @@ fn no_pragma_is_dropped() {
                 assert_changes_cubin("STATEMENT", "", ".pragma \"used_bytes_mask 0x7\";");
             }
             Pragma::EnableSharedSpilling => assert_noted("enable_smem_spilling"),
+            Pragma::MmaThroughput => assert_noted("mma_throughput"),
             Pragma::Frequency(_) => assert_noted("frequency 99999999999"),
         }
     }
