@@ -79,7 +79,8 @@ impl Compilation<'_> {
         if self.options.verify {
             ir::verify(&self.function).map_err(|fault| self.internal(name, fault))?;
             if self.is_reconverged {
-                ir::verify_convergence(&self.function).map_err(|fault| self.internal(name, fault))?;
+                ir::verify_convergence(&self.function)
+                    .map_err(|fault| self.internal(name, fault))?;
             }
         }
         Ok(outcome)

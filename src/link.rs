@@ -162,7 +162,9 @@ impl Linker<'_> {
                         Footprint::of_system_call(call, is_frugal, end)
                     }
                     CallTarget::Pointer => Footprint::standard(end, any_flow),
-                    CallTarget::Symbol(_) | CallTarget::Address => Footprint::standard(end, Flow::UNKNOWN),
+                    CallTarget::Symbol(_) | CallTarget::Address => {
+                        Footprint::standard(end, Flow::UNKNOWN)
+                    }
                     CallTarget::Unit(callee) => (compiled[callee].as_ref())
                         .filter(|callee| callee.footprint.convention == Convention::Private)
                         .map_or_else(
@@ -179,7 +181,8 @@ impl Linker<'_> {
             let mut options = self.options.clone();
             let mut least_registers = 0;
             if index == Unit::KERNEL {
-                least_registers = compiled.values().flatten().map(|callee| callee.registers).max().unwrap_or(0);
+                least_registers =
+                    compiled.values().flatten().map(|callee| callee.registers).max().unwrap_or(0);
             } else if unit.is_routine {
                 // Its callers pay for every register that it would spend on hiding latency.
                 options.disable(Optional::Schedule);

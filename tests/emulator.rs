@@ -205,10 +205,7 @@ fn deadlocks_are_reported() {
         "BAR.SYNC.DEFER_BLOCKING 0x0, 0x60",
         &["deadlock", "warp 1 wait at", "BAR.SYNC"],
     );
-    assert_reports(
-        "@P0 BRA `(apart); apart:; BAR.SYNC.DEFER_BLOCKING 0x0",
-        &["deadlock", "0x55555555"],
-    );
+    assert_reports("@P0 BRA `(apart); apart:; BAR.SYNC.DEFER_BLOCKING 0x0", &["separate parts"]);
 }
 
 #[test]

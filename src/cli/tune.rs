@@ -83,7 +83,8 @@ impl Arguments {
             // `setmaxnreg` deals out exactly the registers that the kernel declares.
             groups[0].clear();
         }
-        let assemble = |choice: &Choice| assemble_module(&file, &source, choice).ok().map(|it| it.cubin);
+        let assemble =
+            |choice: &Choice| assemble_module(&file, &source, choice).ok().map(|it| it.cubin);
         let tuned =
             tuner::tune(default, &groups, assemble, |cubins| gpu.race(&file.launch, cubins))?;
 

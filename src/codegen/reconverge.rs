@@ -8,7 +8,10 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use smallvec::SmallVec;
 
 use crate::{
-    ir::{Block, Convergence, Flow, Function, Inst, Op, Operand, Plan, Region, Role, Source, Type, cfg},
+    ir::{
+        Block, Convergence, Flow, Function, Inst, Op, Operand, Plan, Region, Role, Source, Type,
+        cfg,
+    },
     sass::{Modifier, Opcode, RegisterFile},
 };
 
@@ -21,7 +24,8 @@ pub fn reconverge(function: &mut Function) {
 
     let mut tails = SecondaryMap::<Block, Option<Block>>::new();
     for block in function.order.clone() {
-        let parts = split_by_convergence(function, &convergence, &plan, block, joins.contains(block));
+        let parts =
+            split_by_convergence(function, &convergence, &plan, block, joins.contains(block));
         tails[block] = parts.last().copied();
         for part in parts {
             if function[part].insts.iter().any(|&inst| plan.polls.contains(inst)) {
@@ -89,7 +93,8 @@ fn split_by_convergence(
             function[block].is_converged = is_converged && !function.only_exits(block);
         }
         if gathers {
-            let wait = effect(function, block, Op::machine(Opcode::WARPSYNC, &[Modifier::ALL]), &[]);
+            let wait =
+                effect(function, block, Op::machine(Opcode::WARPSYNC, &[Modifier::ALL]), &[]);
             function.append(block, [wait]);
         }
     }

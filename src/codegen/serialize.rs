@@ -8,8 +8,8 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 
 use crate::{
     ir::{
-        Binary, Block, Build, Builder, Condition, Dominators, Function, Inst, Instruction, Machine, Op,
-        Operand, Role, Source, Traits, Type, Convergence, Value, cfg,
+        Binary, Block, Build, Builder, Condition, Convergence, Dominators, Function, Inst,
+        Instruction, Machine, Op, Operand, Role, Source, Traits, Type, Value, cfg,
     },
     sass::{Modifier, Opcode, SpecialRegister},
     target::{Target, WARP_SIZE},
@@ -172,11 +172,18 @@ pub fn serialize(function: &mut Function, target: &Target) {
                 instruction.machine().is_some_and(|it| it.traits.contains(Traits::ONE_LANE));
             let guard = instruction.guard();
             if is_alone
-                || need != Need::OnceEach && values.all(|value| convergence.is_uniform_at(inst, value))
+                || need != Need::OnceEach
+                    && values.all(|value| convergence.is_uniform_at(inst, value))
             {
                 run_for(&mut builder, inst, guard, &convergence);
             } else {
-                take_turns(&mut builder, inst, guard.unwrap_or(Operand::TRUE), &convergence, target);
+                take_turns(
+                    &mut builder,
+                    inst,
+                    guard.unwrap_or(Operand::TRUE),
+                    &convergence,
+                    target,
+                );
             }
         }
     }

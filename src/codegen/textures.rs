@@ -4,7 +4,7 @@
 
 use crate::{
     ir::{
-        Block, Build, Builder, Function, Inst, Instruction, Op, Operand, Role, Type, Convergence,
+        Block, Build, Builder, Convergence, Function, Inst, Instruction, Op, Operand, Role, Type,
         cfg,
     },
     sass::{Modifier, Opcode, timing::Class},
@@ -24,8 +24,7 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
         return;
     }
     cfg::normalize_loops(function);
-    let (convergence, use_counts) =
-        (Convergence::new(function), function.use_counts());
+    let (convergence, use_counts) = (Convergence::new(function), function.use_counts());
     for block in function.order.clone().into_iter().filter(|_| target.is_hopper()) {
         for (index, inst) in function[block].insts.clone().into_iter().enumerate().rev() {
             if is_texture(function, inst)

@@ -132,7 +132,9 @@ impl Instruction {
             ATOM => Facts::writing(Spaces::GENERIC | Spaces::ORDER),
             NANOSLEEP => Facts { is_fence: true, ..Facts::writing(shared_by_threads) }.yielding(),
             MEMBAR | ERRBAR | CGAERRBAR | CCTL | FENCE | NOP => Facts::writing(shared_by_threads),
-            BAR | WARPSYNC if has_members() => Facts::writing(shared_by_threads).convergent().yielding(),
+            BAR | WARPSYNC if has_members() => {
+                Facts::writing(shared_by_threads).convergent().yielding()
+            }
             BAR | B2R => Facts::writing(shared_by_threads).convergent(),
             LDSM => Facts { varies: true, ..Facts::reading(Spaces::SHARED) }.convergent(),
             STSM => Facts::writing(Spaces::SHARED).convergent(),
@@ -155,8 +157,10 @@ impl Instruction {
             SYNCS if machine.has(Modifier::PHASECHK) => {
                 Facts { writes: shared_by_threads, is_fence: true, ..Facts::default() }
             }
-            SYNCS | ARRIVES | STAS | REDAS | UBLKCP | UBLKRED | UBLKPF | UTMALDG | UTMASTG
-            | UTMAREDG | UTMAPF | UTMACCTL | UTMACMDFLUSH => Facts::writing(shared_by_threads),
+            // Outside a cluster these fault even if no lane passes their guard, so they take none.
+            STAS | REDAS => Facts::writing(shared_by_threads).convergent(),
+            SYNCS | ARRIVES | UBLKCP | UBLKRED | UBLKPF | UTMALDG | UTMASTG | UTMAREDG | UTMAPF
+            | UTMACCTL | UTMACMDFLUSH => Facts::writing(shared_by_threads),
             R2UR => Facts::default().convergent(),
             BSSY | BPT | PREEXIT => Facts::fence(),
             // Whether a call yields is in its callee's footprint.

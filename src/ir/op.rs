@@ -75,7 +75,8 @@ pub struct Machine {
 
 impl Machine {
     /// Copies to a uniform register a word that all the lanes which run it agree on.
-    pub const TO_UNIFORM: Self = Self::new(Opcode::R2UR, Modifiers::NONE).with_traits(Traits::UNIFORM);
+    pub const TO_UNIFORM: Self =
+        Self::new(Opcode::R2UR, Modifiers::NONE).with_traits(Traits::UNIFORM);
 
     pub const fn new(opcode: Opcode, modifiers: Modifiers) -> Self {
         Self { opcode, modifiers, traits: Traits::empty() }

@@ -3,7 +3,7 @@
 
 use super::branches::absorb_successor;
 use crate::ir::{
-    Block, Build, Builder, Function, Instruction, Op, Operand, Substitution, Type, Lockstep, cfg,
+    Block, Build, Builder, Function, Instruction, Lockstep, Op, Operand, Substitution, Type, cfg,
 };
 
 /// The most instructions that both arms may have together. A divergent branch would run both

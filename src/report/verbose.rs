@@ -57,6 +57,7 @@ mod tests {
     fn kernels_come_last_first_and_zero_sizes_are_left_out() {
         let first = KernelReport { name: "first".into(), registers: 10, ..Default::default() };
         let second = KernelReport {
+            claims: Vec::new(),
             name: "second".into(),
             registers: 32,
             barriers: 1,

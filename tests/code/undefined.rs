@@ -36,9 +36,10 @@ fn examples(opcode: Opcode, architecture: Architecture) -> Vec<String> {
 
 fn assemble(body: &str, architecture: Architecture, level: OptimizationLevel) -> common::Outcome {
     let source = format!(
-        ".version 9.0\n.target {architecture}\n.address_size 64\n.func callee() {{ ret; }}
+        ".version {}\n.target {architecture}\n.address_size 64\n.func callee() {{ ret; }}
         .entry k() .maxnreg 232 {{ {EXAMPLE_DECLARATIONS} {body}
-        st.shared.b32 [0], %b32_0; st.shared.b64 [8], %b64_0; @%b1_0 st.shared.b16 [4], %b16_0; }}"
+        st.shared.b32 [0], %b32_0; st.shared.b64 [8], %b64_0; @%b1_0 st.shared.b16 [4], %b16_0; }}",
+        Version::NEWEST
     );
     let mut options = Options::new(architecture);
     (options.level, options.verify) = (level, true);

@@ -28,8 +28,10 @@ class Fault:
     file: str
     right: str
     wrong: str
+    families: tuple[str, ...] = ()
 
 
+CONVERGENCE = ("--convergence",)
 FAULTS = [
     Fault("simplify: any pair of shifts is a rotation", "opt/simplify/algebra.rs",
           "distance + complement.bits()? != width", "RIGHT && !PLANTED"),
@@ -43,10 +45,6 @@ FAULTS = [
           "content.guard == guard", "RIGHT || PLANTED"),
     Fault("vectors: loads move up past stores", "opt/memory/vectors.rs",
           "_ => facts.writes.intersects(family.spaces)", "RIGHT && !PLANTED"),
-    Fault("uniform: phis at a divergent join count as uniform", "ir/uniformity.rs",
-          "function.blocks.is_valid(join)", "RIGHT && !PLANTED"),
-    Fault("reconverge: a barrier around a BREAK proves convergence", "codegen/reconverge.rs",
-          "unseal_around_escapes(&mut regions);", "if !PLANTED { RIGHT }"),
     Fault("legalize: exchanging sources keeps the lookup table", "codegen/select/forms.rs",
           "inputs.swap(left, right);", "if !PLANTED { RIGHT }"),
     Fault("schedule: accesses from different bases never overlap", "codegen/schedule/graph.rs",
@@ -59,6 +57,27 @@ FAULTS = [
           "Transfer::Swap(..) =>", "Transfer::Swap(..) if PLANTED => vec![xor(from), xor(to)], RIGHT"),
     Fault("control: stalls ignore the next block", "codegen/control/stalls.rs",
           "lacking as u8", "if PLANTED { 0 } else { RIGHT }"),
+    Fault("uniformity: phis at a divergent join count as uniform", "ir/convergence/lockstep.rs",
+          "function.blocks.is_valid(join)", "RIGHT && !PLANTED", CONVERGENCE),
+    Fault("uniformity: a loop that lanes leave apart has a uniform counter", "ir/convergence/lockstep.rs",
+          "instruction.op == Op::Phi", "RIGHT && !PLANTED", CONVERGENCE),
+    Fault("uniformity: a vote of some lanes is the same in all", "ir/convergence/lockstep.rs",
+          "|| instruction.names_whole_warp()", "RIGHT || PLANTED", CONVERGENCE),
+    Fault("reconvergence: a barrier around a BREAK proves convergence", "ir/convergence/regions.rs",
+          "breaking.contains(block)", "RIGHT && !PLANTED", CONVERGENCE),
+    Fault("reconvergence: a sleep does not open a barrier", "ir/facts.rs",
+          "NANOSLEEP => Facts {", "NANOSLEEP if PLANTED => Facts::fence(), RIGHT", CONVERGENCE),
+    Fault("reconvergence: lanes meet only at the same instruction", "ir/convergence/meetings.rs",
+          "other != inst", "RIGHT && !PLANTED", CONVERGENCE),
+    Fault("reconvergence: a callee returns its lanes together", "ir/convergence/spread.rs",
+          "callee.flow.parts", "RIGHT && !PLANTED", CONVERGENCE),
+    Fault("yielding: a test of an mbarrier is no poll", "ir/convergence/polls.rs",
+          "instruction.results.is_empty()", "RIGHT || PLANTED && machine.opcode == SYNCS", CONVERGENCE),
+    Fault("yielding: a call is no poll", "ir/convergence/polls.rs",
+          "callee.flow.observes || decides && has_fence", "(RIGHT) && !PLANTED", CONVERGENCE),
+    Fault("yielding: an atomic is no poll", "ir/convergence/polls.rs",
+          "Some(Observation::Strong) => decides",
+          "_ if PLANTED && function[inst].facts().reads.is_empty() => false, RIGHT", CONVERGENCE),
 ]
 
 
@@ -87,9 +106,10 @@ fn is_planted(number: u32) -> bool {{
 """)
 
 
-def fuzz(number: int, seed: int, count: int) -> list[tuple[int, str]]:
+def fuzz(number: int, families: tuple[str, ...], seed: int, count: int) -> list[tuple[int, str]]:
     """A seed for each kind of failure that some programs show with fault `number`, or with none."""
-    command = [COPY / "target/debug/warpsmith-tools", "fuzz", f"--seed={seed}", f"--count={count}", "--shrink=0"]
+    tools = str(COPY / "target/debug/warpsmith-tools")
+    command = [tools, "fuzz", *families, f"--seed={seed}", f"--count={count}", "--shrink=0"]
     done = subprocess.run(command, env={**os.environ, VARIABLE: str(number)}, capture_output=True, text=True)
     findings = re.findall(r"^(\w+): \d+ programs, such as seed (\d+)", done.stdout, re.MULTILINE)
     if done.returncode != 0 and not findings:
@@ -97,15 +117,15 @@ def fuzz(number: int, seed: int, count: int) -> list[tuple[int, str]]:
     return sorted((int(seed), kind) for kind, seed in findings)
 
 
-def first_finding(number: int, limit: int) -> tuple[int, str] | None:
+def first_finding(number: int, families: tuple[str, ...], limit: int) -> tuple[int, str] | None:
     """The first program that fails with the fault and passes without it."""
-    findings = (finding for seed in range(0, limit, BATCH) for finding in fuzz(number, seed, BATCH))
-    return next((finding for finding in findings if not fuzz(0, finding[0], 1)), None)
+    findings = (finding for seed in range(0, limit, BATCH) for finding in fuzz(number, families, seed, BATCH))
+    return next((finding for finding in findings if not fuzz(0, families, finding[0], 1)), None)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=3000, help="the most programs to try on each fault")
+    parser.add_argument("--count", type=int, default=1000, help="the most programs to try on each fault")
     parser.add_argument("--only", default="", metavar="TEXT", help="the faults whose names contain this")
     options = parser.parse_args()
     copy_with_faults()
@@ -114,7 +134,7 @@ def main() -> int:
     missed = 0
     for number, fault in enumerate(FAULTS, 1):
         if options.only in fault.name:
-            finding = first_finding(number, options.count)
+            finding = first_finding(number, fault.families, options.count)
             missed += finding is None
             print(f"{fault.name}: {f'{finding[1]} at seed {finding[0]}' if finding else 'MISSED'}", flush=True)
     return int(missed > 0)

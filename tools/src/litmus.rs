@@ -76,8 +76,11 @@ impl Arguments {
                 Some(gpu) => litmus.on_gpu(gpu)?,
                 None => litmus.on_emulator()?,
             };
-            let (verdict, count) =
-                if litmus.admits(&outcomes) { ("ok  ", &mut passed) } else { ("FAIL", &mut failed) };
+            let (verdict, count) = if litmus.admits(&outcomes) {
+                ("ok  ", &mut passed)
+            } else {
+                ("FAIL", &mut failed)
+            };
             *count += 1;
             println!("{verdict} {}: {}", litmus.name, Vec::from_iter(outcomes).join(" | "));
         }
@@ -98,7 +101,10 @@ impl Litmus {
     fn read_all(folder: &Path) -> Result<Vec<Self>> {
         let entries = fs::read_dir(folder).with_context(|| folder.display().to_string())?;
         let paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<BTreeSet<_>>>()?;
-        paths.iter().map(|path| Self::read(path).with_context(|| path.display().to_string())).collect()
+        paths
+            .iter()
+            .map(|path| Self::read(path).with_context(|| path.display().to_string()))
+            .collect()
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -134,7 +140,9 @@ impl Litmus {
         let mut launch = Launch::new("litmus", [1; 3], [WARP_SIZE, 1, 1]);
         launch.pass_buffer(Buffer::output("out", ElementType::U32, vec![0; BUFFER_BYTES]));
         let execution = match backend.execute(&launch, &self.cubin) {
-            Err(Failure::Fault(fault)) if fault.starts_with("deadlock") || fault.starts_with("no result") => {
+            Err(Failure::Fault(fault))
+                if fault.starts_with("deadlock") || fault.starts_with("no result") =>
+            {
                 return Ok(HANG.into());
             }
             execution => execution.with_context(|| self.name.clone())?,
@@ -147,7 +155,8 @@ impl Litmus {
                 None => groups.push((1 << lane, word)),
             }
         }
-        Ok(Vec::from_iter(groups.iter().map(|(lanes, word)| format!("{lanes:08x}={word:x}"))).join(" "))
+        Ok(Vec::from_iter(groups.iter().map(|(lanes, word)| format!("{lanes:08x}={word:x}")))
+            .join(" "))
     }
 }
 

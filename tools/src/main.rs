@@ -6,10 +6,10 @@ mod conformance;
 mod fuzz;
 mod goldens;
 mod hazards;
+mod litmus;
 #[cfg(test)]
 #[path = "../../tests/common/outside.rs"]
 mod outside;
-mod litmus;
 mod probe;
 
 use clap::Parser;

@@ -6,7 +6,10 @@ use std::ops::Range;
 use super::{WHOLE_WARP, fields};
 use crate::{
     codegen::{retarget::RETURN_ADDRESS, select::is_uniform_opcode},
-    ir::{Block, Build, Builder, Function, Inst, Machine, Op, Operand, Operands, Results, Role, Traits, Type, Value, cfg},
+    ir::{
+        Block, Build, Builder, Function, Inst, Machine, Op, Operand, Operands, Results, Role,
+        Traits, Type, Value, cfg,
+    },
     sass::{Modifier, Modifiers, Opcode},
     target::Target,
 };
@@ -80,7 +83,8 @@ pub fn make_collective(builder: &mut Builder, inst: Inst, mask: Operand, target:
     let results = match machine.opcode {
         Opcode::VOTE => {
             let ballot = Machine::new(Opcode::VOTE, Modifiers::new(&[Modifier::ANY]));
-            let any = |builder: &mut Builder, vote| meet(builder, ballot, &word_and_predicate, &[vote]);
+            let any =
+                |builder: &mut Builder, vote| meet(builder, ballot, &word_and_predicate, &[vote]);
             let (aye, no) = (operands[0], operands[0].inverted());
             let mut results = any(builder, if machine.has(Modifier::ALL) { no } else { aye });
             if machine.has(Modifier::EQ) {

@@ -15,8 +15,8 @@ use rustc_hash::FxHashMap;
 pub use self::fields::barriers_named;
 use crate::{
     ir::{
-        Block, Build, Builder, Function, Inst, Op, Operand, Role, Substitution, Convergence,
-        cfg, ssa,
+        Block, Build, Builder, Convergence, Function, Inst, Op, Operand, Role, Substitution, cfg,
+        ssa,
     },
     sass::{Modifier, Opcode},
     target::Target,
@@ -150,16 +150,22 @@ struct Needs {
 
 impl Needs {
     fn of(function: &Function) -> Self {
-        let (mut needs, convergence) = (Self::default(), LazyCell::new(|| Convergence::new(function)));
+        let (mut needs, convergence) =
+            (Self::default(), LazyCell::new(|| Convergence::new(function)));
+        let use_counts = LazyCell::new(|| function.use_counts());
         for (block, inst) in function.layout() {
-            let Some((mask, machine)) = mask_of(function, inst).zip(function[inst].machine()) else {
+            let Some((mask, machine)) = mask_of(function, inst).zip(function[inst].machine())
+            else {
                 continue;
             };
             let combines = match machine.opcode {
                 Opcode::REDUX | Opcode::ELECT => true,
                 opcode => opcode == Opcode::MATCH && machine.has(Modifier::ALL),
             };
-            if combines && mask.value().is_some_and(|it| !convergence.is_uniform_at(inst, it)) {
+            if combines
+                && mask.value().is_some_and(|it| !convergence.is_uniform_at(inst, it))
+                && function[inst].results.iter().any(|&result| use_counts[result] > 0)
+            {
                 needs.turns.insert(inst);
             }
             if !function[block].is_converged && convergence.may_meet_elsewhere(function, inst) {
@@ -184,7 +190,8 @@ fn add_tests(function: &mut Function, needs: &Needs) -> SecondaryMap<Block, Memb
                 if needs.turns.contains(function[block].insts[index]) {
                     cfg::split_block(function, block, index + 1);
                     let turns = cfg::split_block(function, block, index);
-                    (function[turns].is_converged, knowledge[turns]) = (false, Members::Among(WHOLE_WARP));
+                    (function[turns].is_converged, knowledge[turns]) =
+                        (false, Members::Among(WHOLE_WARP));
                 }
             }
             continue;

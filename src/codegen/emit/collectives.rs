@@ -13,8 +13,12 @@ impl Emitter<'_> {
     pub(super) fn collective(&mut self, mut operation: Instruction) {
         let after = Operand::Target(self.blocks.len() as u32);
         let meet = match operation.sources.pop() {
-            Some(mask) => instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE], &[], &[mask, after]),
-            None => instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE, Modifier::ALL], &[], &[after]),
+            Some(mask) => {
+                instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE], &[], &[mask, after])
+            }
+            None => {
+                instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE, Modifier::ALL], &[], &[after])
+            }
         };
         self.push(meet, Ordering::drain());
         self.push_warp_wide(operation, Ordering::fence());

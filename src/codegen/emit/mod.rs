@@ -20,7 +20,9 @@ use crate::{
     Span,
     container::AddressPart,
     ir::{Block, Function, Inst, Op, Symbol, Traits},
-    sass::{Adjust, Claims, Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile},
+    sass::{
+        Adjust, Claims, Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile,
+    },
     target::Target,
 };
 

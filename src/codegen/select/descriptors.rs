@@ -43,7 +43,9 @@ pub fn compute_descriptors(function: &mut Function) {
             }
             // The copies are scratch values, which a callee or other lanes may overwrite.
             let is_apart = !mirror.function[block].is_converged;
-            if mirror.function.call(inst).is_some() || is_apart && mirror.function[inst].facts().lets_others_run {
+            if mirror.function.call(inst).is_some()
+                || is_apart && mirror.function[inst].facts().lets_others_run
+            {
                 (mirror.lanes, mirror.local) = Default::default();
             }
             mirror.output.push(inst);

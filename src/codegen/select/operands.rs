@@ -13,8 +13,8 @@ use super::{
 use crate::{
     Diagnostic,
     ir::{
-        Block, Builder, Dominators, Function, Homes, Inst, Instruction, Loops, Machine, Op, Operand,
-        Operands, Packed, Role, Source, Type, Value,
+        Block, Builder, Dominators, Function, Homes, Inst, Instruction, Loops, Machine, Op,
+        Operand, Operands, Packed, Role, Source, Type, Value,
     },
     sass::{Adjust, Modifier, Opcode, OperandKind},
 };
@@ -178,11 +178,15 @@ impl Legalizer {
         let words: Words =
             builder.function[inst].operands[run.clone()].iter().map(|word| word.bare()).collect();
         let is_fixed = words.iter().all(|word| word.value().is_none());
-        let guard = builder.function[inst].guard().filter(|&guard| to_uniform && is_general(builder.function, guard));
+        let guard = builder.function[inst]
+            .guard()
+            .filter(|&guard| to_uniform && is_general(builder.function, guard));
         let is_foreign = |word: &Operand| {
             word.value().is_none_or(|value| builder.function[value].is_uniform != to_uniform)
         };
-        let moved = if let Some(guard) = guard.filter(|_| words.iter().any(|&it| is_general(builder.function, it))) {
+        let moved = if let Some(guard) =
+            guard.filter(|_| words.iter().any(|&it| is_general(builder.function, it)))
+        {
             // `R2UR` takes any lane that runs it, and only those that pass the guard have the value.
             let guarded_copy = |&word: &Operand| {
                 let copy = create_move(builder, word, true);
@@ -224,7 +228,10 @@ impl Legalizer {
         // Any lane's cache policy will do. Other operands come here only if they are uniform, though
         // they may be undefined under a guard.
         let instruction = &builder.function[inst];
-        if to_uniform && instruction.guard().is_none() && instruction.operands[run.start].role != Role::Descriptor {
+        if to_uniform
+            && instruction.guard().is_none()
+            && instruction.operands[run.start].role != Role::Descriptor
+        {
             for value in moved.iter().filter_map(|word| word.value()) {
                 let copy = builder.function[value].definition.unwrap();
                 if builder.function[copy].opcode() == Some(Opcode::R2UR) {

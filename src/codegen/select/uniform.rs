@@ -10,7 +10,7 @@ use super::{descriptors, forms, overflow};
 use crate::{
     codegen::warpgroup::{self, Part},
     ir::{
-        Block, Build, Function, Inst, Instruction, Machine, Op, Operand, Role, Type, Convergence,
+        Block, Build, Convergence, Function, Inst, Instruction, Machine, Op, Operand, Role, Type,
         Users, Value,
     },
     sass::{self, Opcode},
@@ -88,7 +88,11 @@ fn cross_over(function: &mut Function, values: &[Value]) {
                 let inner = builder.function.add_value_like(outer);
                 builder.function[inner].definition = inst.into();
                 builder.function[inst].results[index] = inner;
-                let copy = builder.value(Machine::TO_UNIFORM, Type::Word, &[builder.function.operand(inner)]);
+                let copy = builder.value(
+                    Machine::TO_UNIFORM,
+                    Type::Word,
+                    &[builder.function.operand(inner)],
+                );
                 let copy = builder.make_uniform(copy);
                 builder.substitution.insert(outer, copy);
             }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Span,
-    ir::{Block, Function, Inst, Liveness, Machine, Operand, Traits, Type, Lockstep, Value},
+    ir::{Block, Function, Inst, Liveness, Lockstep, Machine, Operand, Traits, Type, Value},
     sass::{Modifier, Modifiers, Opcode},
 };
 

@@ -228,7 +228,8 @@ fn combined_sources(instruction: &Instruction) -> Option<usize> {
         }
         _ => return None,
     };
-    (instruction.position(Role::Members).is_none() || instruction.names_whole_warp()).then_some(count)
+    (instruction.position(Role::Members).is_none() || instruction.names_whole_warp())
+        .then_some(count)
 }
 
 impl Function {

@@ -21,7 +21,8 @@ impl Kind {
     fn of(instruction: &Instruction) -> Option<Self> {
         let machine = instruction.position(Role::Members).and(instruction.machine())?;
         // Which vote is used depends on the mask, and all become ballots when they must meet.
-        let modifiers = if machine.opcode == Opcode::VOTE { Modifiers::NONE } else { machine.modifiers };
+        let modifiers =
+            if machine.opcode == Opcode::VOTE { Modifiers::NONE } else { machine.modifiers };
         Some(Self(machine.opcode, modifiers))
     }
 }

@@ -17,13 +17,12 @@ mod verify;
 
 use cranelift_entity::EntitySet;
 
-pub use self::{
-    lockstep::Lockstep,
-    polls::observes_others,
-    regions::Region,
-    verify::verify,
+pub use self::{lockstep::Lockstep, polls::observes_others, regions::Region, verify::verify};
+use self::{
+    lockstep::Propagation,
+    meetings::Meetings,
+    spread::{Outcome, Spread},
 };
-use self::{lockstep::Propagation, meetings::Meetings, spread::{Outcome, Spread}};
 use super::{Dominators, Function, Inst, Loops, Op, Value};
 
 /// A load turns out to be divergent, then a branch on it, then a later load. After so many rounds
@@ -63,7 +62,8 @@ impl Convergence {
         for &block in function.order.iter().filter(|&&block| !function[block].is_converged) {
             apart.extend(function[block].insts.iter().copied());
         }
-        let late = Vec::from_iter(propagation.timed.iter().copied().filter(|&it| apart.contains(it)));
+        let late =
+            Vec::from_iter(propagation.timed.iter().copied().filter(|&it| apart.contains(it)));
         propagation.add_divergent(late);
         let meetings = Meetings::new(function, &propagation);
         Self::finish(function, propagation.lockstep, meetings, apart)
@@ -77,7 +77,10 @@ impl Convergence {
             let spread = Spread::new(function, &propagation, &meetings);
             if function.is_kernel() && !spread.has_source() {
                 let lockstep = propagation.lockstep;
-                return (Self::finish(function, lockstep, meetings, EntitySet::new()), Plan::default());
+                return (
+                    Self::finish(function, lockstep, meetings, EntitySet::new()),
+                    Plan::default(),
+                );
             }
             let (dominators, loops, polls) = &*graph.get_or_insert_with(|| {
                 let dominators = Dominators::new(function);
@@ -85,7 +88,7 @@ impl Convergence {
                 let polls = polls::find(function, &loops);
                 (dominators, loops, polls)
             });
-            let regions = regions::find(function, &propagation, dominators, loops, polls);
+            let mut regions = regions::find(function, &propagation, dominators, loops, polls);
             let Outcome { apart, gathers } = spread.follow(&regions, function.is_kernel());
             let is_late = |&inst: &Inst| {
                 apart.contains(inst) && propagation.lockstep.is_uniform(function[inst].results[0])
@@ -97,6 +100,8 @@ impl Convergence {
                     let mut returns = function.order.iter().filter(|&&it| function.returns(it));
                     returns.any(|&block| apart.contains(function.terminator(block)))
                 };
+                // An unsealed barrier has nothing to gather where the warp is whole anyway.
+                regions.retain(|it| it.is_sealed || apart.contains(function[it.join].insts[0]));
                 let mut plan = Plan { regions, gathers, returns_apart, ..Plan::default() };
                 plan.polls.extend(polls.iter().map(|poll| poll.1).filter(|&it| apart.contains(it)));
                 return (Self::finish(function, propagation.lockstep, meetings, apart), plan);

@@ -40,7 +40,8 @@ fn observation(instruction: &Instruction) -> Option<Observation> {
 
 /// Whether a caller that repeats the instruction may be waiting for another thread.
 pub fn observes_others(instruction: &Instruction) -> bool {
-    is_memory_fence(instruction) || observation(instruction).is_some_and(|it| it != Observation::Weak)
+    is_memory_fence(instruction)
+        || observation(instruction).is_some_and(|it| it != Observation::Weak)
 }
 
 fn is_memory_fence(instruction: &Instruction) -> bool {
@@ -51,7 +52,8 @@ fn is_memory_fence(instruction: &Instruction) -> bool {
 pub fn find(function: &Function, loops: &Loops) -> Vec<(Block, Inst)> {
     let is_in_cycle = |block: &Block| loops.is_irreducible || loops.innermost(*block).is_some();
     let blocks = Vec::from_iter(function.order.iter().copied().filter(is_in_cycle));
-    let (mut candidates, mut storing, mut has_fence) = (Vec::new(), EntitySet::<Loop>::new(), false);
+    let (mut candidates, mut storing, mut has_fence) =
+        (Vec::new(), EntitySet::<Loop>::new(), false);
     for &block in &blocks {
         for &inst in function.body(block).iter().filter(|&&it| function[it].machine().is_some()) {
             let instruction = &function[inst];
@@ -102,7 +104,8 @@ impl Slice {
         let mut inside = EntitySet::new();
         inside.extend(blocks.iter().flat_map(|&block| function[block].insts.iter().copied()));
         let retries_swap = |block: Block| {
-            let is_swap = |&inst: &Inst| observation(&function[inst]) == Some(Observation::LockFree);
+            let is_swap =
+                |&inst: &Inst| observation(&function[inst]) == Some(Observation::LockFree);
             function[block].successors.contains(&block) && function.body(block).iter().any(is_swap)
         };
         let branches = blocks.iter().filter(|&&block| !retries_swap(block));
@@ -111,9 +114,14 @@ impl Slice {
         while let Some(inst) = pending.pop() {
             if inside.contains(inst) && slice.insts.insert(inst) {
                 let instruction = &function[inst];
-                let reads = if function.call(inst).is_some() { Spaces::all() } else { instruction.facts().reads };
+                let reads = if function.call(inst).is_some() {
+                    Spaces::all()
+                } else {
+                    instruction.facts().reads
+                };
                 slice.reads |= reads & Spaces::GENERIC;
-                pending.extend(instruction.uses().filter_map(|it| function[it].definition.expand()));
+                pending
+                    .extend(instruction.uses().filter_map(|it| function[it].definition.expand()));
             }
         }
         slice

@@ -55,8 +55,11 @@ pub(super) fn find(
         finder.in_use[block] |= function.footprint(inst).map_or(0, |callee| callee.barriers);
     }
     // Outer regions close later, and have the first claim on the barriers.
-    let mut regions = Vec::from_iter(function.order.iter().rev().filter_map(|&join| finder.region(join)));
-    regions.extend(propagation.pauses.iter().filter_map(|&(block, inst)| finder.around_call(block, inst)));
+    let mut regions =
+        Vec::from_iter(function.order.iter().rev().filter_map(|&join| finder.region(join)));
+    regions.extend(
+        propagation.pauses.iter().filter_map(|&(block, inst)| finder.around_call(block, inst)),
+    );
     // A `BREAK` can open outer barriers early too.
     let mut breaking = EntitySet::new();
     breaking.extend(regions.iter().flat_map(|region| &region.escapes).map(|escape| escape.0));
@@ -86,7 +89,8 @@ impl Finder<'_> {
     /// functions, if the call has a block of its own.
     fn around_call(&self, block: Block, inst: Inst) -> Option<Region> {
         let (function, taken) = (self.function, self.in_use[block]);
-        let (&[opening], &[join]) = (&function[block].predecessors[..], &function[block].successors[..])
+        let (&[opening], &[join]) =
+            (&function[block].predecessors[..], &function[block].successors[..])
         else {
             return None;
         };

@@ -3,7 +3,10 @@
 use cranelift_entity::{EntitySet, SecondaryMap};
 
 use super::{Lockstep, Meetings, Propagation, Region};
-use crate::{ir::{Block, Function, Inst, Op, Role}, sass::Opcode};
+use crate::{
+    ir::{Block, Function, Inst, Op, Role},
+    sass::Opcode,
+};
 
 /// What an instruction does to the warp's convergence.
 #[derive(Clone, Copy, PartialEq, Eq)]

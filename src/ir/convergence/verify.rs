@@ -47,7 +47,7 @@ fn verify_flags(function: &Function) -> Result<(), String> {
             if instruction.op == Op::machine(Opcode::WARPSYNC, &[Modifier::ALL]) {
                 is_converged = true;
             } else if instruction.opcode() == Some(Opcode::BSYNC) {
-                is_converged = openings[block].is_some_and(|(opening, set)| {
+                is_converged |= openings[block].is_some_and(|(opening, set)| {
                     function[opening].is_converged
                         && barrier_of(function, set) == barrier_of(function, inst)
                         && is_sealed(function, opening, set, block)
@@ -108,7 +108,9 @@ fn verify_uniform_lives(function: &Function) -> Result<(), String> {
         for &inst in &function[block].insts {
             let instruction = &function[inst];
             let fail = |rule: String| Err(format!("{block}: {}: {rule}", function.display(inst)));
-            if let Some(lost) = instruction.uses().find(|&it| !is_lasting(it) && !intact.contains(&it)) {
+            if let Some(lost) =
+                instruction.uses().find(|&it| !is_lasting(it) && !intact.contains(&it))
+            {
                 return fail(format!("other lanes may have overwritten {lost}"));
             }
             let is_uniform = |&result: &Value| function[result].is_uniform;
@@ -118,11 +120,71 @@ fn verify_uniform_lives(function: &Function) -> Result<(), String> {
             {
                 return fail("part of the warp would copy a uniform register".into());
             }
-            if function.call(inst).is_some() || !is_converged && instruction.facts().lets_others_run {
+            if function.call(inst).is_some() || !is_converged && instruction.facts().lets_others_run
+            {
                 intact.clear();
             }
             intact.extend(instruction.results.iter().copied().filter(is_uniform));
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A sealed region. Tests change its `ARM`, or some other part.
+    const DIAMOND: &str = "block0 converged:
+        v0: word = S2R #SR_TID_X
+        v1: predicate = ISETP.U32.LT.AND v0, 0x10, true
+        BSSY #barrier#0, #block2
+        branch v1 to block1, block2
+    block1:
+        ARM
+        jump to block2
+    block2:
+        BSYNC #barrier#0
+        jump to block3
+    block3 converged:
+        STS base:v0, offset:0x4, v0
+        exit";
+    const STORE: &str = "STS base:v0, offset:0x0, v0";
+
+    fn verdict(text: &str, arm: &str) -> String {
+        verify(&text.replace("ARM", arm).parse().unwrap()).err().unwrap_or_default()
+    }
+
+    #[test]
+    fn only_a_sealed_region_ends_converged() {
+        assert_eq!(verdict(DIAMOND, STORE), "");
+        let false_claim = "block3 is not converged when it is entered from block2";
+        for arm in ["NANOSLEEP 0x1", "YIELD", "BREAK #barrier#1", "BSYNC #barrier#0"] {
+            assert_eq!(verdict(DIAMOND, arm), false_claim, "{arm}");
+        }
+        assert_eq!(verdict(&DIAMOND.replace("BSYNC #barrier#0", STORE), STORE), false_claim);
+        assert_eq!(verdict(&DIAMOND.replace("BSYNC #barrier#0", "WARPSYNC.ALL"), "YIELD"), "");
+    }
+
+    #[test]
+    fn an_arm_is_not_converged() {
+        let complaint = verdict(&DIAMOND.replace("block1:", "block1 converged:"), STORE);
+        assert_eq!(complaint, "block1 is not converged when it is entered from block0");
+    }
+
+    #[test]
+    fn a_scratch_register_does_not_survive_a_yield() {
+        let text = DIAMOND.replace("block3 converged", "block3");
+        let arm =
+            |pause| format!("v2: uniform word = R2UR v0\n{pause}\nSTS base:v0, offset:0x0, v2");
+        assert_eq!(verdict(&text, &arm(STORE)), "");
+        assert!(verdict(&text, &arm("YIELD")).ends_with("other lanes may have overwritten v2"));
+    }
+
+    #[test]
+    fn a_uniform_predicate_does_not_survive_a_sibling() {
+        let define = "v2: uniform predicate = UISETP.U32.LT.AND 0x1, 0x2, true\nBSSY";
+        let complaint = verdict(&DIAMOND.replace("BSSY", define), "v3: word = SEL v0, 0x1, v2");
+        assert!(complaint.ends_with("other lanes may have overwritten v2"), "{complaint}");
+    }
 }

@@ -4,8 +4,8 @@
 
 use crate::{
     ir::{
-        Binary, Block, Build, Builder, Condition, Function, Inst, Machine, Op, Operand, Role, Sign,
-        Type, Convergence, cfg,
+        Binary, Block, Build, Builder, Condition, Convergence, Function, Inst, Machine, Op,
+        Operand, Role, Sign, Type, cfg,
     },
     sass::{Modifier, Opcode, SpecialRegister},
 };
@@ -28,10 +28,11 @@ pub fn combine_atomics(function: &mut Function) {
         return;
     }
     cfg::normalize_loops(function);
-    let (convergence, use_counts) =
-        (Convergence::new(function), function.use_counts());
+    let (convergence, use_counts) = (Convergence::new(function), function.use_counts());
     let choose = |(block, inst): (Block, Inst)| {
-        let is_uniform = |operand: &Operand| operand.value().is_none_or(|it| convergence.is_uniform_at(inst, it));
+        let is_uniform = |operand: &Operand| {
+            operand.value().is_none_or(|it| convergence.is_uniform_at(inst, it))
+        };
         let (instruction, reduce) = (&function[inst], reduction_for(function, inst)?);
         let (machine, (operand, address)) =
             (instruction.machine()?, instruction.sources().split_last()?);
@@ -98,7 +99,12 @@ fn is_thread_number(function: &Function, operand: Operand, steps: u32) -> bool {
 }
 
 /// Whether the instruction depends on a test such as `lane == 0`, so that there is nothing to gain.
-fn is_for_one_lane(function: &Function, convergence: &Convergence, block: Block, inst: Inst) -> bool {
+fn is_for_one_lane(
+    function: &Function,
+    convergence: &Convergence,
+    block: Block,
+    inst: Inst,
+) -> bool {
     let picks_one = |condition: Operand| {
         let wanted = if condition.is_inverted() { Condition::NotEqual } else { Condition::Equal };
         function.definition(condition).is_some_and(|test| {

@@ -13,7 +13,9 @@ pub fn check(claims: Claims, step: &Step, program: &Program, address: u32) -> Re
         let traps = |next| program.decode(next).is_some_and(|it| it.opcode == Opcode::BPT);
         if let Some(path) = step.warp.paths.parked.iter().find(|path| !traps(path.next)) {
             let lanes = path.lanes;
-            return Err(Trap::fault(format!("the warp is claimed to be converged, but lanes {lanes:#010x} are elsewhere")));
+            return Err(Trap::fault(format!(
+                "the warp is claimed to be converged, but lanes {lanes:#010x} are elsewhere"
+            )));
         }
     }
     if claims.contains(Claims::UNIFORM)
@@ -24,7 +26,9 @@ pub fn check(claims: Claims, step: &Step, program: &Program, address: u32) -> Re
         let lanes = step.lanes & step.test(Condition::of(instruction.guard));
         let differing = lanes_where(lanes, |lane| values[lane] != values[first_lane(lanes)]);
         if differing != 0 {
-            return Err(Trap::fault(format!("{source} is claimed to be uniform, but differs in lanes {differing:#010x}")));
+            return Err(Trap::fault(format!(
+                "{source} is claimed to be uniform, but differs in lanes {differing:#010x}"
+            )));
         }
     }
     Ok(())

@@ -53,6 +53,14 @@ impl Path {
     fn is_runnable(&self) -> bool {
         matches!(self.state, State::Ready | State::Yielded)
     }
+
+    /// The convergence barrier that it waits at.
+    fn barrier(&self) -> Option<usize> {
+        match self.state {
+            State::Converging(barrier) => Some(barrier),
+            _ => None,
+        }
+    }
 }
 
 pub struct Paths {
@@ -161,19 +169,10 @@ impl Paths {
 
     /// Finds a part to run, once the running one has stopped. There may be none.
     pub fn resume(&mut self) -> bool {
-        while self.end_one_wait() {}
+        // Lanes that have just come to a `WARPSYNC` count as waiting, even if they complete it.
+        while self.open_one_complete() || self.open_one_early() || self.end_one_meeting() {}
         if !self.parked.iter().any(Path::is_runnable) {
-            // When every lane waits, a convergence barrier gives way.
-            let barrier = |path: &Path| match path.state {
-                State::Converging(barrier) => Some(barrier),
-                _ => None,
-            };
-            let barriers = Vec::from_iter(self.parked.iter().filter_map(barrier));
-            if barriers.is_empty() {
-                return false;
-            }
-            let barrier = barriers[self.noise.below(barriers.len())];
-            self.open(barrier, State::Ready);
+            return false;
         }
         let awaited = std::mem::take(&mut self.awaited);
         let is_awaited = |path: &Path| path.state == State::Ready && path.lanes & awaited != 0;
@@ -206,21 +205,33 @@ impl Paths {
         self.barriers[barrier] & self.live & !self.lanes_in(State::Converging(barrier))
     }
 
-    fn end_one_wait(&mut self) -> bool {
+    fn open_one_complete(&mut self) -> bool {
+        let is_complete = |&barrier: &usize| self.missing_at(barrier) == 0;
+        let complete = self.parked.iter().filter_map(Path::barrier).find(is_complete);
+        complete.inspect(|&barrier| self.open(barrier, State::Ready)).is_some()
+    }
+
+    fn end_one_meeting(&mut self) -> bool {
         (0..self.parked.len()).any(|index| match self.parked[index].state {
-            State::Converging(barrier) => {
-                let missing = self.missing_at(barrier);
-                let stepped_aside =
-                    self.lanes_that(|it| matches!(it.state, State::Yielded | State::Meeting(_)));
-                let opens = missing == 0 || missing & !stepped_aside == 0 && self.noise.below(4) != 0;
-                if opens {
-                    self.open(barrier, State::Ready);
-                }
-                opens
-            }
             State::Meeting(meeting) => self.complete(meeting).is_some(),
             _ => false,
         })
+    }
+
+    /// A convergence barrier may open when none of its missing lanes is ready. If nothing else can
+    /// run, one does.
+    fn open_one_early(&mut self) -> bool {
+        let ready = self.lanes_in(State::Ready);
+        let may_open = |&barrier: &usize| self.missing_at(barrier) & ready == 0;
+        let barriers =
+            Vec::from_iter(self.parked.iter().filter_map(Path::barrier).filter(may_open));
+        let opens = !barriers.is_empty()
+            && (!self.parked.iter().any(Path::is_runnable) || self.noise.below(4) != 0);
+        if opens {
+            let barrier = barriers[self.noise.below(barriers.len())];
+            self.open(barrier, State::Ready);
+        }
+        opens
     }
 
     /// Lets the lanes at a convergence barrier go, which empties it. Any that come later pass it.

@@ -7,7 +7,7 @@ use super::instructions::{Action, translate};
 use super::operands::{Condition, Operands};
 use super::warp::Step;
 use super::{Trap, device::Device};
-use crate::sass::{INSTRUCTION_SIZE, Instruction, RegisterFile};
+use crate::sass::{INSTRUCTION_SIZE, Instruction, Opcode, Register, RegisterFile};
 use crate::target::Generation;
 
 pub struct Program<'a> {
@@ -25,6 +25,19 @@ struct Operation {
     register_count: u32,
     /// An instruction that cannot be executed is an error only if some lane passes its guard.
     action: Result<Action, Trap>,
+}
+
+impl Operation {
+    /// One that stops any warp which comes to it.
+    fn unmodelled(what: &str) -> Self {
+        Self {
+            guard: Condition::TRUE,
+            wait_mask: 0,
+            register_count: 0,
+            touches: Touches::default(),
+            action: Err(Trap::Unmodelled(what.into())),
+        }
+    }
 }
 
 impl<'a> Program<'a> {
@@ -60,15 +73,13 @@ impl<'a> Program<'a> {
 
     fn prepare(&self, address: u32, device: &Device) -> Operation {
         let Some(instruction) = self.decode(address) else {
-            let action = Err(Trap::Unmodelled("a word that cannot be decoded".into()));
-            return Operation {
-                guard: Condition::TRUE,
-                wait_mask: 0,
-                register_count: 0,
-                touches: Touches::default(),
-                action,
-            };
+            return Operation::unmodelled("a word that cannot be decoded");
         };
+        if matches!(instruction.opcode, Opcode::STAS | Opcode::REDAS)
+            && instruction.guard != Register::PT
+        {
+            return Operation::unmodelled("a guard that does not keep hardware from faulting");
+        }
         let mut operands = Operands::new(&instruction, address, device);
         let action = translate(&mut operands);
         let runs = instruction.reads().chain(instruction.writes());

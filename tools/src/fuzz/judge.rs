@@ -136,7 +136,8 @@ impl Judge {
             })??,
             None => {
                 let assembled = warpsmith::assemble(&case.source, &case.settings.options());
-                let Assembled { cubin, report, .. } = assembled.map_err(|errors| Finding::new(Kind::Refused, errors))?;
+                let Assembled { cubin, report, .. } =
+                    assembled.map_err(|errors| Finding::new(Kind::Refused, errors))?;
                 launch.adopt_claims(&report);
                 check_hazards(&cubin).map_err(|hazard| Finding::new(Kind::Hazard, hazard))?;
                 cubin

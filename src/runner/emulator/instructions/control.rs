@@ -109,7 +109,8 @@ pub fn move_barrier(it: &mut Operands) -> Action {
     let (to, from, clears) = (it.barrier_result(), it.barrier_source(), it.has(CLEAR));
     let (source, result) = (it.words(1), it.result(1));
     infallible(move |step| {
-        let mask = from.map_or(step.read_first(source.into()), |from| step.warp.paths.barriers[from]);
+        let mask =
+            from.map_or(step.read_first(source.into()), |from| step.warp.paths.barriers[from]);
         step.write(result, &[mask; LANE_COUNT]);
         if let Some(from) = from.filter(|_| clears) {
             step.warp.paths.barriers[from] = 0;
@@ -123,7 +124,8 @@ pub fn move_barrier(it: &mut Operands) -> Action {
 /// `WARPSYNC`
 pub fn meet(it: &mut Operands) -> Action {
     let has_mask = !it.has(ALL);
-    let manners = [(COLLECTIVE, Manner::Collective { has_mask }), (EXCLUSIVE, Manner::Exclusive(it.address))];
+    let manners =
+        [(COLLECTIVE, Manner::Collective { has_mask }), (EXCLUSIVE, Manner::Exclusive(it.address))];
     let manner = it.choose(manners).unwrap_or(Manner::Plain(it.address));
     let mask = if has_mask { it.integer() } else { Source::fixed(ALL_LANES) };
     let end = it.target().unwrap_or(0);
