@@ -18,6 +18,9 @@ use crate::{
 /// These are the first general and predicate ones, for sources and for results.
 const FIRST_SOURCES: [u8; 2] = [4, 0];
 const FIRST_RESULTS: [u8; 2] = [8, 1];
+/// Hardware looks for the masks of waiting lanes in the register that the arriving ones name, so
+/// every kind has its mask in this one.
+const MASK_REGISTER: u8 = 7;
 /// The lookup tables of `a`, of `a & b` and of `a & !b`.
 const COPY: Operand = Operand::literal(0xf0);
 const BOTH: Operand = Operand::literal(0xc0);
@@ -119,12 +122,16 @@ fn collective(
         operands[1] = fields::pack_barrier(builder, operands[0], operands[1]);
         operands.remove(0);
     }
-    // A cluster's barrier reads no general register, and is always for the whole warp.
-    operands.extend((!is_uniform_opcode(machine.opcode)).then_some(mask));
     let mut next = FIRST_SOURCES;
     for operand in &mut operands {
         *operand = copy(builder, operand.plain()).with_role(operand.role);
         fix(builder.function, *operand, &mut next);
+    }
+    // A cluster's barrier reads no general register, and is always for the whole warp.
+    if !is_uniform_opcode(machine.opcode) {
+        let mask = copy(builder, mask);
+        fix(builder.function, mask, &mut [MASK_REGISTER, 0]);
+        operands.push(mask);
     }
     if !target.is_hopper() {
         let mut next = [RETURN_ADDRESS.index, 0];

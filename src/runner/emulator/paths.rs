@@ -45,8 +45,8 @@ pub enum Manner {
     /// They meet at this address, and each group goes on by itself.
     Exclusive(u32),
     /// They meet anywhere, and all run the instructions of one party up to an `ENDCOLLECTIVE`.
-    /// The form without a mask meets only itself.
-    Collective { has_mask: bool },
+    /// They meet only those whose mask is in the same register, or who have none either.
+    Collective { mask_register: Option<u8> },
 }
 
 impl Path {
@@ -159,6 +159,16 @@ impl Paths {
                 self.awaited |= joined;
             }
         }
+    }
+
+    /// The registers in which the lanes that wait at collectives have their masks.
+    pub fn mask_registers(&self) -> impl Iterator<Item = u8> {
+        self.parked.iter().filter_map(|path| match path.state {
+            State::Meeting(Meeting { manner: Manner::Collective { mask_register }, .. }) => {
+                mask_register
+            }
+            _ => None,
+        })
     }
 
     /// `ENDCOLLECTIVE`: the parties go back to where they came from, each by itself.

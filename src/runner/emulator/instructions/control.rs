@@ -123,17 +123,27 @@ pub fn move_barrier(it: &mut Operands) -> Action {
 
 /// `WARPSYNC`
 pub fn meet(it: &mut Operands) -> Action {
-    let has_mask = !it.has(ALL);
-    let manners =
-        [(COLLECTIVE, Manner::Collective { has_mask }), (EXCLUSIVE, Manner::Exclusive(it.address))];
+    let mask = if it.has(ALL) { Source::fixed(ALL_LANES) } else { it.integer() };
+    let mask_register = if let Word::General(index) = mask.word { Some(index) } else { None };
+    let manners = [
+        (COLLECTIVE, Manner::Collective { mask_register }),
+        (EXCLUSIVE, Manner::Exclusive(it.address)),
+    ];
     let manner = it.choose(manners).unwrap_or(Manner::Plain(it.address));
-    let mask = if has_mask { it.integer() } else { Source::fixed(ALL_LANES) };
     let end = it.target().unwrap_or(0);
     conditional(it, move |step| {
         let masks = step.read(mask);
         if let Some(lane) = lanes_in(step.lanes).find(|&lane| !has_lane(masks[lane], lane)) {
             let message = format!("the lane is not in its mask {:#010x}", masks[lane]);
             return Err(Trap::in_lane(lane, message));
+        }
+        // Hardware would take whatever the waiting lanes have in this register for their mask.
+        if let Manner::Collective { mask_register: Some(own) } = manner
+            && let Some(other) = step.warp.paths.mask_registers().find(|&other| other != own)
+        {
+            let message =
+                format!("deadlock or a false meeting: other lanes wait with masks in R{other}");
+            return Err(Trap::fault(message));
         }
         step.warp.paths.meet(step.lanes, masks, manner, end);
         Ok(())
