@@ -2,6 +2,7 @@
 //! executed on the emulator.
 
 mod common;
+mod miscompiled;
 mod tensor_cores;
 
 use std::{collections::BTreeSet, fs, path::Path};
