@@ -23,6 +23,7 @@ use crate::{
     sass::RegisterFile,
     source_map::SourceMap,
     target::Target,
+    tools_patch,
 };
 
 /// Starting threads costs about as much as compiling this many statements.
@@ -54,7 +55,8 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     options.check_pass_names().map_err(fatal)?;
     let mut assembled = Assembled::default();
     let times = &mut assembled.report.pass_times;
-    let mut module = times.time("parse", || ptx::check(ptx, options.architecture))?;
+    let mut module = times
+        .time("parse", || ptx::check_joined(ptx, &options.later_starts, options.architecture))?;
     crate::overrides::apply(options, &mut module)?;
     let target = Target::of(options.architecture).ok_or_else(|| {
         let architecture = options.architecture;
@@ -64,6 +66,12 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         ))
     })?;
     directives::review_bounds(&mut module, target);
+    if options.is_tools_patch {
+        tools_patch::review_module(&module)?;
+    }
+    if options.is_tools_patch || !options.is_relocatable {
+        lower::define_extern_variables(&mut module);
+    }
     assembled.warnings = std::mem::take(&mut module.warnings);
     // A module that was compiled for debugging asks for it by itself.
     let debugging = module.is_debug.then(|| Options {
@@ -123,7 +131,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     let cubin = Cubin {
         kernels,
         cuda_release: options.cuda_release.of_cubins(),
-        is_relocatable: options.is_relocatable,
+        is_relocatable: options.is_relocatable && !options.is_tools_patch,
         signatures: layout.signatures(&module),
         aliases: aliases.collect(),
         external_kernels: declared.map(|kernel| kernel.name.into()).collect(),

@@ -18,6 +18,7 @@ mod pipeline;
 mod placement;
 pub mod research;
 mod source_map;
+mod tools_patch;
 
 // The stages are public for the `warpsmith` binary and the developers' tools. They are not part
 // of the stable interface and change without notice.

@@ -51,8 +51,7 @@ impl Linker<'_> {
         let has_pointers = targets.values().flatten().any(|&target| target == CallTarget::Pointer);
         let pointers = [&None].into_iter().chain(&pointees).filter(|_| has_pointers);
         let mut literals = Literals::new(pointers.clone().count());
-        let notes = (!self.target.is_hopper())
-            .then(|| codegen::Notes::new(units.values().map(|unit| &unit.function)));
+        let annotator = codegen::Annotator::new(units.values().map(|unit| &unit.function));
         let (storage, units) = self.compile_units(units, &targets, limit, &mut literals)?;
         let stack_size = stack_size(&units, &targets, &pointees);
         let most = self.target.limits.local_bytes;
@@ -62,10 +61,8 @@ impl Linker<'_> {
         let CompiledKernel { mut kernel, report } =
             self.describe(&units, &storage, stack_size as u32, entry_limit.unwrap_or(limit));
         kernel.indirect_signatures = pointer_signatures;
-        self.annotate(&units, &storage, &mut kernel);
-        if let Some(notes) = notes {
-            notes.add_to(&mut kernel, &units);
-        }
+        self.annotate(&units, &mut kernel);
+        annotator.annotate(&mut kernel, &units, &storage);
         let code = units.into_iter().map(|(_, unit)| unit.code).collect();
         let starts = self
             .times
@@ -81,12 +78,7 @@ impl Linker<'_> {
     }
 
     /// Adds what the linker and debuggers need to know of single instructions.
-    fn annotate(
-        &self,
-        units: &PrimaryMap<Unit, CompiledUnit>,
-        storage: &Storage,
-        kernel: &mut container::Kernel,
-    ) {
+    fn annotate(&self, units: &PrimaryMap<Unit, CompiledUnit>, kernel: &mut container::Kernel) {
         let offsets = |start: u32| (start..).step_by(INSTRUCTION_SIZE as usize);
         let steps = || offsets(0).zip(units.values().flat_map(|unit| unit.code.steps()));
         if let Some(symbols) = &self.layout.symbols {
@@ -98,14 +90,6 @@ impl Linker<'_> {
             // The linker sees one function in the section, and adds up the frames by itself.
             kernel.functions.clear();
             kernel.frame_size = kernel.stack_size;
-        }
-        if !storage.used_bytes.is_empty() {
-            kernel.used_bytes.extend(steps().filter_map(|(offset, step)| {
-                let &(words, mask) = storage.used_bytes.get(&step.span)?;
-                let is_load = matches!(step.instruction.opcode, Opcode::LD | Opcode::LDG);
-                // The mask does not fit a load that has been narrowed or merged.
-                (is_load && step.instruction.results[0].count == words).then_some((offset, mask))
-            }));
         }
         if let Some(map) = self.source_map {
             kernel.lines = map.lines(steps().map(|(offset, step)| (offset, step.span)));
@@ -204,6 +188,9 @@ impl Linker<'_> {
                 trace: options.keeps_traces.then(Default::default),
             };
             let outcome = compilation.run("lower", |_| ()).and_then(|()| compilation.compile())?;
+            if options.is_tools_patch {
+                crate::tools_patch::review_code(&outcome.code)?;
+            }
             compiled[index] = Some(CompiledUnit { is_routine: unit.is_routine, ..outcome });
             let barrier_count = storage.barrier_count.max(compilation.storage.barrier_count);
             storage = Storage { barrier_count, ..compilation.storage };
@@ -251,6 +238,7 @@ impl Linker<'_> {
             generation: self.target.generation,
             linkage: linkage_of(self.kernel.linkage),
             is_function: !self.kernel.is_kernel,
+            is_tools_patch: self.options.is_tools_patch,
             register_count,
             register_limit: Some(limit).filter(|&limit| limit < limits.max_registers),
             frame_size: own.stack_bytes,
@@ -259,6 +247,7 @@ impl Linker<'_> {
             shared_alignment: storage.shared_alignment,
             uses_reserved_shared: storage.uses_reserved_shared,
             barrier_count: storage.barrier_count,
+            uses_wmma: storage.uses_wmma,
             parameters: storage.parameters.clone(),
             pointees: storage.pointees.clone(),
             references: storage.references.clone(),

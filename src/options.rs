@@ -62,6 +62,11 @@ pub struct Options {
     /// Whether to keep what explanations and reports are made from.
     pub(crate) keeps_traces: bool,
     pub(crate) overrides: Overrides,
+    /// Where the modules after the first begin, if the text has several.
+    pub(crate) later_starts: Vec<usize>,
+    /// Whether to write functions that a tool patches into other code. They are compiled as for an
+    /// object, so `is_relocatable` is set too.
+    pub(crate) is_tools_patch: bool,
 }
 
 impl Options {
@@ -83,6 +88,8 @@ impl Options {
             added_passes: Vec::new(),
             keeps_traces: false,
             overrides: Overrides::default(),
+            later_starts: Vec::new(),
+            is_tools_patch: false,
         }
     }
 

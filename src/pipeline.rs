@@ -87,6 +87,10 @@ impl Compilation<'_> {
         self.run("compact", ir::compact)?;
         self.run("define", select::define_operands)?;
         self.run("textures", |function| codegen::finish_textures(function, target))?;
+        if self.options.is_tools_patch {
+            let offset = target.bank0.global_descriptor;
+            self.run("descriptor", |function| codegen::drop_descriptor(function, offset))?;
+        }
         if !target.is_hopper() {
             self.run("older", |function| select::use_older_instructions(function, target))?;
             self.run_optional(&[DeadCode])?;

@@ -130,11 +130,17 @@ fn push(
 
 fn note_requirements(instruction: &Instruction, kernel: &mut container::Kernel) {
     use {Opcode::*, container::InstructionClass};
+    if instruction.modifiers.contains(Modifier::SP) && instruction.generation == Generation::Sm90 {
+        kernel.sparse_mma_kinds |= match instruction.opcode {
+            QGMMA => 0x1,
+            HGMMA => 0x2,
+            IGMMA => 0x4,
+            HMMA => 0x10,
+            IMMA => 0x20,
+            _ => 0,
+        };
+    }
     let class = match instruction.opcode {
-        SYNCS if instruction.modifiers.contains(Modifier::EXCH) => {
-            kernel.mbarrier_count = kernel.mbarrier_count.saturating_add(1);
-            return;
-        }
         S2R | S2UR if instruction.sources[..] == [Operand::Special(SpecialRegister::CTAID_Z)] => {
             kernel.reads_block_depth |= instruction.generation < Generation::Sm90;
             return;
@@ -148,6 +154,9 @@ fn note_requirements(instruction: &Instruction, kernel: &mut container::Kernel) 
             InstructionClass::Asynchronous
         }
         UBLKCP | UBLKRED | UBLKPF => InstructionClass::Asynchronous,
+        TEX | TLD | TLD4 | TMML | TXD | TXQ | SULD | SUST | SURED | SUATOM | SUQUERY => {
+            InstructionClass::Asynchronous
+        }
         HGMMA | IGMMA | QGMMA | BGMMA => InstructionClass::Warpgroup,
         DMMA if !instruction.modifiers.contains(Modifier::_8x8x4) => InstructionClass::Warpgroup,
         _ => return,

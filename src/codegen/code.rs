@@ -82,6 +82,16 @@ pub struct Step {
     /// What the linker puts in place of its [`Operand::Target`].
     pub symbol: Option<(Symbol, AddressPart)>,
     pub claims: Claims,
+    pub notes: Notes,
+}
+
+/// What tools are to learn about a [`Step`] that its encoding does not say.
+#[derive(Clone, Copy, Default)]
+pub struct Notes {
+    /// If it is annotated: the register that they read along with it, which may be the null one.
+    pub witness: Option<Register>,
+    /// A bit for each word of a load that nothing reads.
+    pub unused_words: u8,
 }
 
 impl Step {
@@ -110,6 +120,7 @@ impl Step {
             span,
             symbol: None,
             claims: Claims::empty(),
+            notes: Notes::default(),
         }
     }
 }

@@ -133,15 +133,28 @@ impl Footprint {
 /// Makes a callee's accesses name [`DESCRIPTOR`] in place of the constant at `offset` in bank 0.
 pub fn name_descriptor(function: &mut Function, offset: u32) {
     for instruction in function.insts.values_mut() {
-        let Some(position) = instruction.position(Role::Descriptor) else { continue };
-        let operands = &mut instruction.operands;
-        if operands[position].source == (Source::Constant { bank: 0, offset })
-            && operands[position].ty == Type::Word
-        {
+        if let Some(position) = usual_descriptor(instruction, offset) {
+            let operands = &mut instruction.operands;
             operands[position].source = Source::Register(DESCRIPTOR.file, DESCRIPTOR.index);
             operands.remove(position + 1);
         }
     }
+}
+
+/// Makes them take the forms that have no descriptor.
+pub fn drop_descriptor(function: &mut Function, offset: u32) {
+    for instruction in function.insts.values_mut() {
+        if let Some(position) = usual_descriptor(instruction, offset) {
+            instruction.operands.drain(position..position + 2);
+        }
+    }
+}
+
+fn usual_descriptor(instruction: &Instruction, offset: u32) -> Option<usize> {
+    instruction.position(Role::Descriptor).filter(|&position| {
+        let Operand { source, ty, .. } = instruction.operands[position];
+        (source, ty) == (Source::Constant { bank: 0, offset }, Type::Word)
+    })
 }
 
 pub fn reads_descriptor(instruction: &Instruction) -> bool {

@@ -1,5 +1,6 @@
 //! From the optimized IR to machine code.
 
+mod annotate;
 mod binary;
 mod budget;
 mod code;
@@ -18,17 +19,18 @@ mod serialize;
 mod textures;
 pub mod warpgroup;
 
+pub use annotate::Annotator;
 pub use binary::encode;
 pub use budget::RegisterPolicy;
 pub use code::{Code, CodeBlock, Step};
 pub use collectives::{barriers_named, synchronize_collectives};
 pub use control::{Pace, add_control_words};
-pub use convention::{apply_conventions, name_descriptor};
+pub use convention::{apply_conventions, drop_descriptor, name_descriptor};
 pub use emit::{Frame, emit};
 pub use peephole::{pad_copies, pair_zeros};
 pub use reconverge::reconverge;
 pub use regions::{divide_into_regions, withhold_registers};
-pub use retarget::{Notes, retarget};
+pub use retarget::retarget;
 pub use schedule::{Ordering, Scheduled, schedule, schedule_code};
 pub use serialize::{find_lone_lanes, serialize};
 pub use textures::finish_textures;

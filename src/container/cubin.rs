@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{DebugInfo, Line, Reference, Unwinding};
+use super::{
+    DebugInfo, Line, MbarrierAccess, MbarrierOperand, Reference, Unwinding, WarpSynchronization,
+};
 use crate::{Architecture, CudaRelease};
 
 /// A module of machine code.
@@ -156,6 +158,8 @@ pub struct Kernel {
     pub linkage: Linkage,
     /// Whether it is called, and not launched.
     pub is_function: bool,
+    /// Whether a tool patches calls to it into other code.
+    pub is_tools_patch: bool,
     /// The machine that the code is for. It goes with the module's architecture.
     #[serde(skip)]
     pub generation: crate::target::Generation,
@@ -209,6 +213,16 @@ pub struct Kernel {
     /// The byte offset of every load that is used only in part, with a bit for each byte that is.
     /// Only tools read this.
     pub used_bytes: Vec<(u32, u32)>,
+    /// The operations on mbarriers. Only tools read this.
+    pub mbarrier_accesses: Vec<MbarrierAccess>,
+    pub mbarrier_operands: Vec<MbarrierOperand>,
+    /// The byte offset of every access to a whole word that stands for an atomic one to half of it,
+    /// with the register that holds the low word of the half's address. Only tools read this.
+    pub half_atomics: Vec<(u32, u8)>,
+    /// Whether the source has a `wmma` instruction.
+    pub uses_wmma: bool,
+    /// A bit for each kind of sparse `mma` and `wgmma` in the code, which a file has from Hopper on.
+    pub sparse_mma_kinds: u16,
     /// Whether the code is known to need no reconvergence and no calls.
     pub is_straight: bool,
     /// The functions that lie in `code` after the kernel's own body.
@@ -250,6 +264,9 @@ impl Kernel {
         (self.exits.iter_mut().chain(&mut self.warp_wide_instructions))
             .chain(self.system_calls.iter_mut().map(|call| &mut call.0))
             .chain(self.used_bytes.iter_mut().map(|load| &mut load.0))
+            .chain(self.mbarrier_accesses.iter_mut().map(|access| &mut access.offset))
+            .chain(self.mbarrier_operands.iter_mut().map(|operand| &mut operand.offset))
+            .chain(self.half_atomics.iter_mut().map(|access| &mut access.0))
             .chain(self.indirect_branches.iter_mut().map(|branch| &mut branch.0))
             .chain(self.warp_synchronizations.iter_mut().map(|meeting| &mut meeting.offset))
             .for_each(|offset| *offset = instruction(*offset));
@@ -281,7 +298,7 @@ pub struct Requirements {
 pub enum InstructionClass {
     #[default]
     Base = 1,
-    /// With bulk copies and `setmaxnreg`.
+    /// With bulk copies, `setmaxnreg`, textures and surfaces.
     Asynchronous = 2,
     /// With `wgmma`, and the larger products of doubles.
     Warpgroup = 4,
@@ -309,14 +326,6 @@ pub struct Function {
     pub offset: u32,
     pub size: u32,
     pub frame_size: u32,
-}
-
-/// An instruction at which the lanes named by a mask meet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct WarpSynchronization {
-    pub offset: u32,
-    /// The general register that holds the mask; `None` for the whole warp.
-    pub mask_register: Option<u8>,
 }
 
 /// A kernel parameter.

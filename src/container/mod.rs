@@ -1,5 +1,6 @@
 //! The files that hold machine code.
 
+mod annotations;
 mod cubin;
 mod debug;
 mod device_code;
@@ -14,6 +15,7 @@ mod relocatable;
 mod sections;
 mod write;
 
+pub use annotations::*;
 pub use cubin::*;
 pub use debug::{DebugInfo, Inlining, Line, SourceFile, SourcePlace, Unwinding};
 pub use device_code::{DeviceCode, FindError, FoundCubin, find_cubins};

@@ -1,7 +1,7 @@
 //! The records of the `.nv.info` sections, which tell the driver what a kernel needs.
 
 use super::image::{SymbolIndex, words_to_bytes};
-use super::{Kernel, Parameter, ReadError, WarpSynchronization};
+use super::{Kernel, MbarrierAccess, MbarrierOperand, Parameter, ReadError, WarpSynchronization};
 use crate::target::{CudaRelease, SMALL_PARAMETER_BYTES, Target};
 
 /// What a record is about. cuobjdump's names for these start with `EIATTR_`.
@@ -26,6 +26,8 @@ pub enum Attribute {
     UnlinkedStackSize = 0x23,
     SynchronizationOffsets = 0x28,
     SynchronizationMasks = 0x29,
+    WmmaInUse = 0x2b,
+    HalfAtomics = 0x2e,
     RegisterCount = 0x2f,
     WarpWideOffsets = 0x31,
     IndirectBranches = 0x34,
@@ -33,13 +35,16 @@ pub enum Attribute {
     Workarounds = 0x36,
     ToolkitVersion = 0x37,
     MbarrierCount = 0x38,
+    MbarrierAccesses = 0x39,
     ClusterShape = 0x3d,
     ExplicitCluster = 0x3e,
     MaxClusterRank = 0x3f,
+    MbarrierOperands = 0x40,
     ReservedSharedInUse = 0x41,
     UsedBytes = 0x44,
     LargeParameter = 0x45,
     SystemCallOffsets = 0x46,
+    ToolsPatch = 0x4b,
     BarrierCount = 0x4c,
     SparseMatrixMask = 0x50,
     ChangesRegisterLimit = 0x54,
@@ -56,8 +61,8 @@ pub enum Value {
     Words(Vec<u32>),
 }
 
-/// The most words that the 16-bit length of one record can describe, in whole pairs.
-const MAX_WORDS: usize = u16::MAX as usize / 8 * 2;
+/// The most words that the 16-bit length of one record can describe, in whole entries of up to four.
+const MAX_WORDS: usize = u16::MAX as usize / 4 / 12 * 12;
 const PARAMETER_SIZE_SHIFT: u32 = 18;
 const PARAMETER_IN_BANK: u32 = 0x1f000;
 const NO_REGISTER_LIMIT: u16 = 255;
@@ -136,8 +141,14 @@ impl Records {
         if kernel.uses_reserved_shared {
             records.add(Attribute::ReservedSharedInUse, Value::Flag);
         }
+        if kernel.is_tools_patch {
+            records.add(Attribute::ToolsPatch, Value::Flag);
+        }
         if is_hopper {
-            records.add(Attribute::SparseMatrixMask, Value::Short(0));
+            records.add(Attribute::SparseMatrixMask, Value::Short(kernel.sparse_mma_kinds));
+        }
+        if kernel.uses_wmma {
+            records.add(Attribute::WmmaInUse, Value::Flag);
         }
         let limit = kernel.register_limit.unwrap_or(u32::MAX).min(NO_REGISTER_LIMIT.into());
         if !kernel.is_function {
@@ -212,9 +223,15 @@ impl Records {
         if kernel.changes_register_limit && release.notes_register_trades() {
             self.add(Attribute::ChangesRegisterLimit, Value::Flag);
         }
+        let operands = kernel.mbarrier_operands.iter().flat_map(|it| it.to_words());
+        self.add_list(Attribute::MbarrierOperands, operands);
+        let accesses = kernel.mbarrier_accesses.iter().flat_map(|it| it.to_words());
+        self.add_list(Attribute::MbarrierAccesses, accesses);
         if kernel.mbarrier_count > 0 {
             self.add(Attribute::MbarrierCount, Value::Short(kernel.mbarrier_count));
         }
+        let halves = kernel.half_atomics.iter().flat_map(|&(at, register)| [at, register.into()]);
+        self.add_list(Attribute::HalfAtomics, halves);
         self.add_list(Attribute::SystemCallOffsets, kernel.system_calls.iter().map(|call| call.0));
         self.add_list(
             Attribute::UsedBytes,
@@ -304,6 +321,21 @@ pub fn read_kernel(bytes: &[u8], kernel: &mut Kernel) -> Result<Vec<u32>, ReadEr
                     .used_bytes
                     .extend(words.as_chunks().0.iter().map(|&[offset, mask]| (offset, mask)));
             }
+            (Attribute::MbarrierAccesses, words) => {
+                let entries = words.as_chunks().0.iter();
+                kernel.mbarrier_accesses.extend(entries.filter_map(MbarrierAccess::from_words));
+            }
+            (Attribute::MbarrierOperands, words) => {
+                let entries = words.as_chunks().0.iter();
+                kernel.mbarrier_operands.extend(entries.filter_map(MbarrierOperand::from_words));
+            }
+            (Attribute::HalfAtomics, words) => {
+                let entries = words.as_chunks().0.iter();
+                kernel.half_atomics.extend(entries.map(|&[at, register]| (at, register as u8)));
+            }
+            (Attribute::WmmaInUse, _) => kernel.uses_wmma = true,
+            (Attribute::ToolsPatch, _) => kernel.is_tools_patch = true,
+            (Attribute::SparseMatrixMask, &[kinds]) => kernel.sparse_mma_kinds = kinds as u16,
             (Attribute::WarpWideOffsets, offsets) => kernel.warp_wide_instructions.extend(offsets),
             (Attribute::SynchronizationOffsets, offsets) => meetings.extend_from_slice(offsets),
             (Attribute::SynchronizationMasks, words) => masks.extend_from_slice(words),

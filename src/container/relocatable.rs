@@ -65,7 +65,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Asks the linker to fill in the addresses in the code.
+    /// Asks the linker, or the loader of a tools patch, to fill in the addresses in the code.
     pub(super) fn write_code_relocations(&mut self) {
         let (cubin, is_hopper) = (self.cubin, self.target.is_hopper());
         for (kernel, sections) in cubin.kernels.iter().zip(&self.sections.kernels) {
@@ -76,7 +76,9 @@ impl<'a> Writer<'a> {
                     Symbol::Function(name) if self.entries.contains(&**name) => {
                         RELOCATION_KERNEL_WORDS
                     }
-                    Symbol::Function(_) if is_hopper => RELOCATION_FUNCTION_WORDS,
+                    Symbol::Function(_) if is_hopper && cubin.is_relocatable => {
+                        RELOCATION_FUNCTION_WORDS
+                    }
                     Symbol::Function(_) => RELOCATION_ADDRESS_WORDS,
                     &Symbol::Variable(index) => match cubin.variables[index].storage {
                         Storage::Shared => [RELOCATION_SHARED_OFFSET; 2],

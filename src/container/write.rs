@@ -55,8 +55,8 @@ impl Cubin {
         writer.write_kernels();
         writer.write_addresses();
         writer.write_references();
+        writer.write_code_relocations();
         if self.is_relocatable {
-            writer.write_code_relocations();
             writer.write_signatures();
         }
         writer.write_debug_sections(debug);

@@ -180,6 +180,8 @@ bitflags::bitflags! {
         const ALIGNED = 1 << 1;
         /// It meets lanes that wait at another instruction of its kind.
         const COLLECTIVE = 1 << 2;
+        /// The cubin points it out to tools, with the register of its implicit operand if it has one.
+        const ANNOTATED = 1 << 3;
         /// A call whose results depend on its arguments alone, and that has no effect.
         const ROUTINE = 1 << 7;
         /// An access that other threads may be watching, or that watches them.

@@ -5,7 +5,8 @@
 //! says whether the memory there did the work.
 
 use super::{
-    Lowering, Outcome, Refusal,
+    Annotation, Lowering, Outcome, Refusal,
+    annotations::witness,
     memory::{Place, size_modifier},
     operands::{Words, elements, sign_of},
     order::Scope,
@@ -172,7 +173,8 @@ impl Lowering<'_> {
         let (load, address) = (place.load(ty.bits() / 8, false), self.address_operands(place));
         let old = self.value(load.with_traits(Traits::LOCK_FREE), ty, &address);
         let new = self.updated(update, old);
-        let outcome = self.swap(place, &[M::CAST, M::SPIN], update.scope, [old, new]);
+        let (swap, operands) = swap(place, &[M::CAST, M::SPIN], update.scope, [old, new]);
+        let outcome = self.value(swap, ty, &operands);
         let outcome = self.resize(outcome, Type::Word, Sign::Unsigned);
         let has_stored = self.is_nonzero(outcome);
         self.fork(has_stored, end, retry);
@@ -189,8 +191,11 @@ impl Lowering<'_> {
         let (shift, is_high) =
             (self.binary_with(Binary::ShiftLeft, byte, 3), self.is_nonzero(byte));
         let selector = self.select(is_high, Operand::word(0x5410), Operand::word(0x3254));
+        let load = self.annotated(place.load(4, false), Annotation::HalfAtomic);
+        let mut address = self.address_operands(place);
+        address.push(witness(low_address));
         let (guess, first) =
-            (self.variables.declare(Type::Word), self.load_scalar(place, Type::Word));
+            (self.variables.declare(Type::Word), self.value(load, Type::Word, &address));
         let (retry, end) = (self.new_block(), self.new_block());
         self.set(guess, first);
         self.jump(retry);
@@ -199,27 +204,15 @@ impl Lowering<'_> {
         let old = self.binary(Binary::ShiftRight(Sign::Unsigned), expected, shift);
         let new = self.updated(update, old);
         let new = self.word(Opcode::PRMT, &[], &[expected, selector, new]);
-        let seen = self.swap(place, &[M::CAS], update.scope, [expected, new]);
+        let (swap, mut operands) = swap(place, &[M::CAS], update.scope, [expected, new]);
+        operands.push(witness(low_address));
+        let swap = self.annotated(swap, Annotation::HalfAtomic);
+        let seen = self.value(swap, Type::Word, &operands);
         self.set(guess, seen);
         let has_stored = self.compare(Condition::Equal, Sign::Unsigned, seen, expected);
         self.fork(has_stored, end, retry);
         self.start(end);
         self.words_of(old)
-    }
-
-    fn swap(
-        &mut self,
-        place: Place,
-        kind: &[M],
-        scope: Scope,
-        [old, new]: [Operand; 2],
-    ) -> Operand {
-        let modifiers =
-            kind.iter().copied().chain(size_modifier(old.ty.bits() / 8, false)).collect();
-        let mut operands = place.bare_operands();
-        operands.extend([old, new]);
-        let swap = atomic_instruction(place, modifiers, scope).with_traits(Traits::LOCK_FREE);
-        self.value(swap, old.ty, &operands)
     }
 
     fn load_scalar(&mut self, place: Place, ty: Type) -> Operand {
@@ -260,6 +253,14 @@ impl Lowering<'_> {
         };
         self.binary(binary, old, argument)
     }
+}
+
+/// A compare-and-swap, and its operands.
+fn swap(place: Place, kind: &[M], scope: Scope, [old, new]: [Operand; 2]) -> (Machine, Operands) {
+    let modifiers = kind.iter().copied().chain(size_modifier(old.ty.bits() / 8, false)).collect();
+    let mut operands = place.bare_operands();
+    operands.extend([old, new]);
+    (atomic_instruction(place, modifiers, scope).with_traits(Traits::LOCK_FREE), operands)
 }
 
 fn atomic_instruction(place: Place, modifiers: Modifiers, scope: Scope) -> Machine {

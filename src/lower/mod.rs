@@ -1,5 +1,6 @@
 //! From checked PTX to the IR, with a file for each family of instructions.
 
+mod annotations;
 mod asynchronous;
 mod atomic;
 mod barrier;
@@ -38,12 +39,13 @@ mod variables;
 mod video;
 mod warp;
 
+pub use annotations::Annotation;
 use context::{Lowering, Outcome, Refusal};
 pub use devirtualize::devirtualize;
 pub use passing::STACK_ALIGNMENT;
 pub use storage::{FRAME, STACK_POINTER, Storage, too_much};
 pub use units::{Lowered, LoweredUnit, lower};
-pub use variables::{ModuleLayout, linkage_of};
+pub use variables::{ModuleLayout, define_extern_variables, linkage_of};
 
 use crate::ptx::{self, Opcode};
 

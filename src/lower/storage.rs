@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Lowering, Outcome, Refusal, STACK_ALIGNMENT,
+    Annotation, Lowering, Outcome, Refusal, STACK_ALIGNMENT,
+    memory::Place,
     units::Surroundings,
     variables::{ADDRESS_BANK, VARIABLE_BANK},
 };
@@ -46,6 +47,8 @@ pub struct Storage {
     pub pointer_alignments: FxHashMap<Source, u32>,
     /// The loads that have a `used_bytes_mask`: the words that each takes, and the mask.
     pub used_bytes: FxHashMap<Span, (u8, u32)>,
+    pub annotations: FxHashMap<Span, Annotation>,
+    pub uses_wmma: bool,
     pub barrier_count: u8,
     /// The most registers that a `setmaxnreg` leaves it with.
     pub highest_register_limit: Option<u32>,
@@ -307,6 +310,21 @@ impl Lowering<'_> {
                 Ok(address)
             }
             (Space::Const, Some(offset)) => Ok(Operand::word(offset)),
+            (Space::Global, None)
+                if let Some(&[slot, offset]) =
+                    self.surroundings.layout.distant_offsets.get(&id) =>
+            {
+                let table = Operand::constant(Type::Wide, ADDRESS_BANK, slot);
+                let address = self.binary_with(ir::Binary::Add, table, offset.into());
+                let place = Place { space: Some(Space::Global), address };
+                let operands = self.address_operands(place);
+                // The table is always there to be read, whatever the guard.
+                let guard = self.guard.take();
+                let load = place.load(8, false).with(Modifier::CONSTANT);
+                let address = self.value(load, Type::Wide, &operands);
+                self.guard = guard;
+                Ok(address)
+            }
             (Space::Global | Space::Const, None) => {
                 Err(Refusal::Because(format!("Unresolved extern variable '{name}'")))
             }

@@ -1,6 +1,7 @@
 //! Relocatable modules: the variables and functions whose places only the linker knows.
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
+use rustc_hash::FxHashMap;
 
 use super::{
     Lowering, ModuleLayout,
@@ -36,8 +37,15 @@ impl Symbols {
 impl ModuleLayout {
     /// Gives every variable and function a symbol, and leaves every address to the linker.
     pub(super) fn add_symbols(&mut self, module: &ptx::Module) -> Result<(), Diagnostic> {
-        let mut symbols = Symbols::default();
-        for function in module.functions.values() {
+        let (mut symbols, mut names) = (Symbols::default(), FxHashMap::default());
+        for (id, function) in &module.functions {
+            // Two modules that are assembled together may each have their own of one name.
+            if let Some(other) = names.insert(function.name, id)
+                && (self.graph.is_separate(id) || self.graph.is_separate(other))
+            {
+                let message = format!("Duplicate definition of function '{}'", function.name);
+                return Err(Diagnostic::error(function.span, message));
+            }
             let symbol = container::Symbol::Function(function.name.into());
             symbols.functions.push(symbols.table.push(symbol));
         }

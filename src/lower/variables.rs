@@ -11,7 +11,7 @@ use super::{
     symbols::{self, Symbols},
 };
 use crate::{
-    DebugLevel, Diagnostic, Options,
+    DebugLevel, Diagnostic, Options, Severity,
     container::{self, StoredAddress},
     ir::{CallTarget, SystemCall},
     ptx::{self, FunctionId, Linkage, Space, VariableId},
@@ -24,6 +24,8 @@ pub const POINTER_BANK: u8 = 2;
 pub const VARIABLE_BANK: u8 = 3;
 /// The constant bank of the addresses that the loader fills in.
 pub const ADDRESS_BANK: u8 = 4;
+/// The variable that holds the addresses for which that bank has no room. No PTX can name it.
+const DISTANT_ADDRESSES: &str = ".addresses";
 
 /// What all the kernels of a module share.
 #[derive(Default)]
@@ -32,6 +34,9 @@ pub struct ModuleLayout {
     pub address_table: Vec<container::Symbol>,
     /// A constant's offset in its bank, or the offset of a global's address in that of addresses.
     pub(super) offsets: SecondaryMap<VariableId, Option<u32>>,
+    /// The globals that the bank has no room for. Their addresses lie in a variable of their own:
+    /// this gives the offset of its address in the bank, and that of theirs within it.
+    pub(super) distant_offsets: FxHashMap<VariableId, [u32; 2]>,
     /// The declarations that stand for functions of the driver.
     pub(super) system_calls: FxHashMap<FunctionId, CallTarget>,
     /// The functions of the driver that `tex.grad` calls, by their names.
@@ -83,27 +88,21 @@ impl ModuleLayout {
                     && !variable.element.is_opaque()
             })
         };
+        let mut globals = Vec::new();
         for (id, variable) in defined() {
-            let index = layout.variables.len();
-            let storage = layout.place(variable)?;
-            let offset = match storage {
-                container::Storage::Constant { offset } => offset,
-                _ => {
-                    layout.address_table.push(container::Symbol::Variable(index));
-                    8 * (layout.address_table.len() as u32 - 1)
-                }
-            };
-            if 8 * layout.address_table.len() as u64 > limit {
-                let message = format!("File has more than {} global variables", limit / 8);
-                return Err(Diagnostic::error(variable.span, message));
+            let (index, storage) = (layout.variables.len(), layout.place(variable)?);
+            match storage {
+                container::Storage::Constant { offset } => layout.offsets[id] = Some(offset),
+                _ => globals.push((id, index)),
             }
-            (layout.offsets[id], indices[id]) = (Some(offset), Some(index));
+            indices[id] = Some(index);
             let mut described = describe(variable, storage);
             if variable.linkage == Linkage::Common {
                 described.linkage = container::Linkage::Visible;
             }
             layout.variables.push(described);
         }
+        layout.add_addresses(module, globals)?;
         if let Some(&id) = layout.graph.pointed_to.get(limit as usize / 8 - 1) {
             let message =
                 format!("File takes the addresses of more than {} functions", limit / 8 - 1);
@@ -117,6 +116,57 @@ impl ModuleLayout {
             }
         }
         Ok(layout)
+    }
+
+    /// Gives each global, which comes with its index among the variables, a slot for its address.
+    fn add_addresses(
+        &mut self,
+        module: &ptx::Module,
+        mut globals: Vec<(VariableId, usize)>,
+    ) -> Result<(), Diagnostic> {
+        let slots = self.bank_size as usize / 8;
+        let Some(room) = slots.checked_sub(self.address_table.len() + 1) else {
+            let message = format!("File takes the addresses of more than {} kernels", slots - 1);
+            return Err(Diagnostic::new(Severity::Error, None, message));
+        };
+        let mut distant = Vec::new();
+        if globals.len() > room {
+            // The loader is known to put the address of a managed variable only in the bank.
+            globals.sort_by_key(|&(id, _)| !module.variables[id].is_managed);
+            distant = globals.split_off(room);
+        }
+        for (id, index) in globals {
+            self.offsets[id] = Some(8 * self.address_table.len() as u32);
+            self.address_table.push(container::Symbol::Variable(index));
+        }
+        let Some(first) = distant.first().map(|it| &module.variables[it.0]) else { return Ok(()) };
+        if first.is_managed {
+            let message = format!("File has more than {room} managed variables");
+            return Err(Diagnostic::error(first.span, message));
+        }
+        let (slot, mut addresses) = (8 * self.address_table.len() as u32, Vec::new());
+        for ((id, index), offset) in distant.into_iter().zip((0..).step_by(8)) {
+            self.distant_offsets.insert(id, [slot, offset]);
+            let (offset, symbol) = (offset.into(), container::Symbol::Variable(index));
+            addresses.push(StoredAddress {
+                offset,
+                symbol,
+                addend: 0,
+                is_generic: true,
+                byte: None,
+            });
+        }
+        self.address_table.push(container::Symbol::Variable(self.variables.len()));
+        self.variables.push(container::Variable {
+            name: DISTANT_ADDRESSES.into(),
+            storage: container::Storage::Global,
+            size: 8 * addresses.len() as u64,
+            alignment: 8,
+            linkage: container::Linkage::Local,
+            contents: Some(Vec::new()),
+            addresses,
+        });
+        Ok(())
     }
 
     /// Gives a slot in the address table to each kernel whose address is taken.
@@ -221,7 +271,7 @@ impl ModuleLayout {
             ptx::Symbol::Function(id) => self.pointer_to(module, id)?,
             ptx::Symbol::Variable(id) => {
                 let ptx::Variable { name, space, .. } = module.variables[id];
-                let (Some(target), Some(offset)) = (indices[id], self.offsets[id]) else {
+                let Some(target) = indices[id] else {
                     return Err(format!("Unresolved extern variable '{name}'"));
                 };
                 if space == Space::Global || fixup.is_generic {
@@ -232,7 +282,7 @@ impl ModuleLayout {
                     );
                     return Ok(());
                 }
-                offset.into()
+                self.offsets[id].expect("a constant has its place").into()
             }
         };
         let bytes = known.wrapping_add_signed(fixup.addend).to_le_bytes();
@@ -281,6 +331,27 @@ impl ModuleLayout {
                 && one.linkage != container::Linkage::External
         };
         self.variables.iter().filter(is_global).fold(0, |sum, one| sum.saturating_add(one.size))
+    }
+}
+
+/// In a whole program, makes a variable of zeros of each that is declared but never defined.
+pub fn define_extern_variables(module: &mut ptx::Module) {
+    for variable in module.variables.values_mut() {
+        if variable.linkage == Linkage::Extern
+            && matches!(variable.space, Space::Global | Space::Const)
+            && !variable.is_unsized
+            && !variable.element.is_opaque()
+        {
+            variable.linkage = Linkage::Visible;
+            let message = format!(
+                "Unresolved extern variable '{}' in whole program compilation, \
+                 ignoring extern qualifier",
+                variable.name
+            );
+            if module.warnings.len() < ptx::limits::MAX_DIAGNOSTICS {
+                module.warnings.push(Diagnostic::new(Severity::Warning, None, message));
+            }
+        }
     }
 }
 

@@ -11,10 +11,18 @@ use crate::{
 };
 
 impl Lowering<'_> {
-    /// The member mask, which is a `.sync` instruction's last operand.
+    /// The member mask, which is a `.sync` instruction's last operand. The old forms without
+    /// `.sync` are for whichever lanes run them together.
     pub fn members(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
-        let last = instruction.operands.last().filter(|_| self.take(Modifier::Sync));
-        Ok(self.read(last.ok_or(Refusal::Unsupported)?, ptx::Type::B32)?.with_role(Role::Members))
+        let mask = match instruction.operands.last().filter(|_| self.take(Modifier::Sync)) {
+            Some(last) => self.read(last, ptx::Type::B32)?,
+            None => self.active_lanes(),
+        };
+        Ok(mask.with_role(Role::Members))
+    }
+
+    fn active_lanes(&mut self) -> Operand {
+        self.word(Opcode::VOTE, &[M::ANY], &[Operand::TRUE])
     }
 
     pub fn shuffle(&mut self, instruction: &ptx::Instruction) -> Outcome {
@@ -143,7 +151,7 @@ impl Lowering<'_> {
     }
 
     pub fn active_mask(&mut self, instruction: &ptx::Instruction) -> Outcome {
-        let mask = self.word(Opcode::VOTE, &[M::ANY], &[Operand::TRUE]);
+        let mask = self.active_lanes();
         self.finish_with(instruction, mask)
     }
 }

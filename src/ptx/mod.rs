@@ -28,11 +28,21 @@ use crate::{Architecture, Diagnostic, Diagnostics, Severity};
 /// Reads a module that is to be assembled for `architecture`, and checks every rule of PTX that
 /// does not depend on linking or on how memory is laid out.
 pub fn check(source: &str, architecture: Architecture) -> Result<Module<'_>, Diagnostics> {
+    check_joined(source, &[], architecture)
+}
+
+/// The same for several modules in one text, which become one. All but the first begin at
+/// `later_starts`. Each sees what those before it have made visible.
+pub fn check_joined<'source>(
+    source: &'source str,
+    later_starts: &[usize],
+    architecture: Architecture,
+) -> Result<Module<'source>, Diagnostics> {
     if source.len() > limits::MAX_SOURCE_BYTES {
         let message = format!("The input is over the limit of {} bytes", limits::MAX_SOURCE_BYTES);
         return Err(Diagnostic::new(Severity::Fatal, None, message).into());
     }
-    let mut checker = check::Checker::new(source, architecture);
-    let outcome = parser::parse(source, &mut checker);
+    let mut checker = check::Checker::new(source, later_starts, architecture);
+    let outcome = parser::parse(source, later_starts, &mut checker);
     checker.finish(outcome.err())
 }

@@ -23,8 +23,15 @@ lalrpop_mod!(
 type Error<'source> = ParseError<u32, Token<'source>, Fatal>;
 
 /// Hands each top-level item to `checker` as soon as it is read, so only one is in memory.
-pub fn parse<'source>(source: &'source str, checker: &mut Checker<'source>) -> Result<(), Fatal> {
-    require_version(source)?;
+pub fn parse<'source>(
+    source: &'source str,
+    later_starts: &[usize],
+    checker: &mut Checker<'source>,
+) -> Result<(), Fatal> {
+    let (starts, ends) = ([0].iter().chain(later_starts), later_starts.iter().copied());
+    for (&start, end) in starts.zip(ends.chain([source.len()])) {
+        require_version(&source[start..end], start as u32)?;
+    }
     let word = |start: u32, end: u32| Name {
         text: &source[start as usize..end as usize],
         span: span(start, end),
@@ -45,7 +52,8 @@ pub fn parse<'source>(source: &'source str, checker: &mut Checker<'source>) -> R
     })
 }
 
-fn require_version(source: &str) -> Result<(), Fatal> {
+/// `source` is one module, which lies at `origin` in the whole text.
+fn require_version(source: &str, origin: u32) -> Result<(), Fatal> {
     let mut tokens = Tokens::new(source).map_while(Result::ok);
     let blamed = match tokens.next() {
         Some((_, Token::Version, _)) => return Ok(()),
@@ -55,7 +63,7 @@ fn require_version(source: &str) -> Result<(), Fatal> {
         }
         first => first,
     };
-    let start = blamed.map_or(0, |(start, ..)| start);
+    let start = origin + blamed.map_or(0, |(start, ..)| start);
     let message = "Missing .version directive at start of file";
     if let Some(kind) = hints::other_kind_of_file(source) {
         return Err(fatal(span(start, start), format!("{message}: {kind}")));

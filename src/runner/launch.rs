@@ -203,9 +203,13 @@ impl Launch {
         Ok(())
     }
 
+    pub(super) fn cluster_shape(&self, kernel: &Kernel) -> [u32; 3] {
+        self.cluster.or(kernel.cluster_shape).unwrap_or([1; 3])
+    }
+
     fn check_shape(&self, kernel: &Kernel) -> Result<(), String> {
         let Self { grid, block, .. } = self;
-        let cluster = self.cluster.or(kernel.cluster_shape).unwrap_or([1; 3]);
+        let cluster = self.cluster_shape(kernel);
         if [grid, block, &cluster].iter().any(|shape| shape.contains(&0)) {
             return Err("no dimension of a grid, a block or a cluster may be 0".into());
         }
@@ -231,6 +235,12 @@ impl Launch {
         }
         if (0..3).any(|axis| grid[axis] > MAX_GRID[axis]) {
             return Err(format!("the grid {grid:?} exceeds {MAX_GRID:?}"));
+        }
+        let cluster = self.cluster_shape(kernel);
+        let blocks =
+            target.limits.blocks_per_cluster.min(kernel.max_cluster_rank.unwrap_or(u32::MAX));
+        if volume(cluster) > blocks.into() {
+            return Err(format!("the cluster {cluster:?} exceeds the limit of {blocks} blocks"));
         }
         let shared = u64::from(self.shared) + u64::from(kernel.shared_size.unwrap_or(0));
         let limit = target.limits.shared_bytes;

@@ -9,6 +9,7 @@ pub(super) const SM_90: Target = Target {
         min_registers: 24,
         reserved_registers: 2,
         threads_per_block: 1024,
+        blocks_per_cluster: 16,
         named_barriers: 16,
         static_shared_bytes: 0xc000,
         shared_bytes: 0x38c00,
@@ -25,6 +26,7 @@ pub(super) const SM_90: Target = Target {
         shared_bytes: 228 * 1024,
         shared_step: 128,
         shared_overhead: 0x400,
+        barriers: Some(64),
     },
     bank0: Bank0 {
         block_shape: 0x0,

@@ -85,6 +85,7 @@ pub struct Limits {
     /// The hardware's share of a declared count: a count of `n` allows `n - 2` registers.
     pub reserved_registers: u32,
     pub threads_per_block: u32,
+    pub blocks_per_cluster: u32,
     pub named_barriers: u32,
     pub static_shared_bytes: u32,
     /// Static and dynamic together, without the reserved bytes.
@@ -109,6 +110,8 @@ pub struct Multiprocessor {
     pub shared_step: u32,
     /// The shared bytes that each block costs beyond its own.
     pub shared_overhead: u32,
+    /// The named barriers, if its blocks take them from one pool.
+    pub barriers: Option<u32>,
 }
 
 /// The byte offsets of what the driver puts in constant bank 0. Triples are x, y, z, a word each.

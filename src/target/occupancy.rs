@@ -51,17 +51,16 @@ impl Target {
         Occupancy { blocks, warps: blocks * warps, limiter }
     }
 
-    /// The same for a kernel that names `barriers`. A multiprocessor has two for each of its blocks.
+    /// The same for a kernel that names `barriers`.
     pub fn occupancy_with_barriers(&self, block: BlockNeeds, barriers: u32) -> Occupancy {
-        let (plain, blocks) =
-            (self.occupancy(block), 2 * self.multiprocessor.blocks / barriers.max(1));
-        match blocks < plain.blocks {
-            true => Occupancy {
+        let plain = self.occupancy(block);
+        match self.multiprocessor.barriers.map(|pool| pool / barriers.max(1)) {
+            Some(blocks) if blocks < plain.blocks => Occupancy {
                 blocks,
                 warps: blocks * warps_of(block.threads),
                 limiter: Limiter::Barriers,
             },
-            false => plain,
+            _ => plain,
         }
     }
 

@@ -7,11 +7,12 @@ const KIB: u32 = 1024;
 /// The RTX 40 series, L4 and L40.
 pub(super) const SM_89: Target = Target {
     generation: Generation::Sm89,
-    limits: Limits { shared_bytes: 99 * KIB, ..SM_90.limits },
+    limits: Limits { shared_bytes: 99 * KIB, blocks_per_cluster: 1, ..SM_90.limits },
     multiprocessor: Multiprocessor {
         warps: 48,
         blocks: 24,
         shared_bytes: 100 * KIB,
+        barriers: None,
         ..SM_90.multiprocessor
     },
     bank0: Bank0 {
@@ -50,7 +51,11 @@ pub(super) const SM_87: Target = Target {
 pub(super) const SM_80: Target = Target {
     generation: Generation::Sm80,
     limits: Limits { shared_bytes: 163 * KIB, ..SM_86.limits },
-    multiprocessor: Multiprocessor { shared_bytes: 164 * KIB, ..SM_90.multiprocessor },
+    multiprocessor: Multiprocessor {
+        shared_bytes: 164 * KIB,
+        barriers: None,
+        ..SM_90.multiprocessor
+    },
     ..SM_86
 };
 

@@ -4,6 +4,7 @@ mod bad_input;
 #[path = "../common/mod.rs"]
 mod common;
 mod fatbins;
+mod modes;
 mod substitute;
 mod toolkits;
 
@@ -141,12 +142,11 @@ fn a_bad_option_is_named_and_nothing_is_written() {
         ("-o", "argument expected after '-o'"),
         ("-v=1", "no argument expected after '-v'"),
         ("-g -O3", "Optimized debugging not supported"),
-        ("-ewp", "Option '--extensible-whole-program' (-ewp) is not supported"),
+        ("-preserve-relocs", "Option '--preserve-relocs' (-preserve-relocs) is not supported"),
         ("-dlcm=wb", "Value 'wb' is not a cache operator of a load"),
         ("-maxregcount=9", "Unknown option '-maxregcount'; did you mean -maxrregcount?"),
         ("-optf missing", "Could not open options file 'missing'"),
         ("-optf loop", "More than 256 options files"),
-        ("k.ptx", "Assembling several modules into one cubin is not supported"),
     ] {
         let run = folder.run(&format!("k.ptx {line}"));
         assert_eq!(run.status, 255, "{line}");

@@ -1,5 +1,6 @@
 //! Cubins survive being written and read, and damaged ones are refused without a panic.
 
+mod annotations;
 #[path = "../common/mod.rs"]
 mod common;
 mod layout;
@@ -59,6 +60,18 @@ fn sample() -> Cubin {
         indirect_branches: vec![(0x30, vec![0x40, 0x50]), (0x60, vec![0x70])],
         warp_synchronizations: vec![WarpSynchronization { offset: 0x50, mask_register: Some(3) }],
         warp_wide_instructions: vec![0x70],
+        mbarrier_accesses: vec![MbarrierAccess {
+            offset: 0x20,
+            operation: MbarrierOperation::TryWait,
+            base: 2,
+            uniform_base: 6,
+            scale: 2,
+            displacement: -8,
+        }],
+        mbarrier_operands: vec![MbarrierOperand { offset: 0x20, register: 9, is_phase: true }],
+        half_atomics: vec![(0x30, 11)],
+        uses_wmma: true,
+        sparse_mma_kinds: 0x12,
         functions: vec![Function { name: "$full$f".into(), offset: 128, size: 32, frame_size: 8 }],
         ..plain_kernel("full")
     };

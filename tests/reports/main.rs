@@ -5,6 +5,7 @@ mod common;
 mod cycles;
 mod explain;
 mod ir_text;
+mod occupancy;
 mod page;
 mod sass_text;
 

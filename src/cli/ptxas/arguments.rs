@@ -10,6 +10,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use super::log::Format;
 use super::overrides::OverrideArguments;
 use super::spelling::respell;
+use crate::optional::Optional;
 use crate::target::Target;
 use crate::{Architecture, CudaRelease, DebugLevel, OptimizationLevel, Options};
 
@@ -60,6 +61,12 @@ pub(super) struct Arguments {
     /// Write an object for nvlink, in place of a whole program
     #[arg(long, alias = "c")]
     compile_only: bool,
+    /// Write a program that nvlink completes with the device runtime. It is an object, as with -c
+    #[arg(long, alias = "ewp")]
+    extensible_whole_program: bool,
+    /// Write functions that a tool can call from any code: 24 registers, and no uniform ones
+    #[arg(long, alias = "astoolspatch")]
+    compile_as_tools_patch: bool,
     /// Do not optimize, and write line tables and frame descriptions
     #[arg(long, alias = "g")]
     device_debug: bool,
@@ -104,6 +111,8 @@ pub(super) struct Arguments {
     /// Print the time that each pass took
     #[arg(long)]
     pub time_passes: bool,
+    #[command(flatten)]
+    pub trace: super::time_trace::Arguments,
     /// Let the schedule use N registers, even at a cost in occupancy
     #[arg(long, value_name = "N", value_parser = small_count)]
     register_budget: Option<u8>,
@@ -163,7 +172,14 @@ impl Invocation {
         options.cuda_release = arguments.cuda_release.unwrap_or_default();
         options.level = arguments.level()?;
         options.debug = arguments.debug_level();
-        options.is_relocatable = arguments.compile_only;
+        options.is_relocatable = arguments.compile_only || arguments.extensible_whole_program;
+        if arguments.compile_only && arguments.extensible_whole_program {
+            warnings.push(
+                "Conflicting options '--compile-only' and '--extensible-whole-program' specified, \
+                 ignoring '--extensible-whole-program' option"
+                    .into(),
+            );
+        }
         options.fuse_multiply_add = arguments.fmad.unwrap_or(options.fuse_multiply_add);
         options.disabled_passes.clone_from(&arguments.disable_pass);
         options.print_after.clone_from(&arguments.print_after);
@@ -181,9 +197,29 @@ impl Invocation {
                 .and_then(|limit| limit.within(architecture, &mut warnings));
             options.overrides.function_registers = (arguments.device_function_maxrregcount)
                 .and_then(|limit| limit.within(architecture, &mut warnings));
+            if arguments.compile_as_tools_patch {
+                ask_for_tools_patch(&mut options)?;
+            }
         }
         Ok(Self { arguments, options, only_checks: is_virtual, warnings })
     }
+}
+
+fn ask_for_tools_patch(options: &mut Options) -> Result<(), OptionError> {
+    let refuse = |what: String| {
+        Err(OptionError(format!("{what} conflicts with option '--compile-as-tools-patch'")))
+    };
+    let least = Target::of(options.architecture).map(|target| target.limits.min_registers);
+    if options.is_relocatable {
+        return refuse("Writing an object for nvlink".into());
+    } else if let Some(count) = options.max_registers.filter(|&count| Some(count) != least) {
+        return refuse(format!("Value '{count}' of 'maxrregcount'"));
+    }
+    (options.is_tools_patch, options.is_relocatable) = (true, true);
+    (options.max_registers, options.overrides.function_registers) = (least, least);
+    // Combining atomics takes `REDUX`, which writes a uniform register.
+    [Optional::Uniform, Optional::WarpAtomics].into_iter().for_each(|it| options.disable(it));
+    Ok(())
 }
 
 impl Arguments {

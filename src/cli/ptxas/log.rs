@@ -5,12 +5,29 @@ use std::io::{self, IsTerminal, Write};
 
 use super::excerpt;
 use crate::diagnostic::Lines;
+use crate::ptx::limits::MAX_SOURCE_BYTES;
 use crate::{Diagnostic, Severity};
 
 /// A module's text, and what messages call it.
 pub struct Source {
     pub name: String,
     pub text: String,
+}
+
+impl Source {
+    /// Adds another module, after a line marker that names it. Gives the place where it begins.
+    pub fn append(&mut self, next: &Self) -> Result<usize, String> {
+        if self.text.len() + next.text.len() > MAX_SOURCE_BYTES {
+            return Err(format!("The inputs are over the limit of {MAX_SOURCE_BYTES} bytes"));
+        }
+        // A closing NUL and a byte order mark are allowed only at the ends of the whole text.
+        self.text.truncate(self.text.trim_end_matches(['\0', '\n', '\r', ' ']).len());
+        let name = next.name.replace(|letter: char| letter == '"' || letter.is_control(), "?");
+        self.text += &format!("\n# 1 \"{name}\"\n");
+        let start = self.text.len();
+        self.text += next.text.trim_start_matches('\u{feff}');
+        Ok(start)
+    }
 }
 
 /// How a message about a place in the source is shown.

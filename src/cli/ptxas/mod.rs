@@ -7,6 +7,7 @@ mod log;
 mod overrides;
 mod passive;
 mod spelling;
+mod time_trace;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Instant;
 
 pub(super) use about::{build_name, fingerprint};
 use arguments::{Arguments, Invocation};
@@ -80,7 +82,7 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
     let mut invocation = Invocation::parse(words).map_err(|error| log.fatal(error))?;
     let release = invocation.arguments.cuda_release.or(release);
     invocation.options.cuda_release = release.unwrap_or_default();
-    let Invocation { arguments, options, .. } = &invocation;
+    let Invocation { arguments, options, only_checks, warnings } = &mut invocation;
     if arguments.help {
         return print(log, about::help(program));
     } else if arguments.version {
@@ -96,11 +98,14 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
         log.warnings = Some(Severity::Error);
     }
     log.format = arguments.message_format.unwrap_or(log.format);
-    invocation.warnings.iter().for_each(|warning| log.say(Severity::Warning, warning));
+    warnings.iter().for_each(|warning| log.say(Severity::Warning, warning));
 
-    let Some(source) = read_source(arguments).map_err(|error| log.fatal(error))? else {
+    let Some((source, later_starts)) = read_source(arguments).map_err(|error| log.fatal(error))?
+    else {
         return print(log, about::help(program));
     };
+    options.later_starts = later_starts;
+    let options = &*options;
     // The answer must also suit the toolkit's ptxas, which gets the architectures that we lack.
     if let Some((major, minor)) =
         release.filter(|_| source.text == PROBE).map(CudaRelease::ptx_version)
@@ -109,7 +114,7 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
         return Err(log
             .reject(&source, &[Diagnostic::new(Severity::Fatal, Some(Span::default()), message)]));
     }
-    if invocation.only_checks {
+    if *only_checks {
         if arguments.inspects_code() {
             let message = format!(
                 "A virtual architecture has no code to explain, list or time; -arch={} has",
@@ -121,15 +126,18 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
             }
             log.say(Severity::Info, message);
         }
-        let module = crate::ptx::check(&source.text, options.architecture)
-            .map_err(|Diagnostics(errors)| log.reject(&source, &errors))?;
+        let module =
+            crate::ptx::check_joined(&source.text, &options.later_starts, options.architecture)
+                .map_err(|Diagnostics(errors)| log.reject(&source, &errors))?;
         log.diagnose(&source, &module.warnings);
         return log.require_no_errors().map(|()| Run::Checked.record());
     }
 
+    let start = Instant::now();
     let assembled = crate::assemble(&source.text, options)
         .map_err(|Diagnostics(errors)| log.reject(&source, &errors))?;
     let report = &assembled.report;
+    arguments.trace.record(&source.name, start.elapsed(), report).map_err(|it| log.fatal(it))?;
 
     log.diagnose(&source, &assembled.warnings);
     warn_about_frames(arguments, report, log);
@@ -157,21 +165,23 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
     Ok(())
 }
 
-/// The one module that the command line names, if it names any.
-fn read_source(arguments: &Arguments) -> Result<Option<Source>, String> {
-    let (name, text) = match (&arguments.inputs[..], &arguments.input_as_string[..]) {
-        ([], []) => return Ok(None),
-        ([], [text]) => ("application ptx input".into(), text.to_string_lossy().into_owned()),
-        ([path], []) => {
-            let name = path.display().to_string();
-            let text = files::read(path)
-                .map(files::text)
-                .map_err(|error| format!("Input file '{name}' could not be opened: {error}"))?;
-            (name, text)
-        }
-        _ => return Err("Assembling several modules into one cubin is not supported".into()),
-    };
-    Ok(Some(Source { name, text }))
+/// The modules that the command line names, if any, as one text, and where the later ones begin.
+fn read_source(arguments: &Arguments) -> Result<Option<(Source, Vec<usize>)>, String> {
+    let from_files = arguments.inputs.iter().map(|path| {
+        let name = path.display().to_string();
+        let text = files::read(path)
+            .map(files::text)
+            .map_err(|error| format!("Input file '{name}' could not be opened: {error}"))?;
+        Ok::<_, String>(Source { name, text })
+    });
+    let given = arguments.input_as_string.iter().map(|text| {
+        Ok(Source { name: "application ptx input".into(), text: text.to_string_lossy().into() })
+    });
+    let mut sources = from_files.chain(given);
+    let Some(mut joined) = sources.next().transpose()? else { return Ok(None) };
+    let later_starts = sources.map(|next| joined.append(&next?));
+    let later_starts = later_starts.collect::<Result<_, _>>()?;
+    Ok(Some((joined, later_starts)))
 }
 
 fn warn_about_frames(arguments: &Arguments, report: &Report, log: &mut Log) {

@@ -105,8 +105,6 @@ pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     plain("legacy-bar-warp-wide-behavior", Ignored),
     valued("position-independent-code", "pic", Boolean, Ignored),
     // Other kinds of output.
-    flag("compile-as-tools-patch", "astoolspatch", Refused),
-    flag("extensible-whole-program", "ewp", Refused),
     plain("preserve-relocs", Refused),
     // Checks at run time.
     valued("device-stack-protector", "device-stack-protector", Boolean, RefusedUnless("false")),

@@ -6,12 +6,14 @@ mod frame;
 mod jumps;
 mod operands;
 
+use std::cell::OnceCell;
+
 use cranelift_entity::SecondaryMap;
 
 pub use self::frame::Frame;
 use self::{frame::STACK, operands::Translator};
 use super::{
-    code::{Code, CodeBlock, Step},
+    code::{Code, CodeBlock, Notes, Step},
     regalloc::{Allocation, Transfer, sequence},
     schedule::Ordering,
     warpgroup::Part,
@@ -19,7 +21,7 @@ use super::{
 use crate::{
     Span,
     container::AddressPart,
-    ir::{Block, Function, Inst, Op, Symbol, Traits},
+    ir::{Block, Function, Inst, Machine, Op, Role, Symbol, Traits, Value},
     sass::{
         Adjust, Claims, Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile,
     },
@@ -39,6 +41,7 @@ pub fn emit(function: &Function, allocation: &Allocation, frame: &Frame, target:
         resumptions: SecondaryMap::new(),
         references: Vec::new(),
         target,
+        use_counts: OnceCell::new(),
         holds_descriptor: false,
         claims: Claims::empty(),
         span: function[function.terminator(function.entry())].span,
@@ -79,6 +82,7 @@ struct Emitter<'a> {
     /// The block and step of each instruction whose last source is a label.
     references: Vec<(usize, usize, Label)>,
     target: &'a Target,
+    use_counts: OnceCell<SecondaryMap<Value, u32>>,
     /// Whether a callee has loaded its descriptor since other lanes could last run.
     holds_descriptor: bool,
     /// What holds for the instructions that are pushed now.
@@ -289,13 +293,35 @@ impl Emitter<'_> {
             self.push(translated, Ordering::fence());
         } else {
             self.claims.set(Claims::UNIFORM, machine.traits.contains(Traits::UNIFORM));
-            self.push_warp_wide(translated, Ordering::of(source));
+            let notes = self.notes(inst, machine);
+            // Scheduling does not see that a witness is read, so nothing may pass.
+            let is_pinned = notes.witness.is_some_and(|witness| !witness.is_null());
+            let ordering = if is_pinned { Ordering::fence() } else { Ordering::of(source) };
+            self.push_warp_wide(translated, ordering);
+            self.current().steps.last_mut().into_iter().for_each(|step| step.notes = notes);
             self.claims.remove(Claims::UNIFORM);
             self.relocate(source.operands.iter().find_map(|operand| operand.symbol()));
         }
         if machine.opcode == Opcode::BSYNC {
             self.resumptions[block] = self.cut(true);
         }
+    }
+
+    fn notes(&self, inst: Inst, machine: Machine) -> Notes {
+        let (source, mut notes) = (&self.function[inst], Notes::default());
+        if machine.traits.contains(Traits::ANNOTATED) {
+            let position = source.position(Role::Implicit);
+            notes.witness =
+                Some(position.map_or(Register::RZ, |it| self.translator(inst).register(it)));
+        }
+        if matches!(machine.opcode, Opcode::LD | Opcode::LDG | Opcode::LDS)
+            && source.results.len() > 1
+        {
+            let uses = self.use_counts.get_or_init(|| self.function.use_counts());
+            let words = source.results.iter().rev();
+            notes.unused_words = words.fold(0, |bits, &word| bits << 1 | u8::from(uses[word] == 0));
+        }
+        notes
     }
 
     fn access_slot(&mut self, inst: Inst) {

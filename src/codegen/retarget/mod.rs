@@ -1,10 +1,8 @@
 //! Respells finished code for a machine before Hopper, and refuses what that has no form for.
 
 mod meetings;
-mod notes;
 
 pub use meetings::RETURN_ADDRESS;
-pub use notes::Notes;
 
 use super::{
     code::{Code, CodeBlock, Step},

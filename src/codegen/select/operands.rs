@@ -14,7 +14,7 @@ use crate::{
     Diagnostic,
     ir::{
         Block, Builder, Dominators, Function, Homes, Inst, Instruction, Loops, Machine, Op,
-        Operand, Operands, Packed, Role, Source, Type, Value,
+        Operand, Operands, Packed, Role, Source, Traits, Type, Value,
     },
     sass::{Adjust, Modifier, Opcode, OperandKind},
 };
@@ -80,6 +80,9 @@ impl Legalizer {
                     self.put_in_file(builder, inst, run, forms::is_uniform_opcode(machine.opcode))
                 }
                 Role::Descriptor | Role::UniformBase => self.put_in_file(builder, inst, run, true),
+                Role::Implicit if machine.traits.contains(Traits::ANNOTATED) => {
+                    self.put_in_file(builder, inst, run, false)
+                }
                 Role::Tied => {
                     builder.function[inst].operands[run.start] = own_register(builder, first, false)
                 }

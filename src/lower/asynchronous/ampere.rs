@@ -3,17 +3,24 @@
 //! The high word counts up to its top bit, which is the phase's parity. The low word holds what the
 //! last arrival of a phase reloads it with.
 
-use super::uniform_run;
+use super::{
+    mbarrier::{kind_of_arrival, kind_of_wait},
+    uniform_run,
+};
 use crate::{
-    ir::{Binary, Build, Condition, Op, Operand, Operands, Sign, Traits, Type},
-    lower::{Lowering, Outcome, Refusal, memory::Place, order::Scope},
+    container::MbarrierOperation,
+    ir::{Binary, Build, Condition, Machine, Operand, Operands, Sign, Traits, Type},
+    lower::{Lowering, Outcome, Refusal, annotations::witness, memory::Place, order::Scope},
     ptx::{self, Modifier, Space},
-    sass::{Modifier as M, Opcode},
+    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 const PARITY: u32 = 1 << 31;
 /// What the low word holds when no arrival is expected.
 const NONE_EXPECTED: u32 = 1 << 30;
+const ADDITION: Machine = Machine::new(Opcode::ATOMS, Modifiers::new(&[M::ADD]));
+const ARRIVAL: Machine = Machine::new(Opcode::ATOMS, Modifiers::new(&[M::ARRIVE, M::_64]));
+const STORE: Machine = Machine::new(Opcode::STS, Modifiers::new(&[M::_64]));
 
 impl Lowering<'_> {
     pub(super) fn counting_barrier(
@@ -30,17 +37,28 @@ impl Lowering<'_> {
                     [NONE_EXPECTED, PARITY].map(|it| self.subtract(Operand::word(it), count));
                 let mut sources = self.barrier_word(barrier, 0);
                 sources.extend(Operand::run(words));
-                self.effect(Opcode::STS, &[M::_64], &sources);
+                let store = self.on_mbarrier(STORE, MbarrierOperation::Init);
+                self.emit(store.into(), &[], &sources);
                 return Ok(());
             }
-            Modifier::Inval => return self.shared_address(&operands[0]).map(drop),
+            Modifier::Inval => {
+                let barrier = self.shared_address(&operands[0])?;
+                self.mark_mbarrier(barrier, MbarrierOperation::Invalidate);
+                return Ok(());
+            }
             Modifier::Arrive | Modifier::ArriveDrop => {
                 self.count_arrival(instruction, operation == Modifier::ArriveDrop)?
             }
             Modifier::TestWait => {
                 let barrier = self.shared_address(&operands[1])?;
-                let (phase, sources) = (self.phase(&operands[2])?, self.barrier_word(barrier, 1));
+                let (phase, mut sources) =
+                    (self.phase(&operands[2])?, self.barrier_word(barrier, 1));
+                sources.push(witness(match instruction.has(Modifier::Parity) {
+                    true => self.read(&operands[2], ptx::Type::U32)?,
+                    false => phase,
+                }));
                 let load = Place { space: Some(Space::Shared), address: barrier }.load(4, false);
+                let load = self.on_mbarrier(load, kind_of_wait(instruction));
                 let now = self.value(load.with_traits(Traits::VOLATILE), Type::Word, &sources);
                 self.acquire(Scope::Block, &[now]);
                 let change = self.binary(Binary::Xor, now, phase);
@@ -64,28 +82,37 @@ impl Lowering<'_> {
         let count = count.transpose()?.unwrap_or(Operand::word(1));
         self.release(Scope::Block);
         if drops {
-            self.add_to_barrier(barrier, 0, count);
+            self.add_to_barrier(ADDITION, barrier, 0, count);
         }
+        let kind = kind_of_arrival(instruction);
         if self.take(Modifier::NoComplete) {
-            let before = self.add_to_barrier(barrier, 1, count);
+            let addition = self.on_mbarrier(ADDITION, kind);
+            let before = self.add_to_barrier(addition, barrier, 1, count);
             return Ok(self.pack(before, before));
         }
         let sources = self.barrier_word(barrier, 0);
-        Ok(self.value(Op::machine(Opcode::ATOMS, &[M::ARRIVE, M::_64]), Type::Wide, &sources))
+        let arrival = self.on_mbarrier(ARRIVAL, kind);
+        Ok(self.value(arrival, Type::Wide, &sources))
     }
 
     /// `cp.async.mbarrier.arrive`. Unless it `counts`, one more arrival is awaited first.
     pub(super) fn count_after_copies(&mut self, barrier: Operand, counts: bool) {
         if !counts {
-            self.add_to_barrier(barrier, 1, Operand::word(u32::MAX));
+            self.add_to_barrier(ADDITION, barrier, 1, Operand::word(u32::MAX));
         }
         self.effect(Opcode::ARRIVES, &[M::LDGSTSBAR, M::_64], &uniform_run([barrier]));
     }
 
-    fn add_to_barrier(&mut self, barrier: Operand, word: u64, amount: Operand) -> Operand {
+    fn add_to_barrier(
+        &mut self,
+        addition: Machine,
+        barrier: Operand,
+        word: u64,
+        amount: Operand,
+    ) -> Operand {
         let mut sources = self.barrier_word(barrier, word);
         sources.push(amount);
-        self.word(Opcode::ATOMS, &[M::ADD], &sources)
+        self.value(addition, Type::Word, &sources)
     }
 
     fn barrier_word(&mut self, barrier: Operand, word: u64) -> Operands {

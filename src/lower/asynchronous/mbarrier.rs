@@ -5,8 +5,9 @@
 
 use super::{SHARED_SPACES, uniform_run};
 use crate::{
+    container::MbarrierOperation,
     ir::{Binary, Build, Machine, Op, Operand, Operands, Role, Sign, Type},
-    lower::{Lowering, Outcome, Refusal, order::Scope},
+    lower::{Lowering, Outcome, Refusal, annotations::witness, order::Scope},
     ptx::{self, Modifier},
     sass::{Modifier as M, Modifiers, Opcode},
 };
@@ -20,6 +21,26 @@ const PHASE_TEST: Machine = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::PHAS
 
 fn operands(barrier: Operand, data: Operand) -> Operands {
     [barrier.with_role(Role::Base), Operand::ZERO.with_role(Role::Offset), data][..].into()
+}
+
+/// What tools call an arrival.
+pub(super) fn kind_of_arrival(instruction: &ptx::Instruction) -> MbarrierOperation {
+    match (instruction.has(Modifier::ArriveDrop), instruction.has(Modifier::NoComplete)) {
+        (false, false) => MbarrierOperation::Arrive,
+        (false, true) => MbarrierOperation::ArriveNoComplete,
+        (true, false) => MbarrierOperation::ArriveDrop,
+        (true, true) => MbarrierOperation::ArriveDropNoComplete,
+    }
+}
+
+/// What tools call a test of the phase.
+pub(super) fn kind_of_wait(instruction: &ptx::Instruction) -> MbarrierOperation {
+    match (instruction.has(Modifier::TryWait), instruction.has(Modifier::Parity)) {
+        (false, false) => MbarrierOperation::TestWait,
+        (false, true) => MbarrierOperation::TestWaitParity,
+        (true, false) => MbarrierOperation::TryWait,
+        (true, true) => MbarrierOperation::TryWaitParity,
+    }
 }
 
 impl Lowering<'_> {
@@ -52,7 +73,9 @@ impl Lowering<'_> {
             Init => self.initialize_mbarrier(instruction),
             Inval => {
                 let barrier = self.shared_address(&instruction.operands[0])?;
-                self.effect(Opcode::SYNCS, &[M::CCTL, M::IV], &operands(barrier, barrier)[..2]);
+                let evict = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::CCTL, M::IV]));
+                let evict = self.on_mbarrier(evict, MbarrierOperation::Invalidate);
+                self.emit(evict.into(), &[], &operands(barrier, barrier)[..2]);
                 Ok(())
             }
             PendingCount => {
@@ -67,8 +90,12 @@ impl Lowering<'_> {
             operation => {
                 let barrier = self.shared_address(&instruction.operands[0])?;
                 let bytes = self.read(&instruction.operands[1], ptx::Type::U32)?;
-                let change = if operation == ExpectTx { M::A0TR } else { M::A0TX };
-                self.emit(ARRIVAL.with(M::RED).with(change).into(), &[], &operands(barrier, bytes));
+                let (change, kind) = match operation {
+                    ExpectTx => (M::A0TR, MbarrierOperation::ExpectBytes),
+                    _ => (M::A0TX, MbarrierOperation::CompleteBytes),
+                };
+                let machine = self.on_mbarrier(ARRIVAL.with(M::RED).with(change), kind);
+                self.emit(machine.into(), &[], &operands(barrier, bytes));
                 Ok(())
             }
         }
@@ -81,7 +108,8 @@ impl Lowering<'_> {
         let state = [EXPECTED_SHIFT, PENDING_SHIFT]
             .map(|shift| self.binary_with(Binary::ShiftLeft, negated, shift));
         // Barriers have a cache of their own, so earlier stores to the place must land first.
-        let exchange = Op::machine(Opcode::SYNCS, &[M::EXCH, M::_64]);
+        let exchange = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::EXCH, M::_64]));
+        let exchange = Op::from(self.on_mbarrier(exchange, MbarrierOperation::Init));
         let earlier = self.function[self.block].insts.iter().map(|&inst| &self.function[inst]);
         let last_access = earlier.rev().take(32).find(|earlier| !earlier.facts().is_pure());
         if last_access.is_none_or(|access| access.op != exchange) {
@@ -103,13 +131,17 @@ impl Lowering<'_> {
     ) -> Outcome {
         let barrier = self.shared_address(&instruction.operands[1])?;
         let amount = instruction.operands.get(2).map(|amount| self.read(amount, ptx::Type::U32));
-        let (machine, amount) = match amount.transpose()? {
+        let (amount, kind) = (amount.transpose()?, kind_of_arrival(instruction));
+        let (machine, data) = match amount {
             Some(bytes) if self.take(Modifier::ExpectTx) => (machine, bytes),
-            Some(count) if count.bits() != Some(1) => (machine.with(M::ART0), count),
-            _ => (machine.with(M::A1T0), Operand::ZERO),
+            Some(count) if count.bits() != Some(1) => {
+                (self.on_mbarrier(machine.with(M::ART0), kind), count)
+            }
+            _ => (self.on_mbarrier(machine.with(M::A1T0), kind), Operand::ZERO),
         };
-        let (operands, reveals_count) =
-            (operands(barrier, amount), self.take(Modifier::NoComplete));
+        let (mut operands, reveals_count) =
+            (operands(barrier, data), self.take(Modifier::NoComplete));
+        operands.extend(amount.filter(|_| reveals_count).map(witness));
         if instruction.operands[0] == ptx::Operand::Sink {
             self.emit(
                 if is_remote { machine.with(M::RED) } else { machine }.into(),
@@ -150,6 +182,7 @@ impl Lowering<'_> {
         let phase = self.phase(&instruction.operands[2])?;
         let operands = operands(barrier, phase);
         let first = if may_wait { PHASE_TEST.with(M::TRYWAIT) } else { PHASE_TEST };
+        let first = self.on_mbarrier(first, kind_of_wait(instruction));
         let is_over = self.value(first, Type::Predicate, &operands);
         let Some(patience) = instruction.operands.get(3) else { return Ok(is_over) };
         let nanoseconds = self.read(patience, ptx::Type::U32)?;
@@ -165,6 +198,7 @@ impl Lowering<'_> {
         self.take_all(&[Modifier::Async, Modifier::Mbarrier, Modifier::Arrive]);
         let barrier = self.shared_address(&instruction.operands[0])?;
         let counts = self.take(Modifier::Noinc);
+        self.mark_mbarrier(barrier, MbarrierOperation::ArriveAfterCopies);
         if !self.surroundings.target.is_hopper() {
             self.count_after_copies(barrier, counts);
             return Ok(());

@@ -77,6 +77,7 @@ impl Lowering<'_> {
     pub fn tiled_matrix(&mut self, instruction: &ptx::Instruction) -> Outcome {
         use Modifier::*;
         self.begin_aligned();
+        self.placement.storage.uses_wmma = true;
         let shape = instruction.shape.ok_or(Refusal::Unsupported)?;
         let action = self.take_any(&[Load, Store, Mma]);
         let Some(matrix) = self.take_any(&[A, B, C, D]) else {

@@ -1,10 +1,10 @@
 //! `.version`, `.target` and `.address_size`, and which architectures a module assembles for.
 
-use super::{Checker, refuse};
+use super::{Checker, refuse, scope::Binding};
 use crate::{
     Diagnostic, Severity, Span,
     ptx::{
-        Version,
+        Linkage, Version,
         limits::excerpt,
         parser::unexpected,
         syntax::{Fatal, Item, Name, fatal},
@@ -37,6 +37,10 @@ pub(super) enum Stage {
 impl<'source> Checker<'source> {
     /// Requires that `item` is not out of its place in the header.
     pub(super) fn advance(&mut self, item: &Item<'source>) -> Result<(), Fatal> {
+        if self.later_starts.pop_if(|start| *start <= item.span().start as usize).is_some() {
+            self.require_target(item.span())?;
+            self.begin_next_module();
+        }
         match (self.stage, item) {
             (Stage::Version, _) => self.stage = Stage::Target,
             (_, &Item::Version(span)) => return Err(unexpected(Name { text: ".version", span })),
@@ -44,6 +48,19 @@ impl<'source> Checker<'source> {
             _ => self.require_target(item.span())?,
         }
         Ok(())
+    }
+
+    /// Kernels keep their names to themselves in any case, since a program finds them by name.
+    fn begin_next_module(&mut self) {
+        let module = &self.module;
+        self.scopes.forget(|binding| match binding {
+            Binding::Variable(id) => module.variables[id].linkage == Linkage::Internal,
+            Binding::Function(id) => {
+                module.functions[id].linkage == Linkage::Internal && !module.functions[id].is_kernel
+            }
+            _ => true,
+        });
+        self.stage = Stage::Version;
     }
 
     pub(super) fn require_target(&self, span: Span) -> Result<(), Fatal> {

@@ -62,6 +62,14 @@ impl<'source> BodyChecker<'_, 'source> {
             Opcode::Call => self.call(operands)?.into(),
             _ => self.best_form(&known, &written.mnemonic, operands)?,
         };
+        let Mnemonic { opcode, ref modifiers, .. } = known.mnemonic;
+        if matches!(opcode, Opcode::Shfl | Opcode::Vote) && !modifiers.contains(&Modifier::Sync) {
+            let message = format!(
+                "Instruction '{opcode}' without '.sync' may produce unpredictable results \
+                 on sm_70 and later architectures"
+            );
+            self.checker.warn(self.span, message);
+        }
         self.emit(guard, known.mnemonic.clone(), operands);
         Ok(())
     }

@@ -42,6 +42,8 @@ pub struct Checker<'source> {
     source: &'source str,
     architecture: Architecture,
     module: Module<'source>,
+    /// Where in the source the modules begin that are still to come, the next one last.
+    later_starts: Vec<usize>,
     stage: Stage,
     scopes: Scopes<'source>,
     mnemonics: Mnemonics<'source>,
@@ -58,7 +60,7 @@ pub struct Checker<'source> {
 }
 
 impl<'source> Checker<'source> {
-    pub fn new(source: &'source str, architecture: Architecture) -> Self {
+    pub fn new(source: &'source str, later_starts: &[usize], architecture: Architecture) -> Self {
         let module = Module {
             version: Version::default(),
             target: architecture,
@@ -75,6 +77,7 @@ impl<'source> Checker<'source> {
             source,
             architecture,
             module,
+            later_starts: later_starts.iter().rev().copied().collect(),
             stage: Stage::Version,
             scopes: Scopes::default(),
             mnemonics: Mnemonics::default(),

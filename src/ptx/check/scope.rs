@@ -66,6 +66,11 @@ impl<'source> Scopes<'source> {
         }
     }
 
+    /// Frees the names of some of the module's declarations.
+    pub fn forget(&mut self, is_forgotten: impl Fn(Binding) -> bool) {
+        self.names.retain(|_, &mut entry| !is_forgotten(self.entries[entry].binding));
+    }
+
     /// Declares `name`, or with a count, `name<count>`, in the innermost scope.
     pub fn declare(
         &mut self,

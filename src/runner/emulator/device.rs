@@ -120,7 +120,7 @@ impl<'a> Device<'a> {
     }
 
     pub fn cluster_shape(&self) -> [u32; 3] {
-        self.launch.cluster.or(self.kernel.cluster_shape).unwrap_or([1; 3])
+        self.launch.cluster_shape(self.kernel)
     }
 
     /// The grid's shape, counted in clusters.

@@ -10,10 +10,14 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{self, CUresult};
 
 use crate::CudaRelease;
+use crate::container::Cubin;
 use crate::runner::launch::volume;
 use crate::runner::{
     Buffer, DeviceFacts, ElementType, Execution, Failure, Launch, Phases, TensorMap,
 };
+
+/// A larger cluster must be asked for.
+const PORTABLE_CLUSTER_BLOCKS: u32 = 8;
 
 /// Each buffer lies between two runs of this many known bytes, which reveal stray stores.
 const GUARD_SIZE: usize = 1024;
@@ -259,6 +263,15 @@ impl<'a> Prepared<'a> {
         call!(cuModuleGetFunction(&mut function, module, name.as_ptr()));
         let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         call!(cuFuncSetAttribute(function, limit, launch.shared.cast_signed()));
+        // A launch is checked before it comes here, so the cubin has its kernel.
+        let read = Cubin::read(cubin).map_err(|error| Failure::Invalid(error.to_string()))?;
+        let kernel = read.kernels.iter().find(|kernel| kernel.name == launch.kernel);
+        let cluster = kernel.map_or([1; 3], |kernel| launch.cluster_shape(kernel));
+        if cluster.iter().product::<u32>() > PORTABLE_CLUSTER_BLOCKS {
+            let allowed =
+                sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+            call!(cuFuncSetAttribute(function, allowed, 1));
+        }
         let arguments = launch.pack_arguments(&arena.addresses, encode_tensor_map)?;
         Ok(Self { launch, module, function, arguments, batch_size: None })
     }
