@@ -248,6 +248,10 @@ impl Linker<'_> {
             uses_reserved_shared: storage.uses_reserved_shared,
             barrier_count: storage.barrier_count,
             uses_wmma: storage.uses_wmma,
+            requirements: container::Requirements {
+                edits_tensor_maps: storage.edits_tensor_maps,
+                ..Default::default()
+            },
             parameters: storage.parameters.clone(),
             pointees: storage.pointees.clone(),
             references: storage.references.clone(),

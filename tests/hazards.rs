@@ -100,6 +100,74 @@ fn only_a_load_of_the_same_queue_covers_an_earlier_one() {
 }
 
 #[test]
+fn stores_and_shared_memory_read_their_sources_in_one_order() {
+    let listing = |first: &str, second: &str| {
+        format!("4 | {first}\n2 r0 | {second}\n1 +0 | MOV R2, RZ\n5 | EXIT")
+    };
+    assert_rule(
+        &listing("STS [R4], R2", "?"),
+        "STL [R1], R3",
+        "LDL R3, [R1]",
+        "before it has been read",
+    );
+    assert_rule(
+        &listing("?", "STS [R4], R3"),
+        "STL [R1], R2",
+        "LDL RZ, [R2]",
+        "before it has been read",
+    );
+}
+
+#[test]
+fn texture_fetches_read_their_sources_in_order() {
+    let listing = "1 w5 | TEX.LL RZ, R24, R16, R22, UR4, 0x0, 2D, 0x1
+                   2 r1 w5 | ?
+                   1 +1 | MOV R17, RZ
+                   5 | EXIT";
+    let fetch = "TEX.LL RZ, R29, R18, R22, UR4, 0x0, 2D, 0x1";
+    assert_rule(listing, fetch, "LDS R29, [R18]", "before it has been read");
+}
+
+#[test]
+fn tensor_loads_read_their_sources_in_order() {
+    let listing = "1 | UTMALDG.3D [UR16], [UR36]
+                   2 r4 | ? [UR8], [UR38]
+                   1 +4 | UMOV UR16, URZ
+                   5 | EXIT";
+    assert_rule(listing, "UTMALDG.3D", "UTMASTG.3D", "before it has been read");
+}
+
+#[test]
+fn double_products_finish_in_order() {
+    let listing = "4 w5 | DMMA.8x8x4 R4, R20, R22, R4
+                   4 w5 | DMMA.8x8x4 R8, R20, R24, R8
+                   4 | DEPBAR.LE SB5, 0x1
+                   1 | MOV R2, ?
+                   5 | EXIT";
+    assert_rule(listing, "R4", "R8", "a wait on SB5 is missing");
+}
+
+#[test]
+fn a_gap_that_ptxas_leaves_is_enough_and_one_cycle_less_is_not() {
+    for (first, gap, second) in [
+        ("P2R R5, PR, RZ, 0x2", 4, "ISETP.NE.AND P0, PT, R5, RZ, PT"),
+        ("P2R R5, PR, RZ, 0x2", 5, "STL [R1], R5"),
+        ("@P3 DSETP.NEU.AND P0, PT, R6, RZ, PT", 6, "ISETP.NE.AND P0, PT, R5, RZ, PT"),
+        ("HFMA2.MMA R7, -RZ, RZ, 0, 0", 5, "@P0 HADD2.F32 R7, -RZ, R4.H0_H0"),
+        ("IMAD.WIDE.U32 R14, R12, R7, R8", 4, "IMAD.WIDE.U32 R12, R14, UR5, RZ"),
+        ("DMUL R6, R8, R10", 4, "@!P0 CS2R R6, SRZ"),
+        ("VOTEU.ANY UP0, P0", 5, "@UP0 UMOV UR4, UR6"),
+        ("R2UR UR8, R14", 12, "ULOP3.LUT UR8, UR9, 0x1, UR7, 0x48, !UPT"),
+    ] {
+        let listing = format!("? | {first}\n1 | {second}\n5 | EXIT");
+        assert_rule(&listing, &gap.to_string(), &(gap - 1).to_string(), &format!("must be {gap}"));
+    }
+    assert_eq!(check("1 | FSEL R0, RZ, R3, P0\n1 w0 | FCHK P0, R14, R6\n5 | EXIT"), [""; 0]);
+    let listing = "1 | CCTL.IVALL\n1 w0 | ?\n5 | EXIT";
+    assert_rule(listing, "LDL R2, [R1]", "LDG.E R2, desc[UR4][R4.64]", "it issues too soon");
+}
+
+#[test]
 fn a_guarded_write_leaves_the_earlier_one_pending() {
     let listing = "2 w0 | @P0 LDS R2, [R4]
                    4 | @!P0 MOV R2, RZ

@@ -67,20 +67,22 @@ impl Annotator {
     }
 
     fn add_meeting(&self, kernel: &mut Kernel, step: &Step, offset: u32, mask: Option<u8>) {
-        let opcode = step.instruction.opcode;
-        if !matches!(opcode, SHFL | VOTE | VOTEU | MATCH | REDUX | WARPSYNC | NOP) {
+        let Instruction { opcode, modifiers, .. } = step.instruction;
+        if !matches!(opcode, SHFL | VOTE | VOTEU | MATCH | REDUX | WARPSYNC | NOP | BAR) {
             return;
         }
         let is_meeting = match (self.meetings.get(&step.span), opcode) {
-            (Some(WARPSYNC), WARPSYNC) => {
-                !step.instruction.modifiers.contains(Modifier::COLLECTIVE)
+            (Some(WARPSYNC), WARPSYNC) => !modifiers.contains(Modifier::COLLECTIVE),
+            // `barrier.sync` without `.aligned`, at which synccheck must allow lanes to be missing.
+            (Some(_), BAR) => {
+                !modifiers.contains(Modifier::ARV) && !modifiers.contains(Modifier::RED)
             }
             (Some(WARPSYNC), NOP) | (Some(VOTE | MATCH), VOTE | VOTEU | MATCH) => true,
             (lowered, _) => lowered == Some(&opcode),
         };
         if is_meeting {
             kernel.warp_synchronizations.push(WarpSynchronization { offset, mask_register: mask });
-        } else if !matches!(opcode, WARPSYNC | NOP) {
+        } else if !matches!(opcode, WARPSYNC | NOP | BAR) {
             kernel.warp_wide_instructions.push(offset);
         }
     }

@@ -153,11 +153,12 @@ fn note_requirements(instruction: &Instruction, kernel: &mut container::Kernel) 
             kernel.requirements.uses_tensor_maps = true;
             InstructionClass::Asynchronous
         }
-        UBLKCP | UBLKRED | UBLKPF => InstructionClass::Asynchronous,
+        UBLKCP | UBLKRED | UBLKPF | UTMACCTL => InstructionClass::Asynchronous,
         TEX | TLD | TLD4 | TMML | TXD | TXQ | SULD | SUST | SURED | SUATOM | SUQUERY => {
             InstructionClass::Asynchronous
         }
-        HGMMA | IGMMA | QGMMA | BGMMA => InstructionClass::Warpgroup,
+        HGMMA | IGMMA | QGMMA | BGMMA | BMMA => InstructionClass::Warpgroup,
+        IMMA if instruction.modifiers.contains(Modifier::_8816) => InstructionClass::Warpgroup,
         DMMA if !instruction.modifiers.contains(Modifier::_8x8x4) => InstructionClass::Warpgroup,
         _ => return,
     };

@@ -278,6 +278,9 @@ impl Kernel {
 pub struct Requirements {
     pub class: InstructionClass,
     pub uses_tensor_maps: bool,
+    /// Whether it has `tensormap.replace`, and so relies on how a tensor map is laid out.
+    #[serde(default)]
+    pub edits_tensor_maps: bool,
 }
 
 /// The least set of instructions that has all those in use.
@@ -300,7 +303,7 @@ pub enum InstructionClass {
     Base = 1,
     /// With bulk copies, `setmaxnreg`, textures and surfaces.
     Asynchronous = 2,
-    /// With `wgmma`, and the larger products of doubles.
+    /// With `wgmma`, and some kinds of `mma`: of bits, `m8n8k16`, and the larger ones of doubles.
     Warpgroup = 4,
 }
 

@@ -78,3 +78,6 @@ pub const KERNEL_LITERALS: &str = ".nv.constant2.";
 pub const COMPATIBILITY_SPECIFIC_TARGET: u8 = 9;
 pub const COMPATIBILITY_CLASS: u8 = 2;
 pub const COMPATIBILITY_TENSOR_MAPS: u8 = 3;
+/// The bits of that record.
+pub const TENSOR_MAPS_USED: u8 = 1;
+pub const TENSOR_MAPS_EDITED: u8 = 2;

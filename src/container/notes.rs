@@ -37,13 +37,16 @@ impl Writer<'_> {
         let mut records = Records::default();
         let is_specific = architecture.features == Features::Specific;
         records.add_raw(COMPATIBILITY_SPECIFIC_TARGET, Value::Byte(is_specific.into()));
-        let mut needs = self.cubin.kernels.iter().map(|kernel| kernel.requirements);
+        let needs = self.cubin.kernels.iter().map(|kernel| kernel.requirements);
         let class = needs.clone().map(|needs| needs.class).max().unwrap_or_default();
         records.add_raw(COMPATIBILITY_CLASS, Value::Byte(class as u8));
         records.add_raw(5, Value::Byte(5));
         records.add_raw(7, Value::Short(INSTRUCTION_SET_VERSION));
-        let uses_tensor_maps = needs.any(|needs| needs.uses_tensor_maps);
-        records.add_raw(COMPATIBILITY_TENSOR_MAPS, Value::Byte(uses_tensor_maps.into()));
+        let tensor_maps = needs.fold(0, |bits, needs| {
+            bits | (u8::from(needs.uses_tensor_maps) * TENSOR_MAPS_USED)
+                | (u8::from(needs.edits_tensor_maps) * TENSOR_MAPS_EDITED)
+        });
+        records.add_raw(COMPATIBILITY_TENSOR_MAPS, Value::Byte(tensor_maps));
         records.add_raw(6, Value::Byte(1));
         records.add_raw(11, Value::Words(vec![0, 0]));
         self.image[compatibility].contents = records.0;

@@ -243,8 +243,14 @@ impl<'a> Reader<'a> {
             (COMPATIBILITY_CLASS, Value::Byte(class)) => InstructionClass::from_repr(class),
             _ => None,
         });
-        let uses_tensor_maps = records.contains(&(COMPATIBILITY_TENSOR_MAPS, Value::Byte(1)));
-        Ok(Requirements { class: class.unwrap_or_default(), uses_tensor_maps })
+        let has = |bit: u8| {
+            records.iter().any(|record| matches!(*record, (COMPATIBILITY_TENSOR_MAPS, Value::Byte(bits)) if bits & bit != 0))
+        };
+        Ok(Requirements {
+            class: class.unwrap_or_default(),
+            uses_tensor_maps: has(TENSOR_MAPS_USED),
+            edits_tensor_maps: has(TENSOR_MAPS_EDITED),
+        })
     }
 
     fn kernels(

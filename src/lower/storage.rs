@@ -49,6 +49,7 @@ pub struct Storage {
     pub used_bytes: FxHashMap<Span, (u8, u32)>,
     pub annotations: FxHashMap<Span, Annotation>,
     pub uses_wmma: bool,
+    pub edits_tensor_maps: bool,
     pub barrier_count: u8,
     /// The most registers that a `setmaxnreg` leaves it with.
     pub highest_register_limit: Option<u32>,

@@ -23,6 +23,7 @@ const EVERYWHERE: &str = "
     ld.global.v4.u32 {r0, r1, r2, r3}, [p + 64]; add.u32 r0, r0, r1;
     st.global.v2.u32 [p + 128], {r0, r3};
     ld.global.u64 s, [p + 40]; cvt.u16.u32 h, t; atom.global.add.noftz.f16 h, [s + 2], h;
+    barrier.sync 1;
     wmma.load.c.sync.aligned.row.m16n16k16.global.f16 {r0, r1, r2, r3}, [s];
     mma.sp::ordered_metadata.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16
         {r0, r1}, {r0, r1}, {r2, r3}, {r0, r1}, n, 0;
@@ -32,10 +33,11 @@ const HOPPER: &str = "
     mbarrier.try_wait.parity.shared.b64 w, [a + 88], n, 1000; @w st.global.b32 [p + 52], t;
     mbarrier.expect_tx.shared.b64 [a + 96], n; mbarrier.complete_tx.shared.b64 [a + 104], n;
     mbarrier.arrive.expect_tx.shared.b64 _, [a + 112], n;
+    tensormap.replace.tile.rank.global.b1024.b32 [p + 512], 1; prefetch.tensormap [p];
     mbarrier.arrive.shared::cluster.b64 _, [a + 120];";
 
 fn module(architecture: &str) -> String {
-    let more = if architecture == "sm_90" { HOPPER } else { "" };
+    let more = if architecture == "sm_90a" { HOPPER } else { "" };
     format!(
         ".version 8.6\n.target {architecture}\n.address_size 64
         .shared .align 8 .b64 bars[64];
@@ -59,10 +61,10 @@ fn outline(kernel: &Kernel) -> String {
     let operands = Vec::from_iter(kernel.mbarrier_operands.iter().map(|it| it.is_phase));
     let used_bytes = Vec::from_iter(kernel.used_bytes.iter().map(|it| it.1));
     let counts = [kernel.half_atomics.len(), kernel.warp_synchronizations.len()];
-    let Kernel { mbarrier_count, uses_wmma, sparse_mma_kinds, .. } = kernel;
+    let Kernel { mbarrier_count, uses_wmma, sparse_mma_kinds, requirements, .. } = kernel;
     format!(
         "{operations:?} {operands:?} {used_bytes:x?} {counts:?} \
-         {mbarrier_count} {uses_wmma} {sparse_mma_kinds:#x}"
+         {mbarrier_count} {uses_wmma} {sparse_mma_kinds:#x} {requirements:?}"
     )
 }
 
@@ -70,7 +72,7 @@ fn outline(kernel: &Kernel) -> String {
 fn tools_are_told_what_ptxas_tells_them() {
     let Some(ptxas) = tool("ptxas") else { return };
     let folder = tempfile::tempdir().unwrap();
-    for architecture in ["sm_80", "sm_90"] {
+    for architecture in ["sm_80", "sm_90a"] {
         fs::write(folder.path().join("k.ptx"), module(architecture)).unwrap();
         let mut command = Command::new(&ptxas);
         command.args(["-arch", architecture, "k.ptx"]).current_dir(&folder);
@@ -83,7 +85,7 @@ fn tools_are_told_what_ptxas_tells_them() {
 #[test]
 fn each_record_points_at_its_instruction() {
     use Opcode::*;
-    for (architecture, level) in [("sm_80", "-O3"), ("sm_90", "-O3"), ("sm_90", "-O0")] {
+    for (architecture, level) in [("sm_80", "-O3"), ("sm_90a", "-O3"), ("sm_90a", "-O0")] {
         let kernel = ours(architecture, level);
         let code = hazard::instructions(&kernel).unwrap();
         let at = |offset: u32| &code[(offset / INSTRUCTION_SIZE) as usize];
@@ -103,7 +105,7 @@ fn each_record_points_at_its_instruction() {
             |offsets: Vec<u32>| Vec::from_iter(offsets.into_iter().map(|it| at(it).opcode));
         assert_eq!(opcodes(kernel.half_atomics.iter().map(|it| it.0).collect()), [LDG, ATOMG]);
         let meetings = opcodes(kernel.warp_synchronizations.iter().map(|it| it.offset).collect());
-        assert!(matches!(meetings[..], [NOP | WARPSYNC, SHFL]), "{meetings:?}");
+        assert!(matches!(meetings[..], [NOP | WARPSYNC, SHFL, BAR]), "{meetings:?}");
         // The register of the half's address must last through the loop.
         let [(load, register), (swap, same)] = kernel.half_atomics[..] else { unreachable!() };
         let between = (load..=swap).step_by(INSTRUCTION_SIZE as usize).map(at);

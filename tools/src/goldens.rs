@@ -30,7 +30,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
         let module = entry.path().join("kernel.ptx");
         if module.exists() {
             let options = options(&entry.path())?;
-            stdout_of(Command::new("ptxas").args(options).arg(module).arg("-o").arg(cubin.path()))?;
+            let mut ptxas = Command::new("ptxas");
+            let run = ptxas.args(options).arg(&module).arg("-o").arg(cubin.path()).output();
+            if !run.context("cannot run ptxas")?.status.success() {
+                println!("ptxas refuses {}", module.display());
+                continue;
+            }
             let listing = stdout_of(
                 Command::new("cuobjdump").args(["-sass", "-res-usage"]).arg(cubin.path()),
             )?;

@@ -12,6 +12,7 @@ impl Lowering<'_> {
     pub(super) fn replace_in_tensor_map(&mut self, instruction: &ptx::Instruction) -> Outcome {
         use Modifier::*;
         self.take_all(&[Replace, Tile]);
+        self.placement.storage.edits_tensor_maps = true;
         let map = self.place(&instruction.operands[0])?;
         let (axis, new) = match &instruction.operands[1..] {
             [ptx::Operand::Immediate(axis), new] => (*axis as u32, new),

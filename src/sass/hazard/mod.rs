@@ -5,6 +5,7 @@
 
 mod access;
 mod flow;
+mod observed;
 mod order;
 mod pending;
 mod single;

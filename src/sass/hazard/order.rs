@@ -4,7 +4,7 @@
 //! one, finish in any order.
 
 use super::Step;
-use crate::sass::Opcode::{ATOMS, LD, LDG, LDGSTS, LDL, LDS, LDSM, MOVM, QSPC, S2UR, SHFL, STG};
+use crate::sass::Opcode::{ATOMS, LD, LDG, LDGSTS, LDL, LDS, LDSM, MOVM, QSPC, S2UR, SHFL};
 use crate::sass::timing::Class::*;
 use crate::sass::{Modifier, Register};
 use crate::target::Generation::{Sm75, Sm90};
@@ -13,12 +13,13 @@ use crate::target::Generation::{Sm75, Sm90};
 pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
     match (earlier.class, later.class) {
         (Global, Global) => is_load(earlier) == is_load(later),
-        (Global, Shared) if is_older(later) => !is_load(earlier),
-        (Global, Shared) => earlier.instruction.opcode == STG,
-        (Shared, Global) => is_older(later),
-        (Shared | Transcendental | MatrixDouble | MatrixAsync | UniformTransaction, _) => {
-            earlier.class == later.class
-        }
+        (Global, Shared) => !is_load(earlier),
+        (Shared, Global) => is_older(later) || !is_load(later),
+        (Bulk, Bulk) => earlier.instruction.opcode == later.instruction.opcode,
+        (
+            Shared | Texture | Transcendental | MatrixDouble | MatrixAsync | UniformTransaction,
+            _,
+        ) => earlier.class == later.class,
         _ => share_a_timed_unit(earlier, later),
     }
 }
@@ -56,7 +57,7 @@ pub fn writes_in_order(earlier: &Step, later: &Step) -> bool {
         _ if share_a_timed_unit(earlier, later) => true,
         _ => {
             earlier.class == later.class
-                && matches!(earlier.class, Transcendental | Texture | MatrixAsync)
+                && matches!(earlier.class, Transcendental | Texture | MatrixDouble | MatrixAsync)
         }
     }
 }

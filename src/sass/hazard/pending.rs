@@ -1,7 +1,7 @@
 //! The accesses that may still be under way at one point, and what an instruction does to them.
 
 use super::access::{Access, Role, Words, are_exclusive};
-use super::{Dependence, Fault, Hazard, Release, Step, flow, order};
+use super::{Dependence, Fault, Hazard, Release, Step, flow, observed, order};
 use crate::sass::timing::{self, Class, Read};
 use crate::sass::{Modifier, Opcode, Operand, Register, RegisterFile, Scoreboard};
 use crate::target::Generation;
@@ -118,7 +118,8 @@ impl Pending {
         if self.is_awaited {
             (!is_ordered).then(|| Fault::NoWait { register, dependence, release: self.release() })
         } else {
-            let gap = self.age;
+            let (gap, seen) = (self.age, observed::least_gap(dependence, own, word, step, access));
+            let needed = seen.map_or(needed, |seen| seen.min(needed));
             (gap < needed).then_some(Fault::ShortGap { register, dependence, gap, needed })
         }
     }
@@ -203,9 +204,9 @@ impl State {
             }
         }
         for &(earlier, gap) in &self.recent {
-            let Step { class, instruction, .. } = steps[earlier as usize];
+            let own @ &Step { class, instruction, .. } = &steps[earlier as usize];
             let needed = instruction.generation.min_gap(class, step.class);
-            if gap < needed {
+            if gap < needed && !observed::may_follow_at_once(own, step) {
                 report(earlier, Fault::ShortStall { gap, needed });
             }
             let set = [instruction.control.write_scoreboard, instruction.control.read_scoreboard];

@@ -47,11 +47,12 @@ impl<'a> Rules<'a> {
     pub fn check(&self, index: usize, hazards: &mut Vec<Hazard>) {
         let instruction = &self.code[index];
         let mut control = instruction.control;
-        // Before Hopper, the same bits of a texture instruction mark the ends of a batch.
-        if instruction.generation < Generation::Sm90
-            && Class::of(instruction.opcode, instruction.modifiers) == Class::Texture
-        {
-            control.reuse_mask = 0;
+        // Before Hopper, the same bits of a texture instruction mark the ends of a batch. ptxas also
+        // sets them on a `DEPBAR`, which has no operand to cache.
+        match Class::of(instruction.opcode, instruction.modifiers) {
+            Class::Texture if instruction.generation < Generation::Sm90 => control.reuse_mask = 0,
+            Class::ScoreboardWait => control.reuse_mask = 0,
+            _ => {}
         }
         let mut report = |fault| hazards.push(Hazard { at: index, earlier: None, fault });
 

@@ -6,12 +6,13 @@ use super::operands::*;
 
 // Copies from global to shared memory
 
-const COPY_DESTINATION: Slot = Slot::source(Place::Address(AddressFields {
+const DESTINATION_FIELDS: AddressFields = AddressFields {
     base: part(RegisterFile::General, 16, 1),
     offset: Number::signed(Bits::new(44..64)),
     signs_lone_offset: true,
     ..based(1)
-}));
+};
+const COPY_DESTINATION: Slot = Slot::source(Place::Address(DESTINATION_FIELDS));
 
 const fn copy_source(fields: AddressFields) -> Layout {
     let offset = Number::signed(Bits::new(32..44));
@@ -27,6 +28,20 @@ const COPY: Form = Form::new(LDGSTS, 0xfae)
         copy_source(with_uniform_pair(64, 2)).set(&[70]),
         copy_source(with_uniform_pair(64, 1)),
     ]);
+/// The uniform register goes to the destination, and so there is no descriptor.
+const COPY_TO_UNIFORM: Form = Form::new(LDGSTS, 0xdae)
+    .set(&[USES_UNIFORM])
+    .operands(&[
+        Slot::source(Place::Address(AddressFields {
+            uniform: part(RegisterFile::Uniform, 64, 1),
+            ..DESTINATION_FIELDS
+        })),
+        FIRST,
+        P_IN.optional(Null),
+    ])
+    .layouts(
+        &[copy_source(AddressFields { base_suffix: BaseSuffix::Wide, ..based(2) }).set(&[70])],
+    );
 /// Hopper lacks the last.
 const COPY_FIELDS: &[Field] = &[
     field!(E).implied(),
@@ -110,6 +125,7 @@ fn suits_im2col(modifiers: Modifiers) -> bool {
 pub const FORMS: &[Form] = &[
     COPY.fields(COPY_FIELDS.split_last().unwrap().1),
     COPY.fields(COPY_FIELDS).between(Sm80, Sm89),
+    COPY_TO_UNIFORM.fields(COPY_FIELDS).between(Sm80, Sm89),
     Form::new(LDGDEPBAR, 0x9af),
     Form::new(ARRIVES, 0x9b0)
         .set(&[USES_UNIFORM])
