@@ -130,12 +130,11 @@ fn add_annotation(
         _ => None,
     });
     // A `NOP` stands for an operation that has no one instruction, and its witness is the address.
-    let Address { base, uniform, offset: displacement, .. } = own_address.unwrap_or(Address {
-        descriptor: None,
-        base: witness,
-        uniform: None,
-        offset: 0,
-    });
+    let (base, uniform, displacement) = match own_address {
+        Some(Address { base, uniform, offset, .. }) => (base, uniform, offset),
+        None if witness.file == RegisterFile::Uniform => (Register::RZ, Some(witness), 0),
+        None => (witness, None, 0),
+    };
     kernel.mbarrier_accesses.push(MbarrierAccess {
         offset,
         operation,

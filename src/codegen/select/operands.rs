@@ -80,6 +80,8 @@ impl Legalizer {
                     self.put_in_file(builder, inst, run, forms::is_uniform_opcode(machine.opcode))
                 }
                 Role::Descriptor | Role::UniformBase => self.put_in_file(builder, inst, run, true),
+                // The address that a marker names may be in either file.
+                Role::Implicit if machine.opcode == Opcode::NOP && first.value().is_some() => {}
                 Role::Implicit if machine.traits.contains(Traits::ANNOTATED) => {
                     self.put_in_file(builder, inst, run, false)
                 }

@@ -263,6 +263,7 @@ impl Chooser<'_> {
         runs.all(|run| match run[0].role {
             Role::Plain => moves(&is_source_or_uniform) <= moves(&is_uniform),
             Role::Descriptor | Role::UniformBase => true,
+            Role::Implicit => instruction.opcode() == Some(Opcode::NOP),
             _ => false,
         })
     }
