@@ -274,10 +274,21 @@ fn only_turing_keeps_no_order_between_two_writes() {
 }
 
 #[test]
-fn only_turings_barrier_waits_for_a_store_to_read() {
-    let listing = "4 | STS [R4], R2\n6 | BAR.SYNC 0x0\n1 | MOV R2, RZ\n5 | EXIT";
-    assert_eq!(check_on(Generation::Sm75, listing), [""; 0]);
-    assert!(check_on(Generation::Sm80, listing)[0].contains("before it has been read"));
+fn only_a_blocking_barrier_before_hopper_waits_for_a_store_to_read() {
+    let listing =
+        |barrier| format!("4 | STS [R4], R2\n6 | {barrier} 0x0\n1 | MOV R2, RZ\n5 | EXIT");
+    for generation in [Generation::Sm75, Generation::Sm80] {
+        assert_eq!(check_on(generation, &listing("BAR.SYNC")), [""; 0]);
+        let found = check_on(generation, &listing("BAR.SYNC.DEFER_BLOCKING"));
+        assert!(found[0].contains("before it has been read"));
+    }
+    assert!(check(&listing("BAR.SYNC"))[0].contains("before it has been read"));
+}
+
+#[test]
+fn only_a_small_product_has_read_its_sources_after_one_cycle() {
+    let listing = "1 | HMMA.?.F32.TF32 R4, R16, R20, R4\n1 | MOV R20, RZ\n5 | EXIT";
+    assert_rule(listing, "1684", "1688", "must be 7");
 }
 
 #[test]

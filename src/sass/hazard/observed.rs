@@ -4,7 +4,8 @@
 //! them. The scheduler keeps to the table, since each is known for a few opcodes and not for a class.
 
 use super::{Access, Dependence, Dependence::*, Role, Step};
-use crate::sass::Opcode::{HFMA2, LDL, P2R, STL};
+use crate::sass::Modifier;
+use crate::sass::Opcode::{CS2R, HFMA2, LDL, P2R, STL};
 use crate::sass::RegisterFile::*;
 use crate::sass::timing::{Class::*, Read};
 use crate::target::Generation::{Sm75, Sm80, Sm90};
@@ -20,12 +21,30 @@ pub fn least_gap(
 ) -> Option<u8> {
     let (opcode, machine) = (earlier.instruction.opcode, later.instruction.generation);
     let is_guarded = !earlier.instruction.guard.is_null();
+    let has = |modifier| earlier.instruction.modifiers.contains(modifier);
     let pair = (access.registers.file, dependence, earlier.class, later.class);
     Some(match pair {
         (General, WriteAfterRead, MatrixTiny, Alu | Multiply) if machine == Sm75 => 2,
         (General, WriteAfterRead, MatrixSmall, Alu) if machine == Sm75 => 5,
+        (General, WriteAfterRead, MatrixTiny, MatrixTiny) if machine == Sm75 => 4,
+        (General, ReadAfterWrite, PairMove, Alu)
+            if opcode == CS2R && has(Modifier::_32) && machine < Sm90 =>
+        {
+            4
+        }
         _ if machine == Sm75 => return None,
 
+        (General, WriteAfterRead, MatrixSmall, Alu | Multiply | MultiplyWide)
+            if !has(Modifier::SP) =>
+        {
+            1
+        }
+        (General, WriteAfterRead, MatrixSmall, MatrixSmall) if !has(Modifier::SP) => 4,
+        (General, ReadAfterWrite | WriteAfterWrite, MatrixDouble, MatrixDouble)
+            if machine < Sm90 =>
+        {
+            18
+        }
         (Predicate, WriteAfterRead, Alu | RareAlu | Vote, Shared | Transcendental) => 1,
         (Predicate, WriteAfterWrite, Double, Alu) => 6,
         (General, WriteAfterWrite, Alu | Multiply | PairMove, Double) => 1,
@@ -47,6 +66,11 @@ pub fn least_gap(
         (General, ReadAfterWrite, MultiplyWide, MultiplyWide) if word == 0 => 4,
         (General, WriteAfterWrite, MultiplyWide, Alu) if word == 0 => 3,
         (Uniform, ReadAfterWrite, ToUniform, Branch) => 13,
+        (Uniform, ReadAfterWrite, ToUniform, UniformTransaction)
+            if access.role == Role::Read(Read::Data) =>
+        {
+            13
+        }
         (Uniform, WriteAfterWrite, ToUniform, UniformAlu) => 12,
         (Uniform, WriteAfterWrite, ToUniform, UniformMove) => 11,
         (Uniform, WriteAfterWrite, UniformMove, UniformAlu) => 1 + u8::from(is_guarded),

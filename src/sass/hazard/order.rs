@@ -7,7 +7,7 @@ use super::Step;
 use crate::sass::Opcode::{ATOMS, LD, LDG, LDGSTS, LDL, LDS, LDSM, MOVM, QSPC, S2UR, SHFL};
 use crate::sass::timing::Class::*;
 use crate::sass::{Modifier, Register};
-use crate::target::Generation::{Sm75, Sm90};
+use crate::target::Generation::Sm90;
 
 /// Whether `later` reads its sources after `earlier` has read its own.
 pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
@@ -24,11 +24,12 @@ pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
     }
 }
 
-/// Whether `later` holds the warp until `earlier` has read its sources, as a barrier does on
-/// Turing for accesses to memory.
+/// Whether `later` holds the warp until `earlier` has read its sources, as a blocking barrier does
+/// before Hopper for accesses to memory.
 pub fn waits_for_reads(earlier: &Step, later: &Step) -> bool {
     let barrier = later.instruction;
-    (barrier.generation, later.class, barrier.guard) == (Sm75, BlockBarrier, Register::PT)
+    is_older(later)
+        && (later.class, barrier.guard) == (BlockBarrier, Register::PT)
         && !barrier.modifiers.contains(Modifier::ARV)
         && !barrier.modifiers.contains(Modifier::DEFER_BLOCKING)
         && matches!(earlier.class, Shared | Global)

@@ -298,8 +298,12 @@ impl State {
     }
 
     /// The state on entry to a function that is called in this one.
-    pub fn called(&self) -> Self {
+    pub fn called(&self, steps: &[Step]) -> Self {
         let mut state = self.clone();
+        // Before Hopper a call may have a stall of one, and ptxas counts on it to take longer.
+        if steps[0].instruction.generation < Generation::Sm90 {
+            state.pass_time(steps, 1);
+        }
         state.accesses.iter_mut().for_each(|pending| pending.is_inherited = true);
         state
     }

@@ -19,7 +19,7 @@ pub fn entry_states(graph: &Graph, steps: &[Step]) -> Vec<Option<State>> {
         let mut state = solver.entries[index].clone().unwrap_or_default();
         block.instructions.clone().for_each(|at| state.advance(steps, at, None));
         block.successors.iter().for_each(|&successor| solver.reach(successor, &state));
-        block.callees.iter().for_each(|&callee| solver.reach(callee, &state.called()));
+        block.callees.iter().for_each(|&callee| solver.reach(callee, &state.called(steps)));
         for &caller in &block.callers {
             at_return[caller].get_or_insert_default().merge(&state);
         }
