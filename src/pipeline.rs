@@ -114,6 +114,9 @@ impl Compilation<'_> {
         }
         self.is_reconverged = true;
         self.run("reconverge", codegen::reconverge)?;
+        if self.options.verify {
+            ir::claim_uniform_values(&mut self.function);
+        }
         self.storage.barrier_count =
             self.storage.barrier_count.max(codegen::barriers_named(&self.function));
         if self.run("collectives", |function| codegen::synchronize_collectives(function, target))? {

@@ -119,7 +119,7 @@ impl Step {
             ordering,
             span,
             symbol: None,
-            claims: Claims::empty(),
+            claims: Claims::default(),
             notes: Notes::default(),
         }
     }

@@ -55,6 +55,8 @@ pub struct ValueData {
     pub ty: Type,
     /// Whether it lives in the uniform datapath, once for the whole warp.
     pub is_uniform: bool,
+    /// Whether the emulator is to assert that it is the same in every lane wherever the warp is converged.
+    pub is_same_in_warp: bool,
     /// Whether a warpgroup product may be using its register, so that moving it costs a wait.
     pub is_pinned: bool,
     /// The one register of its file that it may live in. Keep such values short-lived.
@@ -124,6 +126,7 @@ impl Function {
         self.values.push(ValueData {
             ty,
             is_uniform: false,
+            is_same_in_warp: false,
             is_pinned: false,
             fixed: None,
             definition: None.into(),

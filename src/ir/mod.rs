@@ -30,7 +30,9 @@ pub use calls::{
     Unit,
 };
 pub use compact::compact;
-pub use convergence::{Convergence, Lockstep, Plan, Region, verify as verify_convergence};
+pub use convergence::{
+    Convergence, Lockstep, Plan, Region, claim_uniform_values, verify as verify_convergence,
+};
 pub use dominators::Dominators;
 pub use facts::{Facts, Spaces};
 pub use function::{Block, Function, Homes, Inst, Value};

@@ -43,7 +43,7 @@ pub fn emit(function: &Function, allocation: &Allocation, frame: &Frame, target:
         target,
         use_counts: OnceCell::new(),
         holds_descriptor: false,
-        claims: Claims::empty(),
+        claims: Claims::default(),
         span: function[function.terminator(function.entry())].span,
     };
     emitter.open_frame();
@@ -183,10 +183,10 @@ impl Emitter<'_> {
         self.starts[block] = self.blocks.len() - 1;
         // Copies take some more room, and steps are too large to move when it runs out.
         self.current().steps.reserve(function[block].insts.len() * 9 / 8);
-        self.claims.set(Claims::CONVERGED, function[block].is_converged);
+        self.claims.is_converged = function[block].is_converged;
         function.body(block).iter().for_each(|&inst| self.instruction(block, inst));
         // A terminator may take several branches, of which not every lane comes to the later ones.
-        self.claims = Claims::empty();
+        self.claims = Claims::default();
         if function.returns(block) {
             return;
         }
@@ -292,19 +292,31 @@ impl Emitter<'_> {
             // The code no longer says which registers a fence or a wait is about.
             self.push(translated, Ordering::fence());
         } else {
-            self.claims.set(Claims::UNIFORM, machine.traits.contains(Traits::UNIFORM));
             let notes = self.notes(inst, machine);
             // Scheduling does not see that a witness is read, so nothing may pass.
             let is_pinned = notes.witness.is_some_and(|witness| !witness.is_null());
             let ordering = if is_pinned { Ordering::fence() } else { Ordering::of(source) };
+            let first = self.current().steps.len();
             self.push_warp_wide(translated, ordering);
+            self.current().steps[first].claims.uniform_source = self.uniform_source(inst, machine);
             self.current().steps.last_mut().into_iter().for_each(|step| step.notes = notes);
-            self.claims.remove(Claims::UNIFORM);
             self.relocate(source.operands.iter().find_map(|operand| operand.symbol()));
         }
         if machine.opcode == Opcode::BSYNC {
             self.resumptions[block] = self.cut(true);
         }
+    }
+
+    /// A general register of which `inst` may assume that its lanes agree.
+    fn uniform_source(&self, inst: Inst, machine: Machine) -> Option<u8> {
+        let (function, is_promised) = (self.function, machine.traits.contains(Traits::UNIFORM));
+        let is_agreed = |value: Value| {
+            function[value].file() == Some(RegisterFile::General)
+                && (is_promised || self.claims.is_converged && function[value].is_same_in_warp)
+        };
+        let position =
+            function[inst].operands.iter().position(|it| it.value().is_some_and(is_agreed))?;
+        self.allocation.source(function, inst, position).map(|index| index as u8)
     }
 
     fn notes(&self, inst: Inst, machine: Machine) -> Notes {

@@ -17,7 +17,12 @@ mod verify;
 
 use cranelift_entity::EntitySet;
 
-pub use self::{lockstep::Lockstep, polls::observes_others, regions::Region, verify::verify};
+pub use self::{
+    lockstep::Lockstep,
+    polls::observes_others,
+    regions::Region,
+    verify::{claim_uniform_values, verify},
+};
 use self::{
     lockstep::Propagation,
     meetings::Meetings,

@@ -7,7 +7,7 @@
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 
-use super::{Convergence, spread::scatters};
+use super::{Convergence, Propagation, spread::scatters};
 use crate::{
     ir::{Block, Function, Inst, Op, Source, Value},
     sass::{Modifier, Opcode, RegisterFile},
@@ -22,6 +22,18 @@ pub fn verify(function: &Function) -> Result<(), String> {
         sources.any(|source| matches!(source, Source::Register(file, _) if file.is_predicate()))
     };
     if function.layout().any(names_predicate) { Ok(()) } else { verify_flags(function) }
+}
+
+/// Flags the values that the analysis takes for uniform, which only a run can refute.
+pub fn claim_uniform_values(function: &mut Function) {
+    let mut propagation = Propagation::new(function);
+    // What comes from an unwritten register may differ in bits that nothing depends on.
+    let reads_garbage = |&inst: &Inst| function[inst].operands.iter().any(|it| it.is_undefined());
+    propagation.add_divergent(function.layout().map(|(_, inst)| inst).filter(reads_garbage));
+    let (defined, convergence) = (propagation.lockstep, Convergence::new(function));
+    for (value, data) in &mut function.values {
+        data.is_same_in_warp = convergence.is_uniform(value) && defined.is_uniform(value);
+    }
 }
 
 fn verify_flags(function: &Function) -> Result<(), String> {

@@ -5,10 +5,10 @@ use super::lanes::{first_lane, lanes_where};
 use super::operands::Condition;
 use super::program::Program;
 use super::warp::Step;
-use crate::sass::{Claims, Opcode, Operand};
+use crate::sass::{Claims, Opcode};
 
 pub fn check(claims: Claims, step: &Step, program: &Program, address: u32) -> Result<(), Trap> {
-    if claims.contains(Claims::CONVERGED) {
+    if claims.is_converged {
         // Lanes that have been sent to a trap end the whole kernel, so nothing waits for them.
         let traps = |next| program.decode(next).is_some_and(|it| it.opcode == Opcode::BPT);
         if let Some(path) = step.warp.paths.parked.iter().find(|path| !traps(path.next)) {
@@ -18,16 +18,16 @@ pub fn check(claims: Claims, step: &Step, program: &Program, address: u32) -> Re
             )));
         }
     }
-    if claims.contains(Claims::UNIFORM)
+    if let Some(source) = claims.uniform_source
+        && let values = &step.warp.general[usize::from(source)]
+        && lanes_where(step.lanes, |lane| values[lane] != values[first_lane(step.lanes)]) != 0
         && let Some(instruction) = program.decode(address)
-        && let Some(Operand::Register(source)) = instruction.sources.first()
-        && let Some(values) = step.warp.general.get(usize::from(source.index))
     {
         let lanes = step.lanes & step.test(Condition::of(instruction.guard));
         let differing = lanes_where(lanes, |lane| values[lane] != values[first_lane(lanes)]);
         if differing != 0 {
             return Err(Trap::fault(format!(
-                "{source} is claimed to be uniform, but differs in lanes {differing:#010x}"
+                "R{source} is claimed to be uniform, but differs in lanes {differing:#010x}"
             )));
         }
     }
