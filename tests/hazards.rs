@@ -157,7 +157,7 @@ fn a_gap_that_ptxas_leaves_is_enough_and_one_cycle_less_is_not() {
         ("IMAD.WIDE.U32 R14, R12, R7, R8", 4, "IMAD.WIDE.U32 R12, R14, UR5, RZ"),
         ("DMUL R6, R8, R10", 4, "@!P0 CS2R R6, SRZ"),
         ("VOTEU.ANY UP0, P0", 5, "@UP0 UMOV UR4, UR6"),
-        ("R2UR UR8, R14", 12, "ULOP3.LUT UR8, UR9, 0x1, UR7, 0x48, !UPT"),
+        ("R2UR UR8, R14", 9, "ULOP3.LUT UR8, UR9, 0x1, UR7, 0x48, !UPT"),
     ] {
         let listing = format!("? | {first}\n1 | {second}\n5 | EXIT");
         assert_rule(&listing, &gap.to_string(), &(gap - 1).to_string(), &format!("must be {gap}"));

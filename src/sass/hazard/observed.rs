@@ -34,7 +34,7 @@ pub fn least_gap(
         }
         _ if machine == Sm75 => return None,
 
-        (General, WriteAfterRead, MatrixSmall, Alu | Multiply | MultiplyWide)
+        (General, WriteAfterRead, MatrixSmall, Alu | Float | Multiply | MultiplyWide | Half)
             if !has(Modifier::SP) =>
         {
             1
@@ -61,21 +61,18 @@ pub fn least_gap(
         _ if machine < Sm90 => return None,
 
         (General, ReadAfterWrite, RareAlu, Alu) if opcode == P2R => 4,
-        (General, ReadAfterWrite, RareAlu, Multiply) if opcode == P2R => 6,
+        (General, ReadAfterWrite, RareAlu, Multiply) if opcode == P2R => 5,
         (General, WriteAfterWrite, Double, PairMove) if !is_guarded => 4,
         (General, ReadAfterWrite, MultiplyWide, MultiplyWide) if word == 0 => 4,
+        (General, WriteAfterWrite, Float, Float | Alu) => 1,
         (General, WriteAfterWrite, MultiplyWide, Alu) if word == 0 => 3,
-        (Uniform, ReadAfterWrite, ToUniform, Branch) => 13,
-        (Uniform, ReadAfterWrite, ToUniform, UniformTransaction)
-            if access.role == Role::Read(Read::Data) =>
-        {
-            13
-        }
-        (Uniform, WriteAfterWrite, ToUniform, UniformAlu) => 12,
+        (Uniform, ReadAfterWrite, ToUniform, Branch | UniformTransaction) => 13,
+        (Uniform, WriteAfterWrite, ToUniform, UniformAlu) => 9,
         (Uniform, WriteAfterWrite, ToUniform, UniformMove) => 11,
         (Uniform, WriteAfterWrite, UniformMove, UniformAlu) => 1 + u8::from(is_guarded),
         (Uniform, WriteAfterWrite, UniformMove, UniformMove) => 1,
         (Uniform, WriteAfterRead, UniformAlu, Special) => 1,
+        (UniformPredicate, WriteAfterWrite, UniformVote, UniformAlu) if !is_guarded => 1,
         (UniformPredicate, ReadAfterWrite, UniformVote, reader) => match (reader, access.role) {
             (Alu | UniformAlu, Role::Read(Read::Data)) => 1,
             (UniformMove | Bulk, Role::Read(Read::Guard)) => 5,

@@ -4,13 +4,17 @@ use super::flow::Exits;
 use super::{Fault, Hazard};
 use crate::container::Kernel;
 use crate::sass::timing::{self, Class};
-use crate::sass::{Adjust, Constant, Instruction, Opcode, Operand, Register, RegisterFile};
+use crate::sass::{
+    Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
+};
 use crate::target::Generation;
 
 /// A declared count covers two registers more than the code may name.
 const RESERVED_REGISTERS: u32 = 2;
 
 const REUSE_SLOTS: u8 = 4;
+/// ptxas sets this reuse flag on sparse products, and nvdisasm shows it on none of their operands.
+const SPARSE_FLAG: u8 = 1 << 3;
 
 pub struct Rules<'a> {
     kernel: &'a Kernel,
@@ -52,6 +56,9 @@ impl<'a> Rules<'a> {
         match Class::of(instruction.opcode, instruction.modifiers) {
             Class::Texture if instruction.generation < Generation::Sm90 => control.reuse_mask = 0,
             Class::ScoreboardWait => control.reuse_mask = 0,
+            class if class.is_warp_product() && instruction.modifiers.contains(Modifier::SP) => {
+                control.reuse_mask &= !SPARSE_FLAG;
+            }
             _ => {}
         }
         let mut report = |fault| hazards.push(Hazard { at: index, earlier: None, fault });
