@@ -141,6 +141,9 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         debug: source_map.map(|map| map.info),
         ..Cubin::new(options.architecture)
     };
+    if options.is_tools_patch {
+        tools_patch::review_symbols(&cubin)?;
+    }
     assembled.cubin = assembled.report.pass_times.time("write", || cubin.write());
     Ok(assembled)
 }

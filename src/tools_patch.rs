@@ -3,10 +3,12 @@
 //! The tool saves only the first general registers and the predicates. So such a function has no
 //! uniform registers, and no constant banks or shared memory of its own.
 
+use rustc_hash::FxHashSet;
+
 use crate::{
-    Diagnostic, Span,
+    Diagnostic, Severity, Span,
     codegen::Code,
-    container::is_driver_function,
+    container::{Cubin, Linkage, Symbol, is_driver_function},
     ptx::{Module, Opcode, Operand, Space, Statement},
     sass::RegisterFile,
 };
@@ -26,19 +28,32 @@ pub fn review_module(module: &Module) -> Result<(), Diagnostic> {
     let bodies = module.functions.values().filter_map(|function| function.body.as_ref());
     for statement in bodies.flat_map(|body| &body.statements) {
         let Statement::Instruction(instruction) = statement else { continue };
-        match (instruction.opcode, instruction.operands.get(1)) {
-            (Opcode::Call, Some(&Operand::Function(id))) => {
-                let callee = &module.functions[id];
-                if callee.body.is_none() && !is_driver_function(callee.name) {
-                    let message = format!("Unresolved extern function '{}'", callee.name);
-                    return Err(Diagnostic::error(instruction.span, message));
-                }
-            }
-            (Opcode::Call, _) => return forbid(instruction.span, "A call through a pointer"),
-            _ => {}
+        if instruction.opcode == Opcode::Call
+            && !matches!(instruction.operands[1], Operand::Function(_))
+        {
+            return forbid(instruction.span, "A call through a pointer");
         }
     }
     Ok(())
+}
+
+/// No linker comes after a patch, so it must define all that it names but the driver's functions.
+pub fn review_symbols(cubin: &Cubin) -> Result<(), Diagnostic> {
+    let in_code = cubin.kernels.iter().flat_map(|it| &it.relocations).map(|it| &it.symbol);
+    let in_data = cubin.variables.iter().flat_map(|it| &it.addresses).map(|it| &it.symbol);
+    let defined = FxHashSet::from_iter(cubin.kernels.iter().map(|it| &it.name));
+    let unresolved = in_code.chain(in_data).find_map(|symbol| match symbol {
+        Symbol::Function(name) => {
+            (!defined.contains(name) && !is_driver_function(name)).then_some(("function", name))
+        }
+        &Symbol::Variable(index) => {
+            let variable = &cubin.variables[index];
+            (variable.linkage == Linkage::External).then_some(("variable", &variable.name))
+        }
+    });
+    unresolved.map_or(Ok(()), |(kind, name)| {
+        Err(Diagnostic::new(Severity::Fatal, None, format!("Unresolved extern {kind} '{name}'")))
+    })
 }
 
 pub fn review_code(code: &Code) -> Result<(), Diagnostic> {

@@ -65,7 +65,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Asks the linker, or the loader of a tools patch, to fill in the addresses in the code.
+    /// Asks the linker, or the loader, to fill in the addresses in the code.
     pub(super) fn write_code_relocations(&mut self) {
         let (cubin, is_hopper) = (self.cubin, self.target.is_hopper());
         for (kernel, sections) in cubin.kernels.iter().zip(&self.sections.kernels) {
@@ -73,6 +73,8 @@ impl<'a> Writer<'a> {
                 (sections.relocations, |offset: u32| (sections.code, offset.into()));
             for Relocation { offset, symbol, part, addend } in kernel.relocations.iter().rev() {
                 let [low, high] = match symbol {
+                    // A return address.
+                    Symbol::Function(_) if *addend != 0 => RELOCATION_ADDRESS_WORDS,
                     Symbol::Function(name) if self.entries.contains(&**name) => {
                         RELOCATION_KERNEL_WORDS
                     }

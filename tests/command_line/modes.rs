@@ -114,6 +114,8 @@ fn a_tools_patch_keeps_to_what_the_tool_saves() {
         ),
         (".shared .u32 s;", "", "A .shared variable is not allowed"),
         ("} .entry k() {", "", "An entry function is not allowed"),
+        ("} .extern .func f(); .visible .func g() { call f;", "", "Unresolved extern function 'f'"),
+        (".extern .global .u32 e[]; st.global.u32 [e], v;", "", "Unresolved extern variable 'e'"),
         ("", "-c", "conflicts with option"),
         ("", "-maxrregcount=40", "Value '40' of 'maxrregcount' conflicts"),
     ] {

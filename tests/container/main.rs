@@ -98,6 +98,22 @@ fn every_field_survives() {
     assert_eq!(Cubin::read(&sample().write()).unwrap(), sample());
 }
 
+/// ptxas has these with `-g`, and `asm` must write them back.
+#[test]
+fn a_program_keeps_the_relocation_of_a_return_address() {
+    const LOW_WORD_OF_ADDRESS: u32 = 56;
+    let symbol = Symbol::Function("k".into());
+    let relocations =
+        vec![Relocation { offset: 0x10, symbol, part: AddressPart::Low, addend: 0x40 }];
+    let kernels = vec![Kernel { relocations, ..plain_kernel("k") }];
+    let cubin = Cubin { kernels, ..Cubin::new(Architecture::SM_90) };
+    let bytes = cubin.write();
+    assert_eq!(Cubin::read(&bytes).unwrap(), cubin);
+    let elf = goblin::elf::Elf::parse(&bytes).unwrap();
+    let kinds = elf.shdr_relocs.iter().flat_map(|table| table.1.iter()).map(|it| it.r_type);
+    assert_eq!(Vec::from_iter(kinds), [LOW_WORD_OF_ADDRESS]);
+}
+
 #[test]
 fn more_sections_than_the_header_can_count_survive() {
     let kernels = (0..33_000).map(|index| plain_kernel(&format!("k{index}"))).collect();
