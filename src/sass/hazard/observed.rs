@@ -65,7 +65,7 @@ pub fn least_gap(
         (General, WriteAfterWrite, Double, PairMove) if !is_guarded => 4,
         (General, ReadAfterWrite, MultiplyWide, MultiplyWide) if word == 0 => 4,
         (General, WriteAfterWrite, Float, Float | Alu) => 1,
-        (General, WriteAfterWrite, MultiplyWide, Alu) if word == 0 => 3,
+        (General, WriteAfterWrite, MultiplyWide, Alu) if word == 0 => 1,
         (Uniform, ReadAfterWrite, ToUniform, Branch | UniformTransaction) => 13,
         (Uniform, WriteAfterWrite, ToUniform, UniformAlu) => 9,
         (Uniform, WriteAfterWrite, ToUniform, UniformMove) => 11,
