@@ -271,29 +271,35 @@ impl Linker<'_> {
 /// An offset beyond any kernel's code.
 const NOWHERE: u64 = 1 << 40;
 
+/// How many calls through pointers the stack has room for, one within another.
+const MAX_NESTED_POINTERS: usize = 8;
+
 /// The bytes of the deepest chain of calls. Recursion lives on what the driver adds to that.
 fn stack_size(
     units: &PrimaryMap<Unit, CompiledUnit>,
     targets: &Targets,
     pointees: &[Option<Unit>],
 ) -> u64 {
-    // One more node stands for whatever a pointer leads to.
-    let any = units.next_key();
-    let callees = |unit: Unit| -> Vec<Unit> {
-        let callee = |target: &CallTarget| match *target {
+    let callees = |unit: Unit| {
+        targets[unit].iter().filter_map(|target| match *target {
             CallTarget::Unit(callee) => Some(callee),
-            CallTarget::Pointer => Some(any),
             _ => None,
-        };
-        match targets.get(unit) {
-            Some(targets) => targets.iter().filter_map(callee).collect(),
-            None => pointees.iter().flatten().copied().collect(),
-        }
+        })
     };
-    let mut depths = SecondaryMap::<Unit, u64>::new();
-    for unit in post_order([Unit::KERNEL], callees) {
-        let below = callees(unit).into_iter().map(|callee| depths[callee]).max().unwrap_or(0);
-        depths[unit] = below + units.get(unit).map_or(0, |unit| u64::from(unit.stack_bytes));
+    let calls_pointer = |unit: &Unit| targets[*unit].contains(&CallTarget::Pointer);
+    let pointees = pointees.iter().flatten().copied();
+    let order = post_order(pointees.clone().chain([Unit::KERNEL]), callees);
+    // Without recursion, each function that calls through a pointer is in a chain only once.
+    let nesting = order.iter().copied().filter(calls_pointer).count().min(MAX_NESTED_POINTERS);
+    let (mut depths, mut behind_pointer) = (SecondaryMap::<Unit, u64>::new(), 0);
+    for _ in 0..=nesting {
+        depths.clear();
+        for &unit in &order {
+            let direct = callees(unit).map(|callee| depths[callee]);
+            let below = direct.chain(calls_pointer(&unit).then_some(behind_pointer)).max();
+            depths[unit] = below.unwrap_or(0) + u64::from(units[unit].stack_bytes);
+        }
+        behind_pointer = pointees.clone().map(|unit| depths[unit]).max().unwrap_or(0);
     }
     depths[Unit::KERNEL]
 }

@@ -34,17 +34,24 @@ pub struct Paths {
     pub apart: Block,
 }
 
-/// Sends the lanes to a cold copy of the block's `stretch` unless all those of their masks are
-/// here. Its results are added to `copied`, and need their SSA form repaired.
+/// A run of instructions in a block, of which those that name lanes have the same mask.
+pub struct Stretch {
+    pub range: Range<usize>,
+    pub mask: Operand,
+    /// Whether lanes that run it together may have different masks.
+    pub has_groups: bool,
+}
+
+/// Sends the lanes to a cold copy of the stretch unless all those of their masks are here. Its
+/// results are added to `copied`, and need their SSA form repaired.
 pub fn add_test(
     function: &mut Function,
     block: Block,
-    stretch: Range<usize>,
-    mask: Operand,
+    Stretch { range, mask, has_groups }: Stretch,
     copied: &mut Vec<Value>,
 ) -> Paths {
-    let rest = cfg::split_block(function, block, stretch.end);
-    let together = cfg::split_block(function, block, stretch.start);
+    let rest = cfg::split_block(function, block, range.end);
+    let together = cfg::split_block(function, block, range.start);
     let apart = function.add_block(u32::MAX);
     function[apart].is_cold = true;
     for inst in function.body(together).to_vec() {
@@ -64,10 +71,13 @@ pub fn add_test(
         return Paths { together, present: WHOLE_WARP, apart };
     }
     let present = builder.word(Opcode::VOTE, &[Modifier::ANY], &[Operand::TRUE]);
+    // A lane that is here with another mask is on another trip, and is still to be waited for.
+    let partners =
+        if has_groups { builder.word(Opcode::MATCH, &[Modifier::ANY], &[mask]) } else { present };
     let absent = builder.emit(
         Op::machine(Opcode::LOP3, &[]),
         &[Type::Word, Type::Predicate],
-        &[mask, present, Operand::ZERO, WITHOUT],
+        &[mask, partners, Operand::ZERO, WITHOUT],
     );
     let lacks_any = builder.test(Opcode::VOTE, &[Modifier::ANY], &absent[1..]);
     builder.emit(Op::Branch, &[], &[lacks_any]);

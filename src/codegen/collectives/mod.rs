@@ -13,6 +13,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 pub use self::fields::barriers_named;
+use self::meeting::Stretch;
 use crate::{
     ir::{
         Block, Build, Builder, Convergence, Function, Inst, Op, Operand, Role, Substitution, cfg,
@@ -141,6 +142,8 @@ fn keep_result_uniform(function: &mut Function, inst: Inst) {
 /// The instructions that take more than a `WARPSYNC`.
 #[derive(Default)]
 struct Needs {
+    /// Lanes that run them together may have different masks.
+    groups: EntitySet<Inst>,
     /// They combine all the lanes that run them, and their masks may name several groups, which must
     /// take turns. Of the others, each lane can pick its own group's part.
     turns: EntitySet<Inst>,
@@ -162,8 +165,10 @@ impl Needs {
                 Opcode::REDUX | Opcode::ELECT => true,
                 opcode => opcode == Opcode::MATCH && machine.has(Modifier::ALL),
             };
+            let has_groups = mask.value().is_some_and(|it| !convergence.is_uniform_at(inst, it));
+            needs.groups.extend(has_groups.then_some(inst));
             if combines
-                && mask.value().is_some_and(|it| !convergence.is_uniform_at(inst, it))
+                && has_groups
                 && function[inst].results.iter().any(|&result| use_counts[result] > 0)
             {
                 needs.turns.insert(inst);
@@ -196,8 +201,8 @@ fn add_tests(function: &mut Function, needs: &Needs) -> SecondaryMap<Block, Memb
             }
             continue;
         }
-        for (stretch, mask) in stretches(function, block, needs).into_iter().rev() {
-            let paths = meeting::add_test(function, block, stretch, mask, &mut copied);
+        for stretch in stretches(function, block, needs).into_iter().rev() {
+            let paths = meeting::add_test(function, block, stretch, &mut copied);
             knowledge[paths.together] = Members::Among(paths.present);
             knowledge[paths.apart] = Members::Anywhere;
         }
@@ -209,17 +214,14 @@ fn add_tests(function: &mut Function, needs: &Needs) -> SecondaryMap<Block, Memb
     knowledge
 }
 
-fn stretches(
-    function: &Function,
-    block: Block,
-    needs: &Needs,
-) -> Vec<(std::ops::Range<usize>, Operand)> {
-    let (mut stretches, mut open) = (Vec::<(std::ops::Range<usize>, _)>::new(), None);
+fn stretches(function: &Function, block: Block, needs: &Needs) -> Vec<Stretch> {
+    let (mut stretches, mut open) = (Vec::<Stretch>::new(), None);
     for (index, &inst) in function[block].insts.iter().enumerate() {
         match (mask_of(function, inst), stretches.last_mut()) {
-            (Some(mask), Some(last)) if open == Some(mask) => last.0.end = index + 1,
+            (Some(mask), Some(last)) if open == Some(mask) => last.range.end = index + 1,
             (Some(mask), _) if needs.test.contains(inst) || needs.turns.contains(inst) => {
-                stretches.push((index..index + 1, mask));
+                let has_groups = needs.groups.contains(inst);
+                stretches.push(Stretch { range: index..index + 1, mask, has_groups });
                 open = Some(mask);
             }
             (None, _) if !function[inst].facts().is_fence => {}

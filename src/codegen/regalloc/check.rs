@@ -10,7 +10,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use super::{Allocation, Transfer, moves::Copy, sequence};
 use crate::{
     codegen::warpgroup::Part,
-    ir::{Block, Function, Inst, Role, Type, Value},
+    ir::{Block, Function, Homes, Inst, Role, Type, Value},
     sass::{Register, RegisterFile},
 };
 
@@ -56,7 +56,7 @@ pub fn check(function: &Function, allocation: &Allocation) -> Result<(), String>
     let mut checker = Checker { function, allocation, defined: EntitySet::new() };
     let mut on_entry = SecondaryMap::<Block, Option<State>>::new();
     on_entry[function.entry()] = Some(State::default());
-    let positions = function.positions();
+    let (positions, homes) = (function.positions(), function.homes());
     let mut pending = BTreeSet::from([0]);
     let mut last = 0;
     // Going round in order settles all the loops together.
@@ -68,6 +68,7 @@ pub fn check(function: &Function, allocation: &Allocation) -> Result<(), String>
         for &inst in &function[block].insts[function.phi_count(block)..] {
             checker
                 .step(&mut state, inst)
+                .and_then(|()| check_uniform_copies(function, allocation, &homes, block, inst))
                 .map_err(|fault| format!("{}: {fault}", function.display(inst)))?;
         }
         state.run(allocation.copies_after(function, block));
@@ -81,6 +82,32 @@ pub fn check(function: &Function, allocation: &Allocation) -> Result<(), String>
         }
     }
     Ok(())
+}
+
+/// Part of a warp must not write the register of a lasting value, which its siblings may yet read.
+fn check_uniform_copies(
+    function: &Function,
+    allocation: &Allocation,
+    homes: &Homes,
+    block: Block,
+    inst: Inst,
+) -> Result<(), String> {
+    let is_copied = |&(position, value): &(usize, Value)| {
+        function[value].is_uniform
+            && function.outlasts_block(homes, value)
+            && allocation.source(function, inst, position) != allocation.locations[value]
+    };
+    let values = function[inst]
+        .operands
+        .iter()
+        .enumerate()
+        .filter_map(|(position, it)| Some((position, it.value()?)));
+    match values.filter(|_| !function[block].is_converged).find(is_copied) {
+        Some((_, value)) => {
+            Err(format!("part of the warp copies {value} among the lasting registers"))
+        }
+        None => Ok(()),
+    }
 }
 
 struct Checker<'a> {

@@ -18,6 +18,7 @@ mod register_set;
 mod slots;
 mod spill;
 mod turns;
+mod uniform;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
@@ -28,10 +29,7 @@ pub use predicates::allocate_predicates;
 pub use ranges::Ranges;
 
 use self::{assign::Assignment, banks::Rivals, coalesce::Sets, register_set::RegisterSet};
-use super::{
-    budget::RegisterPolicy,
-    convention::{DESCRIPTOR, is_preserved, uniform_temporary},
-};
+use super::{budget::RegisterPolicy, convention::is_preserved};
 use crate::{
     ir::{Block, Convention, Dominators, Function, Inst, Loops, Operand, Value},
     lower::STACK_POINTER,
@@ -39,8 +37,6 @@ use crate::{
     sass::RegisterFile,
 };
 
-/// The uniform registers below this one are left alone, as ptxas leaves them.
-const FIRST_UNIFORM: u32 = 4;
 /// How often spilling is tried again with more room for alignment.
 const MAX_ATTEMPTS: u32 = 12;
 
@@ -118,7 +114,7 @@ pub fn allocate(
     let loops = Loops::new(function, &Dominators::new(function));
     let mut allocation = allocate_general(function, &loops, policy, budget, has_frame)
         .ok_or(OutOfRegisters(RegisterFile::General))?;
-    allocate_uniform(function, &loops, &mut allocation)
+    uniform::allocate(function, &loops, &mut allocation)
         .ok_or(OutOfRegisters(RegisterFile::Uniform))?;
     Ok(allocation)
 }
@@ -165,16 +161,15 @@ fn allocate_general(
         let slacks = slacks.take_while(|&slack| slack + 4 < end);
         let attempts = [false, true]
             .into_iter()
-            .flat_map(|isolates| slacks.clone().map(move |slack| (isolates, slack)));
+            .flat_map(|isolates| slacks.clone().map(move |slack| (isolates, end - 1 - slack)));
         // Those that leave room for everything have failed above.
-        let mut attempts =
-            attempts.filter(|&(isolates, slack)| isolates || end - 1 - slack < pressure);
-        attempts.find_map(|(isolates, slack)| {
+        let attempts = attempts.filter(|&(isolates, limit)| isolates || limit < pressure);
+        attempts.chain([(true, spill::NO_ROOM)]).find_map(|(isolates, limit)| {
             let mut attempt = function.clone();
             if isolates {
                 isolate::isolate_runs(&mut attempt);
             }
-            spill::spill(&mut attempt, end - 1 - slack, spill::Means::Memory).then_some(())?;
+            spill::spill(&mut attempt, limit, spill::Means::Memory).then_some(())?;
             opt::remove_dead_code(&mut attempt);
             let (slots, slot_count) = slots::allocate_slots(&mut attempt, loops);
             let mut allocation = place(&attempt, loops, general_ranges(&attempt), end, end, true)?;
@@ -220,36 +215,4 @@ fn place(
     };
     allocation.record(&sets, &assignment);
     Some(allocation)
-}
-
-/// What part of a warp writes, another part may still need. So the values that are written where
-/// the warp is not converged get registers above all the others.
-fn allocate_uniform(function: &Function, loops: &Loops, allocation: &mut Allocation) -> Option<()> {
-    let uniforms =
-        Vec::from_iter(function.values.keys().filter(|&value| function[value].is_uniform));
-    let homes = function.homes();
-    // A callee has only scratch values, which live across no call. The kernel's come above those.
-    let mut first = match function.is_kernel() {
-        true => {
-            function.footprints().map(|callee| callee.uniform_end).fold(FIRST_UNIFORM, u32::max)
-        }
-        false => DESCRIPTOR.indices().end as u32,
-    };
-    let end = uniform_temporary(function).index.into();
-    for is_converged in [true, false] {
-        let is_wanted = |value: Value| {
-            function[value].file() == Some(RegisterFile::Uniform)
-                && homes[value]
-                    .expand()
-                    .is_some_and(|home| function[home].is_converged == is_converged)
-        };
-        if uniforms.iter().copied().any(is_wanted) {
-            let sets =
-                Sets::new(function, loops, Ranges::new(function, is_wanted), RegisterFile::Uniform);
-            let assignment = assign::assign(&sets, RegisterSet::range(first..end), end, None)?;
-            allocation.record(&sets, &assignment);
-            first = assignment.end.max(first);
-        }
-    }
-    Some(())
 }

@@ -26,6 +26,10 @@ const REPEAT_BONUS: u64 = 8;
 /// How many uses suggest that the operand of a comparison is live anyway, or serves several.
 const MIN_SHARED_USES: u32 = 3;
 
+/// A limit that is always met: only what an instruction reads or writes is in registers. It is the
+/// last resort where a call's fixed registers leave no room for any value that lives longer.
+pub const NO_ROOM: u32 = 0;
+
 /// What may be done with a value that loses its register.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Means {
@@ -62,6 +66,7 @@ struct Spiller<'f> {
     file: RegisterFile,
     limit: usize,
     means: Means,
+    is_last_resort: bool,
     liveness: Liveness,
     distances: Distances,
     /// The definitions as they were before any was repeated.
@@ -138,6 +143,7 @@ impl<'f> Spiller<'f> {
             function,
             file,
             limit: limit as usize,
+            is_last_resort: means == Means::Memory && limit == NO_ROOM,
             means,
             resident: Vec::new(),
             on_entry: SecondaryMap::new(),
@@ -153,7 +159,7 @@ impl<'f> Spiller<'f> {
 
     /// What becomes of the walk when the limit cannot be met.
     fn give_up(&self) -> Option<()> {
-        (self.file == RegisterFile::Predicate).then_some(())
+        (self.file == RegisterFile::Predicate || self.is_last_resort).then_some(())
     }
 
     fn repeatable(&self, value: Value) -> Option<&Instruction> {
@@ -225,7 +231,10 @@ impl<'f> Spiller<'f> {
                     Some(callee) if self.file == RegisterFile::General => {
                         self.limit.saturating_sub(callee.registers.len().max(results.len()))
                     }
-                    _ => self.limit.checked_sub(results.len())?,
+                    _ => self
+                        .limit
+                        .checked_sub(results.len())
+                        .or(self.is_last_resort.then_some(0))?,
                 };
                 self.evict(room, position, &[])?;
                 self.admit(&results, block, position + 1, end);

@@ -203,7 +203,9 @@ impl<'f> Propagation<'f> {
         let function = self.function;
         for &inst in &function[block].insts {
             let instruction = &function[inst];
-            if instruction.is_aligned() {
+            // In a flagged block, scheduling may have moved others ahead of the aligned instruction.
+            if instruction.is_aligned() || function[block].is_converged && instruction.op != Op::Phi
+            {
                 return false;
             } else if instruction.op == Op::Phi || !instruction.facts().is_pure() {
                 self.mark(inst);

@@ -16,19 +16,24 @@ use crate::{
 /// Says what the first false claim is. The function must have been through `reconverge`.
 pub fn verify(function: &Function) -> Result<(), String> {
     verify_uniform_lives(function)?;
-    // Once predicates have their registers, nothing tells where a branch's condition comes from.
-    let names_predicate = |(_, inst): (Block, Inst)| {
+    // Once values have claimed their registers, nothing tells where a branch's condition comes from.
+    let names_register = |(_, inst): (Block, Inst)| {
         let mut sources = function[inst].operands.iter().map(|operand| operand.source);
-        sources.any(|source| matches!(source, Source::Register(file, _) if file.is_predicate()))
+        function[inst].op == Op::Claim
+            || sources.any(|it| matches!(it, Source::Register(file, _) if file.is_predicate()))
     };
-    if function.layout().any(names_predicate) { Ok(()) } else { verify_flags(function) }
+    if function.layout().any(names_register) { Ok(()) } else { verify_flags(function) }
 }
 
 /// Flags the values that the analysis takes for uniform, which only a run can refute.
 pub fn claim_uniform_values(function: &mut Function) {
     let mut propagation = Propagation::new(function);
     // What comes from an unwritten register may differ in bits that nothing depends on.
-    let reads_garbage = |&inst: &Inst| function[inst].operands.iter().any(|it| it.is_undefined());
+    let reads_garbage = |&inst: &Inst| {
+        let instruction = &function[inst];
+        instruction.operands.iter().any(|operand| operand.is_undefined())
+            || instruction.guard().is_some() && instruction.tied().is_empty()
+    };
     propagation.add_divergent(function.layout().map(|(_, inst)| inst).filter(reads_garbage));
     let (defined, convergence) = (propagation.lockstep, Convergence::new(function));
     for (value, data) in &mut function.values {

@@ -1,0 +1,86 @@
+//! Allocates the uniform registers, of which a warp has one copy however it has parted.
+//!
+//! Lasting values are written by the converged warp, and scratch values by part of it. Each kind has
+//! registers of its own, so that a part overwrites nothing that its siblings have yet to read.
+
+use cranelift_entity::EntitySet;
+
+use super::{Allocation, Ranges, assign, coalesce::Sets, register_set::RegisterSet};
+use crate::{
+    codegen::convention::{DESCRIPTOR, uniform_temporary},
+    ir::{Build, Function, Homes, Inst, Loops, Value},
+    sass::{Opcode, RegisterFile},
+};
+
+/// The uniform registers below this one are left alone, as ptxas leaves them.
+const FIRST_UNIFORM: u32 = 4;
+
+pub fn allocate(function: &mut Function, loops: &Loops, allocation: &mut Allocation) -> Option<()> {
+    // A callee has only scratch values, which live across no call. The kernel's come above those.
+    let mut first = match function.is_kernel() {
+        true => {
+            function.footprints().map(|callee| callee.uniform_end).fold(FIRST_UNIFORM, u32::max)
+        }
+        false => DESCRIPTOR.indices().end as u32,
+    };
+    let end = uniform_temporary(function).index.into();
+    let mut homes = function.homes();
+    let mut lasting = coalesce(function, loops, &homes, true);
+    while let Some(readers) = lasting.as_ref().and_then(|sets| parted_copiers(function, sets)) {
+        read_through_scratch(function, &readers);
+        homes = function.homes();
+        lasting = coalesce(function, loops, &homes, true);
+    }
+    for sets in lasting.into_iter().chain(coalesce(function, loops, &homes, false)) {
+        let assignment = assign::assign(&sets, RegisterSet::range(first..end), end, None)?;
+        allocation.record(&sets, &assignment);
+        first = assignment.end.max(first);
+    }
+    Some(())
+}
+
+/// The sets of the lasting values or of the scratch ones, if there are any.
+fn coalesce(function: &Function, loops: &Loops, homes: &Homes, is_lasting: bool) -> Option<Sets> {
+    let is_wanted = |value: Value| {
+        function[value].file() == Some(RegisterFile::Uniform)
+            && homes[value].expand().is_some_and(|home| function[home].is_converged == is_lasting)
+    };
+    (function.values.keys().any(is_wanted)).then(|| {
+        Sets::new(function, loops, Ranges::new(function, is_wanted), RegisterFile::Uniform)
+    })
+}
+
+/// The instructions for which part of the warp would have to copy lasting values into a run.
+fn parted_copiers(function: &Function, lasting: &Sets) -> Option<EntitySet<Inst>> {
+    let (mut copiers, mut parted) = (EntitySet::new(), EntitySet::new());
+    let is_lasting = |&(inst, position): &(Inst, usize)| {
+        function[inst].operands[position].value().is_some_and(|it| lasting.place(it).is_some())
+    };
+    copiers.extend(lasting.operands().map(|copy| copy.0).filter(is_lasting).map(|copy| copy.0));
+    if copiers.is_empty() {
+        return None;
+    }
+    let blocks = function.order.iter().filter(|&&block| !function[block].is_converged);
+    let insts = blocks.flat_map(|&block| function[block].insts.iter().copied());
+    parted.extend(insts.filter(|&inst| copiers.contains(inst)));
+    (!parted.is_empty()).then_some(parted)
+}
+
+/// Gives each of these instructions its own scratch copy of every uniform word that it reads in a run.
+fn read_through_scratch(function: &mut Function, readers: &EntitySet<Inst>) {
+    function.rewrite(|builder, inst| {
+        if readers.contains(inst) {
+            let runs = builder.function[inst].runs();
+            let is_in_run = Vec::from_iter(runs.flat_map(|run| run.iter().map(|_| run.len() > 1)));
+            for position in (0..is_in_run.len()).filter(|&position| is_in_run[position]) {
+                let word = builder.function[inst].operands[position].bare();
+                if word.value().is_some_and(|value| builder.function[value].is_uniform) {
+                    let copy = builder.word(Opcode::UMOV, &[], &[word]);
+                    builder.function[inst].operands[position].source =
+                        builder.make_uniform(copy).source;
+                }
+            }
+        }
+        builder.keep(inst);
+    });
+}
