@@ -66,10 +66,10 @@ def texture_forms() -> Iterator[Form]:
     for mask in range(1, 16):
         some = vector([f"%o{index}" if mask >> index & 1 else f"%unused{index}" for index in range(4)])
         yield Form(f"@%odd tex.2d.v4.f32.f32 {some}, [%handle, {{%f0, %f1}}]", "2d", "mipmap", mask % 2 == 0)
-    for component, geometry, extra in product("rgba", ["2d", "a2d", "cube", "acube"], ["", ", {%shift0, %shift1}"]):
-        if not (extra and "cube" in geometry):
+    for component, geometry, shift in product("rgba", ["2d", "a2d", "cube", "acube"], ["", ", {%shift0, %shift1}"]):
+        if not (shift and "cube" in geometry):
             place = f"[%handle, {operands('%f', geometry, True)}]"
-            yield Form(f"tld4.{component}.{geometry}.v4.f32.f32 {four}, {place}{extra}", geometry, "mipmap")
+            yield Form(f"tld4.{component}.{geometry}.v4.f32.f32 {four}, {place}{shift}", geometry, "mipmap")
     for extent in ["width", "height", "depth"]:
         yield Form(f"txq.{extent}.b32 %o0, [%handle]", "3d", "mipmap", True)
         yield Form(f"txq.level.{extent}.b32 %o0, [%handle], %layer", "3d", "mipmap")

@@ -111,7 +111,8 @@ def fuzz(number: int, families: tuple[str, ...], seed: int, count: int) -> list[
     """A seed for each kind of failure that some programs show with fault `number`, or with none."""
     tools = str(COPY / "target/debug/warpsmith-tools")
     command = [tools, "fuzz", *families, f"--seed={seed}", f"--count={count}", "--shrink=0"]
-    done = subprocess.run(command, env={**os.environ, VARIABLE: str(number)}, capture_output=True, text=True)
+    environment = {**os.environ, VARIABLE: str(number)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     findings = re.findall(r"^(\w+): \d+ programs, such as seed (\d+)", done.stdout, re.MULTILINE)
     if done.returncode != 0 and not findings:
         sys.exit(done.stderr)

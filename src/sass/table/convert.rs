@@ -113,7 +113,7 @@ const NO_IMMEDIATE: &[Layout] = &[RR, UR, CR];
 
 /// Narrows `A` and `B`, and fills the rest of the result from the low bits of `C`.
 const PACK_INTEGERS: Form = Form::new(I2IP, 0x039).layouts(ANY_B);
-const TO_BYTES: Form = PACK_INTEGERS.operands(&[D, A, SIGNED_B, C]);
+const TO_BYTES: Form = PACK_INTEGERS.operands(&[D, A, SIGNED_B, MERGED]);
 const TO_NIBBLES: Form =
     PACK_INTEGERS.set(&[73]).operands(&[D, A, SIGNED_B, C.decorated(Decoration::Suffix(".24"))]);
 const TO_PAIRS: Form = PACK_INTEGERS.set(&[72, 73]).operands(&[
@@ -171,9 +171,9 @@ pub const FORMS: &[Form] = &[
         .layouts(ANY_B),
     PACK.fields(&[field!(SATFINITE), RELU, TO_BYTE, field!(FROM_F16.UNPACK_B_MERGE_C)])
         .set(&[73, 90])
-        .operands(&[D, B, MERGED])
+        .operands(&[D, PACKED, MERGED])
         .unused(A)
-        .layouts(NO_IMMEDIATE),
+        .layouts(ANY_B),
     PACK.fields(&[
         RELU,
         field!(F16),
@@ -181,10 +181,10 @@ pub const FORMS: &[Form] = &[
         field!(UNPACK_B),
     ])
     .set(&[89])
-    .operands(&[D, B.adjusts(&[Switch::bit(Adjust::H1, 88)])])
+    .operands(&[D, PACKED.adjusts(&[Switch::bit(Adjust::H1, 88)])])
     .unused(A)
     .unused(REGISTER_C)
-    .layouts(NO_IMMEDIATE),
+    .layouts(ANY_B),
     Form::new(F2IP, 0x043)
         .fields(&[
             field!(76..78: 0 = U8, 1 = S8),

@@ -4,11 +4,11 @@ use rustc_apfloat::Float;
 use rustc_apfloat::ieee::Double;
 
 use super::float::{Mode, rounding};
-use super::{Action, Integer, infallible, integers, ternary};
+use super::{Action, Integer, infallible, ternary};
 use crate::runner::emulator::operands::{Operands, Pair, Source};
 use crate::runner::emulator::rounding::{Format, Rounding, integer_to_odd};
 use crate::sass::Modifier::*;
-use crate::sass::Opcode;
+use crate::sass::{Adjust, Opcode};
 
 const FORMATS: [Format; 6] =
     [Format::F16, Format::BF16, Format::F32, Format::F64, Format::E4M3, Format::E5M2];
@@ -123,11 +123,13 @@ pub fn integer_to_integer(it: &mut Operands) -> Action {
         return it.refuse("packing without saturation");
     };
     let narrow = move |word: u32| to.saturate((word as i32).max(floor).into()) as u32;
-    let sources = integers(it);
+    let [a, b] = [it.integer(), it.integer()];
+    let skipped = if it.take_adjustment(Adjust::H1) { u16::BITS } else { 0 };
+    let sources = [a, b, it.integer()];
     match it.opcode {
         Opcode::I2I => ternary(it, sources, move |a, _, _| narrow(a)),
         _ => ternary(it, sources, move |a, b, rest| {
-            rest.unbounded_shl(2 * to.bits) | narrow(a) << to.bits | narrow(b)
+            (rest >> skipped).unbounded_shl(2 * to.bits) | narrow(a) << to.bits | narrow(b)
         }),
     }
 }

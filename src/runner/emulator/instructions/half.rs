@@ -7,6 +7,9 @@ use crate::runner::emulator::rounding::{Format, Rounding};
 use crate::sass::Modifier::*;
 use crate::sass::{Adjust, Opcode};
 
+/// The NaN with which a tensor copy fills what lies out of bounds, in either format.
+const OUT_OF_BOUNDS: u16 = 0x7ff7;
+
 pub fn format(it: &mut Operands) -> Format {
     if it.has(BF16_V2) { Format::BF16 } else { Format::F16 }
 }
@@ -18,7 +21,11 @@ pub fn arithmetic(it: &mut Operands) -> Action {
     let (opcode, format, widens) = (it.opcode, format(it), it.has(F32));
     let input = Mode::of(it, format);
     let output = if widens { input.in_format(Format::F32) } else { input };
+    let clears_outside = it.has(OOB);
     let compute = move |codes: [u32; 3]| {
+        if clears_outside && codes[..2].iter().any(|&factor| factor as u16 == OUT_OF_BOUNDS) {
+            return 0;
+        }
         let [a, b, c] = codes.map(|code| input.decode(code.into()));
         let code = match opcode {
             Opcode::HADD2 => output.multiply_add(a, 1.0, b),

@@ -16,7 +16,7 @@ use super::{Action, Integer};
 use crate::runner::emulator::operands::{Condition, Operands};
 use crate::runner::emulator::rounding::{Format, Rounding};
 use crate::sass::Modifier::*;
-use crate::sass::Opcode;
+use crate::sass::{Adjust, Opcode};
 
 const COLUMNS: usize = 8;
 
@@ -103,12 +103,17 @@ pub fn multiply_add(it: &mut Operands) -> Action {
         Fragment::factor(arithmetic.factors[1], COLUMNS, depth),
         Fragment::sum(arithmetic.sum, rows, COLUMNS),
     ];
-    let sources = fragments.map(|fragment| (fragment, it.words(fragment.words())));
+    let sources = fragments
+        .map(|fragment| (fragment, it.take_adjustment(Adjust::NEGATE), it.words(fragment.words())));
     let (uses_addend, sparsity) = (it.condition(Condition::TRUE), Sparsity::of(it));
     let result = it.result(sum.words());
     Box::new(move |step| {
         require_whole_warp(step)?;
-        let [mut a, b, mut c] = sources.map(|(fragment, first)| fragment.gather(step, first));
+        let [mut a, b, mut c] = sources.map(|(fragment, is_negated, first)| {
+            let mut elements = fragment.gather(step, first);
+            elements.iter_mut().filter(|_| is_negated).for_each(|element| *element = -*element);
+            elements
+        });
         if let Some(sparsity) = sparsity {
             a = sparsity.expand(step, left, &a);
         }
