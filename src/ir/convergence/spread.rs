@@ -22,10 +22,13 @@ pub fn scatters(function: &Function, lockstep: &Lockstep, inst: Inst) -> bool {
     let instruction = &function[inst];
     match function.footprint(inst) {
         Some(callee) => callee.flow.parts,
+        // A callee does not know that its lanes are together, and its groups may take turns.
+        None if instruction.position(Role::Members).is_some() => {
+            !function.is_kernel() && !instruction.names_whole_warp()
+        }
         // Lanes may wake at different times, unless all pause alike.
         None => {
             instruction.facts().may_yield
-                && instruction.position(Role::Members).is_none()
                 && instruction.opcode() != Some(Opcode::BREAK)
                 && lockstep.reads_divergent(instruction)
         }

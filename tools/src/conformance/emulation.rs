@@ -24,6 +24,9 @@ impl Place<'_> {
     /// Whether each element of the register is the same, a NaN on both sides, or near enough.
     pub fn is_near(&self, emulated: u128, measured: u128) -> bool {
         let (register, ty) = self.probe.outputs[self.output];
+        // Some products have plain words for their pairs of halves.
+        let mnemonic = &self.probe.mnemonic;
+        let ty = if mnemonic.opcode == Opcode::Mma { mnemonic.types[0] } else { ty };
         let is_computed = !manual::copies_bits(self.probe)
             && self.probe.value_kept(register, &(self.inputs)(self.thread)).is_none();
         let Some(format) = Format::of(ty).filter(|_| is_computed) else { return false };
