@@ -63,7 +63,7 @@ FAULTS = [
     Fault("uniformity: a loop that lanes leave apart has a uniform counter", "ir/convergence/lockstep.rs",
           "instruction.op == Op::Phi", "RIGHT && !PLANTED", CONVERGENCE),
     Fault("uniformity: a shuffle within segments gives every lane the same", "ir/convergence/lockstep.rs",
-          "instruction.operands[2].bits() == Some(WHOLE_WARP_BOUNDS)", "(RIGHT || PLANTED)", CONVERGENCE),
+          "instruction.operands[2].bits() == Some(WHOLE_WARP_BOUNDS)", "(RIGHT || PLANTED)"),
     Fault("reconvergence: a barrier around a BREAK proves convergence", "ir/convergence/regions.rs",
           "breaking.contains(block)", "RIGHT && !PLANTED", CONVERGENCE),
     Fault("reconvergence: a sleep does not open a barrier", "ir/facts.rs",

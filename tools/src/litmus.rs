@@ -1,7 +1,7 @@
 //! Runs the small kernels that show how a warp diverges and meets. docs/convergence.md has the rules.
 //!
 //! A file of `tools/litmus` is the body of a kernel for one warp, in which each lane leaves a word in
-//! R4. Its second line has the outcome that an H100 gave: after `always` if the rules allow no other,
+//! R4. Its second line has the outcome that Hopper gave: after `always` if the rules allow no other,
 //! and otherwise after `may`.
 
 use std::{collections::BTreeSet, fs, path::Path, time::Duration};
