@@ -211,7 +211,13 @@ fn deadlocks_are_reported() {
 #[test]
 fn what_is_not_modelled_is_an_error() {
     assert_reports("PMTRIG 0x1", &["does not model PMTRIG"]);
-    assert_reports("HFMA2.OOB R4, R0, R0, R0", &["does not model the modifier .OOB"]);
+    assert_reports("UTMASTG.3D.IM2COL [UR8], [UR16]", &["does not model the modifier .IM2COL"]);
+}
+
+/// The low half has the NaN that marks an element out of bounds, and the high one is 2 * 2 + 2.
+#[test]
+fn a_factor_out_of_bounds_clears_its_half() {
+    assert_gives("MOV R5, 0x40007ff7; HFMA2.OOB R4, R5, R5, R5", |_| 0x4600_0000);
 }
 
 /// Checks ptxas's code for hazards, and runs it.
