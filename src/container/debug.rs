@@ -3,8 +3,6 @@
 //! gimli's writers cannot express it: an extended opcode of NVIDIA's own marks inlined code, and
 //! register numbers take 32 bits.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use gimli::{constants::*, leb128::write::Leb128};
 use rustc_hash::FxHashMap;
 
@@ -138,9 +136,7 @@ impl DebugInfo {
         let mut text = SourceFile { path: ".nv_debug_ptx_txt".into(), ..SourceFile::default() };
         if is_relocatable {
             // The linker keeps the text of each module under a name of its own.
-            let mut hasher = DefaultHasher::new();
-            self.ptx.hash(&mut hasher);
-            text.path += &format!(".{}", hasher.finish() as u32);
+            text.path += &format!(".{}", crc32fast::hash(self.ptx.as_ref()));
         }
         let files = if is_relocatable { std::slice::from_ref(&text) } else { &[] };
         let mut table = LineTable::new(".nv_debug_line_sass", files, false);
