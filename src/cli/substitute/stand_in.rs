@@ -50,7 +50,8 @@ impl Stamp {
         let size = file.metadata().ok()?.len();
         let mut end = vec![0; size.min(MAX_STAMP_BYTES) as usize];
         file.read_exact_at(&mut end, size.saturating_sub(MAX_STAMP_BYTES)).ok()?;
-        serde_json::from_str(String::from_utf8_lossy(&end).rsplit_once(STAMP_START)?.1).ok()
+        let last_line = &end[end.iter().rposition(|&byte| byte == b'\n')?..];
+        serde_json::from_slice(last_line.strip_prefix(STAMP_START.as_bytes())?).ok()
     }
 
     /// `--only sm_90` covers `sm_90a` too.

@@ -92,22 +92,19 @@ fn check_uniform_copies(
     block: Block,
     inst: Inst,
 ) -> Result<(), String> {
-    let is_copied = |&(position, value): &(usize, Value)| {
-        function[value].is_uniform
+    if function[block].is_converged {
+        return Ok(());
+    }
+    for (position, operand) in function[inst].operands.iter().enumerate() {
+        if let Some(value) = operand.value()
+            && function[value].is_uniform
             && function.outlasts_block(homes, value)
             && allocation.source(function, inst, position) != allocation.locations[value]
-    };
-    let values = function[inst]
-        .operands
-        .iter()
-        .enumerate()
-        .filter_map(|(position, it)| Some((position, it.value()?)));
-    match values.filter(|_| !function[block].is_converged).find(is_copied) {
-        Some((_, value)) => {
-            Err(format!("part of the warp copies {value} among the lasting registers"))
+        {
+            return Err(format!("part of the warp copies {value} among the lasting registers"));
         }
-        None => Ok(()),
     }
+    Ok(())
 }
 
 struct Checker<'a> {
