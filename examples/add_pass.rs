@@ -2,8 +2,10 @@
 //!
 //! Run it with `cargo run --example add_pass`. docs/research.md goes through it.
 
-use warpsmith::research::{Binary, Function, Op, Operand, Pass, Position};
-use warpsmith::{Architecture, Options, assemble};
+use warpsmith::{
+    Architecture, Options, assemble,
+    research::{Binary, Function, Op, Operand, Pass, Position},
+};
 
 const PTX: &str = "
 .version 8.0

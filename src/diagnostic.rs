@@ -103,8 +103,7 @@ pub struct Hint {
 }
 
 impl Diagnostic {
-    #[doc(hidden)]
-    pub fn new(severity: Severity, span: Option<Span>, message: impl Into<String>) -> Self {
+    pub(crate) fn new(severity: Severity, span: Option<Span>, message: impl Into<String>) -> Self {
         Self { severity, span, message: message.into(), hint: None }
     }
 
@@ -112,8 +111,7 @@ impl Diagnostic {
         Self { hint: hint.map(Box::new), ..self }
     }
 
-    #[doc(hidden)]
-    pub fn error(span: Span, message: impl Into<String>) -> Self {
+    pub(crate) fn error(span: Span, message: impl Into<String>) -> Self {
         Self::new(Severity::Error, Some(span), message)
     }
 }

@@ -1,48 +1,26 @@
 //! An open, optimizing PTX assembler.
+//!
+//! [`assemble`] turns a module into a cubin, and [`research`] lets a pass of one's own take part.
+//! Reading, checking and running cubins is the work of other crates, which do not know this one.
 
-mod assemble;
-mod buckets;
+// Some options and reports can be asked for only on the command line.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+pub mod asm;
+#[cfg(feature = "cli")]
+pub mod cli;
 mod codegen;
-mod compilation;
 mod diagnostic;
-mod directives;
-mod graph;
 mod ir;
-mod link;
 mod lower;
 mod opt;
-mod optional;
-mod options;
-mod overrides;
 mod pipeline;
-mod placement;
-pub mod research;
-mod source_map;
-mod tools_patch;
-
-// The stages are public for the `warpsmith` binary and the developers' tools. They are not part
-// of the stable interface and change without notice.
-#[doc(hidden)]
-pub mod asm;
-#[doc(hidden)]
-pub mod cli;
-#[doc(hidden)]
-pub mod container;
-#[doc(hidden)]
-pub mod diff;
-#[doc(hidden)]
 pub mod ptx;
-#[doc(hidden)]
-pub mod report;
-#[doc(hidden)]
-pub mod runner;
-#[doc(hidden)]
-pub mod sass;
-#[doc(hidden)]
-pub mod target;
+mod report;
+pub mod research;
 
-pub use assemble::assemble;
 pub use diagnostic::{Diagnostic, Diagnostics, Hint, Severity, Span};
-pub use options::{DebugLevel, OptimizationLevel, Options};
+pub use pipeline::{DebugLevel, OptimizationLevel, Options, assemble};
 pub use report::{Assembled, Frame, FunctionReport, KernelReport, PassTimes, Report};
-pub use target::{Architecture, CudaRelease};
+pub use warpsmith_cubin::CudaRelease;
+pub use warpsmith_isa::Architecture;

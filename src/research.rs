@@ -7,15 +7,15 @@ pub use crate::ir::{
     Binary, Block, Build, Builder, Condition, Dominators, Function, Inst, Instruction, Liveness,
     Loops, Machine, Op, Operand, ParseError, Sign, Source, Type, Value,
 };
-pub use crate::sass::{Modifier, Opcode};
+pub use warpsmith_isa::{Modifier, Opcode};
 
 use strum::VariantArray;
+use warpsmith_isa::Generation;
 
 use crate::{
     codegen::{self, select},
     ir,
-    optional::Optional,
-    target::Generation,
+    pipeline::optional::Optional,
 };
 
 /// A pass for [`Options::added_passes`](crate::Options::added_passes).

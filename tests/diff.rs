@@ -1,15 +1,15 @@
 //! `warpsmith diff` and `warpsmith dis`, as their users see them.
 
-use std::fs;
-use std::path::Path;
-use std::process::Command;
+use std::{fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use warpsmith::Architecture;
-use warpsmith::container::fatbin::{self, Image};
-use warpsmith::container::{Cubin, Kernel};
-use warpsmith::sass::{INSTRUCTION_SIZE, Instruction, encode};
+use warpsmith_cubin::{
+    Cubin, Kernel,
+    fatbin::{self, Image},
+};
+use warpsmith_isa::{INSTRUCTION_SIZE, Instruction, encode};
 
 const ROOMY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/sass-golden/ptxas/polymul.sass");
 const SPILLING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/sass-golden/ptxas/polymul-spill.sass");

@@ -7,11 +7,12 @@ mod tensor_cores;
 
 use std::{collections::BTreeSet, fs, path::Path};
 
-use warpsmith::cli::parse_options;
-use warpsmith::container::Cubin;
-use warpsmith::runner::{Emulator, LaunchFile};
-use warpsmith::sass::{Opcode, hazard};
-use warpsmith::{Architecture, Options};
+use warpsmith::{Architecture, Options, cli::parse_options, ptx};
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::Cubin;
+use warpsmith_emulator::Emulator;
+use warpsmith_isa::Opcode;
+use warpsmith_runner::LaunchFile;
 
 /// The groups of the corpus that have launches for sm_90.
 const GROUPS: [&str; 8] =
@@ -28,7 +29,7 @@ fn run_source(file: &LaunchFile, source: &str, option: &str, seeds: u64) -> comm
     let assembled = warpsmith::assemble(source, &options)?;
     common::check_hazards(&assembled.cubin)?;
     let mut launch = file.launch.clone();
-    launch.adopt_claims(&assembled.report);
+    launch.adopt_claims(assembled.report.claims());
     for seed in 0..seeds {
         launch.run(&mut Emulator { seed, ..Emulator::default() }, &assembled.cubin)?;
     }
@@ -37,7 +38,10 @@ fn run_source(file: &LaunchFile, source: &str, option: &str, seeds: u64) -> comm
 
 fn run_retargeted(file: &LaunchFile, architecture: &str) -> common::Outcome {
     let mut file = file.clone();
-    let Some(source) = file.retarget(architecture.parse()?)? else { return Ok(()) };
+    let Some(source) = ptx::retarget(&file.read_module()?, architecture.parse()?) else {
+        return Ok(());
+    };
+    file.options.push(format!("-arch={architecture}"));
     run_source(&file, &source, "-O3", 1)
 }
 

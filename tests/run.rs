@@ -2,13 +2,12 @@
 
 mod common;
 
-use std::fs;
-use std::process::Command;
+use std::{fs, process::Command};
 
 use tempfile::TempDir;
 use warpsmith::Architecture;
-use warpsmith::container::{Cubin, Kernel, Parameter};
-use warpsmith::runner::{Argument, ElementType, Launch, LaunchFile, Pointer, npy};
+use warpsmith_cubin::{Cubin, Kernel, Parameter};
+use warpsmith_runner::{Argument, ElementType, Launch, LaunchFile, Pointer, npy};
 
 const LAUNCH: &str = r#"module = "kernel.ptx"
 kernel = "k"

@@ -2,17 +2,18 @@
 
 mod common;
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::{prelude::*, test_runner::RngSeed};
 use rayon::prelude::*;
-use warpsmith::sass::{
-    self, Adjust, EncodeError, Instruction, Modifier, Modifiers, Opcode, Operand, OperandKind,
-    ParseError, Register, RegisterFile, accepts, decode, encode, listing, table,
+use warpsmith_isa::{
+    self as isa, Adjust, EncodeError, Instruction, Modifier, Modifiers, Opcode, Operand,
+    OperandKind, ParseError, Register, RegisterFile, accepts, decode, encode, listing, table,
 };
 
 fn instruction(text: &str) -> Instruction {
@@ -282,7 +283,7 @@ proptest! {
     ) {
         let place = place.index(text.len());
         text.replace_range(place..=place, &character.to_string());
-        if let Ok(parsed) = sass::parse(&text, &|_| None) {
+        if let Ok(parsed) = isa::parse(&text, &|_| None) {
             let decoded = decode(encode(&parsed, 0).unwrap(), 0).unwrap();
             prop_assert_eq!(decoded.to_string(), parsed.to_string());
         }

@@ -1,7 +1,7 @@
 //! Any PTX that comes out of a fatbin survives being written into another.
 #![no_main]
 
-use warpsmith::container::fatbin::{self, Kind};
+use warpsmith_cubin::fatbin::{self, Kind};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for image in fatbin::images(bytes).unwrap_or_default() {

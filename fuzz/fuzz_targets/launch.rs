@@ -1,7 +1,7 @@
 //! Any launch file is read or refused.
 #![no_main]
 
-use warpsmith::runner::LaunchFile;
+use warpsmith_runner::LaunchFile;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let folder = tempfile::tempdir().unwrap();

@@ -2,7 +2,7 @@
 #![no_main]
 
 use warpsmith::asm::{self, Controls};
-use warpsmith::sass::listing;
+use warpsmith_isa::listing;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for function in listing::read(text).unwrap_or_default().functions {

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use warpsmith_cubin::Kernel;
+use warpsmith_isa::{
+    self as isa, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand,
+};
+
 use super::TextError;
-use crate::container::Kernel;
-use crate::sass::{self, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand};
 
 /// The code of a kernel is a multiple of this many instructions.
 const CODE_GRAIN: usize = 8;
@@ -192,14 +195,14 @@ impl Listing {
                     self.kernel
                         .exits
                         .extend((instruction.opcode == Opcode::EXIT).then_some(address));
-                    sass::encode(instruction, address)
+                    isa::encode(instruction, address)
                         .map_err(|error| TextError::new(line.number, error))?
                 }
             });
         }
         let mut filler = Instruction::new(Opcode::NOP, Modifiers::NONE, [], []);
         filler.control.yields = true;
-        let filler = sass::encode(&filler, 0).expect("the padding has an encoding");
+        let filler = isa::encode(&filler, 0).expect("the padding has an encoding");
         self.kernel.code.resize(self.lines.len().next_multiple_of(CODE_GRAIN), filler);
         Ok(self)
     }

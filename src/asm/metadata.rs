@@ -2,16 +2,17 @@
 //!
 //! They are derived from the container's types, so that a new field needs no work here.
 
-use std::collections::BTreeSet;
-use std::fmt::{self, Formatter};
+use std::{
+    collections::BTreeSet,
+    fmt::{self, Formatter},
+};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
+use warpsmith_cubin::{Cubin, Kernel, Linkage, Storage, Symbol};
+use warpsmith_isa::Target;
 
 use super::TextError;
-use crate::container::{Cubin, Kernel, Linkage, Storage, Symbol};
-use crate::target::Target;
 
 /// The fields that the text gives in another way.
 const IMPLIED: [&str; 5] = ["architecture", "kernels", "name", "code", "exits"];

@@ -8,11 +8,12 @@ mod recompute;
 
 use std::fmt::Display;
 
-pub use print::print;
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::{Cubin, Kernel};
 
-use crate::container::{Cubin, Kernel};
-use crate::sass::hazard;
 use layout::Listing;
+
+pub use print::print;
 
 /// The version of the text form. It grows with every change that old files do not survive.
 pub const VERSION: u32 = 1;

@@ -3,13 +3,14 @@
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
+use warpsmith_cubin::{Cubin, Kernel};
+use warpsmith_isa::{self as isa, Control, Scoreboard, Target, timing::MAX_STALL};
 
-use super::layout::{Body, Line, Listing, address_of, label_of, return_address_mut};
-use super::metadata::{self, Directive};
-use super::{Controls, TextError, VERSION};
-use crate::container::{Cubin, Kernel};
-use crate::sass::{self, Control, Scoreboard, timing::MAX_STALL};
-use crate::target::Target;
+use super::{
+    Controls, TextError, VERSION,
+    layout::{Body, Line, Listing, address_of, label_of, return_address_mut},
+    metadata::{self, Directive},
+};
 
 /// The most instructions of one kernel, which keeps every address within 31 bits.
 const MAX_INSTRUCTIONS: usize = 1 << 24;
@@ -142,7 +143,7 @@ impl Section<'_> {
             let digits = digits.trim().strip_prefix("0x");
             let word = digits.and_then(|digits| u128::from_str_radix(digits, 16).ok());
             let word = word.ok_or("expected 128 bits in hexadecimal")?;
-            let decoded = sass::decode(word, address_of(index));
+            let decoded = isa::decode(word, address_of(index));
             return Ok(line(decoded.map_or(Body::Unknown(word), Body::Known)));
         }
         let (text, control) = text.split_once(';').unwrap_or((text, ""));
@@ -155,13 +156,13 @@ impl Section<'_> {
         });
         let place = place.transpose()?;
         let (mut instruction, holds_address) =
-            match (sass::parse(text, &|_| place), label.zip(place)) {
+            match (isa::parse(text, &|_| place), label.zip(place)) {
                 (Ok(instruction), _) => (instruction, false),
                 (Err(error), None) => return Err(error.to_string()),
                 (Err(error), Some((label, place))) => {
                     let numbered = text.replace(&format!("`({label})"), &format!("{place:#x}"));
                     let mut moved =
-                        sass::parse(&numbered, &|_| None).map_err(|_| error.to_string())?;
+                        isa::parse(&numbered, &|_| None).map_err(|_| error.to_string())?;
                     return_address_mut(&mut moved)
                         .ok_or("only a branch or a move can name a label")?;
                     (moved, true)

@@ -1,12 +1,20 @@
 //! Writes the text.
 
-use std::collections::BTreeSet;
-use std::fmt::{self, Display, Formatter};
+use std::{
+    collections::BTreeSet,
+    fmt::{self, Display, Formatter},
+};
 
-use super::layout::{address_of, label_of, return_address_mut};
-use super::{VERSION, metadata};
-use crate::container::{Cubin, Kernel};
-use crate::sass::{self, Control, INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand};
+use warpsmith_cubin::{Cubin, Kernel};
+use warpsmith_isa::{
+    self as isa, Control, INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand,
+};
+
+use super::{
+    VERSION,
+    layout::{address_of, label_of, return_address_mut},
+    metadata,
+};
 
 /// How far before a call its return address is looked for.
 const CALL_SEQUENCE: usize = 256;
@@ -28,7 +36,7 @@ pub fn print(cubin: &Cubin) -> impl Display {
 }
 
 fn write_code(out: &mut Formatter, kernel: &Kernel) -> fmt::Result {
-    let decode = |(index, &word)| sass::decode(word, address_of(index)).ok();
+    let decode = |(index, &word)| isa::decode(word, address_of(index)).ok();
     let code = Vec::from_iter(kernel.code.iter().enumerate().map(decode));
     let return_addresses = find_return_addresses(&code);
     let is_place = |&address: &u32| {
@@ -67,7 +75,7 @@ fn write_code(out: &mut Formatter, kernel: &Kernel) -> fmt::Result {
 
 /// The text hides a NaN's payload, for instance, and a reuse flag beside a yield.
 fn says_everything(text: &str, instruction: &Instruction, target: Option<u32>) -> bool {
-    sass::parse(text, &|_| target).is_ok_and(|mut parsed| {
+    isa::parse(text, &|_| target).is_ok_and(|mut parsed| {
         parsed.control = Control { reuse_mask: parsed.control.reuse_mask, ..instruction.control };
         parsed == *instruction
     })

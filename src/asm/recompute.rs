@@ -1,11 +1,16 @@
 //! Gives edited code new control words, with the assembler's own passes.
 
-use super::TextError;
-use super::layout::{Body, Line, Listing, address_of};
-use crate::Span;
-use crate::codegen::{self, Code, CodeBlock, Ordering, Pace, Step};
-use crate::sass::timing::Class;
-use crate::sass::{Control, INSTRUCTION_SIZE, Instruction, Opcode, hazard::Graph};
+use warpsmith_analysis::hazard::Graph;
+use warpsmith_isa::{Control, INSTRUCTION_SIZE, Instruction, Opcode, timing::Class};
+
+use super::{
+    TextError,
+    layout::{Body, Line, Listing, address_of},
+};
+use crate::{
+    Span,
+    codegen::{self, Code, CodeBlock, Ordering, Pace, Step},
+};
 
 pub fn recompute(listing: &mut Listing) -> Result<(), TextError> {
     let known = |line: &Line| {

@@ -1,11 +1,15 @@
 //! `warpsmith asm`: from the text of `dis --editable` back to a cubin.
 
-use std::io::{self, Write};
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use super::Outcome;
-use super::files::{self, write_output};
+use super::{
+    Outcome,
+    files::{self, write_output},
+};
 use crate::asm::{self, Controls};
 
 /// Turn the text of `dis --editable` back into a cubin

@@ -1,13 +1,15 @@
 //! `warpsmith check`: the static hazards of cubins.
 
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::{
+    io::{self, BufWriter, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use super::Outcome;
-use super::input::Selection;
-use crate::container::FoundCubin;
-use crate::sass::hazard;
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::FoundCubin;
+
+use super::{Outcome, input::Selection};
 
 /// Find short stalls, missing waits and other hazards in cubins
 ///

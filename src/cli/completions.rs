@@ -1,7 +1,9 @@
 //! `warpsmith completions`: the script that lets a shell complete commands and options.
 
-use std::io::{self, Write};
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::CommandFactory;
 use clap_complete::Shell;

@@ -1,17 +1,22 @@
 //! `warpsmith cycles`: the static cycle model's view of any cubin.
 
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::{
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::value_parser;
+use warpsmith_analysis::{
+    cycles::{self, Conditions, Table, USUAL_MEMORY_LATENCY},
+    hazard,
+};
+use warpsmith_isa::Target;
 
-use super::Outcome;
-use super::input::{Selection, no_such_kernel};
-
-use crate::report::cycles::{self, Conditions, Table, USUAL_MEMORY_LATENCY};
-use crate::sass::hazard;
-use crate::target::Target;
+use super::{
+    Outcome,
+    input::{Selection, no_such_kernel},
+};
 
 /// Estimate the cycles of each loop in cubins, and name the unit that limits it
 #[derive(clap::Args)]

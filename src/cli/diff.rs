@@ -1,13 +1,16 @@
 //! `warpsmith diff`: compares two builds, for a project's continuous integration.
 
-use std::error::Error;
-use std::fs;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::{
+    error::Error,
+    fs,
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use warpsmith_analysis::diff::{Blessing, Format, Ignored, Limits, Settings, Side, compare};
 
 use super::{Outcome, files};
-use crate::diff::{Blessing, Format, Ignored, Limits, Settings, Side, compare};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -1,14 +1,18 @@
 //! `warpsmith dis`: prints a cubin's code in nvdisasm's syntax.
 
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::{
+    io::{self, BufWriter, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use super::Outcome;
-use super::input::{Selection, no_such_kernel};
-use crate::report::write_listing;
-use crate::sass::Columns;
-use crate::target::Generation;
+use warpsmith_analysis::write_listing;
+use warpsmith_isa::{Columns, Generation};
+
+use super::{
+    Outcome,
+    input::{Selection, no_such_kernel},
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -1,15 +1,21 @@
 //! `warpsmith fatbin`: creates fatbins, and lists and extracts what is in them.
 
-use std::error::Error;
-use std::fs;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::{
+    error::Error,
+    fs,
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use super::input::Selection;
-use super::ptxas::{Log, Source};
-use super::{Outcome, files, parse_options};
-use crate::container::fatbin::{self, Compression, Image, Kind};
+use warpsmith_cubin::fatbin::{self, Compression, Image, Kind};
+
+use super::{
+    Outcome, files,
+    input::Selection,
+    parse_options,
+    ptxas::{Log, Source},
+};
 use crate::{Architecture, Diagnostics, Options, ptx};
 
 #[derive(clap::Subcommand)]

@@ -1,12 +1,14 @@
 //! Reading the machine code that a companion command is given.
 
-use std::io::{self, Write};
-use std::path::Path;
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
+use warpsmith_cubin::{DeviceCode, FoundCubin};
 
 use super::files;
-use crate::Architecture;
-use crate::container::{DeviceCode, FoundCubin};
-use crate::ptx::hints;
+use crate::{Architecture, ptx::hints};
 
 /// Which cubins of a fatbin, a program or a library a command works on.
 #[derive(clap::Args)]

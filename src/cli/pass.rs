@@ -1,9 +1,11 @@
 //! `warpsmith pass`: runs single passes on the text form of a function.
 
-use std::io::{self, Write};
-use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use super::{Outcome, files};
 use crate::research::{Function, run_pass};

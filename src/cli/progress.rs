@@ -1,8 +1,10 @@
 //! A line on the terminal that says how far a long batch has got.
 
-use std::io::{self, IsTerminal, Write};
-use std::path::Path;
-use std::time::Instant;
+use std::{
+    io::{self, IsTerminal, Write},
+    path::Path,
+    time::Instant,
+};
 
 const BAR_WIDTH: usize = 20;
 const NAME_WIDTH: usize = 36;

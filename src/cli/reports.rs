@@ -1,17 +1,21 @@
 //! The assembler's options that ask for explanations, reports and the text of a stage.
 
-use std::error::Error;
-use std::fmt::Write;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::{
+    error::Error,
+    fmt::Write,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use strum::VariantNames;
+use warpsmith_analysis::{AssumedLaunch, control_flow_graph, hazard};
+use warpsmith_cubin::Cubin;
 
 use super::files;
-use crate::container::Cubin;
-use crate::report::explain::{AssumedLaunch, Explanation, Subject};
-use crate::report::{Stage, control_flow_graph};
-use crate::sass::hazard;
+use crate::report::{
+    Stage,
+    explain::{Explanation, Subject},
+};
 
 /// A larger source file is left out of the page.
 const MAX_SOURCE_BYTES: u64 = 4 << 20;

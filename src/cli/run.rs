@@ -1,18 +1,21 @@
 //! `warpsmith run`: assembles the modules of launch files, runs them and checks their results.
 
-use std::fmt;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-use std::time::Duration;
-
-use super::progress::Progress;
-use super::{Outcome, files, parse_options};
-use crate::container::{Cubin, FoundCubin, fatbin, find_cubins};
-use crate::runner::{
-    Backend, Emulator, Execution, Failure, Gpu, Launch, LaunchFile, LaunchPath, Phases, npy,
+use std::{
+    fmt,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
 };
-use crate::target::{Features, Target};
+
+use warpsmith_cubin::{Cubin, FoundCubin, fatbin, find_cubins};
+use warpsmith_emulator::Emulator;
+use warpsmith_isa::{Features, Target};
+use warpsmith_runner::{
+    Backend, Execution, Failure, Gpu, Launch, LaunchFile, LaunchPath, Phases, npy,
+};
+
+use super::{Outcome, files, parse_options, progress::Progress};
 use crate::{Architecture, Assembled, Severity, assemble};
 
 /// What makes this program serve launches on the GPU.
@@ -188,10 +191,14 @@ impl Arguments {
         let mut file = phases.time("reading the launch file", || LaunchFile::load(path))?;
         (file.launch.is_timed, file.launch.is_explained) = (is_timed, self.explain);
         file.options.extend(self.options.iter().cloned());
-        let retargeted = match self.arch.map(|arch| file.retarget(arch)).transpose()? {
-            Some(None) => return Ok(Verdict::Skipped),
-            text => text.flatten(),
-        };
+        let mut retargeted = None;
+        if let Some(architecture) = self.arch {
+            retargeted = crate::ptx::retarget(&file.read_module()?, architecture);
+            if retargeted.is_none() {
+                return Ok(Verdict::Skipped);
+            }
+            file.options.push(format!("-arch={architecture}"));
+        }
         let image =
             phases.time("making or finding the cubin", || image_for(&mut file, retargeted, cubin));
         let image = image.map_err(Failure::Invalid)?;
@@ -285,7 +292,7 @@ fn image_for(
         format!("    assembled from {} {}\n", file.module.display(), file.options.join(" "));
     let source = retargeted.unwrap_or_else(|| files::text(bytes));
     let assembled = assemble_module(file, &source, &[])?;
-    file.launch.adopt_claims(&assembled.report);
+    file.launch.adopt_claims(assembled.report.claims());
     Ok(Image { bytes: assembled.cubin, origin })
 }
 

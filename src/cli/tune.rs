@@ -1,21 +1,27 @@
 //! `warpsmith tune`: finds the options under which a launch is fastest.
 
-use std::error::Error;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-use std::time::Duration;
+use std::{
+    error::Error,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
 use serde_json::json;
+use warpsmith_analysis::cycles::block_needs;
+use warpsmith_cubin::Cubin;
+use warpsmith_isa::Target;
+use warpsmith_runner::{
+    Failure, Gpu, LaunchFile,
+    tuner::{self, Choice, Tuned},
+};
 
-use super::progress::Progress;
-use super::run::{WORKER_ARGUMENTS, assemble_module};
-use super::{Outcome, files};
-use crate::container::Cubin;
-use crate::report::cycles::block_needs;
-use crate::runner::tuner::{self, Choice, Tuned};
-use crate::runner::{Failure, Gpu, LaunchFile};
-use crate::target::Target;
+use super::{
+    Outcome, files,
+    progress::Progress,
+    run::{WORKER_ARGUMENTS, assemble_module},
+};
 
 /// Try register budgets, unrolling and scheduling choices on the GPU, and keep the fastest cubin
 ///

@@ -5,22 +5,21 @@
 
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
+use warpsmith_cubin::{
+    Kernel, MbarrierAccess, MbarrierOperand, MbarrierOperation, Unwinding, WarpSynchronization,
+};
+use warpsmith_isa::{
+    Address, Generation, INSTRUCTION_SIZE, Instruction, Modifier,
+    Opcode::{self, *},
+    Operand, Register, RegisterFile,
+};
 
 use super::Step;
 use crate::{
     Span,
-    compilation::CompiledUnit,
-    container::{
-        Kernel, MbarrierAccess, MbarrierOperand, MbarrierOperation, Unwinding, WarpSynchronization,
-    },
     ir::{Function, Role, Unit},
     lower::{Annotation, STACK_POINTER, Storage},
-    sass::{
-        Address, INSTRUCTION_SIZE, Instruction, Modifier,
-        Opcode::{self, *},
-        Operand, Register, RegisterFile,
-    },
-    target::Generation,
+    pipeline::CompiledUnit,
 };
 
 pub struct Annotator {

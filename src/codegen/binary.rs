@@ -2,15 +2,16 @@
 
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
+use warpsmith_cubin as cubin;
+use warpsmith_isa::{
+    self as isa, Generation, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand,
+    SpecialRegister,
+};
 
 use super::code::{Code, CodeBlock};
 use crate::{
-    Diagnostic, container,
+    Diagnostic,
     ir::{CallTarget, Unit},
-    sass::{
-        self, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand, SpecialRegister,
-    },
-    target::Generation,
 };
 
 /// The processor fetches ahead, so at least this many instructions follow the last real one.
@@ -20,8 +21,8 @@ const PADDING: usize = 8;
 /// each function starts.
 pub fn encode(
     units: PrimaryMap<Unit, Code>,
-    address_table: &[container::Symbol],
-    kernel: &mut container::Kernel,
+    address_table: &[cubin::Symbol],
+    kernel: &mut cubin::Kernel,
 ) -> Result<PrimaryMap<Unit, u32>, Diagnostic> {
     let mut end = 0;
     let mut place = |block: &CodeBlock| {
@@ -74,8 +75,8 @@ fn encode_block(
     block: CodeBlock,
     addresses: &[u32],
     starts: &PrimaryMap<Unit, u32>,
-    address_table: &[container::Symbol],
-    kernel: &mut container::Kernel,
+    address_table: &[cubin::Symbol],
+    kernel: &mut cubin::Kernel,
 ) -> Result<(), Diagnostic> {
     for mut step in block.steps {
         let (opcode, address) = (step.instruction.opcode, next_address(kernel));
@@ -96,7 +97,7 @@ fn encode_block(
         match (opcode, block.callee) {
             (Opcode::EXIT, _) => kernel.exits.push(address),
             (Opcode::CALL, Some(CallTarget::System(call))) => {
-                if let container::Symbol::Function(name) = &address_table[call.slot as usize] {
+                if let cubin::Symbol::Function(name) = &address_table[call.slot as usize] {
                     kernel.system_calls.push((address, name.clone()));
                 }
             }
@@ -116,20 +117,17 @@ fn encode_block(
     Ok(())
 }
 
-fn next_address(kernel: &container::Kernel) -> u32 {
+fn next_address(kernel: &cubin::Kernel) -> u32 {
     kernel.code.len() as u32 * INSTRUCTION_SIZE
 }
 
-fn push(
-    instruction: &Instruction,
-    kernel: &mut container::Kernel,
-) -> Result<(), sass::EncodeError> {
-    kernel.code.push(sass::encode(instruction, next_address(kernel))?);
+fn push(instruction: &Instruction, kernel: &mut cubin::Kernel) -> Result<(), isa::EncodeError> {
+    kernel.code.push(isa::encode(instruction, next_address(kernel))?);
     Ok(())
 }
 
-fn note_requirements(instruction: &Instruction, kernel: &mut container::Kernel) {
-    use {Opcode::*, container::InstructionClass};
+fn note_requirements(instruction: &Instruction, kernel: &mut cubin::Kernel) {
+    use {Opcode::*, cubin::InstructionClass};
     if instruction.modifiers.contains(Modifier::SP) && instruction.generation == Generation::Sm90 {
         kernel.sparse_mma_kinds |= match instruction.opcode {
             QGMMA => 0x1,

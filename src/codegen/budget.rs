@@ -2,12 +2,9 @@
 //!
 //! The numbers here count the registers that values can live in. A kernel declares a few more.
 
-use crate::{
-    Options,
-    lower::Storage,
-    ptx::Directives,
-    target::{BlockNeeds, Target, WARP_SIZE},
-};
+use warpsmith_isa::{BlockNeeds, Target, WARP_SIZE};
+
+use crate::{Options, lower::Storage, ptx::Directives};
 
 /// The registers that a schedule leaves unused, since aligned runs never pack perfectly.
 const ALIGNMENT_SLACK: u32 = 2;

@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use warpsmith_cubin::AddressPart;
+use warpsmith_isa::{
+    Claims, Instruction, Opcode, Operand, Register, RegisterFile,
+    timing::{Class, Read},
+};
 
 use super::schedule::Ordering;
 use crate::{
     Span,
-    container::AddressPart,
     ir::{CallTarget, Symbol},
-    sass::{
-        Claims, Instruction, Opcode, Operand, Register, RegisterFile,
-        timing::{Class, Read},
-    },
 };
 
 /// The registers of all files, numbered through.

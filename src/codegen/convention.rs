@@ -4,6 +4,8 @@
 //! in R2, so that a small one touches only the first few registers. A standard one finds it in R20.
 //! Within a section that address is an offset, and from another section it is whole, in R20 and R21.
 
+use warpsmith_isa::{INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile};
+
 use super::regalloc::Allocation;
 use crate::{
     ir::{
@@ -11,7 +13,6 @@ use crate::{
         Instruction, Op, Operand, Operands, Role, Source, SystemCall, Type, Value,
     },
     lower::STACK_POINTER,
-    sass::{INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile},
 };
 
 /// Holds nothing on entry to a function and at its return. It brings the address of stack arguments.

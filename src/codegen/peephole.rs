@@ -1,11 +1,11 @@
 //! Improvements that depend on which registers were allocated.
 
-use super::code::{Code, Step, UNITS, reads, units};
-use crate::sass::{
+use warpsmith_isa::{
     Address, Adjust, Instruction, Modifiers, Opcode, Operand, Register, RegisterFile,
-    SpecialRegister, timing::Class,
+    SpecialRegister, Target, timing::Class,
 };
-use crate::target::Target;
+
+use super::code::{Code, Step, UNITS, reads, units};
 
 /// Clears both registers of a pair with one instruction.
 pub fn pair_zeros(code: &mut Code) {

@@ -6,13 +6,10 @@
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use smallvec::SmallVec;
+use warpsmith_isa::{Modifier, Opcode, RegisterFile};
 
-use crate::{
-    ir::{
-        Block, Convergence, Flow, Function, Inst, Op, Operand, Plan, Region, Role, Source, Type,
-        cfg,
-    },
-    sass::{Modifier, Opcode, RegisterFile},
+use crate::ir::{
+    Block, Convergence, Flow, Function, Inst, Op, Operand, Plan, Region, Role, Source, Type, cfg,
 };
 
 pub fn reconverge(function: &mut Function) {

@@ -4,12 +4,10 @@
 //! between are withheld, so whatever lives there or across it stays below them.
 
 use cranelift_entity::SecondaryMap;
+use warpsmith_isa::{Modifier, Opcode};
 
 use super::{RegisterPolicy, serialize::repeat_here};
-use crate::{
-    ir::{Block, Build, Builder, Function, Instruction, Op, Operand, Type, cfg},
-    sass::{Modifier, Opcode},
-};
+use crate::ir::{Block, Build, Builder, Function, Instruction, Op, Operand, Type, cfg};
 
 fn new_limit(instruction: &Instruction) -> Option<u32> {
     let count = || instruction.operands[0].bits().map(|count| count as u32);

@@ -5,14 +5,11 @@
 //! agree on the operands and repeating it changes nothing. Otherwise a loop gives each its turn.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
+use warpsmith_isa::{Modifier, Opcode, SpecialRegister, Target, WARP_SIZE};
 
-use crate::{
-    ir::{
-        Binary, Block, Build, Builder, Condition, Convergence, Dominators, Function, Inst,
-        Instruction, Machine, Op, Operand, Role, Source, Traits, Type, Value, cfg,
-    },
-    sass::{Modifier, Opcode, SpecialRegister},
-    target::{Target, WARP_SIZE},
+use crate::ir::{
+    Binary, Block, Build, Builder, Condition, Convergence, Dominators, Function, Inst, Instruction,
+    Machine, Op, Operand, Role, Source, Traits, Type, Value, cfg,
 };
 
 /// The lookup table of `a & b`.

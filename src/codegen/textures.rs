@@ -2,13 +2,10 @@
 //!
 //! Hopper reads their handle from a uniform register, so lanes whose handles may differ take turns.
 
-use crate::{
-    ir::{
-        Block, Build, Builder, Convergence, Function, Inst, Instruction, Op, Operand, Role, Type,
-        cfg,
-    },
-    sass::{Modifier, Opcode, timing::Class},
-    target::Target,
+use warpsmith_isa::{Modifier, Opcode, Target, timing::Class};
+
+use crate::ir::{
+    Block, Build, Builder, Convergence, Function, Inst, Instruction, Op, Operand, Role, Type, cfg,
 };
 
 /// Which texture or surface is meant, counting from the handle's.

@@ -2,15 +2,13 @@
 
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
+use warpsmith_isa::{Modifier, Opcode};
 
 use super::{
     Binary, Block, Condition, Function, Inst, Machine, Op, Operand, Operands, Role, Sign, Type,
     Value,
 };
-use crate::{
-    Span,
-    sass::{Modifier, Opcode},
-};
+use crate::Span;
 
 pub type Results = SmallVec<[Operand; 2]>;
 

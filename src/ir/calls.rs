@@ -4,9 +4,9 @@
 //! starts with an [`super::Op::Claim`] of its arguments and has one `RET`, just before an exit.
 
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
+use warpsmith_isa::Opcode;
 
 use super::{Block, Function, Inst, Operand, Operands, Role, Type, convergence::observes_others};
-use crate::sass::Opcode;
 
 /// The most words that go to a callee, or come back, in registers.
 pub const PASSED_WORDS: usize = 12;

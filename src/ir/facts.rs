@@ -1,7 +1,8 @@
 //! What an instruction does besides computing its results.
 
+use warpsmith_isa::{Modifier, Opcode, SpecialRegister};
+
 use super::{Instruction, Machine, Op, Role, Source, Traits};
-use crate::sass::{Modifier, Opcode, SpecialRegister};
 
 bitflags::bitflags! {
     /// Kinds of memory that never overlap.

@@ -4,16 +4,11 @@ use std::ops::{Index, IndexMut};
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl, packed_option::PackedOption};
 use smallvec::SmallVec;
+use warpsmith_graph::{Block, FlowGraph};
+use warpsmith_isa::{Modifier, Opcode, RegisterFile};
 
 use super::{Calls, Instruction, Op, Operand, Operands, Source, Type};
-use crate::{
-    Span,
-    sass::{Modifier, Opcode, RegisterFile},
-};
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Block(u32);
-entity_impl!(Block, "block");
+use crate::Span;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Inst(u32);
@@ -92,6 +87,28 @@ pub struct Function {
     pub wanted_copies: Option<u8>,
     /// Until products have been fused into sums, equal ones stay apart: their uses decide that.
     pub awaits_contraction: bool,
+}
+
+impl FlowGraph for Function {
+    fn block_count(&self) -> usize {
+        self.blocks.len()
+    }
+
+    fn block_order(&self) -> &[Block] {
+        &self.order
+    }
+
+    fn successors(&self, block: Block) -> &[Block] {
+        &self[block].successors
+    }
+
+    fn predecessors(&self, block: Block) -> &[Block] {
+        &self[block].predecessors
+    }
+
+    fn is_cold(&self, block: Block) -> bool {
+        self[block].is_cold
+    }
 }
 
 impl Function {

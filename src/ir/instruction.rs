@@ -1,9 +1,10 @@
 //! An operation with its operands and results.
 
 use smallvec::SmallVec;
+use warpsmith_isa::Opcode;
 
 use super::{Machine, Op, Operand, Role, Traits, Value};
-use crate::{Span, sass::Opcode};
+use crate::Span;
 
 pub type Operands = SmallVec<[Operand; 4]>;
 

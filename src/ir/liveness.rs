@@ -1,9 +1,9 @@
 //! Which values are live on each edge, found by walking up from every use to its definition.
 
 use cranelift_entity::{EntityRef, packed_option::PackedOption};
+use warpsmith_graph::Buckets;
 
 use super::{Block, Function, Op, Value};
-use crate::buckets::Buckets;
 
 /// The values that are live into and out of each block, in ascending order.
 pub struct Liveness {

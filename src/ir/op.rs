@@ -1,7 +1,8 @@
 //! What an instruction does.
 
+use warpsmith_isa::{Adjust, Modifier, Modifiers, Opcode};
+
 use super::{Spaces, Type};
-use crate::sass::{Adjust, Modifier, Modifiers, Opcode};
 
 /// An operation. The neutral ones take their width from their operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]

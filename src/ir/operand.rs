@@ -1,8 +1,9 @@
 //! What an instruction reads.
 
+use warpsmith_cubin::AddressPart;
+use warpsmith_isa::{Adjust, RegisterFile, SpecialRegister};
+
 use super::{Block, Symbol, Value};
-use crate::container::AddressPart;
-use crate::sass::{Adjust, RegisterFile, SpecialRegister};
 
 /// The shape of a value. What its bits mean is up to the instruction that reads it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]

@@ -9,14 +9,15 @@ use cranelift_entity::EntityRef;
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use strum::VariantArray;
+use warpsmith_isa::{Adjust, Modifier, Modifiers, Opcode, SpecialRegister};
 
-use super::print::{PREFIXES, spelling};
 use super::{
     Block, CallTarget, Footprint, Function, Instruction, Machine, Op, Operand, Packed, Role,
-    Source, Spaces, Traits, Type, Value, verify,
+    Source, Spaces, Traits, Type, Value,
+    print::{PREFIXES, spelling},
+    verify,
 };
 use crate::Span;
-use crate::sass::{Adjust, Modifier, Modifiers, Opcode, SpecialRegister};
 
 /// Blocks, values and callees have numbers below this.
 const MAX_NUMBER: usize = 1 << 22;

@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use warpsmith_isa::{Adjust, Modifier};
+
 use super::{Function, Inst, Op, Operand, Packed, Role, Source, Type, Value};
-use crate::sass::{Adjust, Modifier};
 
 /// The adjustments that are written before an operand, in their order.
 pub(super) const PREFIXES: [(Adjust, &str); 3] =

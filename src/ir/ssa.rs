@@ -5,7 +5,6 @@
 //! only where one is reached.
 
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
-
 use smallvec::SmallVec;
 
 use super::{Block, Dominators, Function, Inst, Op, Operand, Operands, Substitution, Type, Value};

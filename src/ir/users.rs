@@ -1,9 +1,9 @@
 //! The readers of each value.
 
 use cranelift_entity::EntityRef;
+use warpsmith_graph::Buckets;
 
 use super::{Block, Function, Inst, Value};
-use crate::buckets::Buckets;
 
 /// Something about each use of each value, in layout order.
 pub struct Users<T>(Buckets<T>);

@@ -1,11 +1,10 @@
 //! Marks the machine instructions that a cubin points out to sanitizers.
 
+use warpsmith_cubin::MbarrierOperation;
+use warpsmith_isa::{Modifiers, Opcode};
+
 use super::Lowering;
-use crate::{
-    container::MbarrierOperation,
-    ir::{Build, Machine, Operand, Role, Traits},
-    sass::{Modifiers, Opcode},
-};
+use crate::ir::{Build, Machine, Operand, Role, Traits};
 
 /// What the marked instructions of one statement stand for.
 #[derive(Clone, Copy, Debug)]

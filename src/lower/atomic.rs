@@ -4,6 +4,8 @@
 //! exchanges, and the rest are loops round a compare-and-swap. On a generic address the instruction
 //! says whether the memory there did the work.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{
     Annotation, Lowering, Outcome, Refusal,
     annotations::witness,
@@ -14,7 +16,6 @@ use super::{
 use crate::{
     ir::{Binary, Build, Condition, Machine, Op, Operand, Operands, Sign, Traits, Type},
     ptx::{self, Modifier, Space},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 pub const OPERATIONS: [(Modifier, M); 10] = [

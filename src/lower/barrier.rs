@@ -1,10 +1,11 @@
 //! Barriers of a warp and of a block, and the instructions that only pause or signal.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{Lowering, Outcome, Refusal, operands::held_in};
 use crate::{
     ir::{Build, Machine, Operand, Operands, Role, Traits},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 const REDUCTIONS: [(Modifier, M); 3] =

@@ -1,5 +1,7 @@
 //! Logic, shifts and bit counts.
 
+use warpsmith_isa::{self as isa, Modifier as M};
+
 use super::{
     Lowering, Outcome, Refusal,
     operands::{sides, sign_of},
@@ -7,7 +9,6 @@ use super::{
 use crate::{
     ir::{Binary, Build, Op, Operand, Type},
     ptx::{self, Modifier, Opcode},
-    sass::{self, Modifier as M},
 };
 
 impl Lowering<'_> {
@@ -35,7 +36,7 @@ impl Lowering<'_> {
                     let other = self.read(&instruction.operands[5], ptx::Type::Pred)?;
                     let both = (combination == Modifier::And).then_some(M::PAND);
                     let results = self.emit(
-                        Op::machine(sass::Opcode::LOP3, both.as_slice()),
+                        Op::machine(isa::Opcode::LOP3, both.as_slice()),
                         &[Type::Word, Type::Predicate],
                         &[first, second, third, table, other],
                     );
@@ -43,7 +44,7 @@ impl Lowering<'_> {
                     return writes
                         .try_for_each(|(destination, value)| self.write(destination, value));
                 }
-                self.word(sass::Opcode::LOP3, &[], &[first, second, third, table])
+                self.word(isa::Opcode::LOP3, &[], &[first, second, third, table])
             }
             opcode => {
                 let [left, right] = self.sources(instruction, ty)?;
@@ -78,16 +79,16 @@ impl Lowering<'_> {
             (_, true) => &[M::R, M::W, M::U32],
             (_, false) => &[M::R, M::U32],
         };
-        let result = self.word(sass::Opcode::SHF, modifiers, &[low, distance, high]);
+        let result = self.word(isa::Opcode::SHF, modifiers, &[low, distance, high]);
         self.finish_with(instruction, result)
     }
 
     pub fn count_bits(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let [value] = self.sources(instruction, instruction.types[0])?;
         let (opcode, modifiers): (_, &[M]) = match instruction.opcode {
-            Opcode::Popc => (sass::Opcode::POPC, &[]),
-            Opcode::Brev => (sass::Opcode::BREV, &[]),
-            _ => (sass::Opcode::FLO, &[M::U32]),
+            Opcode::Popc => (isa::Opcode::POPC, &[]),
+            Opcode::Brev => (isa::Opcode::BREV, &[]),
+            _ => (isa::Opcode::FLO, &[M::U32]),
         };
         let words = self.words_of(value);
         let parts: Vec<Operand> =

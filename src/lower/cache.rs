@@ -1,10 +1,11 @@
 //! What a program tells the caches: hints on accesses, policies, and prefetches.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{Lowering, Outcome, Refusal, memory::Place, order::Scope};
 use crate::{
     ir::{Binary, Build, Operand, Operands, Role, Sign, Type},
     ptx::{self, Modifier, Space},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 const EVICTIONS: [(Modifier, Option<M>); 7] = [

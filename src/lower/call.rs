@@ -3,6 +3,8 @@
 //! Unless its address is taken, a `.param` variable of a call never exists in memory: each of its
 //! words is an SSA variable.
 
+use warpsmith_isa::{self as isa, Opcode};
+
 use super::{
     Lowering, Outcome, Refusal,
     context::{Frame, Return},
@@ -17,7 +19,6 @@ use crate::{
         Build, CallTarget, Convention, Op, Operand, Role, SystemCall, Traits, Type, ssa::Variable,
     },
     ptx::{self, FunctionId, Modifier, Parameter, Slot, VariableId},
-    sass::{self, Opcode},
 };
 
 /// The most bytes of one parameter or result of a function.
@@ -114,7 +115,7 @@ impl<'m> Lowering<'m> {
     fn look_up(&mut self, pointer: Operand) -> Operand {
         let table = Operand::constant(Type::Word, POINTER_BANK, 0).with_role(Role::Offset);
         let index = self.low(pointer).with_role(Role::Base);
-        self.value(Op::machine(Opcode::LDC, &[sass::Modifier::_64]), Type::Wide, &[index, table])
+        self.value(Op::machine(Opcode::LDC, &[isa::Modifier::_64]), Type::Wide, &[index, table])
     }
 
     /// Goes on with the statements of a callee.

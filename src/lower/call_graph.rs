@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
+use warpsmith_graph::post_order;
 
 use crate::{
-    graph::post_order,
     ir::Convention,
     ptx::{self, FunctionId, Linkage, Opcode, Operand, Space, Statement, Symbol, VariableId},
 };

@@ -4,12 +4,12 @@
 //! a complement, so it leaves the flag set where it does not borrow.
 
 use smallvec::SmallVec;
+use warpsmith_isa::{self as isa, Adjust, Modifier::X};
 
 use super::{Lowering, Outcome, operands::sign_of};
 use crate::{
     ir::{Binary, Build, Machine, Op, Operand, Sign, Type, ssa::Variable},
     ptx::{self, FunctionId, Modifier, Opcode, RegisterId},
-    sass::{self, Adjust, Modifier::X},
 };
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Lowering<'_> {
             let carries = carry.into_iter().flat_map(|carry| [carry, Operand::FALSE]);
             let operands: SmallVec<[Operand; 5]> =
                 [left, right, Operand::ZERO].into_iter().chain(carries).collect();
-            let adder = Machine::new(sass::Opcode::IADD3, sass::Modifiers::new(modifiers));
+            let adder = Machine::new(isa::Opcode::IADD3, isa::Modifiers::new(modifiers));
             let results = self.emit(adder.into(), &[Type::Word, Type::Predicate], &operands);
             words.push(results[0]);
             carry = Some(results[1]);

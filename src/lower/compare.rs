@@ -1,5 +1,7 @@
 //! Comparisons and selections.
 
+use warpsmith_isa::{Modifier as M, Opcode};
+
 use super::{
     Lowering, Outcome, Refusal,
     float::pair_format,
@@ -8,7 +10,6 @@ use super::{
 use crate::{
     ir::{Binary, Build, Condition, Machine, Operand, Type},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Opcode},
 };
 
 pub(super) const INTEGER_CONDITIONS: [(Modifier, Condition); 10] = [

@@ -1,11 +1,12 @@
 //! Branches, returns and the end of a thread.
 
+use warpsmith_isa::{self as isa, Opcode};
+
 use super::{Lowering, Outcome, Refusal};
 use crate::{
     Diagnostic, Severity,
     ir::{Block, Build, Op, Operand},
     ptx::{self, LabelId, Modifier, Pragma},
-    sass::{self, Opcode},
 };
 
 impl Lowering<'_> {
@@ -102,7 +103,7 @@ impl Lowering<'_> {
     }
 
     pub fn trap(&mut self) {
-        self.effect(Opcode::BPT, &[sass::Modifier::TRAP], &[Operand::literal(1)]);
+        self.effect(Opcode::BPT, &[isa::Modifier::TRAP], &[Operand::literal(1)]);
     }
 
     pub fn exit(&mut self) {

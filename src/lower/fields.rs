@@ -1,10 +1,11 @@
 //! Bit fields, searches for bits, and byte permutations.
 
+use warpsmith_isa::{Modifier as M, Opcode};
+
 use super::{Lowering, Outcome, integer::unsigned_if, operands::sign_of};
 use crate::{
     ir::{Binary, Build, Condition, Machine, Operand, Sign, Type},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Opcode},
 };
 
 const PERMUTATION_MODES: [(Modifier, M); 6] = [

@@ -1,10 +1,11 @@
 //! Moving 8 by 8 matrices between shared memory and the registers of a warp.
 
+use warpsmith_isa::{Modifier as M, Opcode};
+
 use super::{Lowering, Outcome, memory::Place, operands::elements};
 use crate::{
     ir::{Build, Machine, Operand, Traits, Type},
     ptx::{self, Modifier, Space},
-    sass::{Modifier as M, Opcode},
 };
 
 impl Lowering<'_> {

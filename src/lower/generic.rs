@@ -4,6 +4,8 @@
 //! its block's rank in the cluster. The other windows, and before Hopper this one too, start
 //! where constant bank 0 says.
 
+use warpsmith_isa::{Modifier as M, Opcode, SpecialRegister};
+
 use super::{
     Lowering, Outcome, Refusal,
     memory::{Place, SPACES},
@@ -11,7 +13,6 @@ use super::{
 use crate::{
     ir::{Binary, Build, Condition, Op, Operand, Sign, Spaces, Type},
     ptx::{self, Modifier, Space},
-    sass::{Modifier as M, Opcode, SpecialRegister},
 };
 
 const RANK_SHIFT: u64 = 24;

@@ -3,13 +3,14 @@
 //! They need the idle lanes of a quad, which Hopper lends only to the driver. That has a function
 //! for each form.
 
+use warpsmith_cubin::GRADIENT_FUNCTIONS;
+
 use super::{
     Lowering, Outcome, Refusal,
     operands::{Words, sides},
     passing::Shape,
 };
 use crate::{
-    container::GRADIENT_FUNCTIONS,
     ir::{Build, Traits},
     ptx::{self, Modifier},
 };

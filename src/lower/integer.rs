@@ -1,10 +1,11 @@
 //! Integer arithmetic.
 
+use warpsmith_isa::{self as isa, Modifier as M};
+
 use super::{Lowering, Outcome, operands::sign_of};
 use crate::{
     ir::{Binary, Build, Condition, Operand, Sign, Type},
     ptx::{self, Modifier, Opcode},
-    sass::{self, Modifier as M},
 };
 
 /// The modifier that has an instruction read its words as unsigned.
@@ -19,7 +20,7 @@ impl Lowering<'_> {
         let result = match opcode {
             Opcode::Add if matches!(ty, ptx::Type::U16x2 | ptx::Type::S16x2) => {
                 let pairs = self.sources::<2>(instruction, ty)?;
-                self.word(sass::Opcode::VIADD, &[M::_16x2], &pairs)
+                self.word(isa::Opcode::VIADD, &[M::_16x2], &pairs)
             }
             Opcode::Add | Opcode::Sub => {
                 let [left, right] = self.sources(instruction, ty)?;
@@ -170,7 +171,7 @@ matches!(statement, ptx::Statement::Instruction(test) if test.opcode == Opcode::
             }
         };
         let wants_minimum = Operand::TRUE.inverted_if(!is_minimum);
-        Ok(self.word(sass::Opcode::VIMNMX, modifiers, &[left, right, wants_minimum]))
+        Ok(self.word(isa::Opcode::VIMNMX, modifiers, &[left, right, wants_minimum]))
     }
 
     /// `|left - right| + addend`
@@ -182,7 +183,7 @@ matches!(statement, ptx::Statement::Instruction(test) if test.opcode == Opcode::
         addend: Operand,
     ) -> Operand {
         if left.ty == Type::Word {
-            return self.word(sass::Opcode::VABSDIFF, unsigned_if(sign), &[left, right, addend]);
+            return self.word(isa::Opcode::VABSDIFF, unsigned_if(sign), &[left, right, addend]);
         }
         let is_less = self.compare(Condition::Less, sign, left, right);
         let (up, down) = (self.subtract(right, left), self.subtract(left, right));
@@ -201,7 +202,7 @@ matches!(statement, ptx::Statement::Instruction(test) if test.opcode == Opcode::
             Some(half) => &[M::_2A, half, pick(0, M::S16, M::U16), bytes][..],
             None => &[M::_4A, pick(0, M::S8, M::U8), bytes],
         };
-        let result = self.word(sass::Opcode::IDP, modifiers, &sources);
+        let result = self.word(isa::Opcode::IDP, modifiers, &sources);
         self.finish_with(instruction, result)
     }
 }

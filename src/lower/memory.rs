@@ -1,5 +1,7 @@
 //! Loads, stores and the places that they name.
 
+use warpsmith_isa::{Modifier as M, Opcode};
+
 use super::{
     Lowering, Outcome, Refusal,
     operands::{Words, elements, sign_of},
@@ -8,7 +10,6 @@ use super::{
 use crate::{
     ir::{Binary, Build, Machine, Operand, Operands, Role, Sign, Traits, Type},
     ptx::{self, Base, Modifier, Space},
-    sass::{Modifier as M, Opcode},
 };
 
 pub const SPACES: [(Modifier, Space); 9] = [

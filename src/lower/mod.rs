@@ -39,6 +39,7 @@ mod variables;
 mod video;
 mod warp;
 
+use crate::ptx::{self, Opcode};
 pub use annotations::Annotation;
 use context::{Lowering, Outcome, Refusal};
 pub use devirtualize::devirtualize;
@@ -46,8 +47,6 @@ pub use passing::STACK_ALIGNMENT;
 pub use storage::{FRAME, STACK_POINTER, Storage, too_much};
 pub use units::{Lowered, LoweredUnit, lower};
 pub use variables::{ModuleLayout, define_extern_variables, linkage_of};
-
-use crate::ptx::{self, Opcode};
 
 impl<'m> Lowering<'m> {
     fn dispatch(&mut self, instruction: &'m ptx::Instruction) -> Outcome {

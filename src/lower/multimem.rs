@@ -1,5 +1,7 @@
 //! Accesses to an address that stands for memory on several devices.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{
     Lowering, Outcome, Refusal,
     atomic::{OPERATIONS, data_modifiers},
@@ -9,7 +11,6 @@ use super::{
 use crate::{
     ir::{Build, Machine, Operand, Role, Traits, Type},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 impl Lowering<'_> {

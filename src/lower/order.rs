@@ -3,11 +3,12 @@
 //! A release is a `MEMBAR` before the access. An acquire waits for the loads before it and then,
 //! beyond the block's scope, empties the first-level cache.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{Lowering, Outcome, Refusal};
 use crate::{
     ir::{Build, Machine, Operand, Role, Traits},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 /// The threads that an order holds among. The hardware treats a cluster as the whole device.

@@ -4,10 +4,11 @@
 //! or else goes on the stack, from the caller's stack pointer up. A result that is too large for
 //! the registers is written to a local address that the caller passes ahead of the arguments.
 
+use warpsmith_isa::{Modifiers, Opcode};
+
 use super::{Lowering, operands::Words, storage::FRAME};
-use crate::{
-    ir::{Binary, Build, Call, CallTarget, Machine, Op, Operand, PASSED_WORDS, Role, Traits, Type},
-    sass::{Modifiers, Opcode},
+use crate::ir::{
+    Binary, Build, Call, CallTarget, Machine, Op, Operand, PASSED_WORDS, Role, Traits, Type,
 };
 
 const PADDING: Operand = Operand::undefined(Type::Word);

@@ -1,5 +1,7 @@
 //! Conversions between integer types.
 
+use warpsmith_isa::{Modifier as M, Opcode};
+
 use super::{
     Lowering, Outcome, Refusal,
     operands::{held_in, sign_of},
@@ -7,7 +9,6 @@ use super::{
 use crate::{
     ir::{Binary, Build, Operand, Sign},
     ptx::{self, Modifier, Type},
-    sass::{Modifier as M, Opcode},
 };
 
 /// The least and the greatest number of so many bits.

@@ -1,13 +1,14 @@
 //! The special registers.
 
+use warpsmith_isa::{
+    Modifier, Opcode,
+    SpecialRegister::{self, *},
+};
+
 use super::{Lowering, Outcome};
 use crate::{
     ir::{Binary, Build, Condition, Op, Operand, Sign, Type},
     ptx::{Axis, Special},
-    sass::{
-        Modifier, Opcode,
-        SpecialRegister::{self, *},
-    },
 };
 
 const BLOCK_ID: [SpecialRegister; 3] = [CTAID_X, CTAID_Y, CTAID_Z];

@@ -3,9 +3,10 @@
 //! The stack pointer stays at the frame, where variables and spills are found. The top of the stack
 //! is an ordinary variable, and the stack pointer goes there only for the length of a call.
 
+use warpsmith_graph::post_order;
+
 use super::{Lowering, Outcome, storage::FRAME};
 use crate::{
-    graph::post_order,
     ir::{Binary, Build, Operand, Type},
     ptx::{self, Opcode},
 };

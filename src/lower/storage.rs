@@ -3,6 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
+use warpsmith_cubin as cubin;
+use warpsmith_isa::{
+    Bank0, Modifier, Opcode, RegisterFile, SMALL_PARAMETER_BYTES, SpecialRegister, Target,
+};
 
 use super::{
     Annotation, Lowering, Outcome, Refusal, STACK_ALIGNMENT,
@@ -11,11 +15,9 @@ use super::{
     variables::{ADDRESS_BANK, VARIABLE_BANK},
 };
 use crate::{
-    Diagnostic, Severity, Span, container,
+    Diagnostic, Severity, Span,
     ir::{self, Build, Op, Operand, Source, Substitution, Type, Value},
     ptx::{self, Space, VariableId},
-    sass::{Modifier, Opcode, RegisterFile, SpecialRegister},
-    target::{Bank0, SMALL_PARAMETER_BYTES, Target},
 };
 
 /// The register that points to the thread's stack frame, in a kernel that has one.
@@ -27,9 +29,9 @@ pub const FRAME: Operand =
 /// The memory that a kernel needs.
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
-    pub parameters: Vec<container::Parameter>,
+    pub parameters: Vec<cubin::Parameter>,
     /// For each parameter, what its `.ptr` attribute promises.
-    pub pointees: Vec<Option<container::Pointee>>,
+    pub pointees: Vec<Option<cubin::Pointee>>,
     /// The texture and surface references whose handles follow the parameters.
     pub references: Vec<usize>,
     /// The static bytes, or `None` where no shared variable is used.
@@ -144,8 +146,8 @@ fn name_largest(
     errors
 }
 
-fn describe_pointee(pointee: ptx::Pointee) -> container::Pointee {
-    use container::PointeeSpace::*;
+fn describe_pointee(pointee: ptx::Pointee) -> cubin::Pointee {
+    use cubin::PointeeSpace::*;
     let space = match pointee.space {
         Some(Space::Local) => Local,
         Some(Space::Shared) => Shared,
@@ -153,7 +155,7 @@ fn describe_pointee(pointee: ptx::Pointee) -> container::Pointee {
         Some(_) => Global,
         None => Generic,
     };
-    container::Pointee { space, alignment_bits: pointee.alignment.ilog2() as u8 }
+    cubin::Pointee { space, alignment_bits: pointee.alignment.ilog2() as u8 }
 }
 
 /// Puts `size` bytes at the next aligned place from `end`, and returns that place.
@@ -196,7 +198,7 @@ impl Placement {
                 placement.storage.pointer_alignments.extend(promise);
                 placement.storage.pointees.push(variable.pointee.map(describe_pointee));
                 let (offset, size) = (offset.wrapping_sub(first), variable.size as u32);
-                placement.storage.parameters.push(container::Parameter { offset, size });
+                placement.storage.parameters.push(cubin::Parameter { offset, size });
             }
         }
         (placement, end - u64::from(first))

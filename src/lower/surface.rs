@@ -1,5 +1,7 @@
 //! Loads, stores and reductions on surfaces. Their operands are coordinates, any data, and a handle.
 
+use warpsmith_isa::{Modifier as M, Opcode};
+
 use super::{
     Lowering, Outcome, Refusal, atomic::OPERATIONS, memory::size_modifier, operands::elements,
     order::Scope,
@@ -7,7 +9,6 @@ use super::{
 use crate::{
     ir::{Build, Machine, Operand, Operands, Type},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Opcode},
 };
 
 /// The shape, how many coordinates it has, and whether the first of them is a layer.

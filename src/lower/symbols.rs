@@ -2,6 +2,7 @@
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use rustc_hash::FxHashMap;
+use warpsmith_cubin::{self as cubin, AddressPart};
 
 use super::{
     Lowering, ModuleLayout,
@@ -9,14 +10,13 @@ use super::{
 };
 use crate::{
     Diagnostic,
-    container::{self, AddressPart},
     ir::{Build, Operand, Source, Symbol, Type},
     ptx::{self, FunctionId, Parameter, Slot, Space, VariableId},
 };
 
 #[derive(Default)]
 pub struct Symbols {
-    pub table: PrimaryMap<Symbol, container::Symbol>,
+    pub table: PrimaryMap<Symbol, cubin::Symbol>,
     variables: SecondaryMap<VariableId, Option<Symbol>>,
     functions: PrimaryMap<FunctionId, Symbol>,
 }
@@ -46,7 +46,7 @@ impl ModuleLayout {
                 let message = format!("Duplicate definition of function '{}'", function.name);
                 return Err(Diagnostic::error(function.span, message));
             }
-            let symbol = container::Symbol::Function(function.name.into());
+            let symbol = cubin::Symbol::Function(function.name.into());
             symbols.functions.push(symbols.table.push(symbol));
         }
         let linked = || {
@@ -61,7 +61,7 @@ impl ModuleLayout {
             if variable.owner.is_some() && variable.linkage == ptx::Linkage::Internal {
                 described.name = format!("$__{}__{}", variable.name, id.as_u32());
             }
-            let symbol = container::Symbol::Variable(self.variables.len());
+            let symbol = cubin::Symbol::Variable(self.variables.len());
             symbols.variables[id] = Some(symbols.table.push(symbol));
             self.variables.push(described);
         }

@@ -3,16 +3,17 @@
 //! A fetch is given its coordinates, its other parameters if it has any, and its handle, and gives
 //! all four components. Code generation drops the unused ones and makes the handle uniform.
 
+use warpsmith_cubin as cubin;
+use warpsmith_isa::{Modifier as M, Opcode};
+
 use super::{
     Lowering, Outcome, Refusal, gradients,
     operands::{Words, elements, sides},
     units::Surroundings,
 };
 use crate::{
-    container,
     ir::{Binary, Build, Machine, Op, Operand, Operands, Sign, Type},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Opcode},
 };
 
 /// A level of detail so low that no bias lifts it above the base level.
@@ -88,7 +89,7 @@ impl Lowering<'_> {
             )));
         }
         let size = storage.parameters.last().map_or(0, |last| last.offset + last.size);
-        let offset = target.first_parameter(size) + container::handle_offset(size, slot);
+        let offset = target.first_parameter(size) + cubin::handle_offset(size, slot);
         Ok(self.pack(Operand::constant(Type::Word, 0, offset), Operand::word(kind_flag(element))))
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use cranelift_entity::PrimaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
+use warpsmith_isa::Target;
 
 use super::{
     Lowering, ModuleLayout, Storage,
@@ -14,9 +15,8 @@ use super::{
 use crate::{
     Diagnostic, Options, Span,
     ir::{self, Convention, Unit},
-    optional::Optional,
+    pipeline::optional::Optional,
     ptx::{self, FunctionId},
-    target::Target,
 };
 
 /// A kernel and the functions that it calls, in the IR.

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
+use warpsmith_cubin::{self as cubin, StoredAddress};
+use warpsmith_isa::Target;
 
 use super::{
     call_graph::CallGraph,
@@ -12,10 +14,8 @@ use super::{
 };
 use crate::{
     DebugLevel, Diagnostic, Options, Severity,
-    container::{self, StoredAddress},
     ir::{CallTarget, SystemCall},
     ptx::{self, FunctionId, Linkage, Space, VariableId},
-    target::Target,
 };
 
 /// The constant bank that tells where in a kernel's code the function of each pointer lies.
@@ -30,8 +30,8 @@ const DISTANT_ADDRESSES: &str = ".addresses";
 /// What all the kernels of a module share.
 #[derive(Default)]
 pub struct ModuleLayout {
-    pub variables: Vec<container::Variable>,
-    pub address_table: Vec<container::Symbol>,
+    pub variables: Vec<cubin::Variable>,
+    pub address_table: Vec<cubin::Symbol>,
     /// A constant's offset in its bank, or the offset of a global's address in that of addresses.
     pub(super) offsets: SecondaryMap<VariableId, Option<u32>>,
     /// The globals that the bank has no room for. Their addresses lie in a variable of their own:
@@ -41,7 +41,7 @@ pub struct ModuleLayout {
     pub(super) system_calls: FxHashMap<FunctionId, CallTarget>,
     /// The functions of the driver that `tex.grad` calls, by their names.
     pub(super) gradient_calls: FxHashMap<String, CallTarget>,
-    pub references: Vec<container::Reference>,
+    pub references: Vec<cubin::Reference>,
     /// The index of each among them.
     pub(super) reference_indices: FxHashMap<VariableId, usize>,
     /// Where the addresses of kernels lie in their bank.
@@ -92,13 +92,13 @@ impl ModuleLayout {
         for (id, variable) in defined() {
             let (index, storage) = (layout.variables.len(), layout.place(variable)?);
             match storage {
-                container::Storage::Constant { offset } => layout.offsets[id] = Some(offset),
+                cubin::Storage::Constant { offset } => layout.offsets[id] = Some(offset),
                 _ => globals.push((id, index)),
             }
             indices[id] = Some(index);
             let mut described = describe(variable, storage);
             if variable.linkage == Linkage::Common {
-                described.linkage = container::Linkage::Visible;
+                described.linkage = cubin::Linkage::Visible;
             }
             layout.variables.push(described);
         }
@@ -137,7 +137,7 @@ impl ModuleLayout {
         }
         for (id, index) in globals {
             self.offsets[id] = Some(8 * self.address_table.len() as u32);
-            self.address_table.push(container::Symbol::Variable(index));
+            self.address_table.push(cubin::Symbol::Variable(index));
         }
         let Some(first) = distant.first().map(|it| &module.variables[it.0]) else { return Ok(()) };
         if first.is_managed {
@@ -147,7 +147,7 @@ impl ModuleLayout {
         let (slot, mut addresses) = (8 * self.address_table.len() as u32, Vec::new());
         for ((id, index), offset) in distant.into_iter().zip((0..).step_by(8)) {
             self.distant_offsets.insert(id, [slot, offset]);
-            let (offset, symbol) = (offset.into(), container::Symbol::Variable(index));
+            let (offset, symbol) = (offset.into(), cubin::Symbol::Variable(index));
             addresses.push(StoredAddress {
                 offset,
                 symbol,
@@ -156,13 +156,13 @@ impl ModuleLayout {
                 byte: None,
             });
         }
-        self.address_table.push(container::Symbol::Variable(self.variables.len()));
-        self.variables.push(container::Variable {
+        self.address_table.push(cubin::Symbol::Variable(self.variables.len()));
+        self.variables.push(cubin::Variable {
             name: DISTANT_ADDRESSES.into(),
-            storage: container::Storage::Global,
+            storage: cubin::Storage::Global,
             size: 8 * addresses.len() as u64,
             alignment: 8,
-            linkage: container::Linkage::Local,
+            linkage: cubin::Linkage::Local,
             contents: Some(Vec::new()),
             addresses,
         });
@@ -173,16 +173,13 @@ impl ModuleLayout {
     fn add_named_kernels(&mut self, module: &ptx::Module) {
         for &id in &self.graph.named_kernels {
             self.kernel_offsets.insert(id, 8 * self.address_table.len() as u32);
-            self.address_table.push(container::Symbol::Function(module.functions[id].name.into()));
+            self.address_table.push(cubin::Symbol::Function(module.functions[id].name.into()));
         }
     }
 
     /// Chooses a variable's storage, and gives a constant its place in the bank.
-    pub(super) fn place(
-        &mut self,
-        variable: &ptx::Variable,
-    ) -> Result<container::Storage, Diagnostic> {
-        use container::Storage::*;
+    pub(super) fn place(&mut self, variable: &ptx::Variable) -> Result<cubin::Storage, Diagnostic> {
+        use cubin::Storage::*;
         match variable.space {
             Space::Const if variable.linkage == Linkage::Extern => {
                 return Ok(Constant { offset: 0 });
@@ -205,7 +202,7 @@ impl ModuleLayout {
     fn add_system_calls(&mut self, module: &ptx::Module) {
         for &id in self.graph.summaries.values().flat_map(|summary| &summary.callees) {
             let function = &module.functions[id];
-            if function.body.is_none() && container::is_driver_function(function.name) {
+            if function.body.is_none() && cubin::is_driver_function(function.name) {
                 self.system_calls
                     .entry(id)
                     .or_insert_with(|| system_call(&mut self.address_table, function.name));
@@ -216,9 +213,9 @@ impl ModuleLayout {
     fn add_gradient_calls(&mut self) {
         for name in &self.graph.gradient_functions {
             let callee = match &mut self.symbols {
-                Some(symbols) => CallTarget::Symbol(
-                    symbols.table.push(container::Symbol::Function(name.clone())),
-                ),
+                Some(symbols) => {
+                    CallTarget::Symbol(symbols.table.push(cubin::Symbol::Function(name.clone())))
+                }
                 None => system_call(&mut self.address_table, name),
             };
             self.gradient_calls.insert(name.clone(), callee);
@@ -233,11 +230,11 @@ impl ModuleLayout {
                 {
                     return None;
                 }
-                (Space::Global, ptx::Type::Texref) => container::ReferenceKind::Texture,
-                (Space::Global, ptx::Type::Surfref) => container::ReferenceKind::Surface,
+                (Space::Global, ptx::Type::Texref) => cubin::ReferenceKind::Texture,
+                (Space::Global, ptx::Type::Surfref) => cubin::ReferenceKind::Surface,
                 _ => return None,
             };
-            Some((id, container::Reference { name: variable.name.into(), kind }))
+            Some((id, cubin::Reference { name: variable.name.into(), kind }))
         });
         for (id, reference) in references {
             self.reference_indices.insert(id, self.references.len());
@@ -264,7 +261,7 @@ impl ModuleLayout {
             ptx::Symbol::Function(id)
                 if self.kernel_offsets.contains_key(&id) && fixup.size == 8 =>
             {
-                let kernel = container::Symbol::Function(module.functions[id].name.into());
+                let kernel = cubin::Symbol::Function(module.functions[id].name.into());
                 store_address(&mut self.variables[index], fixup, &kernel);
                 return Ok(());
             }
@@ -278,7 +275,7 @@ impl ModuleLayout {
                     store_address(
                         &mut self.variables[index],
                         fixup,
-                        &container::Symbol::Variable(target),
+                        &cubin::Symbol::Variable(target),
                     );
                     return Ok(());
                 }
@@ -326,9 +323,9 @@ impl ModuleLayout {
 
     /// The bytes of all global variables.
     pub fn global_bytes(&self) -> u64 {
-        let is_global = |one: &&container::Variable| {
-            matches!(one.storage, container::Storage::Global | container::Storage::Managed)
-                && one.linkage != container::Linkage::External
+        let is_global = |one: &&cubin::Variable| {
+            matches!(one.storage, cubin::Storage::Global | cubin::Storage::Managed)
+                && one.linkage != cubin::Linkage::External
         };
         self.variables.iter().filter(is_global).fold(0, |sum, one| sum.saturating_add(one.size))
     }
@@ -356,33 +353,30 @@ pub fn define_extern_variables(module: &mut ptx::Module) {
 }
 
 /// Gives a function of the driver a place in the table of addresses.
-fn system_call(table: &mut Vec<container::Symbol>, name: &str) -> CallTarget {
-    table.push(container::Symbol::Function(name.into()));
+fn system_call(table: &mut Vec<cubin::Symbol>, name: &str) -> CallTarget {
+    table.push(cubin::Symbol::Function(name.into()));
     CallTarget::System(SystemCall { slot: table.len() as u32 - 1, returns: name != "__assertfail" })
 }
 
-pub fn linkage_of(linkage: Linkage) -> container::Linkage {
+pub fn linkage_of(linkage: Linkage) -> cubin::Linkage {
     match linkage {
-        Linkage::Internal => container::Linkage::Local,
-        Linkage::Visible => container::Linkage::Visible,
-        Linkage::Extern => container::Linkage::External,
-        Linkage::Weak => container::Linkage::Weak,
-        Linkage::Common => container::Linkage::Common,
+        Linkage::Internal => cubin::Linkage::Local,
+        Linkage::Visible => cubin::Linkage::Visible,
+        Linkage::Extern => cubin::Linkage::External,
+        Linkage::Weak => cubin::Linkage::Weak,
+        Linkage::Common => cubin::Linkage::Common,
     }
 }
 
 /// The variable as the cubin holds it, without the addresses in its initializer.
-pub(super) fn describe(
-    variable: &ptx::Variable,
-    storage: container::Storage,
-) -> container::Variable {
-    container::Variable {
+pub(super) fn describe(variable: &ptx::Variable, storage: cubin::Storage) -> cubin::Variable {
+    cubin::Variable {
         name: variable.name.into(),
         storage,
         size: variable.size,
         alignment: variable.alignment,
         linkage: match (variable.linkage, &variable.initializer) {
-            (Linkage::Common, Some(_)) => container::Linkage::Visible,
+            (Linkage::Common, Some(_)) => cubin::Linkage::Visible,
             (linkage, _) => linkage_of(linkage),
         },
         contents: variable.initializer.as_ref().map(|initializer| initializer.bytes.clone()),
@@ -392,9 +386,9 @@ pub(super) fn describe(
 
 /// Asks the loader, which fills in whole addresses or single bytes of them, to make a fix-up.
 pub(super) fn store_address(
-    holder: &mut container::Variable,
+    holder: &mut cubin::Variable,
     fixup: &ptx::Fixup,
-    symbol: &container::Symbol,
+    symbol: &cubin::Symbol,
 ) {
     let bytes = match fixup.size {
         8 => vec![None],

@@ -2,11 +2,12 @@
 //!
 //! The rest are worked out part by part, in a type that is wide enough for exact results.
 
+use warpsmith_isa::{self as isa, Modifier as M};
+
 use super::{Lowering, Outcome, compare::INTEGER_CONDITIONS, operands::sign_of, resize::range};
 use crate::{
     ir::{Binary, Build, Condition, Operand, Sign, Type},
     ptx::{self, Modifier, Opcode, Selector},
-    sass::{self, Modifier as M},
 };
 
 /// The width of a scalar instruction's signed result before it is clamped or combined.
@@ -221,7 +222,7 @@ impl Lowering<'_> {
         [left, right]: [Operand; 2],
         accumulator: Option<Operand>,
     ) -> Option<Operand> {
-        use sass::Opcode::*;
+        use isa::Opcode::*;
         let is_unsigned = sign == Sign::Unsigned;
         Some(match (primary, lanes, accumulator) {
             (Primary::Distance, 4, _) => {

@@ -1,5 +1,7 @@
 //! What the lanes of a warp do together.
 
+use warpsmith_isa::{Modifier as M, Opcode};
+
 use super::{
     Lowering, Outcome, Refusal,
     operands::{sides, sign_of},
@@ -7,7 +9,6 @@ use super::{
 use crate::{
     ir::{Build, Condition, Machine, Op, Operand, Role, Sign, Type},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Opcode},
 };
 
 impl Lowering<'_> {

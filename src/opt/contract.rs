@@ -4,10 +4,9 @@
 //! only if every use of it is a sum in its own block that can take it. A sum of two such takes the
 //! one with fewer uses left, or else the left one, and the other is then fused nowhere.
 
-use crate::{
-    ir::{Function, Inst, Instruction, Machine, Operand, Traits, Value},
-    sass::{Adjust, Modifier, Opcode},
-};
+use warpsmith_isa::{Adjust, Modifier, Opcode};
+
+use crate::ir::{Function, Inst, Instruction, Machine, Operand, Traits, Value};
 
 pub fn contract(function: &mut Function) {
     function.awaits_contraction = false;

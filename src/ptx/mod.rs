@@ -46,3 +46,14 @@ pub fn check_joined<'source>(
     let outcome = parser::parse(source, later_starts, &mut checker);
     checker.finish(outcome.err())
 }
+
+/// The text of a module with `architecture` as its target. There is none if the module uses
+/// something that the architecture lacks. One that is wrong for its own target too is left to fail.
+pub fn retarget(source: &str, architecture: Architecture) -> Option<String> {
+    let target = format!(".target {architecture}\n");
+    let is_target = |line: &str| line.trim_start().starts_with(".target");
+    let lines = source.split_inclusive('\n');
+    let text = String::from_iter(lines.map(|line| if is_target(line) { &target } else { line }));
+    let was_valid = || target_of(source).is_some_and(|own| check(source, own).is_ok());
+    (check(&text, architecture).is_ok() || !was_valid()).then_some(text)
+}

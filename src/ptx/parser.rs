@@ -11,7 +11,6 @@ use super::{
     limits::excerpt,
     syntax::{Fatal, Name, fatal, span},
 };
-
 use crate::Architecture;
 
 lalrpop_mod!(

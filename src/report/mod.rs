@@ -1,21 +1,19 @@
 //! What the assembler gives back: the cubin, and figures about it.
 
-pub mod cycles;
+#[cfg(feature = "cli")]
 pub mod explain;
-mod graphviz;
-mod listing;
 mod times;
 mod trace;
 mod verbose;
 
 use std::time::Duration;
 
-pub use graphviz::control_flow_graph;
-pub use listing::write_listing;
-pub use times::PassTimes;
-pub(crate) use trace::{Stage, Trace};
+use warpsmith_isa::Claims;
 
 use crate::Diagnostic;
+
+pub use times::PassTimes;
+pub(crate) use trace::{Stage, Trace};
 
 /// A module that assembled.
 #[derive(Clone, Debug, Default)]
@@ -68,7 +66,7 @@ pub struct KernelReport {
     /// Its own and then those of its callees, if they were asked for.
     pub(crate) traces: Vec<Trace>,
     /// What its code relies on at each instruction.
-    pub(crate) claims: Vec<crate::sass::Claims>,
+    pub(crate) claims: Vec<Claims>,
 }
 
 /// Figures about a function that a kernel calls.
@@ -91,6 +89,13 @@ pub struct Frame {
     pub spill_store_bytes: u32,
     /// The bytes that its reload instructions read, each instruction counted once.
     pub spill_load_bytes: u32,
+}
+
+impl Report {
+    /// Each kernel's name, and what its code relies on at each instruction. The emulator can assert it.
+    pub fn claims(&self) -> impl Iterator<Item = (&str, &[Claims])> {
+        self.kernels.iter().map(|kernel| (&*kernel.name, &*kernel.claims))
+    }
 }
 
 impl KernelReport {

@@ -1,7 +1,9 @@
 //! The per-pass timer.
 
-use std::fmt;
-use std::time::{Duration, Instant};
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
 
 /// The time spent in each pass, summed over functions and threads. Displays as a table.
 #[derive(Clone, Debug, Default)]
@@ -17,8 +19,7 @@ impl PassTimes {
     }
 
     /// Does `work`, and counts its time toward `pass`.
-    #[doc(hidden)]
-    pub fn time<T>(&mut self, pass: &'static str, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn time<T>(&mut self, pass: &'static str, work: impl FnOnce() -> T) -> T {
         self.latest = Some(pass);
         let start = Instant::now();
         let result = work();
@@ -27,21 +28,18 @@ impl PassTimes {
     }
 
     /// The pass that was started last, and so the one that a panic came from.
-    #[doc(hidden)]
-    pub fn latest(&self) -> Option<&'static str> {
+    pub(crate) fn latest(&self) -> Option<&'static str> {
         self.latest
     }
 
-    #[doc(hidden)]
-    pub fn add(&mut self, pass: &'static str, time: Duration) {
+    pub(crate) fn add(&mut self, pass: &'static str, time: Duration) {
         match self.totals.iter_mut().find(|(name, _)| *name == pass) {
             Some((_, total)) => *total += time,
             None => self.totals.push((pass, time)),
         }
     }
 
-    #[doc(hidden)]
-    pub fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         other.iter().for_each(|(pass, time)| self.add(pass, time));
     }
 }

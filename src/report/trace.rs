@@ -6,12 +6,15 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
+use warpsmith_isa::Opcode;
 
-use crate::codegen::{Code, regalloc::Allocation};
-use crate::ir::{Function, Op};
-use crate::lower::Storage;
-use crate::sass::Opcode;
-use crate::{Span, opt};
+use crate::{
+    Span,
+    codegen::{Code, regalloc::Allocation},
+    ir::{Function, Op},
+    lower::Storage,
+    opt,
+};
 
 /// A point of the pipeline at which the function is kept.
 #[derive(

@@ -6,10 +6,11 @@ use strum::{IntoEnumIterator, VariantArray};
 use warpsmith::{
     Diagnostic, Diagnostics,
     cli::parse_options,
-    container::Cubin,
     ptx::{Directive, Pragma},
-    sass::{Opcode, hazard},
 };
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::Cubin;
+use warpsmith_isa::Opcode;
 
 /// Its capitals are the places that a test fills in.
 const MODULE: &str = ".version 9.0\n.target sm_90a TARGET\n.address_size 64

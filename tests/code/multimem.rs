@@ -4,11 +4,13 @@ use std::{fs, process::Command};
 
 use warpsmith::{
     Architecture, Options,
-    container::Cubin,
     ptx::{self, Version},
-    runner::{Buffer, ElementType, Emulator, Launch, Role},
-    sass::{Opcode, hazard},
 };
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::Cubin;
+use warpsmith_emulator::Emulator;
+use warpsmith_isa::Opcode;
+use warpsmith_runner::{Buffer, ElementType, Launch, Role};
 
 use crate::common;
 
@@ -73,7 +75,7 @@ fn accesses(cubin: &[u8]) -> Vec<(String, Vec<String>)> {
     use Opcode::*;
     let mut kernels = Cubin::read(cubin).unwrap().kernels;
     kernels.sort_by(|left, right| left.name.cmp(&right.name));
-    let of_kernel = |kernel: &warpsmith::container::Kernel| {
+    let of_kernel = |kernel: &warpsmith_cubin::Kernel| {
         let code = hazard::instructions(kernel).unwrap().into_iter();
         let wanted = code.filter(|it| matches!(it.opcode, LDGMC | ST | STG | REDG | MEMBAR | CCTL));
         let mnemonic = |text: String| text.split(' ').next().unwrap().to_owned();

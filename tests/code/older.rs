@@ -1,8 +1,9 @@
 //! What the machines before Hopper need of the code, and the emulator would not miss.
 
 use warpsmith::cli::parse_options;
-use warpsmith::container::Cubin;
-use warpsmith::sass::{Instruction, Opcode, Register, RegisterFile, hazard};
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::Cubin;
+use warpsmith_isa::{Instruction, Opcode, Register, RegisterFile};
 
 /// The words and the instructions of a kernel in which `%at` is a thread's own global address.
 fn compile(architecture: &str, body: &str) -> (Vec<u128>, Vec<Instruction>) {

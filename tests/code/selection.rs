@@ -1,6 +1,8 @@
 //! The instructions that small pieces of PTX become.
 
-use warpsmith::{Architecture, Options, container::Cubin, sass};
+use warpsmith::{Architecture, Options};
+use warpsmith_cubin::Cubin;
+use warpsmith_isa as isa;
 
 /// The instructions between the load of `%a`, `%b`, `%c` and `%d` and the store of `%a`.
 fn select_with(body: &str, configure: impl FnOnce(&mut Options)) -> Vec<String> {
@@ -18,7 +20,7 @@ fn select_with(body: &str, configure: impl FnOnce(&mut Options)) -> Vec<String> 
     configure(&mut options);
     let cubin = Cubin::read(&warpsmith::assemble(&ptx, &options).unwrap().cubin).unwrap();
     let code = cubin.kernels[0].code.iter().zip((0..).step_by(16));
-    let texts = code.map(|(&word, address)| sass::decode(word, address).unwrap().to_string());
+    let texts = code.map(|(&word, address)| isa::decode(word, address).unwrap().to_string());
     let after_load = texts.skip_while(|text| !text.starts_with("LDS")).skip(1);
     after_load
         .take_while(|text| !text.starts_with("STS [0x400]") && !text.starts_with("EXIT"))
@@ -152,8 +154,8 @@ fn a_counter_is_not_uniform_where_lanes_break_from_an_inner_region() {
     let assembled = warpsmith::assemble(ptx, &Options::new(Architecture::SM_90)).unwrap();
     let code = Cubin::read(&assembled.cubin).unwrap().kernels.remove(0).code;
     let words = code.iter().zip((0..).step_by(16));
-    let opcodes = Vec::from_iter(words.map(|(&word, at)| sass::decode(word, at).unwrap().opcode));
-    assert!(opcodes.contains(&sass::Opcode::BREAK) && !opcodes.contains(&sass::Opcode::UIADD3));
+    let opcodes = Vec::from_iter(words.map(|(&word, at)| isa::decode(word, at).unwrap().opcode));
+    assert!(opcodes.contains(&isa::Opcode::BREAK) && !opcodes.contains(&isa::Opcode::UIADD3));
 }
 
 #[test]

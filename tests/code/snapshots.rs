@@ -5,13 +5,10 @@
 use std::{fmt::Write, fs, hash::BuildHasher, path::Path};
 
 use rustc_hash::FxBuildHasher;
-use warpsmith::{
-    Assembled, Options,
-    cli::parse_options,
-    container::Cubin,
-    runner::LaunchFile,
-    sass::{self, Control, Opcode},
-};
+use warpsmith::{Assembled, Options, cli::parse_options};
+use warpsmith_cubin::Cubin;
+use warpsmith_isa::{self as isa, Control, Opcode};
+use warpsmith_runner::LaunchFile;
 
 /// Longer kernels are summed up by their instruction mix, and a digest of every bit.
 const LONGEST_LISTING: usize = 150;
@@ -30,9 +27,9 @@ fn cases() -> Vec<(String, String, Options)> {
 }
 
 /// Without the padding at the end. A `NOP` within the code carries a stall or a wait.
-fn instructions(code: &[u128]) -> Vec<sass::Instruction> {
-    let addresses = (0..).step_by(sass::INSTRUCTION_SIZE as usize);
-    let decoded = code.iter().zip(addresses).map(|(&word, at)| sass::decode(word, at).unwrap());
+fn instructions(code: &[u128]) -> Vec<isa::Instruction> {
+    let addresses = (0..).step_by(isa::INSTRUCTION_SIZE as usize);
+    let decoded = code.iter().zip(addresses).map(|(&word, at)| isa::decode(word, at).unwrap());
     let mut instructions = Vec::from_iter(decoded);
     while instructions.pop_if(|last| last.opcode == Opcode::NOP).is_some() {}
     instructions
@@ -59,9 +56,9 @@ fn summary(assembled: &Assembled) -> String {
 }
 
 /// For each opcode: how often it occurs, and the totals of its control words.
-fn mix(mut code: Vec<sass::Instruction>) -> String {
+fn mix(mut code: Vec<isa::Instruction>) -> String {
     code.sort_by_key(|instruction| instruction.opcode.name());
-    let line = |same: &[sass::Instruction]| {
+    let line = |same: &[isa::Instruction]| {
         let total = |of: fn(&Control) -> u32| same.iter().map(|it| of(&it.control)).sum::<u32>();
         format!(
             "    {:4} {:12} // {} waits, {} stall cycles, {} yields, {} reuses\n",
@@ -94,8 +91,8 @@ fn vadd_fuses_its_addresses_and_needs_no_more_registers_than_ptxas() {
     let (_, ptx, options) = cases().into_iter().find(|case| case.0 == "vadd").unwrap();
     let kernel =
         &Cubin::read(&warpsmith::assemble(&ptx, &options).unwrap().cubin).unwrap().kernels[0];
-    let is_wide = |one: &&sass::Instruction| {
-        one.opcode == Opcode::IMAD && one.modifiers.contains(sass::Modifier::WIDE)
+    let is_wide = |one: &&isa::Instruction| {
+        one.opcode == Opcode::IMAD && one.modifiers.contains(isa::Modifier::WIDE)
     };
     assert_eq!(instructions(&kernel.code).iter().filter(is_wide).count(), 3);
     assert!(kernel.register_count <= 12);

@@ -2,14 +2,18 @@
 
 use std::fs;
 
-use proptest::prelude::*;
-use proptest::sample::Index;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
-use warpsmith::container::fatbin::{self, Compression};
-use warpsmith::container::find_cubins;
-use warpsmith::runner::LaunchFile;
-use warpsmith::sass::listing;
+use proptest::{
+    prelude::*,
+    sample::Index,
+    test_runner::{Config, RngSeed, TestRunner},
+};
 use warpsmith::{Architecture, ptx};
+use warpsmith_cubin::{
+    fatbin::{self, Compression},
+    find_cubins,
+};
+use warpsmith_isa::listing;
+use warpsmith_runner::LaunchFile;
 
 use super::{Folder, MODULE};
 

@@ -1,7 +1,7 @@
 //! Fatbins: ours, fatbinary's, and those inside host files.
 
 use warpsmith::Architecture;
-use warpsmith::container::fatbin::{self, Compression, Image, Kind};
+use warpsmith_cubin::fatbin::{self, Compression, Image, Kind};
 
 use super::{Folder, MODULE, common};
 

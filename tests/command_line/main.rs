@@ -8,16 +8,17 @@ mod modes;
 mod substitute;
 mod toolkits;
 
-use std::ffi::OsStr;
-use std::fs;
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::{
+    ffi::OsStr,
+    fs,
+    io::Write,
+    process::{Command, Stdio},
+};
 
 use tempfile::TempDir;
-use warpsmith::cli::parse_options;
-use warpsmith::container::{Cubin, Kernel};
-use warpsmith::sass::{Control, Instruction, encode};
-use warpsmith::{Architecture, OptimizationLevel};
+use warpsmith::{Architecture, OptimizationLevel, cli::parse_options};
+use warpsmith_cubin::{Cubin, Kernel};
+use warpsmith_isa::{Control, Instruction, encode};
 
 const MODULE: &str = "\
 .version 8.0

@@ -1,8 +1,10 @@
 //! The rarer ways of running ptxas: on several inputs, for a tool, and within nvcc's time trace.
 
-use warpsmith::container::Cubin;
-use warpsmith::runner::{Buffer, ElementType, Emulator, Launch};
-use warpsmith::sass::{RegisterFile, hazard};
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::Cubin;
+use warpsmith_emulator::Emulator;
+use warpsmith_isa::RegisterFile;
+use warpsmith_runner::{Buffer, ElementType, Launch};
 
 use super::{Folder, common};
 

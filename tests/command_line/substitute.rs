@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use warpsmith::container::Cubin;
+use warpsmith_cubin::Cubin;
 
 use super::{Folder, MODULE, common};
 

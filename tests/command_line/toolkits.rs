@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use warpsmith::container::{Cubin, find_cubins};
-use warpsmith::runner::{Buffer, ElementType, Emulator, Launch};
 use warpsmith::{Architecture, Options, assemble};
+use warpsmith_cubin::{Cubin, find_cubins};
+use warpsmith_emulator::Emulator;
+use warpsmith_runner::{Buffer, ElementType, Launch};
 
 use super::{Folder, common};
 

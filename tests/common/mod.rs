@@ -8,9 +8,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use outside::{corpus, tool};
 use rayon::prelude::*;
-use warpsmith::{container::Cubin, runner::LaunchFile, sass::hazard};
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::Cubin;
+use warpsmith_runner::LaunchFile;
+
+pub use outside::{corpus, tool};
 
 pub type Outcome = Result<(), Box<dyn Error>>;
 

@@ -3,8 +3,9 @@
 use std::{fs, process::Command};
 
 use warpsmith::cli::parse_options;
-use warpsmith::container::{Cubin, Kernel, MbarrierOperation};
-use warpsmith::sass::{INSTRUCTION_SIZE, Instruction, Opcode, Operand, hazard};
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::{Cubin, Kernel, MbarrierOperation};
+use warpsmith_isa::{INSTRUCTION_SIZE, Instruction, Opcode, Operand};
 
 use crate::common::tool;
 

@@ -2,7 +2,10 @@
 
 use std::{fs, process::Command};
 
-use goblin::elf::{Elf, SectionHeader, section_header::SHT_REL, section_header::SHT_RELA};
+use goblin::elf::{
+    Elf, SectionHeader,
+    section_header::{SHT_REL, SHT_RELA},
+};
 use rayon::prelude::*;
 use warpsmith::cli::parse_options;
 

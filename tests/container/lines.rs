@@ -5,8 +5,8 @@ use std::process::Command;
 use gimli::{DebugLine, DebugLineOffset, LittleEndian};
 use goblin::elf::Elf;
 use warpsmith::cli::parse_options;
-use warpsmith::container::Cubin;
-use warpsmith::sass::{self, Opcode};
+use warpsmith_cubin::Cubin;
+use warpsmith_isa::{self as isa, Opcode};
 
 use crate::common::tool;
 
@@ -52,7 +52,7 @@ fn section<'a>(cubin: &'a [u8], name: &str) -> Option<&'a [u8]> {
 fn place(cubin: &[u8], table: &str, opcode: Opcode) -> (u64, u64) {
     let code = Cubin::read(cubin).unwrap().kernels.remove(0).code;
     let index =
-        code.iter().position(|&word| sass::decode(word, 0).is_ok_and(|it| it.opcode == opcode));
+        code.iter().position(|&word| isa::decode(word, 0).is_ok_and(|it| it.opcode == opcode));
     let table = DebugLine::new(section(cubin, table).unwrap(), LittleEndian);
     let (mut rows, mut found) =
         (table.program(DebugLineOffset(0), 8, None, None).unwrap().rows(), None);

@@ -1,11 +1,17 @@
 //! Objects that nvlink links with each other and with ptxas's, run on the emulator.
 
-use std::{fmt::Write, fs, path::Path, path::PathBuf, process::Command};
+use std::{
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use rayon::prelude::*;
 use warpsmith::cli::parse_options;
-use warpsmith::container::{AddressPart, Cubin, Linkage, Storage, Symbol};
-use warpsmith::runner::{Buffer, ElementType, Emulator, Launch, LaunchFile, Role};
+use warpsmith_cubin::{AddressPart, Cubin, Linkage, Storage, Symbol};
+use warpsmith_emulator::Emulator;
+use warpsmith_runner::{Buffer, ElementType, Launch, LaunchFile, Role};
 
 use crate::common::{check_hazards, tool};
 

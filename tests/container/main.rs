@@ -8,10 +8,9 @@ mod lines;
 mod linking;
 mod textures;
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::{prelude::*, test_runner::RngSeed};
 use warpsmith::Architecture;
-use warpsmith::container::*;
+use warpsmith_cubin::*;
 
 fn variable(name: &str, storage: Storage, contents: Option<Vec<u8>>) -> Variable {
     Variable {

@@ -1,7 +1,7 @@
 //! What textures need of the driver: the handles of references, and functions for `tex.grad`.
 
 use warpsmith::cli::parse_options;
-use warpsmith::container::{Cubin, Symbol};
+use warpsmith_cubin::{Cubin, Symbol};
 
 const GRADIENT: &str = "tex.grad.3d.v4.f32.f32 {a, b, c, d}|p, [handle, {a, a, a, a}],
     {b, b, b, b}, {c, c, c, c}, {i, i, i, i};";
@@ -29,7 +29,7 @@ fn the_handles_of_references_follow_the_parameters() {
     let names = Vec::from_iter(cubin.references.iter().map(|it| it.name.as_str()));
     assert_eq!(names, ["unused", "image", "canvas"]);
     assert_eq!(cubin.kernels[0].references, [2, 1]);
-    let code = warpsmith::sass::hazard::instructions(&cubin.kernels[0]).unwrap();
+    let code = warpsmith_analysis::hazard::instructions(&cubin.kernels[0]).unwrap();
     for place in ["c[0x0][0x21c]", "c[0x0][0x220]"] {
         assert!(code.iter().any(|instruction| instruction.to_string().contains(place)));
     }

@@ -4,10 +4,9 @@
 use std::{fs, path::Path, process::Command, time::Duration};
 
 use rayon::prelude::*;
-use warpsmith::{
-    asm::{self, Controls},
-    runner::{Emulator, LaunchFile},
-};
+use warpsmith::asm::{self, Controls};
+use warpsmith_emulator::Emulator;
+use warpsmith_runner::LaunchFile;
 
 use super::{common, run_case};
 

@@ -1,8 +1,10 @@
 //! The cycle model, on loops whose time is plain from the hardware's rates.
 
 use warpsmith::asm::{self, Controls};
-use warpsmith::report::cycles::{Conditions, Estimate, Unit, estimate};
-use warpsmith::sass::hazard;
+use warpsmith_analysis::{
+    cycles::{Conditions, Estimate, Unit, estimate},
+    hazard,
+};
 
 fn estimates(code: &str, warps: u32) -> Vec<Estimate> {
     let text = format!(".sass 1\n.target sm_90\n.kernel \"k\"\n.register_count 64\n{code}\nEXIT");

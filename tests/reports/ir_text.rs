@@ -1,7 +1,6 @@
 //! The text form of the IR, and the tests of single passes that are written in it.
 
-use std::fs;
-use std::path::Path;
+use std::{fs, path::Path};
 
 use rayon::prelude::*;
 use warpsmith::research::{Function, run_pass};

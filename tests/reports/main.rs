@@ -9,11 +9,13 @@ mod occupancy;
 mod page;
 mod sass_text;
 
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::{Command, Output},
+};
 
-use warpsmith::runner::LaunchFile;
+use warpsmith_runner::LaunchFile;
 
 /// The folder of a case in ptx-tests.
 fn case(name: &str) -> PathBuf {

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, fs, process::Command};
 
-use warpsmith::target::{BlockNeeds, Target};
+use warpsmith_isa::{BlockNeeds, Target};
 
 use crate::common::tool;
 

@@ -1,10 +1,8 @@
 //! The HTML report, in a real browser.
 
-use std::fs;
-use std::process::Command;
+use std::{fs, process::Command};
 
-use super::explain::SAMPLE;
-use super::{common, warpsmith};
+use super::{common, explain::SAMPLE, warpsmith};
 
 const SOURCE: &str = "void sample() {\n  sum = *data;\n  while (--left)\n    sum += square(t[left]); // </script><img src=x onerror=alert(1)>\n  *data = sum;\n}\n";
 

@@ -1,12 +1,12 @@
 //! `dis --editable` and `asm`.
 
-use std::fs;
-use std::process::Command;
+use std::{fs, process::Command};
 
 use rayon::prelude::*;
 use warpsmith::asm::{self, Controls};
-use warpsmith::container::Cubin;
-use warpsmith::runner::{Emulator, LaunchFile};
+use warpsmith_cubin::Cubin;
+use warpsmith_emulator::Emulator;
+use warpsmith_runner::LaunchFile;
 
 use super::{common, launch_of, warpsmith};
 

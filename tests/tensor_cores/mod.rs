@@ -2,9 +2,12 @@
 
 use rayon::prelude::*;
 use warpsmith::cli::parse_options;
-use warpsmith::container::Cubin;
-use warpsmith::sass::timing::{Class, Pipe};
-use warpsmith::sass::{INSTRUCTION_SIZE, Instruction, Opcode, Operand, RegisterFile, hazard};
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::Cubin;
+use warpsmith_isa::{
+    INSTRUCTION_SIZE, Instruction, Opcode, Operand, RegisterFile,
+    timing::{Class, Pipe},
+};
 
 use crate::common;
 

@@ -1,9 +1,11 @@
 //! Refreshes sass-golden/ with the listings of ptxas's code for ptx-tests/, and with nvdisasm's
 //! text for samples of every form.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 

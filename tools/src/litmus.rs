@@ -7,11 +7,10 @@
 use std::{collections::BTreeSet, fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use warpsmith::{
-    asm::{self, Controls},
-    runner::{Backend, Buffer, ElementType, Emulator, Failure, Gpu, Launch},
-    target::WARP_SIZE,
-};
+use warpsmith::asm::{self, Controls};
+use warpsmith_emulator::Emulator;
+use warpsmith_isa::WARP_SIZE;
+use warpsmith_runner::{Backend, Buffer, ElementType, Failure, Gpu, Launch};
 
 /// It leaves the lane's number in R0, and in R9 the address of an mbarrier that nothing arrives at.
 /// The words at R9+0x10 and R9+0x20, and those from R10.64+0x400 on, are free. The first is zero.

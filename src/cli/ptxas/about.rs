@@ -1,18 +1,25 @@
 //! The texts of `--help`, `--version` and `--list-version`.
 
-use std::ffi::OsStr;
-use std::fmt::{self, Display};
-use std::hash::BuildHasher;
-use std::path::Path;
+use std::{
+    ffi::OsStr,
+    fmt::{self, Display},
+    hash::BuildHasher,
+    path::Path,
+};
 
 use clap::CommandFactory;
+use warpsmith_cubin::CudaRelease;
+use warpsmith_isa::{Architecture, Target};
 
-use super::arguments::Arguments;
-use super::passive::{PASSIVE_OPTIONS, Treatment};
-use super::spelling::short_name;
-use crate::cli::Command;
-use crate::ptx::{Version, hints::closest};
-use crate::target::{Architecture, CudaRelease, Target};
+use super::{
+    arguments::Arguments,
+    passive::{PASSIVE_OPTIONS, Treatment},
+    spelling::short_name,
+};
+use crate::{
+    cli::Command,
+    ptx::{Version, hints::closest},
+};
 
 pub(super) fn ptx_versions() -> String {
     Version::all().map(|version| format!("{version}\n")).collect()

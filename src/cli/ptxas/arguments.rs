@@ -1,18 +1,14 @@
 //! The options that the assembler acts on, and the [`Options`] that they add up to.
 
-use std::error::Error;
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::str::FromStr;
+use std::{error::Error, ffi::OsString, path::PathBuf, str::FromStr};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
+use warpsmith_isa::Target;
 
-use super::log::Format;
-use super::overrides::OverrideArguments;
-use super::spelling::respell;
-use crate::optional::Optional;
-use crate::target::Target;
-use crate::{Architecture, CudaRelease, DebugLevel, OptimizationLevel, Options};
+use super::{log::Format, overrides::OverrideArguments, spelling::respell};
+use crate::{
+    Architecture, CudaRelease, DebugLevel, OptimizationLevel, Options, pipeline::optional::Optional,
+};
 
 /// A command line that cannot be followed. The message is ptxas's, where ptxas has one.
 #[derive(Debug, thiserror::Error)]

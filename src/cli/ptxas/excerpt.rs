@@ -1,7 +1,9 @@
 //! A diagnostic as people read it: with its line of source, a caret and a suggestion.
 
-use std::io::{self, IsTerminal};
-use std::ops::Range;
+use std::{
+    io::{self, IsTerminal},
+    ops::Range,
+};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 

@@ -1,12 +1,12 @@
 //! Messages in ptxas's format, gathered so that they reach standard error in one write.
 
-use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
 
 use super::excerpt;
-use crate::diagnostic::Lines;
-use crate::ptx::limits::MAX_SOURCE_BYTES;
-use crate::{Diagnostic, Severity};
+use crate::{Diagnostic, Severity, diagnostic::Lines, ptx::limits::MAX_SOURCE_BYTES};
 
 /// A module's text, and what messages call it.
 pub struct Source {

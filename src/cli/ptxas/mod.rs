@@ -9,27 +9,29 @@ mod passive;
 mod spelling;
 mod time_trace;
 
-use std::backtrace::{Backtrace, BacktraceStatus};
-use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::{self, Write};
-use std::panic::{self, AssertUnwindSafe};
-use std::path::Path;
-use std::process::ExitCode;
-use std::time::Instant;
+use std::{
+    backtrace::{Backtrace, BacktraceStatus},
+    ffi::OsString,
+    fmt::Display,
+    io::{self, Write},
+    panic::{self, AssertUnwindSafe},
+    path::Path,
+    process::ExitCode,
+    time::Instant,
+};
+
+use super::{files, substitute::tally::Run};
+use crate::{
+    CudaRelease, Diagnostic, Diagnostics, Report, Severity, Span, report::explain::Subject,
+};
+use arguments::{Arguments, Invocation};
+use log::Failed;
 
 pub(super) use about::{build_name, fingerprint};
-use arguments::{Arguments, Invocation};
 pub(super) use arguments::{Gpu, undefined_gpu};
 pub use arguments::{OptionError, parse_options};
-use log::Failed;
 pub(super) use log::{Log, Source};
 pub(super) use spelling::Foreign;
-
-use super::files;
-use super::substitute::tally::Run;
-use crate::report::explain::Subject;
-use crate::{CudaRelease, Diagnostic, Diagnostics, Report, Severity, Span};
 
 /// The status of every failure.
 const FAILURE: u8 = 255;

@@ -1,8 +1,10 @@
 //! The options that override what the module says.
 
 use super::arguments::number;
-use crate::overrides::{CacheOverride, Overrides};
-use crate::ptx::Modifier;
+use crate::{
+    pipeline::overrides::{CacheOverride, Overrides},
+    ptx::Modifier,
+};
 
 #[derive(clap::Args)]
 pub(super) struct OverrideArguments {

@@ -2,17 +2,20 @@
 //!
 //! Option files are expanded and passive options are taken out on the way.
 
-use std::collections::VecDeque;
-use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::{
+    collections::VecDeque,
+    ffi::{OsStr, OsString},
+    path::Path,
+};
 
 use clap::{Arg, ArgAction, Command};
 use clap_lex::OsStrExt;
 
-use super::OptionError;
-use super::passive::{PASSIVE_OPTIONS, PassiveOption};
-use crate::cli::files;
-use crate::ptx::hints::closest;
+use super::{
+    OptionError,
+    passive::{PASSIVE_OPTIONS, PassiveOption},
+};
+use crate::{cli::files, ptx::hints::closest};
 
 /// Stops an option file that names itself.
 const MAX_OPTION_FILES: usize = 256;

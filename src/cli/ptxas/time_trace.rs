@@ -1,12 +1,10 @@
 //! `nvcc --fdevice-time-trace`: adds this run to the Chrome trace that nvcc hands from tool to tool.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use serde_json::{Map, Value, json};
 
-use crate::Report;
-use crate::cli::files;
+use crate::{Report, cli::files};
 
 #[derive(clap::Args)]
 #[group(id = "trace")]

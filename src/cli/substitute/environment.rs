@@ -1,7 +1,9 @@
 //! The variables that lead each caller of ptxas to a [`Mirror`].
 
-use std::env;
-use std::ffi::{OsStr, OsString};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+};
 
 use super::Mirror;
 

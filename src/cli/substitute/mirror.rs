@@ -2,14 +2,15 @@
 //!
 //! nvcc has no option for another assembler: it runs the `ptxas` that lies beside itself.
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
-use std::{fs, io};
+use std::{
+    collections::BTreeSet,
+    fs, io,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
 
-use super::stand_in::Stamp;
-use super::toolkit::Toolkit;
+use super::{stand_in::Stamp, toolkit::Toolkit};
 use crate::cli::{files, ptxas};
 
 /// Tells a mirror from a folder of the user's, which must not be changed.

@@ -6,21 +6,27 @@ mod stand_in;
 pub(super) mod tally;
 mod toolkit;
 
-use std::ffi::OsString;
-use std::hash::BuildHasher;
-use std::io::{self, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, ExitStatus};
-use std::{env, fs};
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    hash::BuildHasher,
+    io::{self, Write},
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode, ExitStatus},
+};
 
 use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGINT, SIGQUIT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::{
+    consts::{SIGCHLD, SIGINT, SIGQUIT, SIGTERM},
+    iterator::Signals,
+};
+use warpsmith_cubin::CudaRelease;
+use warpsmith_isa::{Architecture, Target};
+use warpsmith_runner::driver_release;
 
 use super::Outcome;
-use crate::runner::driver_release;
-use crate::target::{Architecture, CudaRelease, Target};
 use mirror::Mirror;
 pub(super) use stand_in::StandIn;
 use stand_in::{STRICT_VARIABLE, Stamp};

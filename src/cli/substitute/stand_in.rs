@@ -4,20 +4,25 @@
 //! CMake runs them long after `exec` has ended. So what decides their output is in the files
 //! themselves, and not in the environment or beside them.
 
-use std::ffi::OsString;
-use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
-use std::{env, fs};
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    io::{self, Write},
+    os::unix::{fs::FileExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Command, ExitCode, Stdio},
+};
 
 use serde::{Deserialize, Serialize};
+use warpsmith_cubin::CudaRelease;
+use warpsmith_isa::{Architecture, Features, Target};
 
-use super::mirror::{NVCC_LINK, TOOLKIT_LINK};
-use super::tally::Run;
+use super::{
+    mirror::{NVCC_LINK, TOOLKIT_LINK},
+    tally::Run,
+};
 use crate::cli::ptxas::{self, Foreign, Gpu, PTXAS};
-use crate::target::{Architecture, CudaRelease, Features, Target};
 
 /// Set under `exec --strict`. It changes no output, but only whether there is any.
 pub const STRICT_VARIABLE: &str = "WARPSMITH_STRICT";

@@ -1,9 +1,12 @@
 //! The count of what the assembler did under `exec`, so that a silent fallback shows.
 
-use std::collections::BTreeSet;
-use std::fmt::{self, Display};
-use std::io::Write;
-use std::{env, fs};
+use std::{
+    collections::BTreeSet,
+    env,
+    fmt::{self, Display},
+    fs,
+    io::Write,
+};
 
 use serde::{Deserialize, Serialize};
 

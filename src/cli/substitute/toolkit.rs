@@ -1,8 +1,10 @@
 //! An installed CUDA toolkit, and how it is found.
 
-use std::env;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use super::mirror::TOOLKIT_LINK;
 use crate::CudaRelease;

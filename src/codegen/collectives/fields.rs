@@ -1,9 +1,8 @@
 //! The narrow fields of shuffles and barriers, filled in once it is known what is constant.
 
-use crate::{
-    ir::{Build, Builder, Function, Inst, Operand},
-    sass::Opcode,
-};
+use warpsmith_isa::Opcode;
+
+use crate::ir::{Build, Builder, Function, Inst, Operand};
 
 const LANE_MASK: u64 = 0x1f;
 /// The last lane of a segment, and the bits that number the segments.

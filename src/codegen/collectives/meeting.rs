@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use warpsmith_isa::{Modifier, Modifiers, Opcode, Target};
+
 use super::{WHOLE_WARP, fields};
 use crate::{
     codegen::{retarget::RETURN_ADDRESS, select::is_uniform_opcode},
@@ -10,8 +12,6 @@ use crate::{
         Block, Build, Builder, Function, Inst, Machine, Op, Operand, Operands, Results, Role,
         Traits, Type, Value, cfg,
     },
-    sass::{Modifier, Modifiers, Opcode},
-    target::Target,
 };
 
 /// One instruction runs for all the lanes that meet, so all of its kind use the same registers.

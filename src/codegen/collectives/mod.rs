@@ -11,17 +11,14 @@ use std::cell::LazyCell;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
+use warpsmith_isa::{Modifier, Opcode, Target};
+
+use self::meeting::Stretch;
+use crate::ir::{
+    Block, Build, Builder, Convergence, Function, Inst, Op, Operand, Role, Substitution, cfg, ssa,
+};
 
 pub use self::fields::barriers_named;
-use self::meeting::Stretch;
-use crate::{
-    ir::{
-        Block, Build, Builder, Convergence, Function, Inst, Op, Operand, Role, Substitution, cfg,
-        ssa,
-    },
-    sass::{Modifier, Opcode},
-    target::Target,
-};
 
 const WHOLE_WARP: Operand = Operand::word(u32::MAX);
 

@@ -1,16 +1,15 @@
 //! Chooses the scoreboards of each instruction of variable latency, sharing one where that delays
 //! least. Times count instructions along the layout.
 
+use warpsmith_isa::{RegisterFile, Scoreboard, timing::Class};
+
 use super::{
     scoreboards::{
         awaited_results, has_late_effect, is_late_fence, late_sources, writes_behind_shared_reads,
     },
     touches::Touches,
 };
-use crate::{
-    codegen::code::{Code, Step, UNITS},
-    sass::{RegisterFile, Scoreboard, timing::Class},
-};
+use crate::codegen::code::{Code, Step, UNITS};
 
 /// About how long an instruction takes to read its late sources.
 const READ_LATENCY: u32 = 16;

@@ -1,9 +1,8 @@
 //! Marks the sources that the next instruction reads again, which spares a register bank a read.
 
-use crate::{
-    codegen::code::Step,
-    sass::{Instruction, Operand, Register, RegisterFile, timing::Class},
-};
+use warpsmith_isa::{Instruction, Operand, Register, RegisterFile, timing::Class};
+
+use crate::codegen::code::Step;
 
 pub fn mark(steps: &mut [Step]) {
     for index in 1..steps.len() {

@@ -6,19 +6,18 @@
 
 use std::collections::BTreeSet;
 
+use warpsmith_isa::{
+    Modifier, Opcode, Register, RegisterFile, Scoreboard,
+    timing::{Class, Read},
+};
+
 use super::{
     Pace, bookings,
     touches::{Touch, Touched, Touches},
 };
-use crate::{
-    codegen::{
-        code::{Code, Step, UNITS, units},
-        warpgroup::Part,
-    },
-    sass::{
-        Modifier, Opcode, Register, RegisterFile, Scoreboard,
-        timing::{Class, Read},
-    },
+use crate::codegen::{
+    code::{Code, Step, UNITS, units},
+    warpgroup::Part,
 };
 
 pub fn assign(code: &mut Code, touches: &Touches, pace: Pace) {

@@ -4,24 +4,21 @@
 //! results are in flight, and its last stall grows by whatever they lack.
 
 use strum::VariantArray;
+use warpsmith_isa::{
+    Adjust, Generation, Instruction, Modifier, Modifiers, Opcode, Register, RegisterFile,
+    timing::{
+        Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, Read, SCOREBOARD_SET_TO_WAIT,
+    },
+};
 
 use super::{
     Pace,
     touches::{Touched, Touches},
 };
-use crate::{
-    codegen::{
-        code::{Code, Step, UNITS, units},
-        schedule::Ordering,
-        warpgroup::Part,
-    },
-    sass::{
-        Adjust, Instruction, Modifier, Modifiers, Opcode, Register, RegisterFile,
-        timing::{
-            Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, Read, SCOREBOARD_SET_TO_WAIT,
-        },
-    },
-    target::Generation,
+use crate::codegen::{
+    code::{Code, Step, UNITS, units},
+    schedule::Ordering,
+    warpgroup::Part,
 };
 
 /// From this stall on, another warp may as well have the scheduler.

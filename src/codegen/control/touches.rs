@@ -1,9 +1,8 @@
 //! The registers that each instruction reads and writes, listed once for all the passes.
 
-use crate::{
-    codegen::code::{Code, reads, units},
-    sass::{RegisterFile, timing::Read},
-};
+use warpsmith_isa::{RegisterFile, timing::Read};
+
+use crate::codegen::code::{Code, reads, units};
 
 /// One register of an operand.
 #[derive(Clone, Copy)]
@@ -44,7 +43,7 @@ impl Touches {
         let (mut all, mut starts) =
             (Vec::with_capacity(5 * count), Vec::with_capacity(2 * count + 1));
         let mut blocks = Vec::with_capacity(code.blocks.len());
-        let add = |all: &mut Vec<Touch>, run: crate::sass::Register, read| {
+        let add = |all: &mut Vec<Touch>, run: warpsmith_isa::Register, read| {
             for (unit, word) in units(run).zip(0..=u8::MAX) {
                 all.push(Touch { unit: unit as u16, file: run.file, word, read });
             }

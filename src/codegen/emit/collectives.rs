@@ -1,11 +1,10 @@
 //! The warp-wide operations that are one instruction until here, so that nothing comes between
 //! their parts.
 
+use warpsmith_isa::{Instruction, Modifier, Opcode, Operand, Register, RegisterFile};
+
 use super::{Emitter, instruction};
-use crate::{
-    codegen::{convention::uniform_temporary, schedule::Ordering},
-    sass::{Instruction, Modifier, Opcode, Operand, Register, RegisterFile},
-};
+use crate::codegen::{convention::uniform_temporary, schedule::Ordering};
 
 impl Emitter<'_> {
     /// The lanes that meet run one copy of what lies between the brackets, and then each goes on

@@ -3,6 +3,9 @@
 //! From the stack pointer up, a frame holds what is passed to callees, the local variables, the spill
 //! slots, the registers and barriers that are saved for the caller, and the caller's stack pointer if it was realigned.
 
+use warpsmith_cubin::Unwinding;
+use warpsmith_isa::{Address, Adjust, Constant, Modifier, Opcode, Operand, Register, RegisterFile};
+
 use super::{Emitter, instruction};
 use crate::{
     codegen::{
@@ -10,10 +13,8 @@ use crate::{
         regalloc::Allocation,
         schedule::Ordering,
     },
-    container::Unwinding,
     ir::{Calls, Convention, Footprint},
     lower::{STACK_ALIGNMENT, STACK_POINTER, Storage},
-    sass::{Address, Adjust, Constant, Modifier, Opcode, Operand, Register, RegisterFile},
 };
 
 pub const STACK: Register = Register::new(RegisterFile::General, STACK_POINTER);

@@ -1,5 +1,8 @@
 //! Calls, returns and switches: the jumps whose targets are not simply the next blocks.
 
+use warpsmith_cubin::AddressPart;
+use warpsmith_isa::{Modifier::*, Opcode, Operand, Register, RegisterFile};
+
 use super::{
     Destination, Emitter,
     frame::{SPARE, STACK, bank_word},
@@ -10,9 +13,7 @@ use crate::{
         convention::{DESCRIPTOR, link_register, reads_descriptor},
         schedule::Ordering,
     },
-    container::AddressPart,
     ir::{Call, CallTarget, Convention, Inst, Instruction, Spaces},
-    sass::{Modifier::*, Opcode, Operand, Register, RegisterFile},
 };
 
 /// What addresses in the kernel's section are counted from. Linking fills it in.

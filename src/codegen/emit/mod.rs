@@ -9,8 +9,12 @@ mod operands;
 use std::cell::OnceCell;
 
 use cranelift_entity::SecondaryMap;
+use warpsmith_cubin::AddressPart;
+use warpsmith_isa::{
+    Adjust, Claims, Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile,
+    Target,
+};
 
-pub use self::frame::Frame;
 use self::{frame::STACK, operands::Translator};
 use super::{
     code::{Code, CodeBlock, Notes, Step},
@@ -20,13 +24,10 @@ use super::{
 };
 use crate::{
     Span,
-    container::AddressPart,
     ir::{Block, Function, Inst, Machine, Op, Role, Symbol, Traits, Value},
-    sass::{
-        Adjust, Claims, Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile,
-    },
-    target::Target,
 };
+
+pub use self::frame::Frame;
 
 /// An edge with no more copies than this has them guarded in front of the branch.
 const MAX_GUARDED_COPIES: usize = 4;

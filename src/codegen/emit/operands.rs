@@ -1,5 +1,9 @@
 //! The registers, constants and addresses that an allocated instruction names.
 
+use warpsmith_isa::{
+    Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
+};
+
 use crate::{
     codegen::{
         regalloc::Allocation,
@@ -7,9 +11,6 @@ use crate::{
         warpgroup::Part,
     },
     ir::{Block, Function, Inst, Machine, Packed, Role, Source, Type},
-    sass::{
-        Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
-    },
 };
 
 pub struct Translator<'a> {

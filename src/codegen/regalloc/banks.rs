@@ -2,12 +2,11 @@
 //!
 //! Even and odd registers lie in two banks, each of which gives one word a cycle.
 
+use warpsmith_graph::Buckets;
+use warpsmith_isa::timing::Class;
+
 use super::coalesce::{Place, Sets};
-use crate::{
-    buckets::Buckets,
-    ir::{Function, Loops},
-    sass::timing::Class,
-};
+use crate::ir::{Function, Loops};
 
 /// For each set of one lane, the lanes that it is read with and how much that counts.
 pub struct Rivals(Buckets<(Place, u32)>);

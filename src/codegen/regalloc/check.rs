@@ -6,12 +6,12 @@
 use std::collections::BTreeSet;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
+use warpsmith_isa::{Register, RegisterFile};
 
 use super::{Allocation, Transfer, moves::Copy, sequence};
 use crate::{
     codegen::warpgroup::Part,
     ir::{Block, Function, Homes, Inst, Role, Type, Value},
-    sass::{Register, RegisterFile},
 };
 
 /// A register, or a slot if it has no file.

@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 
 use cranelift_entity::SecondaryMap;
 use smallvec::{SmallVec, smallvec};
+use warpsmith_isa::{Opcode, RegisterFile, timing::Class};
 
 use super::{
     ranges::{Point, Range, RangeList, Ranges, Withheld},
@@ -18,7 +19,6 @@ use super::{
 use crate::{
     codegen::warpgroup::{self, Part},
     ir::{Function, Inst, Loops, Op, Role, Value},
-    sass::{Opcode, RegisterFile, timing::Class},
 };
 
 /// A lane of a set.

@@ -1,10 +1,11 @@
 //! The allocator's last resort: copies around every short run, so that no long-lived value has to
 //! be aligned or to have a neighbour.
 
+use warpsmith_isa::{Opcode, RegisterFile};
+
 use crate::{
     codegen::warpgroup::Part,
     ir::{Build, Function, Operand, Role},
-    sass::{Opcode, RegisterFile},
 };
 
 /// Longer runs are accumulators, which are copied only on their way into flight and out of it.

@@ -22,11 +22,7 @@ mod uniform;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
-
-pub use check::check;
-pub use moves::{Transfer, sequence};
-pub use predicates::allocate_predicates;
-pub use ranges::Ranges;
+use warpsmith_isa::RegisterFile;
 
 use self::{assign::Assignment, banks::Rivals, coalesce::Sets, register_set::RegisterSet};
 use super::{budget::RegisterPolicy, convention::is_preserved};
@@ -34,8 +30,12 @@ use crate::{
     ir::{Block, Convention, Dominators, Function, Inst, Loops, Operand, Value},
     lower::STACK_POINTER,
     opt,
-    sass::RegisterFile,
 };
+
+pub use check::check;
+pub use moves::{Transfer, sequence};
+pub use predicates::allocate_predicates;
+pub use ranges::Ranges;
 
 /// How often spilling is tried again with more room for alignment.
 const MAX_ATTEMPTS: u32 = 12;

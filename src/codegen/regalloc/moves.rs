@@ -1,6 +1,6 @@
 //! Turns copies that happen all at once into a sequence.
 
-use crate::sass::{Register, RegisterFile};
+use warpsmith_isa::{Register, RegisterFile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Copy {

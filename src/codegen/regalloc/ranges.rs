@@ -5,11 +5,9 @@
 
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
+use warpsmith_isa::{RegisterFile, timing::Class};
 
-use crate::{
-    ir::{Function, Liveness, Op, Value},
-    sass::{RegisterFile, timing::Class},
-};
+use crate::ir::{Function, Liveness, Op, Value};
 
 pub type Point = u32;
 

@@ -2,11 +2,10 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
+use warpsmith_isa::RegisterFile;
+
 use super::{coalesce::Sets, ranges::Ranges};
-use crate::{
-    ir::{Function, Loops, Op, Type, Value},
-    sass::RegisterFile,
-};
+use crate::ir::{Function, Loops, Op, Type, Value};
 
 /// The number of each slot value, and how many numbers there are. A phi's operands get that of
 /// its result, through a reload and a spill if need be.

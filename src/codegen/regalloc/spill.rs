@@ -8,17 +8,15 @@
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use warpsmith_isa::{Opcode, RegisterFile, timing::Class};
 
 use super::{
     distances::{Distances, LOOP_EXIT},
     turns::Turns,
 };
-use crate::{
-    ir::{
-        Block, Function, Homes, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Source,
-        Type, Value, ssa,
-    },
-    sass::{Opcode, RegisterFile, timing::Class},
+use crate::ir::{
+    Block, Function, Homes, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Source, Type,
+    Value, ssa,
 };
 
 /// How much further away a use seems if the value can be computed again.

@@ -4,12 +4,12 @@
 //! registers of its own, so that a part overwrites nothing that its siblings have yet to read.
 
 use cranelift_entity::EntitySet;
+use warpsmith_isa::{Opcode, RegisterFile};
 
 use super::{Allocation, Ranges, assign, coalesce::Sets, register_set::RegisterSet};
 use crate::{
     codegen::convention::{DESCRIPTOR, uniform_temporary},
     ir::{Build, Function, Homes, Inst, Loops, Value},
-    sass::{Opcode, RegisterFile},
 };
 
 /// The uniform registers below this one are left alone, as ptxas leaves them.

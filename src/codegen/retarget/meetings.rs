@@ -3,13 +3,12 @@
 //! There they meet only at one address. So each kind of collective becomes a subroutine, which all
 //! its uses call. Their operands are already in the same registers.
 
+use warpsmith_isa::{Modifier::*, Opcode, Operand, Register, RegisterFile};
+
 use super::fenced;
-use crate::{
-    codegen::{
-        code::{Code, CodeBlock},
-        emit::instruction,
-    },
-    sass::{Modifier::*, Opcode, Operand, Register, RegisterFile},
+use crate::codegen::{
+    code::{Code, CodeBlock},
+    emit::instruction,
 };
 
 /// The pair that a subroutine returns through. Each collective keeps it free, and zero.

@@ -4,24 +4,21 @@ mod meetings;
 
 pub use meetings::RETURN_ADDRESS;
 
+use warpsmith_isa::{
+    self as isa, Adjust,
+    Generation::{self, Sm75},
+    Instruction,
+    Modifier::{self, *},
+    Opcode, Operand, Register, RegisterFile, Target,
+    timing::Class,
+};
+
 use super::{
     code::{Code, CodeBlock, Step},
     emit::instruction,
     schedule::Ordering,
 };
-use crate::{
-    Span,
-    sass::{
-        self, Adjust, Instruction,
-        Modifier::{self, *},
-        Opcode, Operand, Register, RegisterFile,
-        timing::Class,
-    },
-    target::{
-        Generation::{self, Sm75},
-        Target,
-    },
-};
+use crate::Span;
 
 /// No predicate lives where this is used: at a kernel's entry, and at a call to the driver.
 const SCRATCH: Register = Register::new(RegisterFile::Predicate, 0);
@@ -37,7 +34,7 @@ pub fn retarget(code: &mut Code, target: &Target, is_kernel: bool) -> Result<(),
         expand(&mut block.steps, generation);
         for step in &mut block.steps {
             respell(&mut step.instruction, generation);
-            if !sass::exists(&step.instruction) {
+            if !isa::exists(&step.instruction) {
                 return Err(step.span);
             }
             step.class = Class::of(step.instruction.opcode, step.instruction.modifiers);

@@ -1,13 +1,12 @@
 //! Scheduling after allocation, which hides the latency of the reloads and copies that it added.
 
+use warpsmith_isa::timing::{self, Read};
+
 use super::{
     graph::{Graph, Node},
     list,
 };
-use crate::{
-    codegen::code::{Code, CodeBlock, Step, UNITS, reads, units},
-    sass::timing::{self, Read},
-};
+use crate::codegen::code::{Code, CodeBlock, Step, UNITS, reads, units};
 
 /// With `everywhere`, any block may have instructions that the first scheduling did not see.
 pub fn schedule_code(code: &mut Code, everywhere: bool) {

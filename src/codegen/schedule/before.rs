@@ -2,6 +2,7 @@
 //! kernel, and then as much latency hiding as the budget pays for.
 
 use cranelift_entity::SecondaryMap;
+use warpsmith_isa::timing::{self, Class, Read};
 
 use super::{
     critical,
@@ -14,7 +15,6 @@ use super::{
 use crate::{
     codegen::budget::RegisterPolicy,
     ir::{Block, Dominators, Function, Inst, Liveness, Loops, Op, Role, Value},
-    sass::timing::{self, Class, Read},
 };
 
 /// Below this many registers occupancy is full, so no order is worth looking for.

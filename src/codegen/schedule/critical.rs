@@ -9,6 +9,7 @@ use std::{array::from_fn, cmp::Reverse};
 
 use rustc_hash::FxHashMap;
 use strum::EnumCount;
+use warpsmith_isa::timing::{Class, Pipe};
 
 use super::{
     graph::{Graph, Node},
@@ -16,7 +17,6 @@ use super::{
     ordered_set::{OrderedSet, Ranking},
     pressure::{Budget, Counts},
 };
-use crate::sass::timing::{Class, Pipe};
 
 /// How many of the ready instructions in each queue are considered at each step.
 const CANDIDATES: usize = 6;

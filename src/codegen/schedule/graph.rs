@@ -1,15 +1,13 @@
 //! What must come before what in one block.
 
 use strum::EnumCount;
-
-use crate::{
-    buckets::Buckets,
-    ir::{Facts, Instruction, Operand, Role, Source, Spaces},
-    sass::{
-        Modifier,
-        timing::{Class, Pipe},
-    },
+use warpsmith_graph::Buckets;
+use warpsmith_isa::{
+    Modifier,
+    timing::{Class, Pipe},
 };
+
+use crate::ir::{Facts, Instruction, Operand, Role, Source, Spaces};
 
 /// How many accesses to one space are told apart by their addresses.
 const MAX_TRACKED: usize = 48;
@@ -112,7 +110,7 @@ impl Ordering {
 
 impl Extent {
     fn of(instruction: &Instruction) -> Option<Self> {
-        use crate::sass::Opcode::*;
+        use warpsmith_isa::Opcode::*;
         let machine = instruction
             .machine()
             .filter(|one| matches!(one.opcode, LD | LDG | LDS | LDL | ST | STG | STS | STL))?;

@@ -10,12 +10,12 @@ use std::{
 };
 
 use strum::EnumCount;
+use warpsmith_isa::timing::{Class, Pipe};
 
 use super::{
     graph::{Graph, Node},
     ordered_set::{OrderedSet, Ranking},
 };
-use crate::sass::timing::{Class, Pipe};
 
 /// How far any instruction may jump.
 const NEAR: usize = 20;

@@ -3,15 +3,13 @@
 use std::collections::BinaryHeap;
 
 use cranelift_entity::SecondaryMap;
+use warpsmith_isa::{RegisterFile, timing::Class};
 
 use super::{
     graph::{Graph, Node},
     list::Constraint,
 };
-use crate::{
-    ir::{Block, Function, Inst, Liveness, Value},
-    sass::{RegisterFile, timing::Class},
-};
+use crate::ir::{Block, Function, Inst, Liveness, Value};
 
 /// A number for each of the general, uniform and predicate files.
 pub type Counts = [i16; 3];

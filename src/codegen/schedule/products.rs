@@ -1,12 +1,12 @@
 //! What orders the instructions around warpgroup products, besides their operands.
 
 use rustc_hash::FxHashMap;
+use warpsmith_isa::{Opcode, RegisterFile};
 
 use super::graph::{Graph, Node};
 use crate::{
     codegen::warpgroup::Part,
     ir::{Block, Function, Instruction, Value},
-    sass::{Opcode, RegisterFile},
 };
 
 /// What a value is computed for.

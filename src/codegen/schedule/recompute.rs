@@ -6,14 +6,14 @@
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use warpsmith_isa::{
+    RegisterFile,
+    timing::{Class, Pipe},
+};
 
 use crate::{
     ir::{Block, Function, Homes, Inst, Liveness, Op, Source, Type, Users, Value},
     opt,
-    sass::{
-        RegisterFile,
-        timing::{Class, Pipe},
-    },
 };
 
 /// The most instructions that stand in for one value at one place.

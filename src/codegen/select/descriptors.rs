@@ -7,6 +7,7 @@
 
 use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
 use rustc_hash::FxHashMap;
+use warpsmith_isa::{Modifier, Opcode};
 
 use super::uniform::twin;
 use crate::{
@@ -17,7 +18,6 @@ use crate::{
         Value,
     },
     opt,
-    sass::{Modifier, Opcode},
 };
 
 /// How many instructions above a product are followed.

@@ -4,10 +4,9 @@
 //! quotient that it gives is at most two too small. What depends only on the divisor is shared and
 //! hoisted like any other code.
 
-use crate::{
-    ir::{Binary, Build, Builder, Condition, Function, Op, Operand, Sign, Type},
-    sass::{Modifier::*, Opcode::*},
-};
+use warpsmith_isa::{Modifier::*, Opcode::*};
+
+use crate::ir::{Binary, Build, Builder, Condition, Function, Op, Operand, Sign, Type};
 
 pub fn expand_divisions(function: &mut Function) {
     let is_division = |op| matches!(op, Op::Binary(Binary::Divide(_) | Binary::Remainder(_)));

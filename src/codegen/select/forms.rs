@@ -5,11 +5,11 @@
 
 use arrayvec::ArrayVec;
 use smallvec::SmallVec;
+use warpsmith_isa::{self as isa, Adjust, Modifier, Opcode, OperandKind, timing::Class};
 
 use super::logic::{INPUTS, compose};
-use crate::{
-    ir::{Float, Function, Instruction, Machine, Operand, Packed, Role, Source, Type, Value},
-    sass::{self, Adjust, Modifier, Opcode, OperandKind, timing::Class},
+use crate::ir::{
+    Float, Function, Instruction, Machine, Operand, Packed, Role, Source, Type, Value,
 };
 
 /// The operands that make one source in the encoding.
@@ -64,7 +64,7 @@ pub fn plan(
     let accepts = |kinds: &[OperandKind], exchange: Option<[usize; 2]>| {
         let mut kinds = SmallVec::<[OperandKind; 8]>::from_slice(kinds);
         exchange.into_iter().for_each(|[left, right]| kinds.swap(left, right));
-        sass::accepts(machine.opcode, machine.modifiers, &kinds)
+        isa::accepts(machine.opcode, machine.modifiers, &kinds)
     };
     if away.is_empty() && !needs_uniform_sources(machine.opcode) {
         return Some(no_moves);

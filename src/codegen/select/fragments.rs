@@ -4,12 +4,10 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use warpsmith_isa::Opcode;
 
 use super::forms::is_warp_product;
-use crate::{
-    ir::{Block, Build, Function, Instruction, Operand, Value},
-    sass::Opcode,
-};
+use crate::ir::{Block, Build, Function, Instruction, Operand, Value};
 
 type Words = SmallVec<[Value; 4]>;
 

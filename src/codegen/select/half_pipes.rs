@@ -3,10 +3,9 @@
 //! The usual one takes a warp's instruction every other cycle. `HFMA2.MMA` runs beside it, but has
 //! a longer latency and cannot choose halves, so it pays only where halves are most of the work.
 
-use crate::{
-    ir::{Function, Instruction, Machine, Op, Operand, Operands, Role},
-    sass::{Adjust, Modifier, Opcode, timing::Class},
-};
+use warpsmith_isa::{Adjust, Modifier, Opcode, timing::Class};
+
+use crate::ir::{Function, Instruction, Machine, Op, Operand, Operands, Role};
 
 /// The fewest instructions on halves that make a block worth the trouble.
 const MIN_COUNT: usize = 8;

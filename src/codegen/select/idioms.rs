@@ -1,12 +1,15 @@
 //! Pairs of instructions that the machine has one instruction for: extremes of three terms or of
 //! a sum, comparisons that give 1.0 or a bound, negated products, and conversions to packed bytes.
 
-use super::word::Selector;
-use crate::{
-    ir::{Build, Machine, Operand, Operands, Type},
-    sass::{Adjust, Modifier::*, Modifiers, Opcode, Opcode::*},
-    target::Generation,
+use warpsmith_isa::{
+    Adjust, Generation,
+    Modifier::*,
+    Modifiers,
+    Opcode::{self, *},
 };
+
+use super::word::Selector;
+use crate::ir::{Build, Machine, Operand, Operands, Type};
 
 impl Selector<'_, '_> {
     /// One instruction for this one and for what computes its operands, if there is one.

@@ -5,12 +5,10 @@
 
 use arrayvec::ArrayVec;
 use rustc_hash::FxHashMap;
+use warpsmith_isa::{Adjust, Modifier, Opcode};
 
 use super::word::Selector;
-use crate::{
-    ir::{Binary, Build, Inst, Op, Operand, Type, Value},
-    sass::{Adjust, Modifier, Opcode},
-};
+use crate::ir::{Binary, Build, Inst, Op, Operand, Type, Value};
 
 /// The truth tables of the three inputs.
 pub const INPUTS: [u8; 3] = [0xf0, 0xcc, 0xaa];

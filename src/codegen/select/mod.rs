@@ -36,10 +36,9 @@ pub use uniform::use_uniform_datapath;
 pub use wide::split_wide_values;
 pub use word::select_instructions;
 
-use crate::{
-    ir::{Machine, Sign},
-    sass::{Modifier, Modifiers, Opcode},
-};
+use warpsmith_isa::{Modifier, Modifiers, Opcode};
+
+use crate::ir::{Machine, Sign};
 
 /// An integer instruction, which is signed unless it says otherwise.
 fn with_sign(opcode: Opcode, modifiers: &[Modifier], sign: Sign) -> Machine {

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{
-    ir::{Build, Builder, Function, Inst, Operand, Role, Type},
-    sass::Opcode,
-};
+use warpsmith_isa::Opcode;
+
+use crate::ir::{Build, Builder, Function, Inst, Operand, Role, Type};
 
 /// Makes a zero of each encoded source that is wholly undefined, as it may be in code that never
 /// runs. Later passes then have one case to handle, and not two.

@@ -4,16 +4,14 @@
 //! waits until the code is final: see `codegen::retarget`.
 
 use half::bf16;
+use warpsmith_isa::{
+    Generation::{Sm75, Sm86},
+    Modifier::*,
+    Modifiers, Opcode, Target,
+};
 
 use super::null::avoid_null_registers;
-use crate::{
-    ir::{Build, Builder, Function, Inst, Machine, Op, Operand, Role, Source, Traits},
-    sass::{Modifier::*, Modifiers, Opcode},
-    target::{
-        Generation::{Sm75, Sm86},
-        Target,
-    },
-};
+use crate::ir::{Build, Builder, Function, Inst, Machine, Op, Operand, Role, Source, Traits};
 
 /// The selector of `PRMT` that joins the low halves of two words.
 const LOW_HALVES: Operand = Operand::word(0x5410);

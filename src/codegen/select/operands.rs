@@ -5,6 +5,7 @@
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use warpsmith_isa::{Adjust, Modifier, Opcode, OperandKind};
 
 use super::{
     forms::{self, constant, immediate, kind_of},
@@ -16,7 +17,6 @@ use crate::{
         Block, Builder, Dominators, Function, Homes, Inst, Instruction, Loops, Machine, Op,
         Operand, Operands, Packed, Role, Source, Traits, Type, Value,
     },
-    sass::{Adjust, Modifier, Opcode, OperandKind},
 };
 
 /// How many moves may be hoisted in front of one loop.

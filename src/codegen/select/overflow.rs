@@ -1,12 +1,12 @@
 //! Keeps in general registers the uniform values that their own file has no room for.
 
 use cranelift_entity::SecondaryMap;
+use warpsmith_isa::{Opcode, RegisterFile};
 
 use super::is_uniform_opcode;
 use crate::{
     codegen::regalloc::Ranges,
     ir::{Build, Dominators, Function, Loops, Op, Operand, Role, Value},
-    sass::{Opcode, RegisterFile},
 };
 
 /// The rest of the file is for constants, for the copies that runs need, and for alignment.

@@ -3,13 +3,12 @@
 //! Each takes a warp's instruction every other cycle, so a block that keeps only one of them busy
 //! runs at half speed. Moves, plain sums and left shifts can all be written as multiplications.
 
-use crate::{
-    ir::{Function, Instruction, Op, Operand, Operands, Role, Source, Type},
-    sass::{
-        Modifier, Opcode,
-        timing::{Class, Pipe},
-    },
+use warpsmith_isa::{
+    Modifier, Opcode,
+    timing::{Class, Pipe},
 };
+
+use crate::ir::{Function, Instruction, Op, Operand, Operands, Role, Source, Type};
 
 pub fn balance_pipes(function: &mut Function) {
     super::half_pipes::balance_half_pipes(function);

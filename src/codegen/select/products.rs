@@ -4,11 +4,9 @@
 //! as much as both.
 
 use rustc_hash::FxHashMap;
+use warpsmith_isa::{Modifier, Opcode};
 
-use crate::{
-    ir::{Binary, Function, Inst, Instruction, Op, Operand, Substitution},
-    sass::{Modifier, Opcode},
-};
+use crate::ir::{Binary, Function, Inst, Instruction, Op, Operand, Substitution};
 
 pub fn share_products(function: &mut Function) {
     let mut substitution = Substitution::default();

@@ -1,12 +1,11 @@
 //! Picks a cheaper form for each instruction that has results which nothing reads.
 
-use crate::{
-    ir::{Function, Machine, Role, Traits, Type},
-    sass::{
-        Modifier::{self, *},
-        Opcode::{self, *},
-    },
+use warpsmith_isa::{
+    Modifier::{self, *},
+    Opcode::{self, *},
 };
+
+use crate::ir::{Function, Machine, Role, Traits, Type};
 
 pub fn trim_results(function: &mut Function) {
     let mut use_counts = function.use_counts();

@@ -5,6 +5,7 @@
 //! thread and a slot in the arithmetic pipes, unless its users have to copy it back.
 
 use cranelift_entity::EntitySet;
+use warpsmith_isa::{self as isa, Opcode};
 
 use super::{descriptors, forms, overflow};
 use crate::{
@@ -13,7 +14,6 @@ use crate::{
         Block, Build, Convergence, Function, Inst, Instruction, Machine, Op, Operand, Role, Type,
         Users, Value,
     },
-    sass::{self, Opcode},
 };
 
 /// How many reads pay for a copy to a uniform register, and how many values may get one.
@@ -105,7 +105,7 @@ pub fn twin(machine: Machine) -> Option<Machine> {
     use Opcode::*;
     let opcode = match machine.opcode {
         IADD3 => UIADD3,
-        IMAD if !machine.has(sass::Modifier::HI) => UIMAD,
+        IMAD if !machine.has(isa::Modifier::HI) => UIMAD,
         LEA => ULEA,
         LOP3 => ULOP3,
         SHF => USHF,

@@ -4,14 +4,12 @@
 //! matched. The rest becomes neutral operations on words, which folding then gets another look at.
 
 use cranelift_entity::SecondaryMap;
+use warpsmith_isa::{Adjust, Modifier::*, Opcode::*};
 
 use super::with_sign;
-use crate::{
-    ir::{
-        Binary, Build, Builder, Condition, Function, Inst, Op, Operand, Operands, Role, Sign, Type,
-        Value,
-    },
-    sass::{Adjust, Modifier::*, Opcode::*},
+use crate::ir::{
+    Binary, Build, Builder, Condition, Function, Inst, Op, Operand, Operands, Role, Sign, Type,
+    Value,
 };
 
 type Pair = [Operand; 2];

@@ -4,15 +4,12 @@
 //! that is fused into its only use is left for dead code removal.
 
 use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
+use warpsmith_isa::{Adjust, Generation, Modifier::*, Modifiers, Opcode::*};
 
 use super::{logic::Covers, with_sign};
-use crate::{
-    ir::{
-        Binary, Block, Build, Builder, Condition, Function, Inst, Machine, Op, Operand, Operands,
-        Packed, Sign, Source, Type, Value,
-    },
-    sass::{Adjust, Modifier::*, Modifiers, Opcode::*},
-    target::Generation,
+use crate::ir::{
+    Binary, Block, Build, Builder, Condition, Function, Inst, Machine, Op, Operand, Operands,
+    Packed, Sign, Source, Type, Value,
 };
 
 /// Selects every neutral operation. Without `fuses`, each gets an instruction of its own.

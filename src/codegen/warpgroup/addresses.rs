@@ -1,12 +1,10 @@
 //! Keeps `IMAD.WIDE` out of the loops of warpgroup products, which it slows down.
 
 use cranelift_entity::EntitySet;
+use warpsmith_isa::{Modifier, Opcode};
 
 use super::Part;
-use crate::{
-    ir::{Build, Builder, Dominators, Function, Inst, Loops, Op, Operand, Type},
-    sass::{Modifier, Opcode},
-};
+use crate::ir::{Build, Builder, Dominators, Function, Inst, Loops, Op, Operand, Type};
 
 pub fn shift_addresses(function: &mut Function) {
     let (loops, mut busy) = (Loops::new(function, &Dominators::new(function)), EntitySet::new());

@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cranelift_entity::SecondaryMap;
+use warpsmith_isa::Modifier;
 
 use super::{Age, OLDEST, Part, notes::Word};
-use crate::{
-    ir::{Block, Function, Instruction, Liveness, Role, Value},
-    sass::Modifier,
-};
+use crate::ir::{Block, Function, Instruction, Liveness, Role, Value};
 
 /// The positions of the words that a product reads while it is in flight, its addend apart.
 pub fn held_positions(product: &Instruction) -> impl Iterator<Item = usize> + use<> {

@@ -17,10 +17,9 @@ pub use pin::pin_registers;
 pub use protect::protect_registers;
 pub use room::wait_after_each_product;
 
-use crate::{
-    ir::{Function, Instruction},
-    sass::{Modifier, Modifiers, Opcode},
-};
+use warpsmith_isa::{Modifier, Modifiers, Opcode};
+
+use crate::ir::{Function, Instruction};
 
 /// The products' registers start here, and at multiples of the alignment, as they do in all of
 /// ptxas's code.
@@ -63,7 +62,7 @@ impl Part {
         Self::new(machine.opcode, machine.modifiers, || !instruction.results.is_empty())
     }
 
-    pub fn of_code(instruction: &crate::sass::Instruction) -> Option<Self> {
+    pub fn of_code(instruction: &warpsmith_isa::Instruction) -> Option<Self> {
         Self::new(instruction.opcode, instruction.modifiers, || {
             instruction.writes().next().is_some()
         })

@@ -6,6 +6,8 @@
 
 use std::collections::BTreeSet;
 
+use warpsmith_isa::{Modifier, Opcode, RegisterFile};
+
 use super::{
     Part,
     flights::{Retired, flights_on_entry, held_positions},
@@ -18,7 +20,6 @@ use crate::{
         ssa,
     },
     opt,
-    sass::{Modifier, Opcode, RegisterFile},
 };
 
 /// Returns the waits that it had to add to stay within `limit` general registers.

@@ -6,16 +6,15 @@
 
 use std::collections::BTreeSet;
 
+use warpsmith_isa::{Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile};
+
 use super::{
     Age, OLDEST, Part,
     notes::{Remedy, Repair, Word},
 };
-use crate::{
-    codegen::{
-        code::{Code, Step},
-        schedule::Ordering,
-    },
-    sass::{Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile},
+use crate::codegen::{
+    code::{Code, Step},
+    schedule::Ordering,
 };
 
 /// What a product of nothing writes.

@@ -1,6 +1,7 @@
 //! Waits early where the registers in flight would leave no room for the next product's.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use warpsmith_isa::{Modifier, Modifiers, Opcode};
 
 use super::{
     FIRST_REGISTER, Part,
@@ -10,7 +11,6 @@ use super::{
 use crate::{
     Span,
     ir::{Block, Function, Inst, Liveness, Lockstep, Machine, Operand, Traits, Type, Value},
-    sass::{Modifier, Modifiers, Opcode},
 };
 
 /// Adds the waits that keep the products within `limit` general registers.

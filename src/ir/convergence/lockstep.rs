@@ -8,10 +8,10 @@
 
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use smallvec::SmallVec;
+use warpsmith_isa::{Modifier, Opcode};
 
-use crate::{
-    ir::{Block, Dominators, Function, Inst, Instruction, Op, Operand, Role, Source, Users, Value},
-    sass::{Modifier, Opcode},
+use crate::ir::{
+    Block, Dominators, Function, Inst, Instruction, Op, Operand, Role, Source, Users, Value,
 };
 
 /// The last lane that a shuffle may read, when the whole warp is one segment.

@@ -6,12 +6,10 @@
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use warpsmith_isa::{Modifiers, Opcode};
 
 use super::Propagation;
-use crate::{
-    ir::{Function, Inst, Instruction, Role},
-    sass::{Modifiers, Opcode},
-};
+use crate::ir::{Function, Inst, Instruction, Role};
 
 /// Instructions that PTX lets meet have the same kind, whatever the form of their operands.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

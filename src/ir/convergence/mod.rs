@@ -17,18 +17,19 @@ mod verify;
 
 use cranelift_entity::EntitySet;
 
-pub use self::{
-    lockstep::Lockstep,
-    polls::observes_others,
-    regions::Region,
-    verify::{claim_uniform_values, verify},
-};
 use self::{
     lockstep::Propagation,
     meetings::Meetings,
     spread::{Outcome, Spread},
 };
 use super::{Dominators, Function, Inst, Loops, Op, Value};
+
+pub use self::{
+    lockstep::Lockstep,
+    polls::observes_others,
+    regions::Region,
+    verify::{claim_uniform_values, verify},
+};
 
 /// A load turns out to be divergent, then a branch on it, then a later load. After so many rounds
 /// of that no load is trusted, which keeps the analysis linear.

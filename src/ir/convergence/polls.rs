@@ -3,11 +3,9 @@
 //! Hardware runs one part of a warp until it yields. If that part waits for another, it must.
 
 use cranelift_entity::EntitySet;
+use warpsmith_isa::Opcode;
 
-use crate::{
-    ir::{Block, Function, Inst, Instruction, Loop, Loops, Spaces, Traits},
-    sass::Opcode,
-};
+use crate::ir::{Block, Function, Inst, Instruction, Loop, Loops, Spaces, Traits};
 
 const SHARED_BY_THREADS: Spaces = Spaces::GLOBAL.union(Spaces::SHARED);
 

@@ -1,12 +1,10 @@
 //! Follows the loss of convergence along the graph, from where it starts to where it is mended.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
+use warpsmith_isa::Opcode;
 
 use super::{Lockstep, Meetings, Propagation, Region};
-use crate::{
-    ir::{Block, Function, Inst, Op, Role},
-    sass::Opcode,
-};
+use crate::ir::{Block, Function, Inst, Op, Role};
 
 /// What an instruction does to the warp's convergence.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,12 +6,10 @@
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
+use warpsmith_isa::{Modifier, Opcode, RegisterFile};
 
 use super::{Convergence, Propagation, spread::scatters};
-use crate::{
-    ir::{Block, Function, Inst, Op, Source, Value},
-    sass::{Modifier, Opcode, RegisterFile},
-};
+use crate::ir::{Block, Function, Inst, Op, Source, Value};
 
 /// Says what the first false claim is. The function must have been through `reconverge`.
 pub fn verify(function: &Function) -> Result<(), String> {

@@ -3,16 +3,17 @@
 //! The high word counts up to its top bit, which is the phase's parity. The low word holds what the
 //! last arrival of a phase reloads it with.
 
+use warpsmith_cubin::MbarrierOperation;
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{
     mbarrier::{kind_of_arrival, kind_of_wait},
     uniform_run,
 };
 use crate::{
-    container::MbarrierOperation,
     ir::{Binary, Build, Condition, Machine, Operand, Operands, Sign, Traits, Type},
     lower::{Lowering, Outcome, Refusal, annotations::witness, memory::Place, order::Scope},
     ptx::{self, Modifier, Space},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 const PARITY: u32 = 1 << 31;

@@ -1,5 +1,7 @@
 //! The copies, reductions and prefetches of the tensor memory accelerator, and their groups.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode, Scoreboard};
+
 use super::{OPERATIONS, uniform_run};
 use crate::{
     ir::{Binary, Build, Machine, Operand, Operands, Sign},
@@ -9,7 +11,6 @@ use crate::{
         order::Scope,
     },
     ptx::{self, Modifier},
-    sass::{Modifier as M, Modifiers, Opcode, Scoreboard},
 };
 
 const DIMENSIONS: [(Modifier, M); 5] = [

@@ -1,11 +1,12 @@
 //! What the blocks of a cluster do together: their barrier, and stores that signal each other.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{OPERATIONS, SHARED_SPACES};
 use crate::{
     ir::{Build, Machine, Operand, Operands, Role, Traits, Type},
     lower::{Lowering, Outcome, Refusal, order::Scope},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 impl Lowering<'_> {

@@ -3,13 +3,14 @@
 //! The low word of one holds the arrivals of a phase from bit 1, and the high word those still
 //! awaited from bit 11, both negated in 20 bits. The top bit is the phase's parity.
 
+use warpsmith_cubin::MbarrierOperation;
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{SHARED_SPACES, uniform_run};
 use crate::{
-    container::MbarrierOperation,
     ir::{Binary, Build, Machine, Op, Operand, Operands, Role, Sign, Type},
     lower::{Lowering, Outcome, Refusal, annotations::witness, order::Scope},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 const COUNT_RANGE: Operand = Operand::word(1 << 20);

@@ -9,12 +9,13 @@ mod cluster;
 mod mbarrier;
 mod tensor_map;
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{Lowering, Outcome, Refusal, atomic::OPERATIONS, operands::Words};
 use crate::{
     Diagnostic, Severity,
     ir::{Build, Convention, Machine, Operand, Operands, Role, Traits},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 const SHARED_SPACES: [Modifier; 3] =

@@ -1,11 +1,14 @@
 //! Editing tensor maps on the device, and handing them to the unit that reads them.
 
+use warpsmith_isa::{
+    Modifier as M, Opcode, SpecialRegister,
+    tensor_map::{self as layout, Field},
+};
+
 use crate::{
     ir::{Binary, Build, Op, Operand, Sign, Type},
     lower::{Lowering, Outcome, Refusal, memory::Place, order::Scope},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Opcode, SpecialRegister},
-    target::tensor_map::{self as layout, Field},
 };
 
 impl Lowering<'_> {

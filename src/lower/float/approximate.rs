@@ -3,12 +3,13 @@
 //! The hardware flushes subnormal arguments and results, so without `.ftz` those are scaled into
 //! its range and back. The factors are the ones that give the same bits as ptxas's code.
 
+use warpsmith_isa::{Adjust, Modifier as M, Modifiers, Opcode::*};
+
 use super::{APPROXIMATIONS, PLAIN, least_normal};
 use crate::{
     ir::{Build, Machine, Operand, Traits, Type},
     lower::{Lowering, Outcome, Refusal},
     ptx::{self, Modifier, Opcode},
-    sass::{Adjust, Modifier as M, Modifiers, Opcode::*},
 };
 
 /// Two to this power makes every subnormal single a normal one.

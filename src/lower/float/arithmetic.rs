@@ -1,11 +1,12 @@
 //! Sums, products, extremes, signs and classes, in every format.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode::*};
+
 use super::{PLAIN, ROUNDINGS, least_normal, minus_zero, number, pair_format};
 use crate::{
     ir::{Binary, Build, Machine, Op, Operand, Traits, Type},
     lower::{Lowering, Outcome, Refusal, operands::held_in},
     ptx::{self, Modifier, Opcode},
-    sass::{Modifier as M, Modifiers, Opcode::*},
 };
 
 const FLAGS: [(Modifier, M); 6] = [

@@ -1,5 +1,10 @@
 //! Conversions to, from and between floating-point formats.
 
+use warpsmith_isa::{
+    Generation, Modifier as M, Modifiers,
+    Opcode::{self, *},
+};
+
 use super::{PLAIN, ROUNDINGS, minus_zero, pair_format, spread};
 use crate::{
     ir::{Binary, Build, Machine, Operand, Type},
@@ -8,8 +13,6 @@ use crate::{
         operands::{held_in, sign_of},
     },
     ptx::{self, Modifier, Type::*},
-    sass::{Modifier as M, Modifiers, Opcode, Opcode::*},
-    target::Generation,
 };
 
 const INTEGER_ROUNDINGS: [(Modifier, Option<M>); 4] = [

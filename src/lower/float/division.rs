@@ -3,12 +3,13 @@
 //! The usual path refines the hardware's estimate of the reciprocal, and is right wherever no step
 //! leaves the range of normal numbers. All else goes to a routine.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{PLAIN, number};
 use crate::{
     ir::{Build, Machine, Operand, Type},
     lower::{Lowering, Outcome, routines::Library},
     ptx,
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 static SINGLES: Library = Library::new(include_str!("../routines/divide_singles.ptx"));

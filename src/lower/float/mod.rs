@@ -8,11 +8,12 @@ mod convert;
 mod division;
 mod root;
 
+use warpsmith_isa::{Adjust, Modifier as M, Modifiers, Opcode};
+
 use super::{Lowering, Outcome};
 use crate::{
     ir::{Build, Machine, Op, Operand, Type},
     ptx::{self, Modifier},
-    sass::{Adjust, Modifier as M, Modifiers, Opcode},
 };
 
 /// Rounding to nearest is the default, which has no modifier.

@@ -3,12 +3,13 @@
 //! The usual path refines the hardware's estimate. An argument that is too small for that is
 //! scaled by an even power of two, which loses nothing, since no root is subnormal.
 
+use warpsmith_isa::{Modifier as M, Modifiers};
+
 use super::{PLAIN, number};
 use crate::{
     ir::{Build, Condition, Operand, Sign, Type},
     lower::{Lowering, Outcome},
     ptx,
-    sass::{Modifier as M, Modifiers},
 };
 
 /// The least arguments whose residues have no bits below the last of a subnormal.

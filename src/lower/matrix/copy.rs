@@ -1,10 +1,11 @@
 //! `cp.async`: copies by one thread from global to shared memory, and their groups.
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode, Scoreboard};
+
 use crate::{
     ir::{Binary, Build, Machine, Operand, Role, Sign, Type},
     lower::{Lowering, Outcome, Refusal},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Modifiers, Opcode, Scoreboard},
 };
 
 /// The most groups that a wait can leave pending.

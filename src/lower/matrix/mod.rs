@@ -6,11 +6,12 @@ mod warp;
 mod warpgroup;
 mod widened;
 
+use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+
 use super::{Lowering, Outcome, operands::elements};
 use crate::{
     ir::{Build, Machine, Operand, Traits},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Modifiers, Opcode},
 };
 
 /// One lane's part of a matrix, word by word.
@@ -77,6 +78,6 @@ impl Lowering<'_> {
     }
 
     fn lane_number(&mut self) -> Operand {
-        self.word(Opcode::S2R, &[], &[Operand::special(crate::sass::SpecialRegister::LANEID)])
+        self.word(Opcode::S2R, &[], &[Operand::special(warpsmith_isa::SpecialRegister::LANEID)])
     }
 }

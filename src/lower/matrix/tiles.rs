@@ -2,12 +2,13 @@
 //!
 //! A product with 8 rows and 32 columns is computed as its transpose.
 
+use warpsmith_isa::{Adjust, Modifier as M, Opcode};
+
 use super::{Fragment, aligned, warp::Product};
 use crate::{
     ir::{Binary, Build, Operand, Sign, Type},
     lower::{Lowering, Outcome, Refusal, memory::Place},
     ptx::{self, Modifier, Shape, Space},
-    sass::{Adjust, Modifier as M, Opcode},
 };
 
 /// The lines of a tile. Each is in four neighbouring lanes.

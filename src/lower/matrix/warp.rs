@@ -1,12 +1,12 @@
 //! `mma`: products that one warp computes, dense and sparse.
 
+use warpsmith_isa::{Generation, Modifier as M, Opcode};
+
 use super::{Fragment, aligned, factor_modifiers, sum_modifier};
 use crate::{
     ir::{Build, Operand, Type},
     lower::{Lowering, Outcome, Refusal},
     ptx::{self, Modifier},
-    sass::{Modifier as M, Opcode},
-    target::Generation,
 };
 
 /// A product with eight columns.

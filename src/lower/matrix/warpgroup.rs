@@ -2,12 +2,13 @@
 //!
 //! Here a product gives its results at once. `codegen::warpgroup` deals with the time between.
 
+use warpsmith_isa::{Adjust, Modifier as M, Opcode};
+
 use super::{aligned, factor_modifiers, sum_modifier};
 use crate::{
     ir::{Build, Operand, Role, Type},
     lower::{Lowering, Outcome, Refusal, operands::elements},
     ptx::{self, Modifier},
-    sass::{Adjust, Modifier as M, Opcode},
 };
 
 /// The most groups that a wait can leave pending.

@@ -3,6 +3,8 @@
 //! A sum does not depend on the order of its terms, so the elements of `A` and `B` may be dealt
 //! out to two products in any way that treats both alike.
 
+use warpsmith_isa::{Adjust, Modifier as M, Opcode};
+
 use super::{Fragment, warp::Product};
 use crate::{
     ir::{Binary, Build, Operand, Role, Sign, Type},
@@ -11,7 +13,6 @@ use crate::{
         self,
         Type::{E4m3, F16, F32, S8, U8},
     },
-    sass::{Adjust, Modifier as M, Opcode},
 };
 
 impl Lowering<'_> {

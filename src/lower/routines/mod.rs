@@ -6,6 +6,8 @@
 
 use std::{hash::Hash, sync::OnceLock};
 
+use warpsmith_isa::Target;
+
 use super::{
     Lowering, ModuleLayout,
     operands::{Words, held_in},
@@ -16,7 +18,6 @@ use crate::{
     Architecture, Options,
     ir::{Build, CallTarget, Convention, Operand, Results, Traits, Type},
     ptx,
-    target::Target,
 };
 
 /// A file of routines. Declare it as `static NAME: Library = Library::new(include_str!(..))`.

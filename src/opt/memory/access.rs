@@ -1,9 +1,8 @@
 //! Plain loads and stores, taken apart.
 
-use crate::{
-    ir::{Instruction, Machine, Operand, Role, Sign, Source},
-    sass::{Modifier, Opcode},
-};
+use warpsmith_isa::{Modifier, Opcode};
+
+use crate::ir::{Instruction, Machine, Operand, Role, Sign, Source};
 
 const SIZES: [(Modifier, i32); 6] = [
     (Modifier::U8, 1),

@@ -4,14 +4,12 @@
 //! space, so that the conversion dies.
 
 use cranelift_entity::SecondaryMap;
+use warpsmith_isa::{Modifier, Opcode};
 
 use super::provenance::Provenance;
-use crate::{
-    ir::{
-        Build, Builder, Function, Inst, Instruction, Machine, Op, Operand, Operands, Role, Spaces,
-        Type, Value,
-    },
-    sass::{Modifier, Opcode},
+use crate::ir::{
+    Build, Builder, Function, Inst, Instruction, Machine, Op, Operand, Operands, Role, Spaces,
+    Type, Value,
 };
 
 /// Returns whether anything changed.

@@ -2,12 +2,10 @@
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
+use warpsmith_isa::{Modifier, Opcode};
 
 use super::access::Origin;
-use crate::{
-    ir::{Binary, Function, Instruction, Op, Operand, Packed, Source, Value},
-    sass::{Modifier, Opcode},
-};
+use crate::ir::{Binary, Function, Instruction, Op, Operand, Packed, Source, Value};
 
 /// No vector needs more low zeros than this.
 const ENOUGH_ZEROS: u8 = 4;

@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use warpsmith_isa::Opcode;
 
 use super::access::Access;
 use crate::{
@@ -13,7 +14,6 @@ use crate::{
         ssa::{Variable, Variables},
     },
     lower::FRAME,
-    sass::Opcode,
 };
 
 /// Any more would only be spilled again.

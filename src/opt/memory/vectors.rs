@@ -4,14 +4,14 @@
 //! to the first of them and stores down to the last, past nothing that could touch the same bytes.
 
 use rustc_hash::FxHashMap;
+use warpsmith_isa::{Modifier, Opcode};
 
 use super::{
     access::{Access, Origin},
     alignment::Alignments,
 };
-use crate::{
-    ir::{Block, Function, Inst, Instruction, Machine, Operand, Operands, Role, Source, Spaces},
-    sass::{Modifier, Opcode},
+use crate::ir::{
+    Block, Function, Inst, Instruction, Machine, Operand, Operands, Role, Source, Spaces,
 };
 
 /// The sizes of vectors in bytes, the best first.

@@ -2,12 +2,11 @@
 //!
 //! Memory would otherwise take them one after another.
 
-use crate::{
-    ir::{
-        Binary, Block, Build, Builder, Condition, Convergence, Function, Inst, Machine, Op,
-        Operand, Role, Sign, Type, cfg,
-    },
-    sass::{Modifier, Opcode, SpecialRegister},
+use warpsmith_isa::{Modifier, Opcode, SpecialRegister};
+
+use crate::ir::{
+    Binary, Block, Build, Builder, Condition, Convergence, Function, Inst, Machine, Op, Operand,
+    Role, Sign, Type, cfg,
 };
 
 /// How many branches above an atomic are searched for one that lets a single lane through.

@@ -3,11 +3,10 @@
 //! The constant may lie deep in the address, as in `base + 4 * (index + 1)`. Taking it out leaves
 //! a sum that neighbouring accesses share.
 
+use warpsmith_isa::{Modifier, Opcode};
+
 use super::Simplifier;
-use crate::{
-    ir::{Binary, Build, Inst, Op, Operand, Packed, Role, Sign, Source, Type},
-    sass::{Modifier, Opcode},
-};
+use crate::ir::{Binary, Build, Inst, Op, Operand, Packed, Role, Sign, Source, Type};
 
 /// How far below an address its constants are looked for.
 const MAX_DEPTH: u32 = 4;

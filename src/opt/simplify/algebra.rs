@@ -1,10 +1,9 @@
 //! The rules for neutral arithmetic. Immediates go on the right.
 
+use warpsmith_isa::{Modifier, Opcode};
+
 use super::Simplifier;
-use crate::{
-    ir::{Binary, Build, Condition, Op, Operand, Packed, Sign, Source, Type},
-    sass::{Modifier, Opcode},
-};
+use crate::ir::{Binary, Build, Condition, Op, Operand, Packed, Sign, Source, Type};
 
 impl Simplifier<'_> {
     pub fn fold_binary(

@@ -1,10 +1,9 @@
 //! The rules for byte permutations, which is what packing narrow values comes down to.
 
+use warpsmith_isa::Opcode;
+
 use super::Simplifier;
-use crate::{
-    ir::{Build, Op, Operand},
-    sass::Opcode,
-};
+use crate::ir::{Build, Op, Operand};
 
 /// The digit of a selector asks for its byte's sign if it has this bit.
 const SIGN: u32 = 8;

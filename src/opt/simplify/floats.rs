@@ -1,14 +1,11 @@
 //! The rules for floating-point instructions: constants, factors of one, and clamps.
 
 use half::{bf16, f16};
+use warpsmith_isa::{Modifier::*, Modifiers, Opcode::*};
 
 use super::Simplifier;
-use crate::{
-    ir::{
-        Binary, Build, Float, Inst, Machine, Op, Operand, Operands, Packed, Sign, Source, Traits,
-        Type,
-    },
-    sass::{Modifier::*, Modifiers, Opcode::*},
+use crate::ir::{
+    Binary, Build, Float, Inst, Machine, Op, Operand, Operands, Packed, Sign, Source, Traits, Type,
 };
 
 impl Simplifier<'_> {

@@ -3,11 +3,10 @@
 //! PTX takes pairs apart and puts them together with moves. The machine needs neither: an operand
 //! can name either half of its word, and one instruction can compute both halves.
 
+use warpsmith_isa::{Adjust, Modifier, Opcode};
+
 use super::Simplifier;
-use crate::{
-    ir::{Binary, Build, Machine, Op, Operand, Operands, Packed, Source, Type},
-    sass::{Adjust, Modifier, Opcode},
-};
+use crate::ir::{Binary, Build, Machine, Op, Operand, Operands, Packed, Source, Type};
 
 /// How long a chain of instructions on single halves may become one on pairs.
 const MAX_CHAIN: u32 = 5;

@@ -1,10 +1,9 @@
 //! Which bits of a value may be set. The rest are known to be zero.
 
+use warpsmith_isa::{Modifier, Opcode, SpecialRegister};
+
 use super::Simplifier;
-use crate::{
-    ir::{Binary, Inst, Machine, Op, Operand, Packed, Sign, Source, Type},
-    sass::{Modifier, Opcode, SpecialRegister},
-};
+use crate::ir::{Binary, Inst, Machine, Op, Operand, Packed, Sign, Source, Type};
 
 impl Simplifier<'_> {
     /// The bits that may be set, which is also an upper bound on the unsigned value.

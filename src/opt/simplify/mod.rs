@@ -18,13 +18,11 @@ use std::hash::BuildHasher;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::smallvec;
+use warpsmith_isa::Opcode;
 
-use crate::{
-    ir::{
-        Binary, Block, Build, Builder, Dominators, Function, Inst, Op, Operand, Operands, Results,
-        Source, Type, Value,
-    },
-    sass::Opcode,
+use crate::ir::{
+    Binary, Block, Build, Builder, Dominators, Function, Inst, Op, Operand, Operands, Results,
+    Source, Type, Value,
 };
 
 /// How many rules may be under way at once. It keeps the work for one instruction bounded.
@@ -175,14 +173,14 @@ impl Simplifier<'_> {
         let position = copy.position(crate::ir::Role::Implicit)?;
         if copy.operands[position].is_zero() {
             copy.operands.remove(position);
-            copy.op = copy.machine()?.without(crate::sass::Modifier::ZFILL).into();
+            copy.op = copy.machine()?.without(warpsmith_isa::Modifier::ZFILL).into();
         }
         None
     }
 
     /// A load from a fixed place in a constant bank needs no instruction.
     fn fold_constant_load(&mut self, inst: Inst, base: Operand, place: Operand) -> Option<Results> {
-        use crate::sass::Modifier::_64;
+        use warpsmith_isa::Modifier::_64;
         let Source::Constant { bank, offset } = place.source else { return None };
         let modifiers = self.builder.function[inst].machine()?.modifiers;
         let results = self.results(inst);

@@ -1,10 +1,9 @@
 //! Negation and absolute value as operand modifiers. On their own they are additions to `-0`.
 
+use warpsmith_isa::{Modifier, Opcode};
+
 use super::Simplifier;
-use crate::{
-    ir::{Float, Machine, Operand, Role},
-    sass::{Modifier, Opcode},
-};
+use crate::ir::{Float, Machine, Operand, Role};
 
 impl Simplifier<'_> {
     /// The operand with the change of sign that computes it folded in, if `reader` can make that.

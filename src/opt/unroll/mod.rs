@@ -8,12 +8,10 @@
 mod counter;
 
 use rustc_hash::FxHashMap;
+use warpsmith_isa::Opcode;
 
 use self::counter::Counter;
-use crate::{
-    ir::{Block, Build, Builder, Function, Inst, Op, Operand, Spaces, Value, cfg},
-    sass::Opcode,
-};
+use crate::ir::{Block, Build, Builder, Function, Inst, Op, Operand, Spaces, Value, cfg};
 
 /// The most instructions, and the most words loaded, that an unrolled body may have.
 const MAX_LENGTH: usize = 160;

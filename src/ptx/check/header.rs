@@ -1,5 +1,7 @@
 //! `.version`, `.target` and `.address_size`, and which architectures a module assembles for.
 
+use warpsmith_isa::{Architecture, Features};
+
 use super::{Checker, refuse, scope::Binding};
 use crate::{
     Diagnostic, Severity, Span,
@@ -9,7 +11,6 @@ use crate::{
         parser::unexpected,
         syntax::{Fatal, Item, Name, fatal},
     },
-    target::{Architecture, Features},
 };
 
 /// The last minor version of each major version of PTX, from 1.

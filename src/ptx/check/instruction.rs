@@ -10,13 +10,15 @@ use super::{
     operand::{Fault, Resolved},
     refuse,
 };
-use crate::Diagnostic;
-use crate::ptx::{
-    Guard, Instruction, Modifier, Module, Opcode, Operand, Operands, Register, RegisterId,
-    Statement, Type, hints,
-    limits::excerpt,
-    signatures::{Expected, Kind, Mnemonic, MnemonicError, Unmet},
-    syntax,
+use crate::{
+    Diagnostic,
+    ptx::{
+        Guard, Instruction, Modifier, Module, Opcode, Operand, Operands, Register, RegisterId,
+        Statement, Type, hints,
+        limits::excerpt,
+        signatures::{Expected, Kind, Mnemonic, MnemonicError, Unmet},
+        syntax,
+    },
 };
 
 /// The mnemonics met so far. A module has few, so each is looked up in the table only once.

@@ -10,12 +10,12 @@ mod requirement;
 
 pub use example::EXAMPLE_DECLARATIONS;
 pub use mnemonic::{Mnemonic, MnemonicError};
+use warpsmith_isa::{Architecture, Features};
+
+use super::{Modifier, Opcode, Shape, Type, Version};
 use operands::{Count, Pattern, TypeRule};
 pub use operands::{Expected, Freedoms, Kind, Values};
 pub use requirement::{Requirement, Targets, Unmet};
-
-use super::{Modifier, Opcode, Shape, Type, Version};
-use crate::target::{Architecture, Features};
 
 include!(concat!(env!("OUT_DIR"), "/signatures.rs"));
 

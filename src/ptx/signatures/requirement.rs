@@ -1,9 +1,8 @@
 //! The PTX version and the targets that a feature needs.
 
-use crate::{
-    ptx::Version,
-    target::{Architecture, Features},
-};
+use warpsmith_isa::{Architecture, Features};
+
+use crate::ptx::Version;
 
 /// What a module's header must say for it to use some feature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

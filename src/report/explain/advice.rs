@@ -1,13 +1,11 @@
 //! What to change. A limit is advised only after the kernel has been assembled with it.
 
 use serde::Serialize;
+use warpsmith_cubin::Kernel;
+use warpsmith_isa::{BlockNeeds, Target, WARP_SIZE};
 
-use super::registers::Role;
-use super::{Explainer, KernelExplanation};
-use crate::container::Kernel;
-use crate::ptx::Directives;
-use crate::target::{BlockNeeds, Target, WARP_SIZE};
-use crate::{KernelReport, Options, assemble};
+use super::{Explainer, KernelExplanation, registers::Role};
+use crate::{KernelReport, Options, assemble, ptx::Directives};
 
 /// The most registers that a kernel may declare, and what says so.
 #[derive(Clone, Copy, Debug, Serialize)]

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::places::Places;
-use super::{Error, Explanation, Subject};
+use super::{Error, Explanation, Subject, places::Places};
 use crate::ptx;
 
 const PAGE: &str = include_str!("page/page.html");

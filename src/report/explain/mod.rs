@@ -4,7 +4,6 @@
 
 mod advice;
 mod html;
-mod occupancy;
 mod places;
 mod registers;
 mod text;
@@ -12,29 +11,25 @@ mod text;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use warpsmith_analysis::{
+    AssumedLaunch, OccupancyReport,
+    cycles::{self, Conditions, Estimate},
+    hazard,
+};
+use warpsmith_cubin::{Cubin, Kernel};
+use warpsmith_isa::{INSTRUCTION_SIZE, Instruction, Target};
 
-pub use occupancy::OccupancyReport;
-
-use super::cycles::{self, Conditions, Estimate};
 use super::trace::{Stage, Trace};
-use crate::container::{Cubin, Kernel};
-use crate::ptx::{self, Space};
-use crate::sass::{INSTRUCTION_SIZE, Instruction, hazard};
-use crate::target::Target;
-use crate::{Assembled, KernelReport, Options, Severity, Span};
+use crate::{
+    Assembled, KernelReport, Options, Severity, Span,
+    ptx::{self, Space},
+};
 use advice::RegisterLimit;
 use places::{LoopPlace, Place, Places};
 use registers::{Pressure, Spill};
 
 /// It grows when a field is removed or changes its meaning. New fields may come at any time.
 pub const REPORT_VERSION: u32 = 1;
-
-/// The launch that occupancy and cycles are worked out for.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct AssumedLaunch {
-    pub threads: Option<u32>,
-    pub dynamic_shared: u32,
-}
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -121,7 +116,8 @@ impl Explanation {
     pub fn new(subject: Subject, launch: AssumedLaunch) -> Result<Self, Error> {
         let architecture = subject.options.architecture;
         let mut module = ptx::check(subject.ptx, architecture)?;
-        crate::overrides::apply(subject.options, &mut module).map_err(|error| error.message)?;
+        crate::pipeline::overrides::apply(subject.options, &mut module)
+            .map_err(|error| error.message)?;
         let target = Target::of(architecture).ok_or("the architecture has no machine code")?;
         let places = Places::new(subject.ptx, &module);
         let explainer = Explainer { subject, launch, module: &module, target, places };

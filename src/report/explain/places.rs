@@ -6,8 +6,10 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::Span;
-use crate::ptx::{self, Body, FunctionId, LabelId, Opcode, Operand, Statement};
+use crate::{
+    Span,
+    ptx::{self, Body, FunctionId, LabelId, Opcode, Operand, Statement},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Place {

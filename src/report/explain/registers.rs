@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use warpsmith_isa::{Opcode, RegisterFile};
 
 use super::places::{LoopPlace, Place, Places};
-use crate::Span;
-use crate::codegen::regalloc::Ranges;
-use crate::ir::{Block, Dominators, Function, Inst, Loop, Loops, Op, Value};
-use crate::report::trace::{Stage, Trace};
-use crate::sass::{Opcode, RegisterFile};
+use crate::{
+    Span,
+    codegen::regalloc::Ranges,
+    ir::{Block, Dominators, Function, Inst, Loop, Loops, Op, Value},
+    report::trace::{Stage, Trace},
+};
 
 /// How many general registers the code needs at each point, before any spill.
 #[derive(Serialize)]

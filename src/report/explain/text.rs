@@ -1,9 +1,13 @@
 //! The text of `--explain`.
 
-use std::collections::BTreeMap;
-use std::fmt::{self, Display, Formatter};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Display, Formatter},
+};
 
-use super::{Explanation, KernelExplanation, OccupancyReport};
+use warpsmith_hints::counted;
+
+use super::{Explanation, KernelExplanation};
 
 const WIDTH: usize = 100;
 /// Longer lists are cut short. The JSON report has everything.
@@ -51,25 +55,6 @@ impl Display for KernelExplanation {
             }
         }
         Ok(())
-    }
-}
-
-impl Display for OccupancyReport {
-    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let Self { blocks, block_size, warps, max_warps, limiter, .. } = self;
-        let assumed = if self.is_assumed { " (assumed; see --block-size)" } else { "" };
-        write!(
-            out,
-            "{} of {block_size} threads{assumed} on each multiprocessor: {warps} of {max_warps} warps, {:.0}%. Limited by {limiter}.",
-            counted(*blocks as usize, "block"),
-            self.percent(*warps)
-        )?;
-        let Some(step) = self.next_step else { return Ok(()) };
-        let savings = [(step.registers_less, "register"), (step.shared_bytes_less, "shared byte")];
-        let savings = savings.into_iter().filter(|saving| saving.0 > 0);
-        let savings = Vec::from_iter(savings.map(|(count, what)| counted(count as usize, what)));
-        let (blocks, percent) = (counted(step.blocks as usize, "block"), self.percent(step.warps));
-        write!(out, " {} less would fit {blocks} ({percent:.0}%).", savings.join(" and "))
     }
 }
 
@@ -240,10 +225,6 @@ fn shortened(items: &[impl AsRef<str>], most: usize, separator: &str) -> String 
         0 => shown,
         rest => format!("{shown} and {rest} more"),
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn or_dash(value: &Option<impl Display>) -> String {

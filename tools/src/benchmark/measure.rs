@@ -1,18 +1,22 @@
 //! Runs both assemblers as processes, and their kernels side by side.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use wait4::Wait4;
-use warpsmith::container::Cubin;
-use warpsmith::runner::{Failure, Gpu, LaunchFile};
-use warpsmith::sass::{self, Opcode};
+use warpsmith_cubin::Cubin;
+use warpsmith_isa::{self as isa, Opcode};
+use warpsmith_runner::{Failure, Gpu, LaunchFile};
 
-use super::Arguments;
-use super::results::{Build, Case, Results};
+use super::{
+    Arguments,
+    results::{Build, Case, Results},
+};
 
 const MODULE: &str = "kernel.ptx";
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -123,7 +127,7 @@ fn assemble(
     match Cubin::read(&fs::read(cubin)?) {
         Ok(cubin) => {
             let is_padding =
-                |word: u128| sass::decode(word, 0).is_ok_and(|it| it.opcode == Opcode::NOP);
+                |word: u128| isa::decode(word, 0).is_ok_and(|it| it.opcode == Opcode::NOP);
             let words = cubin.kernels.iter().flat_map(|kernel| &kernel.code);
             build.instructions = words.filter(|&&word| !is_padding(word)).count() as u64;
         }

@@ -5,11 +5,10 @@ mod measure;
 mod results;
 mod tables;
 
-use std::fs;
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use warpsmith::runner::Gpu;
+use warpsmith_runner::Gpu;
 
 use results::Results;
 

@@ -6,7 +6,7 @@ mod random;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use warpsmith::runner::Gpu;
+use warpsmith_runner::Gpu;
 
 /// Compare the cycle model's estimates with the GPU
 ///

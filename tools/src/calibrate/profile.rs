@@ -1,16 +1,20 @@
 //! The hottest loops of real launches, with their cycles and trips as Nsight Compute counts them.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use warpsmith::container::Cubin;
-use warpsmith::report::cycles::{Conditions, Estimate, block_needs, estimate};
-use warpsmith::runner::LaunchFile;
-use warpsmith::sass::{INSTRUCTION_SIZE, hazard};
-use warpsmith::target::Target;
+use warpsmith_analysis::{
+    cycles::{Conditions, Estimate, block_needs, estimate},
+    hazard,
+};
+use warpsmith_cubin::Cubin;
+use warpsmith_isa::{INSTRUCTION_SIZE, Target};
+use warpsmith_runner::LaunchFile;
 
 use super::Sample;
 

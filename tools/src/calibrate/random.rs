@@ -1,15 +1,16 @@
 //! Random loops of arithmetic and shared memory, timed by the clock register.
 
-use std::ops::Range;
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use anyhow::Result;
 use fastrand::Rng;
 use rayon::prelude::*;
 use warpsmith::asm::{self, Controls};
-use warpsmith::report::cycles::{Conditions, USUAL_MEMORY_LATENCY, estimate};
-use warpsmith::runner::{Backend, Buffer, ElementType, Gpu, Launch};
-use warpsmith::sass::hazard;
+use warpsmith_analysis::{
+    cycles::{Conditions, USUAL_MEMORY_LATENCY, estimate},
+    hazard,
+};
+use warpsmith_runner::{Backend, Buffer, ElementType, Gpu, Launch};
 
 use super::Sample;
 
@@ -134,7 +135,7 @@ fn time(gpu: &mut Gpu, cubin: &[u8], warps: u32) -> Result<f64> {
 
 #[cfg(test)]
 mod tests {
-    use warpsmith::container::Cubin;
+    use warpsmith_cubin::Cubin;
 
     use super::*;
 

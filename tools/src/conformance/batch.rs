@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use warpsmith::runner::{Buffer, ElementType, Launch, Role};
+use warpsmith_runner::{Buffer, ElementType, Launch, Role};
 
 use super::{
     forms,

@@ -8,12 +8,11 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use warpsmith::{
-    Architecture, OptimizationLevel, Options,
-    container::Cubin,
-    runner::{Backend, Emulator, Failure, Gpu},
-    sass::hazard,
-};
+use warpsmith::{Architecture, OptimizationLevel, Options};
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::Cubin;
+use warpsmith_emulator::Emulator;
+use warpsmith_runner::{Backend, Failure, Gpu};
 
 use super::{
     batch::{Batch, OUTPUTS, element},

@@ -26,7 +26,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use rayon::prelude::*;
-use warpsmith::{Architecture, ptx::Opcode, runner::Gpu};
+use warpsmith::{Architecture, ptx::Opcode};
+use warpsmith_runner::Gpu;
 
 use judge::{Finding, Judge, Verdict};
 use probe::Probe;

@@ -2,10 +2,8 @@
 
 use std::{fs, io, path::Path};
 
-use warpsmith::{
-    Architecture, OptimizationLevel, Options,
-    runner::{Buffer, ElementType, Launch},
-};
+use warpsmith::{Architecture, OptimizationLevel, Options};
+use warpsmith_runner::{Buffer, ElementType, Launch};
 
 use super::{
     machine::{self, BLOCKS, Defined, Outcome, TABLE, THREADS},

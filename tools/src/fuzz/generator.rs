@@ -7,7 +7,6 @@
 use std::{mem, rc::Rc};
 
 use fastrand::Rng;
-
 use warpsmith::{
     Architecture,
     ptx::{

@@ -10,12 +10,11 @@ use std::{
     time::Duration,
 };
 
-use warpsmith::{
-    Assembled,
-    container::Cubin,
-    runner::{Emulator, Execution, Failure, Gpu, Launch},
-    sass::hazard,
-};
+use warpsmith::Assembled;
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::Cubin;
+use warpsmith_emulator::Emulator;
+use warpsmith_runner::{Execution, Failure, Gpu, Launch};
 
 use super::case::Case;
 
@@ -138,7 +137,7 @@ impl Judge {
                 let assembled = warpsmith::assemble(&case.source, &case.settings.options());
                 let Assembled { cubin, report, .. } =
                     assembled.map_err(|errors| Finding::new(Kind::Refused, errors))?;
-                launch.adopt_claims(&report);
+                launch.adopt_claims(report.claims());
                 check_hazards(&cubin).map_err(|hazard| Finding::new(Kind::Hazard, hazard))?;
                 cubin
             }

@@ -23,7 +23,8 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use rayon::prelude::*;
-use warpsmith::{Architecture, runner::Gpu};
+use warpsmith::Architecture;
+use warpsmith_runner::Gpu;
 
 use self::{
     case::{Case, Settings},

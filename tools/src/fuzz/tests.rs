@@ -1,6 +1,7 @@
 use std::ops::Range;
 
-use warpsmith::{Architecture, ptx, runner::LaunchFile};
+use warpsmith::{Architecture, ptx};
+use warpsmith_runner::LaunchFile;
 
 use super::*;
 

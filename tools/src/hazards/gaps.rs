@@ -2,15 +2,14 @@
 //!
 //! Nothing here asks the timing table for a figure, or the hazard checker for a verdict.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use anyhow::{Context, Result, bail};
-use warpsmith::sass::hazard::{Access, Role, are_exclusive};
-use warpsmith::sass::timing::{Class, LONGEST_GAP, Read};
-use warpsmith::sass::{Instruction, RegisterFile};
-use warpsmith::target::Generation;
+use warpsmith_analysis::hazard::{Access, Role, are_exclusive};
+use warpsmith_isa::{
+    Generation, Instruction, RegisterFile,
+    timing::{Class, LONGEST_GAP, Read},
+};
 
 const FILES: [(RegisterFile, &str); 4] = [
     (RegisterFile::General, "R"),

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use warpsmith::Architecture;
 
-use super::gaps::{LeastGaps, Order, gaps};
-use super::{probes, samples};
+use super::{
+    gaps::{LeastGaps, Order, gaps},
+    probes, samples,
+};
 
 const HEADER: &str = "\
 # The least cycles that ptxas leaves between dependent instructions.
@@ -49,8 +51,8 @@ impl Arguments {
 
 #[cfg(test)]
 mod tests {
-    use warpsmith::sass::timing::Read;
-    use warpsmith::target::Generation;
+    use warpsmith_isa::Generation;
+    use warpsmith_isa::timing::Read;
 
     use super::super::gaps::Pair;
     use super::*;

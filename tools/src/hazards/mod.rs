@@ -5,14 +5,17 @@ pub mod mine;
 pub mod mutate;
 mod probes;
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use warpsmith::Architecture;
-use warpsmith::container::{Cubin, Kernel};
-use warpsmith::sass::{Instruction, hazard};
+use warpsmith_analysis::hazard;
+use warpsmith_cubin::{Cubin, Kernel};
+use warpsmith_isa::Instruction;
 
 /// A kernel that ptxas made.
 struct Sample {

@@ -2,17 +2,21 @@
 //!
 //! Whether a mutant takes away something that is needed is decided here, without the checker.
 
-use std::fmt;
-use std::path::PathBuf;
+use std::{fmt, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
-use warpsmith::sass::hazard::{self, Access, Role, are_exclusive};
-use warpsmith::sass::timing::{Class, Read};
-use warpsmith::sass::{INSTRUCTION_SIZE, Instruction, Scoreboard};
+use warpsmith_analysis::hazard::{self, Access, Role, are_exclusive};
+use warpsmith_isa::{
+    INSTRUCTION_SIZE, Instruction, Scoreboard,
+    timing::{Class, Read},
+};
 
-use super::gaps::{LeastGaps, Order, class, gaps};
-use super::{Sample, samples};
+use super::{
+    Sample,
+    gaps::{LeastGaps, Order, class, gaps},
+    samples,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -61,7 +65,7 @@ impl Arguments {
     }
 
     fn measure(&self) -> Result<Score> {
-        let least = LeastGaps::committed(warpsmith::target::Generation::Sm90)?;
+        let least = LeastGaps::committed(warpsmith_isa::Generation::Sm90)?;
         let mut score = Score(Vec::new());
         for Sample { kernel, code } in samples(&self.files, warpsmith::Architecture::SM_90A)? {
             ensure!(hazard::check(&kernel, &code).is_empty(), "{} has hazards", kernel.name);

@@ -3,13 +3,11 @@
 mod nvdisasm;
 mod sample;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use warpsmith::Architecture;
-use warpsmith::sass::{INSTRUCTION_SIZE, Opcode, listing, table};
-use warpsmith::target::{Generation, Target};
+use warpsmith_isa::{Generation, INSTRUCTION_SIZE, Opcode, Target, listing, table};
 
 /// Check the instruction table against nvdisasm
 #[derive(clap::Args)]

@@ -1,11 +1,10 @@
 //! Asks nvdisasm about raw words.
 
-use std::collections::HashSet;
-use std::process::Command;
+use std::{collections::HashSet, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use warpsmith::Architecture;
-use warpsmith::sass::{INSTRUCTION_SIZE, listing};
+use warpsmith_isa::{INSTRUCTION_SIZE, listing};
 
 /// For each word, the address that it was given and its text, unless nvdisasm refuses it.
 pub fn disassemble(words: &[u128], arch: Architecture) -> Result<Vec<Option<(u32, String)>>> {

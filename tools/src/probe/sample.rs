@@ -1,11 +1,12 @@
 //! Makes random words of a form.
 
 use fastrand::Rng;
-use warpsmith::sass::bits::{self, Number};
-use warpsmith::sass::form::{Form, Layout};
-use warpsmith::sass::slot::{Place, RegisterField, Slot};
-use warpsmith::sass::{self, SpecialRegister};
-use warpsmith::target::Generation;
+use warpsmith_isa::{
+    self as isa, Generation, SpecialRegister,
+    bits::{self, Number},
+    form::{Form, Layout},
+    slot::{Place, RegisterField, Slot},
+};
 
 /// Most random words break one of a form's rules, so each sample gets many tries.
 const TRIES: usize = 300;
@@ -32,7 +33,7 @@ pub fn sweep(form: &Form, generation: Generation, rounds: usize, random: &mut Rn
 }
 
 fn is_legal(word: u128, generation: Generation) -> bool {
-    generation.decode(word, 0).is_ok_and(|instruction| sass::encode(&instruction, 0).is_ok())
+    generation.decode(word, 0).is_ok_and(|instruction| isa::encode(&instruction, 0).is_ok())
 }
 
 struct Sampler<'a> {

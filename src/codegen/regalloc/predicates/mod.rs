@@ -12,6 +12,7 @@ use regalloc2::{
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use warpsmith_isa::{Modifier, Opcode, RegisterFile};
 
 use self::view::View;
 use super::{Ranges, spill};
@@ -22,7 +23,6 @@ use crate::{
         ssa::{Variable, Variables},
     },
     opt,
-    sass::{Modifier, Opcode, RegisterFile},
 };
 
 const PRIVATE_PREDICATES: usize = 2;

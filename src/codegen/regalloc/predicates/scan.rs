@@ -4,8 +4,7 @@
 use regalloc2::{
     Block, Function, Inst, OperandConstraint, OperandKind, PReg, PRegSet, RegClass, VReg,
 };
-
-use crate::sass::RegisterFile;
+use warpsmith_isa::RegisterFile;
 
 /// The instructions, in the order of the layout, between which a predicate may be live.
 #[derive(Clone, Copy)]

@@ -3,12 +3,10 @@
 use cranelift_entity::SecondaryMap;
 use regalloc2::{self as allocator, Allocation, InstRange, PReg, PRegSet, RegClass, VReg};
 use smallvec::SmallVec;
+use warpsmith_isa::{Opcode, RegisterFile};
 
 use super::source_of;
-use crate::{
-    ir::{Block, Function, Inst, Op, Type, Value},
-    sass::{Opcode, RegisterFile},
-};
+use crate::ir::{Block, Function, Inst, Op, Type, Value};
 
 /// The function as regalloc2 sees it. Blocks are numbered by their places in the layout.
 #[derive(Default)]

@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use warpsmith::runner::{Buffer, ElementType, Launch, Role};
+use warpsmith_runner::{Buffer, ElementType, Launch, Role};
 
 pub const OUTPUT: &str = "output";
 const THREADS: u32 = 128;

@@ -9,10 +9,9 @@ use std::{fs, path::PathBuf, sync::Mutex, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use warpsmith::{
-    OptimizationLevel, Options,
-    runner::{Backend, Emulator, Gpu},
-};
+use warpsmith::{OptimizationLevel, Options};
+use warpsmith_emulator::Emulator;
+use warpsmith_runner::{Backend, Gpu};
 
 use self::{
     kernel::{Kernel, OUTPUT},

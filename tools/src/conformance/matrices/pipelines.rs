@@ -7,7 +7,7 @@
 use std::fmt::Write;
 
 use fastrand::Rng;
-use warpsmith::runner::{Buffer, ElementType, Launch};
+use warpsmith_runner::{Buffer, ElementType, Launch};
 
 const THREADS: u32 = 128;
 const DEPTH: u32 = 32;

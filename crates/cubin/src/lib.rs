@@ -1,0 +1,25 @@
+//! The files that hold machine code.
+
+mod annotations;
+mod cubin;
+mod debug;
+mod device_code;
+pub mod fatbin;
+mod format;
+mod image;
+mod notes;
+mod read;
+mod records;
+mod references;
+mod release;
+mod relocatable;
+mod sections;
+mod write;
+
+pub use annotations::*;
+pub use cubin::*;
+pub use debug::{DebugInfo, Inlining, Line, SourceFile, SourcePlace, Unwinding};
+pub use device_code::{DeviceCode, FindError, FoundCubin, find_cubins};
+pub use read::ReadError;
+pub use references::{Reference, ReferenceKind, handle_offset};
+pub use release::{CudaRelease, UnknownRelease};

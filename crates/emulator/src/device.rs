@@ -1,0 +1,260 @@
+//! What the driver sets up for a launch: global memory, the module's variables, constant banks.
+
+use warpsmith_cubin::{Cubin, Kernel, Storage, Symbol};
+use warpsmith_isa::{Multiprocessor, Target};
+use warpsmith_runner::{Failure, Launch};
+
+use crate::{
+    MULTIPROCESSOR_COUNT, Noise,
+    loader::Loader,
+    memory::{GlobalMemory, LOCAL_WINDOW, OLDER_SHARED_WINDOW_LOW, STACK_TOP, in_cluster},
+    tensor_map::Map,
+    unmodelled,
+};
+
+/// What the driver leaves in bank 0 for global accesses to name. The value is the emulator's own.
+pub const GLOBAL_DESCRIPTOR: u64 = 0x10f0_0000_0000_0000;
+/// The driver's stack for a kernel that asks for less, which is what recursion lives on.
+const DEFAULT_STACK_SIZE: u32 = 1024;
+/// The most bytes of module variables that the emulator will allocate.
+const MAX_VARIABLE_BYTES: u64 = 4 << 30;
+
+pub struct Device<'a> {
+    pub launch: &'a Launch,
+    pub kernel: &'a Kernel,
+    pub target: &'a Target,
+    /// The most registers that a warp may come to own.
+    pub register_count: u32,
+    /// The launch's buffers come first, in order.
+    pub global: GlobalMemory,
+    /// The instructions as the loader leaves them.
+    pub code: Vec<u128>,
+    parameter_bank: Vec<u8>,
+    variable_bank: Vec<u8>,
+    address_bank: Vec<u8>,
+    pub noise: Noise,
+    /// Counts the reads of clocks, which is all the time that there is.
+    pub clock: u64,
+    /// The bytes that `malloc` has handed out.
+    pub heap_in_use: u64,
+    pub has_frugal_driver: bool,
+    pub printed: String,
+}
+
+impl<'a> Device<'a> {
+    pub fn new(
+        launch: &'a Launch,
+        cubin: &Cubin,
+        kernel: &'a Kernel,
+        target: &'a Target,
+        seed: u64,
+    ) -> Result<Self, Failure> {
+        let limits = target.limits;
+        if kernel.stack_size > limits.local_bytes
+            || kernel.parameter_size() > limits.parameter_bytes
+        {
+            return Err(Failure::Invalid("the kernel's stack or parameters are too large".into()));
+        }
+        let register_count =
+            if kernel.changes_register_limit { u32::MAX } else { kernel.register_count };
+        let mut device = Self {
+            register_count: register_count.min(limits.max_registers),
+            launch,
+            kernel,
+            target,
+            global: GlobalMemory::default(),
+            code: Vec::new(),
+            parameter_bank: Vec::new(),
+            variable_bank: Vec::new(),
+            address_bank: Vec::new(),
+            noise: Noise(seed),
+            clock: 0,
+            heap_in_use: 0,
+            has_frugal_driver: cubin.cuda_release.has_frugal_driver(target),
+            printed: String::new(),
+        };
+        let buffers = launch.buffers.iter();
+        let addresses = Vec::from_iter(
+            buffers.map(|it| device.global.allocate(&it.name, it.contents(), 1).address),
+        );
+        let arguments = launch.pack_arguments(&addresses, Map::encode)?;
+        let constant_window = device.load_variables(cubin)?;
+        device.fill_parameter_bank(&arguments, constant_window);
+        Ok(device)
+    }
+
+    /// The `size` bytes, a power of two, at an offset in a constant bank.
+    pub fn constant(&self, bank: u8, offset: i64, size: usize) -> Result<&[u8], String> {
+        let bytes: &[u8] = match bank {
+            0 => &self.parameter_bank,
+            2 => &self.kernel.literals,
+            3 => &self.variable_bank,
+            4 => &self.address_bank,
+            _ => &[],
+        };
+        let found = bytes.get(offset as usize..).and_then(|rest| rest.get(..size));
+        let problem = match found {
+            Some(found) if offset % size as i64 == 0 => return Ok(found),
+            Some(_) => "misaligned",
+            None => "out-of-bounds",
+        };
+        Err(format!("{problem} read of {size} bytes at {offset:#x} in constant bank {bank}"))
+    }
+
+    /// The bytes of each block's shared memory, with the reserved ones.
+    pub fn shared_size(&self) -> u32 {
+        let own = self.kernel.shared_size.unwrap_or(0) + self.launch.shared;
+        let Multiprocessor { shared_step, shared_overhead, .. } = self.target.multiprocessor;
+        // Before Hopper the reserved bytes come last.
+        match !self.target.is_hopper() && self.kernel.uses_reserved_shared {
+            true => own.next_multiple_of(shared_step) + shared_overhead,
+            false => self.target.reserved_shared_bytes + own,
+        }
+    }
+
+    /// `SR_SMEMSZ`
+    pub fn allocated_shared_size(&self) -> u32 {
+        let own = self.kernel.shared_size.unwrap_or(0) + self.launch.shared;
+        (own + self.target.multiprocessor.shared_overhead)
+            .next_multiple_of(self.target.multiprocessor.shared_step)
+    }
+
+    pub fn is_explicit_cluster(&self) -> bool {
+        self.launch.cluster.or(self.kernel.cluster_shape).is_some()
+    }
+
+    pub fn cluster_shape(&self) -> [u32; 3] {
+        self.launch.cluster_shape(self.kernel)
+    }
+
+    /// The grid's shape, counted in clusters.
+    pub fn cluster_grid(&self) -> [u32; 3] {
+        [0, 1, 2].map(|axis| self.launch.grid[axis] / self.cluster_shape()[axis])
+    }
+
+    pub fn stack_size(&self) -> usize {
+        self.kernel.stack_size.max(DEFAULT_STACK_SIZE) as usize
+    }
+
+    pub fn take_buffer(&mut self, index: usize) -> Vec<u8> {
+        std::mem::take(&mut self.global.allocations[index].bytes)
+    }
+
+    /// Places the module's variables and fills in addresses. Gives the generic address of bank 3.
+    fn load_variables(&mut self, cubin: &Cubin) -> Result<u64, Failure> {
+        let loader = Loader::new(cubin, self.kernel)?;
+        let mut bank_size = 0;
+        let mut total_size = 0_u64;
+        for variable in &cubin.variables {
+            total_size = total_size.saturating_add(variable.size);
+            if let Storage::Constant { offset } = variable.storage {
+                bank_size = variable.size.saturating_add(offset.into()).max(bank_size);
+            }
+        }
+        if total_size.max(bank_size) > MAX_VARIABLE_BYTES {
+            return Err(unmodelled(format!("over {} GiB of variables", MAX_VARIABLE_BYTES >> 30)));
+        }
+        let bank = self.global.allocate("constant memory", vec![0; bank_size as usize], 1);
+        bank.is_writable = false;
+        let window = bank.address;
+
+        let addresses =
+            Vec::from_iter(cubin.variables.iter().map(|variable| match variable.storage {
+                Storage::Constant { offset } => window + u64::from(offset),
+                _ => {
+                    let zeros = vec![0; variable.size as usize];
+                    self.global.allocate(&variable.name, zeros, variable.alignment).address
+                }
+            }));
+        let address_of = |symbol: &Symbol, is_generic: bool| match symbol {
+            Symbol::Function(name) => loader.address_of(name),
+            &Symbol::Variable(index) => match cubin.variables[index].storage {
+                Storage::Constant { offset } if !is_generic => offset.into(),
+                _ => addresses[index],
+            },
+        };
+        for (variable, &address) in cubin.variables.iter().zip(&addresses) {
+            self.initialize(address, variable.contents.as_deref().unwrap_or_default());
+            for stored in &variable.addresses {
+                let value = address_of(&stored.symbol, stored.is_generic)
+                    .wrapping_add_signed(stored.addend);
+                let part = stored.byte.map_or(0..8, |byte| byte.into()..usize::from(byte) + 1);
+                self.initialize(address + stored.offset, &value.to_le_bytes()[part]);
+            }
+        }
+        self.code = loader.load(|symbol| address_of(symbol, false))?;
+        let table = cubin.address_table.iter();
+        self.address_bank = table.flat_map(|it| address_of(it, false).to_le_bytes()).collect();
+        self.variable_bank = self.global.nearest(window).map_or(Vec::new(), |it| it.bytes.clone());
+        Ok(window)
+    }
+
+    fn initialize(&mut self, address: u64, bytes: &[u8]) {
+        if let Some(allocation) = self.global.nearest(address) {
+            let offset = (address - allocation.address) as usize;
+            allocation.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    fn fill_parameter_bank(&mut self, arguments: &[Vec<u8>], constant_window: u64) {
+        let (launch, layout) = (self.launch, self.target.bank0);
+        // ptxas may fetch the last parameter as part of a wider word.
+        let mut parameters = vec![0; self.kernel.parameter_size().next_multiple_of(8) as usize];
+        for (parameter, bytes) in self.kernel.parameters.iter().zip(arguments) {
+            parameters[parameter.offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
+        let first = self.target.first_parameter(self.kernel.parameter_size());
+        let mut bank = [self.noise.bytes(first as usize), parameters].concat();
+        // They are aligned by their places in the bank, so the window keeps the whole of it.
+        let window = self.global.allocate("the kernel's parameters", bank.clone(), 1);
+        window.is_writable = false;
+        let (window, end) = (window.address, bank.len() as u32);
+
+        // A cooperative launch finds its grid's barrier, after a word of its size, through
+        // `%envreg1` and `%envreg2`.
+        let mut environment = [0; 32];
+        if launch.is_cooperative {
+            let workspace = self.global.allocate("the grid's barrier", vec![0; 8], 1).address;
+            environment[1..3].copy_from_slice(&[(workspace >> 32) as u32, workspace as u32]);
+        }
+        let words = |value: u64| [value as u32, (value >> 32) as u32];
+        // The reciprocals of the cluster's dimensions follow them.
+        let cluster = self.cluster_shape();
+        let reciprocals = cluster.map(|extent| (1.0 / extent as f32).to_bits());
+        let overhead = self.target.multiprocessor.shared_overhead;
+        let fields: [(u32, &[u32]); _] = [
+            (layout.block_shape, &launch.block),
+            (layout.grid_shape, &launch.grid),
+            (layout.local_window, &words(LOCAL_WINDOW)),
+            (layout.stack_pointer, &[STACK_TOP]),
+            (layout.dynamic_shared_size, &[launch.shared]),
+            (layout.grid_id, &words(1)),
+            (layout.environment, &environment),
+            (layout.constant_window, &words(constant_window)),
+            (layout.multiprocessor_count, &[MULTIPROCESSOR_COUNT]),
+            (layout.global_descriptor, &words(GLOBAL_DESCRIPTOR)),
+            (layout.reserved_shared_size, &[overhead]),
+        ];
+        let older: [(u32, &[u32]); _] = [
+            (layout.shared_window, &words(in_cluster(OLDER_SHARED_WINDOW_LOW))),
+            (layout.reserved_shared_offsets, &[self.allocated_shared_size() - overhead; 2]),
+            (layout.parameter_window, &words(window)),
+            (layout.last_parameter, &[end]),
+        ];
+        let hopper: [(u32, &[u32]); _] = [
+            (layout.is_explicit_cluster, &[self.is_explicit_cluster().into()]),
+            (layout.cluster_shape, &[cluster, reciprocals].concat()),
+            (layout.cluster_grid_shape, &self.cluster_grid()),
+            (layout.cluster_size, &[cluster.iter().product()]),
+            (layout.parameter_window, &words(window + u64::from(first))),
+            (layout.last_parameter, &words(window + u64::from(end))),
+        ];
+        let own = if self.target.is_hopper() { &hopper[..] } else { &older };
+        for &(offset, words) in fields.iter().chain(own) {
+            for (place, word) in bank[offset as usize..].chunks_mut(4).zip(words) {
+                place.copy_from_slice(&word.to_le_bytes());
+            }
+        }
+        self.parameter_bank = bank;
+    }
+}

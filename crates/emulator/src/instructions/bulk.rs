@@ -1,0 +1,185 @@
+//! The tensor memory accelerator. It reads and writes memory only when its work is waited for.
+
+use warpsmith_isa::{
+    Modifier::{self, *},
+    Opcode, Operand,
+};
+
+use super::{
+    Action,
+    atomic::{Contents, reduction},
+    infallible,
+    load_store::HINTS,
+    mbarrier::{Change, check_neighbours, signal_later},
+};
+use crate::{
+    Trap,
+    lanes::{first_lane, lanes_in},
+    memory::{RANK_SHIFT, Space, in_cluster, with_rank},
+    operands::{Operands, Word},
+    tensor_map::Map,
+    warp::Step,
+};
+
+/// Linear copies move whole, aligned units of this many bytes.
+const UNIT: u64 = 16;
+const TENSOR_MAP_ALIGNMENT: u64 = 64;
+
+/// Uniform registers that an instruction names in brackets.
+#[derive(Clone, Copy)]
+struct Run(Word, u8);
+
+impl Run {
+    fn of(it: &mut Operands) -> Self {
+        let run =
+            it.take(|source| if let Operand::Address(it) = source { it.uniform } else { None });
+        run.map_or(Self(Word::Fixed(0), 2), |run| Self(it.run(run, run.count), run.count))
+    }
+
+    fn words(self, step: &Step) -> Vec<u32> {
+        (0..self.1).map(|index| step.read_first(self.0.offset(index).into())).collect()
+    }
+
+    fn wide(self, step: &Step) -> u64 {
+        self.words(step).iter().rev().fold(0, |high, &word| high << 32 | u64::from(word))
+    }
+}
+
+/// Pieces of one size, to be copied between generic addresses or combined with what is there.
+struct Transfer {
+    /// The destination and the source of each. One with no source is zero.
+    pieces: Vec<(u64, Option<u64>)>,
+    size: usize,
+    update: Option<(Modifier, Contents)>,
+}
+
+impl Transfer {
+    fn perform(self, step: &mut Step) -> Result<(), Trap> {
+        let (lane, size) = (first_lane(step.lanes), self.size);
+        for (to, from) in self.pieces {
+            let mut value =
+                from.map_or(Ok(0), |from| step.load(Space::Generic, lane, from, size))?;
+            if let Some((operation, contents)) = self.update {
+                value =
+                    contents.apply(operation, step.load(Space::Generic, lane, to, size)?, value, 0);
+            }
+            step.store(Space::Generic, lane, to, size, value)?;
+        }
+        Ok(())
+    }
+
+    fn join_group(self, step: &mut Step) {
+        step.warp.bulk_groups.jobs.push(Box::new(|step| self.perform(step)));
+    }
+}
+
+/// Starts a transfer to `place`, or to the same place in each block that a multicast mask names.
+fn deliver(
+    step: &mut Step,
+    [place, barrier]: [u32; 2],
+    mask: Option<u32>,
+    transfer_to: impl Fn(u32) -> Result<Transfer, Trap>,
+) -> Result<(), Trap> {
+    check_neighbours(place, barrier)?;
+    let ranks = mask
+        .map_or(vec![place >> RANK_SHIFT], |mask| lanes_in(mask).map(|rank| rank as u32).collect());
+    for rank in ranks {
+        let transfer = transfer_to(with_rank(place, rank))?;
+        let delivery = Change::delivery((transfer.pieces.len() * transfer.size) as u32);
+        signal_later(step, with_rank(barrier, rank), delivery, |step| transfer.perform(step));
+    }
+    Ok(())
+}
+
+/// Takes the cache policy, which is the last operand.
+fn ignore_hints(it: &mut Operands) {
+    it.ignore(HINTS);
+    it.words(2);
+}
+
+/// `UBLKCP` and `UBLKRED`
+pub fn linear(it: &mut Operands) -> Action {
+    it.ignore(&[S, FROM_S]);
+    let (to_global, from_global, multicasts) = (it.has(G), it.has(FROM_G), it.has(MULTICAST));
+    let update = (it.opcode == Opcode::UBLKRED).then(|| (reduction(it), Contents::of(it)));
+    let (to, from, parameters) = (Run::of(it), Run::of(it), it.words(1));
+    ignore_hints(it);
+    Box::new(move |step| {
+        let (to, from, parameters) =
+            (to.wide(step), from.wide(step), step.read_first(parameters.into()));
+        if (to | from) % UNIT != 0 {
+            return Err(Trap::fault("a bulk copy is not aligned to 16 bytes"));
+        }
+        let from = if from_global { from } else { in_cluster(from as u32) };
+        let size = update.map_or(UNIT as usize, |(_, contents)| contents.bytes());
+        let transfer_to = |to: u64| {
+            let offsets = (0..u64::from(parameters & 0xffff) * UNIT).step_by(size);
+            let piece = |offset| (to.wrapping_add(offset), Some(from.wrapping_add(offset)));
+            Transfer { pieces: offsets.map(piece).collect(), size, update }
+        };
+        if to_global {
+            transfer_to(to).join_group(step);
+            return Ok(());
+        }
+        let (place, mask) =
+            ([to as u32, (to >> 32) as u32], multicasts.then_some(parameters >> 16));
+        deliver(step, place, mask, |place| Ok(transfer_to(in_cluster(place))))
+    })
+}
+
+/// `UTMALDG`, `UTMASTG` and `UTMAREDG`, for tiles.
+pub fn tensor(it: &mut Operands) -> Action {
+    it.ignore(&[_1D, _2D, _3D, _4D, _5D]);
+    let (tile, map, is_load) = (Run::of(it), Run::of(it), it.opcode == Opcode::UTMALDG);
+    let operation = (it.opcode == Opcode::UTMAREDG).then(|| reduction(it));
+    let parameters = it.has(MULTICAST).then(|| it.words(1));
+    ignore_hints(it);
+    Box::new(move |step| {
+        let (words, map) = (tile.words(step), read_map(step, map.wide(step))?);
+        let (element, flushes) = map.element()?;
+        let size = element.size();
+        if is_load {
+            let mask = parameters.map(|word| step.read_first(word.into()) >> 16);
+            return deliver(step, [words[0], words[1]], mask, |place| {
+                let elements = map.tile(&words[2..], place)?.into_iter();
+                let pieces = elements.map(|it| (in_cluster(it.shared), it.global)).collect();
+                Ok(Transfer { pieces, size, update: None })
+            });
+        }
+        let elements = map.tile(&words[1..], words[0])?.into_iter();
+        let pieces = elements.filter_map(|it| Some((it.global?, Some(in_cluster(it.shared)))));
+        let update = operation.map(|it| (it, Contents::of_element(element, flushes)));
+        Transfer { pieces: pieces.collect(), size, update }.join_group(step);
+        Ok(())
+    })
+}
+
+fn read_map(step: &mut Step, address: u64) -> Result<Map, Trap> {
+    if !address.is_multiple_of(TENSOR_MAP_ALIGNMENT) {
+        return Err(Trap::fault(format!("a tensor map cannot lie at {address:#x}")));
+    }
+    let (mut map, lane) = (Map(Default::default()), first_lane(step.lanes));
+    for (word, index) in map.0.iter_mut().zip(0..) {
+        *word = step.load(Space::Global, lane, address.wrapping_add(4 * index), 4)? as u32;
+    }
+    Ok(map)
+}
+
+/// `UBLKPF`, `UTMAPF` and `UTMACCTL`, which only manage caches.
+pub fn prefetch(it: &mut Operands) -> Action {
+    let has_parameters = it.opcode == Opcode::UBLKPF || it.has(IM2COL);
+    it.ignore(&[L2, _1D, _2D, _3D, _4D, _5D, IV, IVALL, PF]);
+    let _ = (Run::of(it), Run::of(it), has_parameters.then(|| it.words(1)));
+    ignore_hints(it);
+    infallible(|_| ())
+}
+
+/// `UTMACMDFLUSH`: closes a group, which its read scoreboard then counts.
+pub fn commit(it: &mut Operands) -> Action {
+    let scoreboards = it.control.read_scoreboard.map_or(0, |scoreboard| 1 << scoreboard.0);
+    infallible(move |step| {
+        let groups = &mut step.warp.bulk_groups;
+        groups.ends.push(groups.jobs.len());
+        groups.scoreboards = scoreboards;
+    })
+}

@@ -1,0 +1,295 @@
+//! Reads an instruction in nvdisasm's syntax.
+//!
+//! Each form of the opcode is tried in turn, so the table alone decides what an operand means.
+
+use std::str::FromStr;
+
+use strum::VariantArray;
+
+use crate::{
+    Address, Adjust, Constant, EncodeError, Instruction, Modifiers, Opcode, Operand, Register,
+    RegisterFile, SpecialRegister,
+    decode::{SlotOperands, arrange},
+    encode,
+    form::{Field, Form, Layout},
+    literal::parse_hex,
+    print::{ADJUST_SUFFIXES, IMAD_ALIASES},
+    slot::{AddressFields, Decoration, Place, Slot},
+    table,
+};
+
+/// Why a text is not an instruction.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ParseError {
+    #[error("`{0}` is not a guard")]
+    Guard(String),
+    #[error("`{0}` is not an opcode")]
+    Opcode(String),
+    #[error("no form of the opcode is spelled `{0}`")]
+    Modifiers(String),
+    #[error("no form of `{mnemonic}` takes the operands `{operands}`")]
+    Operands { mnemonic: String, operands: String },
+    #[error(transparent)]
+    Encoding(#[from] EncodeError),
+}
+
+/// Gives what the decoder would. Of the control word, the text holds only the reuse flags.
+impl FromStr for Instruction {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        parse(text, &|_| None)
+    }
+}
+
+/// Parses an instruction of Hopper whose targets may be labels, which `labels` resolves.
+pub fn parse(text: &str, labels: &dyn Fn(&str) -> Option<u32>) -> Result<Instruction, ParseError> {
+    let mut text = text.trim().trim_end_matches(';');
+    let mut guard = Register::PT;
+    if let Some(guarded) = text.strip_prefix('@') {
+        let name;
+        (name, text) = first_word(guarded);
+        guard = parse_guard(name).ok_or_else(|| ParseError::Guard(name.into()))?;
+    }
+    let (mnemonic, operands) = first_word(text);
+    let mut suffixes: Vec<&str> = mnemonic.split('.').collect();
+    let name = suffixes.remove(0);
+    let opcode = Opcode::from_str(name).map_err(|_| ParseError::Opcode(name.into()))?;
+    suffixes.retain(|suffix| opcode != Opcode::IMAD || !IMAD_ALIASES.contains(suffix));
+
+    let mut error = ParseError::Modifiers(mnemonic.into());
+    for form in table::forms_of(opcode).filter(|form| form.generations.is_none()) {
+        let Some(modifiers) = parse_modifiers(form, &suffixes) else { continue };
+        if matches!(error, ParseError::Modifiers(_)) {
+            error = ParseError::Operands { mnemonic: mnemonic.into(), operands: operands.into() };
+        }
+        for layout in form.layouts {
+            let instruction = Instruction { guard, ..Instruction::new(opcode, modifiers, [], []) };
+            let parser = Parser { form, layout, labels, rest: operands, instruction };
+            let Some(instruction) = parser.operands() else { continue };
+            match encode(&instruction, 0) {
+                Ok(_) => return Ok(instruction),
+                Err(refusal) => error = refusal.into(),
+            }
+        }
+    }
+    Err(error)
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    (word, rest.trim())
+}
+
+fn parse_guard(text: &str) -> Option<Register> {
+    let name = text.strip_prefix('!').unwrap_or(text);
+    let adjust = if name == text { Adjust::empty() } else { Adjust::NOT };
+    let guard = parse_register(name, RegisterFile::Predicate)
+        .or_else(|| parse_register(name, RegisterFile::UniformPredicate))?;
+    Some(Register { adjust, ..guard })
+}
+
+fn parse_modifiers(form: &Form, mut suffixes: &[&str]) -> Option<Modifiers> {
+    let mut modifiers = Modifiers::NONE;
+    for field in form.fields.iter().filter(|field| !field.is_keyword) {
+        suffixes = &suffixes[take_choice(field, suffixes, &mut modifiers)?..];
+    }
+    suffixes.is_empty().then_some(modifiers)
+}
+
+/// Adds the longest choice that `words` start with, and says how many of them that took.
+fn take_choice(field: &Field, words: &[&str], modifiers: &mut Modifiers) -> Option<usize> {
+    let spellings = field.choices.iter().map(|choice| choice.modifiers());
+    let longest = spellings
+        .filter(|spelling| {
+            spelling
+                .iter()
+                .map(|member| member.name())
+                .eq(words.iter().copied().take(spelling.len()))
+        })
+        .max_by_key(|spelling| spelling.len());
+    let spelling = longest.or(field.is_implied.then(|| field.choices[0].modifiers()))?;
+    *modifiers = spelling.iter().copied().fold(*modifiers, Modifiers::with);
+    Some(longest.map_or(0, <[_]>::len))
+}
+
+fn parse_register(text: &str, file: RegisterFile) -> Option<Register> {
+    let (prefix, null) = file.spelling();
+    let number = text.strip_prefix(prefix)?;
+    let real = number.parse().ok().filter(|&index| index < file.null_index());
+    Some(Register::new(file, real.or((number == null).then_some(file.null_index()))?))
+}
+
+fn parse_constant(text: &str, index_file: Option<RegisterFile>) -> Option<Constant> {
+    let (bank, rest) = text.strip_prefix("c[")?.split_once(']')?;
+    let inner = rest.trim_start().strip_prefix('[')?.strip_suffix(']')?;
+    let (first, offset) = inner.split_once('+').unwrap_or((inner, "0x0"));
+    let index = index_file.and_then(|file| parse_register(first, file));
+    let offset = i32::try_from(parse_hex(if index.is_some() { offset } else { inner })?).ok()?;
+    let is_indexed = index.is_some_and(|index| !index.is_null());
+    Some(Constant {
+        bank: parse_hex(bank)?.try_into().ok()?,
+        // The upper half of a bank is written with negative offsets.
+        offset: if !is_indexed && (-0x8000..0).contains(&offset) {
+            offset & 0xffff
+        } else {
+            offset
+        },
+        index: index.filter(|&index| index != Register::RZ),
+        adjust: Adjust::empty(),
+    })
+}
+
+fn parse_address(mut text: &str, fields: &AddressFields) -> Option<Address> {
+    let mut descriptor = None;
+    if fields.descriptor.is_some() {
+        let name;
+        (name, text) = text.strip_prefix("desc[")?.split_once(']')?;
+        descriptor = Some(parse_register(name, RegisterFile::Uniform)?);
+    }
+    let mut parts = text.strip_prefix('[')?.strip_suffix(']')?.split('+').peekable();
+    let mut take = |suffix, file| {
+        let register = parse_register(parts.peek()?.strip_suffix(suffix)?, file)?;
+        parts.next().map(|_| register)
+    };
+    let base = fields.base.and_then(|_| take(fields.base_suffix.text(), RegisterFile::General));
+    let uniform = fields.uniform.map(|_| take("", RegisterFile::Uniform).unwrap_or(Register::URZ));
+    let mut offset = parts.next().map_or(Some(0), parse_hex)?;
+    let span = 1 << fields.offset.bits.width();
+    if base.is_none() && uniform.is_none() && (span / 2..span).contains(&offset) {
+        offset -= span;
+    }
+    let (base, offset) = (base.unwrap_or(Register::RZ), offset.try_into().ok()?);
+    parts.next().is_none().then_some(Address { descriptor, base, uniform, offset })
+}
+
+/// Reads the operands as one layout of one form.
+struct Parser<'a> {
+    form: &'static Form,
+    layout: &'static Layout,
+    labels: &'a dyn Fn(&str) -> Option<u32>,
+    rest: &'a str,
+    instruction: Instruction,
+}
+
+impl<'a> Parser<'a> {
+    fn operands(mut self) -> Option<Instruction> {
+        let mut operands = SlotOperands::new();
+        for slot in self.form.slots {
+            let place = self.layout.place(slot);
+            let before = self.rest;
+            operands.push(match place {
+                Place::Absent => None,
+                Place::Keyword => self.keyword().map(|()| None)?,
+                _ if slot.is_ignored(self.instruction.modifiers) => {
+                    Some(slot.default_at(self.form, place)?)
+                }
+                _ => Some(self.operand(slot, place).or_else(|| {
+                    self.rest = before;
+                    slot.default_at(self.form, place)
+                })?),
+            });
+        }
+        arrange(&mut self.instruction, self.form, self.layout, &operands);
+        self.rest.is_empty().then_some(self.instruction)
+    }
+
+    /// Takes the text up to the next comma or space that is outside brackets.
+    fn token(&mut self) -> &'a str {
+        let text = self.rest;
+        let mut depth = 0;
+        let end = text.char_indices().find_map(|(index, character)| {
+            match character {
+                '[' | '{' | '(' => depth += 1,
+                ']' | '}' | ')' => depth -= 1,
+                // Some constants have a space between its brackets.
+                ' ' if text[index..].starts_with(" [") => {}
+                ',' | ' ' if depth == 0 => return Some(index),
+                _ => {}
+            }
+            None
+        });
+        let (token, rest) = text.split_at(end.unwrap_or(text.len()));
+        let rest = rest.trim_start();
+        self.rest = rest.strip_prefix(',').unwrap_or(rest).trim_start();
+        token
+    }
+
+    fn keyword(&mut self) -> Option<()> {
+        let field = self.form.fields.iter().find(|field| field.is_keyword)?;
+        let before = self.rest;
+        let words: Vec<&str> = self.token().split('.').collect();
+        if take_choice(field, &words, &mut self.instruction.modifiers)? != words.len() {
+            self.rest = before;
+        }
+        Some(())
+    }
+
+    fn operand(&mut self, slot: &Slot, place: &Place) -> Option<Operand> {
+        if slot.decoration == Decoration::AfterPredicates {
+            let (name, _) = slot.decoration.brackets(self.form);
+            (self.token() == name.trim_end_matches(", ")).then_some(())?;
+        }
+        let token = self.token();
+        match place {
+            Place::Register(_) | Place::Constant { .. } => self.adjusted(slot, place, token),
+            Place::Immediate(_) => {
+                let notation = slot.notation.resolve(self.instruction.modifiers);
+                let mut bits = notation.parse(token)?;
+                if notation.is_pair() {
+                    bits = bits << 16 | notation.parse(self.token())?;
+                }
+                Some(Operand::Immediate(bits))
+            }
+            Place::Address(fields) => parse_address(token, fields).map(Operand::Address),
+            Place::Special => (SpecialRegister::VARIANTS.iter().copied())
+                .find(|special| special.to_string() == token)
+                .map(Operand::Special),
+            Place::Target(_) => match token.strip_prefix("`(") {
+                Some(label) => (self.labels)(label.strip_suffix(')')?).map(Operand::Target),
+                None => parse_hex(token)?.try_into().ok().map(Operand::Target),
+            },
+            Place::First | Place::Second | Place::Absent | Place::Keyword => None,
+        }
+    }
+
+    fn adjusted(&mut self, slot: &Slot, place: &Place, token: &str) -> Option<Operand> {
+        // The closing bar may come before the suffixes or after them.
+        let mut adjust = Adjust::empty();
+        let bars = token.matches('|').count();
+        adjust.set(Adjust::ABSOLUTE, bars == 2);
+        let token = token.replacen('|', "", if bars == 2 { 2 } else { 0 });
+        let mut text = token.strip_suffix(slot.decoration.suffix())?;
+        for (flag, suffix) in ADJUST_SUFFIXES.into_iter().rev() {
+            if let Some(rest) = text.strip_suffix(suffix) {
+                (adjust, text) = (adjust | flag, rest);
+            }
+        }
+        let mut reuse = 0;
+        if let Some(rest) = text.strip_suffix(".reuse") {
+            (text, reuse) = (rest, 1 << slot.reuse_at(self.form, place)?);
+        }
+        if slot.decoration != Decoration::AfterPredicates {
+            let (open, close) = slot.decoration.brackets(self.form);
+            text = text.strip_prefix(open)?.strip_suffix(close)?;
+        }
+        for (flag, sign) in [(Adjust::NOT, '!'), (Adjust::NOT, '~'), (Adjust::NEGATE, '-')] {
+            if let Some(rest) = text.strip_prefix(sign) {
+                (text, adjust) = (rest, adjust | flag);
+            }
+        }
+
+        let operand = match place {
+            Place::Register(field) => {
+                Register { adjust, ..parse_register(text, self.form.file(field.file))? }.into()
+            }
+            Place::Constant { index, .. } => {
+                let constant = parse_constant(text, index.map(|field| field.file))?;
+                Operand::Constant(Constant { adjust, ..constant })
+            }
+            _ => return None,
+        };
+        self.instruction.control.reuse_mask |= reuse;
+        Some(operand)
+    }
+}

@@ -1,0 +1,108 @@
+//! The names of GPU architectures.
+
+use std::{fmt, str::FromStr};
+
+/// A GPU architecture, such as `sm_90` or `sm_90a`. Parse one from its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Architecture {
+    /// The number in its name.
+    pub number: u16,
+    /// What its suffix allows.
+    pub features: Features,
+}
+
+/// Which instructions an architecture's suffix allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Features {
+    /// No suffix: those that every later architecture has too.
+    Portable,
+    /// `f`: those of its family.
+    Family,
+    /// `a`: all of its own.
+    Specific,
+}
+
+/// The architectures that have the same instructions and timing, by the first of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Generation {
+    Sm75,
+    Sm80,
+    Sm86,
+    Sm89,
+    #[default]
+    Sm90,
+}
+
+impl Architecture {
+    /// Turing: the oldest that CUDA 13 has, and the default of ptxas.
+    pub const SM_75: Self = Self { number: 75, features: Features::Portable };
+    /// Hopper: the H100 and H200.
+    pub const SM_90: Self = Self { number: 90, features: Features::Portable };
+    /// Hopper, with the instructions that no other architecture has.
+    pub const SM_90A: Self = Self { number: 90, features: Features::Specific };
+
+    /// What to do about an architecture that no machine code is generated for.
+    pub fn advice(self) -> String {
+        let name = self.to_string().replace("sm_", "compute_");
+        format!(
+            "warpsmith generates code for sm_75 to sm_90a; for a later GPU, let `warpsmith exec` hand it to the ptxas of a toolkit, or put the PTX in a fatbin, which its driver compiles (nvcc -gencode arch={name},code={name})"
+        )
+    }
+
+    /// Whether CUDA 13 has such an architecture.
+    pub fn exists(self) -> bool {
+        match self.number {
+            75 | 80 | 86..=89 => self.features == Features::Portable,
+            90 => self.features != Features::Family,
+            100 | 103 | 107 | 110 | 120 | 121 => true,
+            _ => false,
+        }
+    }
+}
+
+/// A name that is not of the form `sm_90` or `sm_90a`.
+#[derive(Debug, thiserror::Error)]
+#[error("'{0}' is not the name of an architecture")]
+pub struct UnknownArchitecture(String);
+
+impl FromStr for Architecture {
+    type Err = UnknownArchitecture;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let (stem, features) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
+            (Some(stem), _) => (stem, Features::Specific),
+            (_, Some(stem)) => (stem, Features::Family),
+            _ => (name, Features::Portable),
+        };
+        let number = stem.strip_prefix("sm_").and_then(|digits| digits.parse().ok());
+        number
+            .map(|number| Self { number, features })
+            .ok_or_else(|| UnknownArchitecture(name.into()))
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let suffix = match self.features {
+            Features::Portable => "",
+            Features::Family => "f",
+            Features::Specific => "a",
+        };
+        write!(formatter, "sm_{}{suffix}", self.number)
+    }
+}
+
+impl From<Architecture> for String {
+    fn from(architecture: Architecture) -> Self {
+        architecture.to_string()
+    }
+}
+
+impl TryFrom<String> for Architecture {
+    type Error = UnknownArchitecture;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        name.parse()
+    }
+}

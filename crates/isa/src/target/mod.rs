@@ -1,0 +1,157 @@
+//! What differs by architecture, as data.
+
+mod architecture;
+mod hopper;
+mod occupancy;
+mod older;
+pub mod tensor_map;
+
+pub use architecture::{Architecture, Features, Generation};
+pub use occupancy::{BlockNeeds, Limiter, Occupancy};
+
+/// The threads of one warp.
+pub const WARP_SIZE: u32 = 32;
+
+/// The facts about one architecture that code generation depends on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub generation: Generation,
+    pub limits: Limits,
+    pub multiprocessor: Multiprocessor,
+    pub bank0: Bank0,
+    /// The bytes that the system keeps at the start of each block's shared memory.
+    pub reserved_shared_bytes: u32,
+    pub workarounds: Workarounds,
+}
+
+/// Up to this many bytes of parameters have the usual place, and the shorter records.
+pub const SMALL_PARAMETER_BYTES: u32 = 4352;
+
+/// What ptxas does, or tells the driver, on account of a chip's defects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Workarounds {
+    /// The value of a kernel's `SW_WAR` record, which is left out if that is zero.
+    pub mask: u32,
+    /// Whether kernels have the `SW2861232_WAR` record.
+    pub has_ampere_flag: bool,
+    /// Whether kernels begin with a pass through the convergence barriers.
+    pub resets_barriers: bool,
+}
+
+impl Target {
+    /// The data for `architecture`, if machine code can be generated for it.
+    pub fn of(architecture: Architecture) -> Option<&'static Self> {
+        match architecture {
+            Architecture::SM_90 => Some(&hopper::SM_90),
+            Architecture::SM_90A => Some(&hopper::SM_90A),
+            Architecture { number, features: Features::Portable } => match number {
+                75 => Some(&older::SM_75),
+                80 => Some(&older::SM_80),
+                86 | 88 => Some(&older::SM_86),
+                87 => Some(&older::SM_87),
+                89 => Some(&older::SM_89),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// Whether this is Hopper, and not one of the machines before it.
+    pub fn is_hopper(&self) -> bool {
+        self.generation == Generation::Sm90
+    }
+
+    /// Where in bank 0 a kernel has its `bytes` of parameters.
+    pub fn first_parameter(&self, bytes: u32) -> u32 {
+        let Bank0 { parameters, large_parameters, .. } = self.bank0;
+        if bytes > SMALL_PARAMETER_BYTES { large_parameters } else { parameters }
+    }
+}
+
+/// The most that one kernel may ask for. Register counts are declared ones, as `-v` prints them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub max_registers: u32,
+    /// A lower register limit is raised to this, which the calling convention needs.
+    pub min_registers: u32,
+    /// The hardware's share of a declared count: a count of `n` allows `n - 2` registers.
+    pub reserved_registers: u32,
+    pub threads_per_block: u32,
+    pub blocks_per_cluster: u32,
+    pub named_barriers: u32,
+    pub static_shared_bytes: u32,
+    /// Static and dynamic together, without the reserved bytes.
+    pub shared_bytes: u32,
+    pub constant_bytes: u32,
+    pub parameter_bytes: u32,
+    pub local_bytes: u32,
+}
+
+/// What the blocks that are resident on one multiprocessor share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Multiprocessor {
+    pub registers: u32,
+    /// The schedulers. Each has an equal part of the registers, and a warp lives in one part.
+    pub partitions: u32,
+    /// A thread's registers are allocated in multiples of this.
+    pub register_step: u32,
+    pub warps: u32,
+    pub blocks: u32,
+    pub shared_bytes: u32,
+    /// A block's shared bytes are allocated in multiples of this.
+    pub shared_step: u32,
+    /// The shared bytes that each block costs beyond its own.
+    pub shared_overhead: u32,
+    /// The named barriers, if its blocks take them from one pool.
+    pub barriers: Option<u32>,
+}
+
+/// The byte offsets of what the driver puts in constant bank 0. Triples are x, y, z, a word each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bank0 {
+    /// `%ntid`, a triple.
+    pub block_shape: u32,
+    /// `%nctaid`, a triple.
+    pub grid_shape: u32,
+    /// Before Hopper: the generic address of shared memory, eight bytes.
+    pub shared_window: u32,
+    /// The generic address of local memory, eight bytes.
+    pub local_window: u32,
+    pub stack_pointer: u32,
+    /// `%dynamic_smem_size`
+    pub dynamic_shared_size: u32,
+    /// `%gridid`, eight bytes.
+    pub grid_id: u32,
+    /// `%envreg0` to `%envreg31`.
+    pub environment: u32,
+    /// The generic address of constant bank 3, eight bytes.
+    pub constant_window: u32,
+    /// `%nsmid`
+    pub multiprocessor_count: u32,
+    /// `%reserved_smem_offset_end`, or before Hopper `_0`, and then `%reserved_smem_offset_1`.
+    pub reserved_shared_offsets: u32,
+    /// The bytes of a block's shared memory that are not the kernel's own.
+    pub reserved_shared_size: u32,
+    /// The most that `%aggr_smem_size` can be.
+    pub aggregate_shared_size: u32,
+    /// `%current_graph_exec`, eight bytes.
+    pub graph: u32,
+    /// `%is_explicit_cluster`
+    pub is_explicit_cluster: u32,
+    /// `%cluster_nctaid`, a triple.
+    pub cluster_shape: u32,
+    /// `%nclusterid`, a triple.
+    pub cluster_grid_shape: u32,
+    /// `%cluster_nctarank`
+    pub cluster_size: u32,
+    /// The generic address of the first parameter, or before Hopper of the bank, eight bytes.
+    pub parameter_window: u32,
+    /// The generic address of the parameters' end, or before Hopper its offset in the bank.
+    pub last_parameter: u32,
+    /// The descriptor that global accesses name, eight bytes.
+    pub global_descriptor: u32,
+    /// The first kernel parameter. Each is aligned by its offset in the bank.
+    pub parameters: u32,
+    /// The same, where they take over [`SMALL_PARAMETER_BYTES`].
+    pub large_parameters: u32,
+}

@@ -1,0 +1,281 @@
+//! A whole module: checking it, compiling its kernels side by side, and writing the cubin.
+
+use std::{
+    panic::{self, AssertUnwindSafe},
+    time::Instant,
+};
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use warpsmith_cubin::{self as cubin, Cubin};
+use warpsmith_graph::post_order;
+use warpsmith_isa::{RegisterFile, Target};
+
+use crate::{
+    Assembled, DebugLevel, Diagnostic, Diagnostics, FunctionReport, OptimizationLevel, Options,
+    PassTimes, Severity,
+    codegen::RegisterPolicy,
+    lower::{self, ModuleLayout},
+    pipeline::{
+        compilation::{Failure, internal_error},
+        directives,
+        link::{CompiledKernel, Linker},
+        optional::Optional,
+        source_map::SourceMap,
+        tools_patch,
+    },
+    ptx::{self, FunctionId},
+};
+
+/// Starting threads costs about as much as compiling this many statements.
+const PARALLEL_STATEMENTS: usize = 2000;
+
+/// Assembles one PTX module into a cubin.
+///
+/// It does no I/O and keeps no state, and the same input always gives the same bytes.
+///
+/// ```
+/// use warpsmith::{Architecture, Options, assemble};
+///
+/// let ptx = "
+///     .version 8.0
+///     .target sm_90
+///     .address_size 64
+///     .visible .entry nothing() { ret; }";
+/// let assembled = assemble(ptx, &Options::new(Architecture::SM_90))?;
+/// assert!(assembled.cubin.starts_with(b"\x7fELF"));
+/// assert_eq!(assembled.report.kernels[0].name, "nothing");
+/// # Ok::<(), warpsmith::Diagnostics>(())
+/// ```
+///
+/// # Errors
+///
+/// Everything that is wrong with the module, or that cannot be compiled, with its place.
+pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> {
+    let fatal = |message: String| Diagnostic::new(Severity::Fatal, None, message);
+    options.check_pass_names().map_err(fatal)?;
+    let mut assembled = Assembled::default();
+    let times = &mut assembled.report.pass_times;
+    let mut module = times
+        .time("parse", || ptx::check_joined(ptx, &options.later_starts, options.architecture))?;
+    crate::pipeline::overrides::apply(options, &mut module)?;
+    let target = Target::of(options.architecture).ok_or_else(|| {
+        let architecture = options.architecture;
+        fatal(format!(
+            "Machine code for '{architecture}' is not supported: {}",
+            architecture.advice()
+        ))
+    })?;
+    directives::review_bounds(&mut module, target);
+    if options.is_tools_patch {
+        tools_patch::review_module(&module)?;
+    }
+    if options.is_tools_patch || !options.is_relocatable {
+        lower::define_extern_variables(&mut module);
+    }
+    assembled.warnings = std::mem::take(&mut module.warnings);
+    // A module that was compiled for debugging asks for it by itself.
+    let debugging = module.is_debug.then(|| Options {
+        level: OptimizationLevel::O0,
+        debug: DebugLevel::Frames,
+        ..options.clone()
+    });
+    let options = debugging.as_ref().unwrap_or(options);
+    if options.enables(Optional::Devirtualize) && !options.is_relocatable {
+        times.time(Optional::Devirtualize.name(), || lower::devirtualize(&mut module));
+    }
+    let layout = ModuleLayout::new(&module, target, options)?;
+    assembled.warnings.extend(directives::review_convention(&module, &layout, options)?);
+    let source_map = (options.debug >= DebugLevel::Lines)
+        .then(|| times.time("lines", || SourceMap::new(ptx, &module)));
+    let job =
+        Job { module: &module, layout: &layout, source_map: source_map.as_ref(), target, options };
+    let (mut kernels, mut errors) = (Vec::new(), Vec::new());
+    for outcome in job.compile_all() {
+        assembled.report.pass_times.merge(&outcome.times);
+        assembled.listings += &outcome.listings;
+        assembled.warnings.extend(outcome.warnings);
+        match outcome.compiled {
+            Ok(CompiledKernel { kernel, report }) if kernel.is_function => {
+                kernels.push(kernel);
+                let function = FunctionReport { name: report.name, frame: report.frame };
+                assembled.report.functions.push(function);
+            }
+            Ok(CompiledKernel { kernel, report }) => {
+                kernels.push(kernel);
+                assembled.report.kernels.push(report);
+            }
+            Err(found) => errors.extend(found),
+        }
+    }
+    if !errors.is_empty() {
+        // A function is refused once for each kernel and call that it is inlined in.
+        errors.sort_by_key(|error| (error.span.is_none(), error.span));
+        errors.dedup();
+        return Err(Diagnostics(errors));
+    }
+    if !options.cuda_release.has_notes() && kernels.iter().any(|it| it.blocks_are_clusters) {
+        let release = options.cuda_release;
+        return Err(fatal(format!(".blocksareclusters needs CUDA 13, not {release}")).into());
+    }
+    assembled.report.global_bytes = layout.global_bytes();
+    let aliases =
+        module.functions.values().filter(|_| options.is_relocatable).filter_map(|alias| {
+            let function = module.functions[alias.exported_alias_of()?].name.into();
+            Some(cubin::Alias {
+                name: alias.name.into(),
+                linkage: lower::linkage_of(alias.linkage),
+                function,
+            })
+        });
+    let declared = module.functions.values().filter(|it| it.is_kernel && it.body.is_none());
+    let cubin = Cubin {
+        kernels,
+        cuda_release: options.cuda_release.of_cubins(),
+        is_relocatable: options.is_relocatable && !options.is_tools_patch,
+        signatures: layout.signatures(&module),
+        aliases: aliases.collect(),
+        external_kernels: declared.map(|kernel| kernel.name.into()).collect(),
+        variables: layout.variables,
+        address_table: layout.address_table,
+        references: layout.references,
+        debug: source_map.map(|map| map.info),
+        ..Cubin::new(options.architecture)
+    };
+    if options.is_tools_patch {
+        tools_patch::review_symbols(&cubin)?;
+    }
+    assembled.cubin = assembled.report.pass_times.time("write", || cubin.write());
+    Ok(assembled)
+}
+
+struct Job<'a> {
+    module: &'a ptx::Module<'a>,
+    layout: &'a ModuleLayout,
+    source_map: Option<&'a SourceMap>,
+    target: &'a Target,
+    options: &'a Options,
+}
+
+struct Outcome {
+    compiled: Result<CompiledKernel, Vec<Diagnostic>>,
+    warnings: Vec<Diagnostic>,
+    times: PassTimes,
+    listings: String,
+}
+
+impl Job<'_> {
+    fn compile_all(&self) -> Vec<Outcome> {
+        let kernels = self
+            .module
+            .functions
+            .iter()
+            .filter(|&(id, function)| function.is_kernel || self.layout.graph.is_separate(id));
+        let (ids, sizes): (Vec<FunctionId>, Vec<usize>) = kernels
+            .filter_map(|(id, function)| Some((id, function.body.as_ref()?.statements.len())))
+            .unzip();
+        let beside_largest = sizes.iter().sum::<usize>() - sizes.iter().max().unwrap_or(&0);
+        let limits = self.limits_of_callees();
+        let limit = |id: &FunctionId| {
+            let asked = self.options.overrides.function_registers;
+            let asked = asked.filter(|_| !self.module.functions[*id].is_kernel);
+            limits.get(id).copied().into_iter().chain(asked).min()
+        };
+        let compile = |id: &FunctionId| match limit(id) {
+            Some(limit) => {
+                self.compile(*id, &Options { max_registers: Some(limit), ..self.options.clone() })
+            }
+            None => self.compile(*id, self.options),
+        };
+        match beside_largest >= PARALLEL_STATEMENTS {
+            true => ids.par_iter().map(compile).collect(),
+            false => ids.iter().map(compile).collect(),
+        }
+    }
+
+    /// The linker refuses a callee with more registers than its kernel may have, so a function with
+    /// a section of its own keeps to the limits of the kernels that are known to call it.
+    fn limits_of_callees(&self) -> FxHashMap<FunctionId, u32> {
+        let Self { module, layout: ModuleLayout { graph, .. }, target, options, .. } = *self;
+        let mut limits = FxHashMap::default();
+        for (id, kernel) in
+            module.functions.iter().filter(|it| it.1.is_kernel && options.is_relocatable)
+        {
+            let limit =
+                RegisterPolicy::new(target, options, &kernel.directives, &Default::default()).limit;
+            let callees = |id| {
+                let pointees =
+                    graph.pointed_to.iter().filter(move |_| graph.summaries[id].calls_pointers);
+                graph.callees(id).chain(pointees.copied())
+            };
+            if limit < options.max_registers.unwrap_or(target.limits.max_registers) {
+                for callee in post_order(callees(id), callees) {
+                    let least = limits.entry(callee).or_insert(limit);
+                    *least = limit.min(*least);
+                }
+            }
+        }
+        limits
+    }
+
+    fn compile(&self, id: FunctionId, options: &Options) -> Outcome {
+        let Self { module, layout, source_map, target, .. } = *self;
+        let (start, kernel) = (Instant::now(), &module.functions[id]);
+        let (mut times, mut listings, mut warnings) =
+            (PassTimes::default(), String::new(), Vec::new());
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            let lowered = times.time("lower", || lower::lower(module, layout, target, options, id));
+            let mut lowered = lowered.map_err(Failure::Errors)?;
+            warnings = std::mem::take(&mut lowered.warnings);
+            let (times, listings, warnings) = (&mut times, &mut listings, &mut warnings);
+            Linker {
+                module,
+                layout,
+                source_map,
+                kernel,
+                options,
+                target,
+                times,
+                listings,
+                warnings,
+            }
+            .link(lowered)
+        }));
+        let outcome = outcome.unwrap_or_else(|payload| {
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            let cause = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("it panicked");
+            Err(internal_error(kernel, times.latest().unwrap_or_default(), cause).into())
+        });
+        let compiled = match outcome {
+            Ok(mut compiled) => {
+                compiled.report.compile_time = start.elapsed();
+                Ok(compiled)
+            }
+            Err(Failure::Errors(errors)) => Err(errors),
+            Err(Failure::OutOfRegisters(file, _))
+                if let Some(&pass) = spenders(file).iter().find(|&&it| options.enables(it)) =>
+            {
+                let mut options = options.clone();
+                options.disable(pass);
+                return self.compile(id, &options);
+            }
+            Err(Failure::OutOfRegisters(_, limit)) => {
+                let message = format!(
+                    "Insufficient registers ({limit}) to compile function '{}'",
+                    kernel.name
+                );
+                Err(vec![Diagnostic::new(Severity::Fatal, None, message)])
+            }
+        };
+        Outcome { compiled, warnings, times, listings }
+    }
+}
+
+/// The passes that a kernel does without, one after the other, if the file has too few registers.
+/// Neither uniform registers nor those of a `wgmma` in flight can be spilled.
+fn spenders(file: RegisterFile) -> &'static [Optional] {
+    match file {
+        RegisterFile::Uniform => &[Optional::Uniform, Optional::Schedule],
+        _ => &[Optional::Flights],
+    }
+}
