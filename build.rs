@@ -1,6 +1,6 @@
 //! Generates the PTX parser, and compiles the signature table from its text form into constants.
 //!
-//! docs/front-end.md describes the table's notation. A mistake in it fails the build.
+//! docs/internals/front-end.md describes the table's notation. A mistake in it fails the build.
 
 #[allow(dead_code)]
 #[path = "src/ptx/names.rs"]
@@ -239,8 +239,8 @@ fn value_set(word: &str) -> Result<String> {
 fn requirement(text: &str) -> Result<String> {
     let (mut major, mut minor, mut targets, mut named) = ("1", "0", "From(0)".into(), Vec::new());
     for word in text.split_whitespace() {
-        let target = |number: &str, features: &str| {
-            format!("Architecture {{ number: {number}, features: Features::{features} }}")
+        let target = |number: &str, suffix: &str| {
+            format!("Architecture {{ number: {number}, suffix: Suffix::{suffix} }}")
         };
         match (word.split_once('.'), word.strip_prefix("sm_")) {
             (Some(version), _) => (major, minor) = version,

@@ -1,6 +1,6 @@
 //! Adds a pass to the assembler: `(a & b) + (a | b)` becomes `a + b`.
 //!
-//! Run it with `cargo run --example add_pass`. docs/research.md goes through it.
+//! Run it with `cargo run --example add_pass`. docs/internals/research.md goes through it.
 
 use warpsmith::{
     Architecture, Options, assemble,

@@ -20,7 +20,7 @@ mod report;
 pub mod research;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Hint, Severity, Span};
+pub use pipeline::{Assembled, Frame, FunctionReport, KernelReport, PassTimes, Report};
 pub use pipeline::{DebugLevel, OptimizationLevel, Options, assemble};
-pub use report::{Assembled, Frame, FunctionReport, KernelReport, PassTimes, Report};
 pub use warpsmith_cubin::CudaRelease;
 pub use warpsmith_isa::Architecture;

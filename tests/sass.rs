@@ -12,8 +12,8 @@ use std::{
 use proptest::{prelude::*, test_runner::RngSeed};
 use rayon::prelude::*;
 use warpsmith_isa::{
-    self as isa, Adjust, EncodeError, Instruction, Modifier, Modifiers, Opcode, Operand,
-    OperandKind, ParseError, Register, RegisterFile, accepts, decode, encode, listing, table,
+    self as isa, Adjust, EncodeError, Generation, Instruction, Modifier, Modifiers, Opcode,
+    Operand, OperandKind, ParseError, Register, RegisterFile, encode, listing, table,
 };
 
 fn instruction(text: &str) -> Instruction {
@@ -46,7 +46,8 @@ fn assert_round_trips(text: &str, source: &Path) -> BTreeSet<Opcode> {
                 source.display(),
                 listed.text
             );
-            opcodes.insert(decode(listed.word, listed.address).unwrap().opcode);
+            opcodes
+                .insert(Generation::REFERENCE.decode(listed.word, listed.address).unwrap().opcode);
         }
     }
     assert!(!opcodes.is_empty(), "{} lists no code", source.display());
@@ -64,7 +65,7 @@ fn every_golden_instruction_keeps_its_text_and_bits() {
 fn samples_of_every_opcode_keep_their_text_and_bits() {
     let path = Path::new("sass-golden/forms.sass");
     let listed = assert_round_trips(&fs::read_to_string(path).unwrap(), path);
-    let of_hopper = table::FORMS.iter().filter(|form| form.generations.is_none());
+    let of_hopper = table::FORMS.iter().filter(|form| form.is_reference());
     assert_eq!(listed, of_hopper.map(|form| form.opcode).collect());
 }
 
@@ -124,7 +125,10 @@ fn what_is_left_out_gets_its_default() {
         |opcode, modifiers: &[Modifier], results: &[Register], sources: &[Operand], text| {
             let modifiers = Modifiers::new(modifiers);
             let short = Instruction::new(opcode, modifiers, results.to_vec(), sources.to_vec());
-            assert_eq!(decode(encode(&short, 0).unwrap(), 0).unwrap(), instruction(text));
+            assert_eq!(
+                Generation::REFERENCE.decode(encode(&short, 0).unwrap(), 0).unwrap(),
+                instruction(text)
+            );
             assert_eq!(short.to_string(), text);
         };
     let table = Operand::Immediate(0xc0);
@@ -195,21 +199,23 @@ fn what_has_no_encoding_is_refused() {
 #[test]
 fn a_bit_that_the_table_does_not_know_is_refused() {
     let word = encode(&instruction("MOV R0, R1"), 0).unwrap();
-    assert!(decode(word, 0).is_ok());
-    assert!(decode(word | 1 << 100, 0).is_err());
+    assert!(Generation::REFERENCE.decode(word, 0).is_ok());
+    assert!(Generation::REFERENCE.decode(word | 1 << 100, 0).is_err());
 }
 
 #[test]
 fn the_table_says_where_operands_can_be_folded() {
     use OperandKind::{Constant, General, Immediate, Uniform};
-    let plain = |opcode, sources: &[OperandKind]| accepts(opcode, Modifiers::NONE, sources);
+    let plain = |opcode, sources: &[OperandKind]| {
+        Generation::REFERENCE.accepts(opcode, Modifiers::NONE, sources)
+    };
     assert!(plain(Opcode::FFMA, &[General, General, Immediate]));
     assert!(plain(Opcode::FFMA, &[General, Constant, General]));
     assert!(!plain(Opcode::FFMA, &[General, Uniform, Immediate]));
     assert!(!plain(Opcode::IADD3, &[General, General, Immediate]));
     assert!(!plain(Opcode::UIADD3, &[Uniform, General, Uniform]));
     assert!(!plain(Opcode::LEA, &[General, General, Immediate, Immediate]));
-    assert!(!accepts(
+    assert!(!Generation::REFERENCE.accepts(
         Opcode::IMAD,
         Modifiers::new(&[Modifier::WIDE]),
         &[General, General, Immediate]
@@ -269,7 +275,7 @@ proptest! {
     #[test]
     fn a_damaged_word_is_refused_or_keeps_its_bits((word, _) in samples(), bit in 0..u128::BITS) {
         let word = word ^ 1u128 << bit;
-        if let Ok(decoded) = decode(word, 0) {
+        if let Ok(decoded) = Generation::REFERENCE.decode(word, 0) {
             prop_assert!(decoded.to_string().contains(decoded.opcode.name()));
             prop_assert!(encode(&decoded, 0).ok().is_none_or(|encoded| encoded == word));
         }
@@ -284,7 +290,7 @@ proptest! {
         let place = place.index(text.len());
         text.replace_range(place..=place, &character.to_string());
         if let Ok(parsed) = isa::parse(&text, &|_| None) {
-            let decoded = decode(encode(&parsed, 0).unwrap(), 0).unwrap();
+            let decoded = Generation::REFERENCE.decode(encode(&parsed, 0).unwrap(), 0).unwrap();
             prop_assert_eq!(decoded.to_string(), parsed.to_string());
         }
     }

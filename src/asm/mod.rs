@@ -1,4 +1,4 @@
-//! A cubin as text that can be edited and assembled again. docs/sass-text.md describes it.
+//! A cubin as text that can be edited and assembled again. docs/guide/sass.md describes it.
 
 mod layout;
 mod metadata;

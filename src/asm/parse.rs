@@ -4,7 +4,9 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 use warpsmith_cubin::{Cubin, Kernel};
-use warpsmith_isa::{self as isa, Control, Scoreboard, Target, timing::MAX_STALL};
+use warpsmith_isa::{
+    self as isa, Control, Feature, Generation, Scoreboard, Target, timing::MAX_STALL,
+};
 
 use super::{
     Controls, TextError, VERSION,
@@ -45,7 +47,7 @@ pub fn parse(text: &str, controls: Controls) -> Result<(Cubin, Vec<Listing>), Te
     let (line, name) = header(".target")?;
     let architecture = name.parse().map_err(|error| TextError::new(line, error))?;
     let target = Target::of(architecture)
-        .filter(|target| target.is_hopper())
+        .filter(|target| target.has(Feature::EDITABLE_TEXT))
         .ok_or_else(|| TextError::new(line, format!("code for {name} is not supported")))?;
 
     let sections = split(lines)?;
@@ -107,7 +109,8 @@ impl Section<'_> {
             return Err(here(format!("a kernel needs 1 to {MAX_INSTRUCTIONS} instructions")));
         }
         let kernel = metadata::read(&Kernel::default(), &self.directives)?;
-        let kernel = Kernel { name: self.name.clone(), ..kernel };
+        let kernel =
+            Kernel { name: self.name.clone(), generation: Generation::REFERENCE, ..kernel };
         metadata::check_kernel(&kernel, module, target).map_err(here)?;
         let lines = self.instructions.iter().enumerate().map(|(index, &(number, text))| {
             self.line(index, number, text, controls).map_err(|error| TextError::new(number, error))
@@ -143,7 +146,7 @@ impl Section<'_> {
             let digits = digits.trim().strip_prefix("0x");
             let word = digits.and_then(|digits| u128::from_str_radix(digits, 16).ok());
             let word = word.ok_or("expected 128 bits in hexadecimal")?;
-            let decoded = isa::decode(word, address_of(index));
+            let decoded = Generation::REFERENCE.decode(word, address_of(index));
             return Ok(line(decoded.map_or(Body::Unknown(word), Body::Known)));
         }
         let (text, control) = text.split_once(';').unwrap_or((text, ""));

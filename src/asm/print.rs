@@ -7,7 +7,7 @@ use std::{
 
 use warpsmith_cubin::{Cubin, Kernel};
 use warpsmith_isa::{
-    self as isa, Control, INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand,
+    self as isa, Control, Generation, INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand,
 };
 
 use super::{
@@ -36,7 +36,7 @@ pub fn print(cubin: &Cubin) -> impl Display {
 }
 
 fn write_code(out: &mut Formatter, kernel: &Kernel) -> fmt::Result {
-    let decode = |(index, &word)| isa::decode(word, address_of(index)).ok();
+    let decode = |(index, &word)| Generation::REFERENCE.decode(word, address_of(index)).ok();
     let code = Vec::from_iter(kernel.code.iter().enumerate().map(decode));
     let return_addresses = find_return_addresses(&code);
     let is_place = |&address: &u32| {

@@ -12,9 +12,9 @@ use warpsmith_analysis::{AssumedLaunch, control_flow_graph, hazard};
 use warpsmith_cubin::Cubin;
 
 use super::files;
-use crate::report::{
-    Stage,
-    explain::{Explanation, Subject},
+use crate::{
+    pipeline::Snapshot,
+    report::explain::{Explanation, Subject},
 };
 
 /// A larger source file is left out of the page.
@@ -63,7 +63,7 @@ struct Emission(Form, Option<PathBuf>);
 
 #[derive(Clone, Copy)]
 enum Form {
-    Stage(Stage),
+    Snapshot(Snapshot),
     Sass,
     Graph,
 }
@@ -77,10 +77,10 @@ impl FromStr for Emission {
         let form = match name {
             "sass" => Form::Sass,
             "cfg" => Form::Graph,
-            _ => Form::Stage(name.parse().map_err(|_| {
+            _ => Form::Snapshot(name.parse().map_err(|_| {
                 format!(
                     "'{name}' cannot be emitted; these can: {}, sass, cfg",
-                    Stage::VARIANTS.join(", ")
+                    Snapshot::VARIANTS.join(", ")
                 )
             })?),
         };
@@ -139,7 +139,7 @@ impl Arguments {
 fn emit(form: Form, subject: Subject) -> Result<String, Box<dyn Error>> {
     let (assembled, mut text) = (subject.assembled, String::new());
     match form {
-        Form::Stage(stage) => {
+        Form::Snapshot(stage) => {
             for trace in assembled.report.kernels.iter().flat_map(|kernel| &kernel.traces) {
                 writeln!(text, "// {}, {stage}\n{}", trace.name, trace.stages[&stage])?;
             }

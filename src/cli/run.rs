@@ -10,7 +10,7 @@ use std::{
 
 use warpsmith_cubin::{Cubin, FoundCubin, fatbin, find_cubins};
 use warpsmith_emulator::Emulator;
-use warpsmith_isa::{Features, Target};
+use warpsmith_isa::{Suffix, Target};
 use warpsmith_runner::{
     Backend, Execution, Failure, Gpu, Launch, LaunchFile, LaunchPath, Phases, npy,
 };
@@ -113,34 +113,29 @@ impl Arguments {
         if self.save.is_some() && launches.len() > 1 {
             return Err("--save takes the outputs of one launch only".into());
         }
-        let (mut counts, mut progress) = (Counts::default(), Progress::new(launches.len()));
+        let (mut counts, progress) = (Counts::default(), Progress::new(launches.len()));
         for (path, is_timed) in &launches {
             let name = path.display();
             let mut story = Story::default();
             let run =
                 || self.run_one(path, *is_timed, cubin.as_deref(), backend.as_mut(), &mut story);
-            let outcome = progress.during(path, run);
-            io::stdout().write_all(story.printed.as_bytes())?;
-            match outcome {
+            let (count, verdict) = match progress.during(path, run) {
                 Ok(Verdict::Passed(remarks)) => {
-                    counts.passed += 1;
-                    writeln!(io::stdout(), "ok   {name}{remarks}")?;
+                    (&mut counts.passed, format!("ok   {name}{remarks}"))
                 }
                 Ok(Verdict::Uncompared(remarks)) => {
-                    counts.uncompared += 1;
-                    writeln!(io::stdout(), "ok   {name}{remarks}")?;
+                    (&mut counts.uncompared, format!("ok   {name}{remarks}"))
                 }
                 Ok(Verdict::Skipped) => {
-                    counts.skipped += 1;
-                    writeln!(io::stdout(), "skip {name}: it needs a later architecture")?;
+                    (&mut counts.skipped, format!("skip {name}: it needs a later architecture"))
                 }
                 Err(failure @ Failure::Unavailable(_)) => return Err(failure.into()),
-                Err(failure) => {
-                    counts.failed += 1;
-                    writeln!(io::stdout(), "FAIL {name}: {failure}")?;
-                }
-            }
-            io::stdout().write_all(story.explanation.as_bytes())?;
+                Err(failure) => (&mut counts.failed, format!("FAIL {name}: {failure}")),
+            };
+            *count += 1;
+            progress.above(|| {
+                write!(io::stdout(), "{}{verdict}\n{}", story.printed, story.explanation)
+            })?;
         }
         writeln!(io::stdout(), "{counts}")?;
         if counts.skipped == launches.len() {
@@ -322,7 +317,7 @@ fn pick_cubin(bytes: &[u8], kernel: &str, architecture: Architecture) -> Result<
     let best = cubins.into_iter().min_by_key(|FoundCubin { cubin, .. }| {
         let lacks_kernel = cubin.kernels.iter().all(|it| it.name != kernel);
         let distance = cubin.architecture.number.abs_diff(architecture.number);
-        (lacks_kernel, distance, cubin.architecture.features != Features::Specific)
+        (lacks_kernel, distance, cubin.architecture.suffix != Suffix::Specific)
     });
     let best = best.ok_or("the file holds no cubin")?;
     let taken = best.cubin.architecture;

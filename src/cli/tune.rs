@@ -54,16 +54,17 @@ impl Arguments {
             return Err("--output takes the cubin of one launch only".into());
         }
         let mut gpu = Gpu::new(&WORKER_ARGUMENTS, Duration::from_secs(self.timeout.into()));
-        let (mut progress, mut status) = (Progress::new(self.paths.len()), ExitCode::SUCCESS);
+        let (progress, mut status) = (Progress::new(self.paths.len()), ExitCode::SUCCESS);
         for path in &self.paths {
             match progress.during(path, || self.tune(path, &mut gpu)) {
-                Ok(text) => io::stdout().write_all(text.as_bytes())?,
+                Ok(text) => progress.above(|| io::stdout().write_all(text.as_bytes()))?,
                 Err(error) if matches!(error.downcast_ref(), Some(Failure::Unavailable(_))) => {
                     return Err(error);
                 }
                 Err(error) => {
                     status = ExitCode::FAILURE;
-                    writeln!(io::stderr(), "FAIL {}: {error}", path.display())?;
+                    progress
+                        .above(|| writeln!(io::stderr(), "FAIL {}: {error}", path.display()))?;
                 }
             }
         }

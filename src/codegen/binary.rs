@@ -4,7 +4,7 @@ use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 use warpsmith_cubin as cubin;
 use warpsmith_isa::{
-    self as isa, Generation, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand,
+    self as isa, Feature, INSTRUCTION_SIZE, Instruction, Modifier, Modifiers, Opcode, Operand,
     SpecialRegister,
 };
 
@@ -128,7 +128,7 @@ fn push(instruction: &Instruction, kernel: &mut cubin::Kernel) -> Result<(), isa
 
 fn note_requirements(instruction: &Instruction, kernel: &mut cubin::Kernel) {
     use {Opcode::*, cubin::InstructionClass};
-    if instruction.modifiers.contains(Modifier::SP) && instruction.generation == Generation::Sm90 {
+    if instruction.modifiers.contains(Modifier::SP) {
         kernel.sparse_mma_kinds |= match instruction.opcode {
             QGMMA => 0x1,
             HGMMA => 0x2,
@@ -140,7 +140,7 @@ fn note_requirements(instruction: &Instruction, kernel: &mut cubin::Kernel) {
     }
     let class = match instruction.opcode {
         S2R | S2UR if instruction.sources[..] == [Operand::Special(SpecialRegister::CTAID_Z)] => {
-            kernel.reads_block_depth |= instruction.generation < Generation::Sm90;
+            kernel.reads_block_depth |= instruction.generation.has(Feature::CONTROL_RECORDS);
             return;
         }
         USETMAXREG => {

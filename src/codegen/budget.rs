@@ -4,23 +4,38 @@
 
 use warpsmith_isa::{BlockNeeds, Target, WARP_SIZE};
 
-use crate::{Options, lower::Storage, ptx::Directives};
+use crate::ir::Storage;
 
 /// The registers that a schedule leaves unused, since aligned runs never pack perfectly.
 const ALIGNMENT_SLACK: u32 = 2;
+/// A larger budget leaves one more unused for each so many. The figure was tuned on the corpus.
+const REGISTERS_PER_HOLE: u32 = 48;
 /// The least room above a kernel's needs in which to hide latency.
 const HEADROOM: u32 = 1;
 
+/// What a kernel's directives and the command line say about its launches and its registers.
+#[derive(Clone, Copy, Default)]
+pub struct Bounds {
+    /// The shape of a block, if only one is allowed.
+    pub required_threads: Option<[u32; 3]>,
+    pub max_threads: Option<u32>,
+    pub min_blocks: Option<u32>,
+    pub max_registers: Option<u32>,
+    /// The limit of a kernel whose directives imply none.
+    pub default_registers: Option<u32>,
+}
+
 pub struct RegisterPolicy<'t> {
-    target: &'t Target,
+    pub target: &'t Target,
     /// The declared count that must not be exceeded.
     pub limit: u32,
     /// The count that the kernel starts with, if `setmaxnreg` changes it. `limit` is the highest.
     pub entry_limit: Option<u32>,
-    /// The block size, or a warp if it is unknown.
+    /// The block size, or two warps if it is unknown.
     threads: u32,
     shared_bytes: u32,
-    has_frame: bool,
+    /// Whether the stack pointer's register is taken.
+    pub has_frame: bool,
     /// The registers that the kernel needs for its callees in any case.
     pub least: u32,
     /// How many more registers than usual a schedule leaves unused.
@@ -28,22 +43,14 @@ pub struct RegisterPolicy<'t> {
 }
 
 impl<'t> RegisterPolicy<'t> {
-    pub fn new(
-        target: &'t Target,
-        options: &Options,
-        directives: &Directives,
-        storage: &Storage,
-    ) -> Self {
-        let threads = directives.most_threads().map(|it| it.min(target.limits.threads_per_block));
+    pub fn new(target: &'t Target, bounds: Bounds, storage: &Storage) -> Self {
+        let threads = bounds.max_threads.map(|it| it.min(target.limits.threads_per_block));
         let by_bounds = threads.map(|threads| {
-            target.registers_for_launch_bounds(threads, directives.min_blocks.unwrap_or(1))
+            target.registers_for_launch_bounds(threads, bounds.min_blocks.unwrap_or(1))
         });
         // As in CUDA, a kernel's launch bounds replace the limit on the command line.
-        let limit = [directives.max_registers, by_bounds]
-            .into_iter()
-            .flatten()
-            .min()
-            .or(options.max_registers);
+        let limit =
+            bounds.max_registers.into_iter().chain(by_bounds).min().or(bounds.default_registers);
         let for_callee =
             storage.lowest_register_limit.filter(|_| storage.highest_register_limit.is_none());
         let limit = limit.into_iter().chain(for_callee).min();
@@ -120,6 +127,6 @@ impl<'t> RegisterPolicy<'t> {
 
     /// The pressure that a schedule may reach if its allocation is to stay within `budget`.
     pub fn schedulable(&self, budget: u32) -> u32 {
-        (budget - ALIGNMENT_SLACK - budget / 48).saturating_sub(self.slack)
+        (budget - ALIGNMENT_SLACK - budget / REGISTERS_PER_HOLE).saturating_sub(self.slack)
     }
 }

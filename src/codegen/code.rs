@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use warpsmith_cubin::AddressPart;
 use warpsmith_isa::{
     Claims, Instruction, Opcode, Operand, Register, RegisterFile,
-    timing::{Class, Read},
+    timing::{Class, Cost, Read},
 };
 
 use super::schedule::Ordering;
@@ -101,12 +101,17 @@ impl Step {
     }
 
     pub fn is_scoreboarded(&self) -> bool {
-        self.instruction.generation.is_scoreboarded(self.class)
+        self.instruction.generation.timing().is_scoreboarded(self.class)
     }
 
     pub fn reads_late(&self, file: RegisterFile) -> bool {
-        self.instruction.generation.reads_late(self.class, file)
+        self.instruction.generation.timing().reads_late(self.class, file)
     }
+
+    pub fn cost(&self) -> Cost {
+        self.instruction.generation.estimates().cost(self.class)
+    }
+
     /// Whether unknown code runs next, so that nothing may be in flight.
     pub fn leaves_function(&self) -> bool {
         matches!(self.instruction.opcode, Opcode::CALL | Opcode::RET)

@@ -4,15 +4,12 @@
 //! in R2, so that a small one touches only the first few registers. A standard one finds it in R20.
 //! Within a section that address is an offset, and from another section it is whole, in R20 and R21.
 
-use warpsmith_isa::{INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile};
+use warpsmith_isa::{Generation, INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile};
 
 use super::regalloc::Allocation;
-use crate::{
-    ir::{
-        Build, Builder, Call, CallTarget, Calls, Convention, Flow, Footprint, Function, Inst,
-        Instruction, Op, Operand, Operands, Role, Source, SystemCall, Type, Value,
-    },
-    lower::STACK_POINTER,
+use crate::ir::{
+    Build, Builder, Call, CallTarget, Calls, Convention, Flow, Footprint, Function, Inst,
+    Instruction, Op, Operand, Operands, Role, STACK_POINTER, Source, SystemCall, Type, Value,
 };
 
 /// Holds nothing on entry to a function and at its return. It brings the address of stack arguments.
@@ -38,9 +35,9 @@ pub fn link_words(is_distant: bool) -> usize {
 }
 
 /// The uniform register that is kept for results which are copied out of it at once.
-pub fn uniform_temporary(function: &Function) -> Register {
+pub fn uniform_temporary(function: &Function, generation: Generation) -> Register {
     let end = match function.is_kernel() {
-        true => RegisterFile::Uniform.null_index(),
+        true => generation.file_size(RegisterFile::Uniform),
         false => FIRST_PRESERVED_UNIFORM as u8,
     };
     Register::new(RegisterFile::Uniform, end - 1)
@@ -81,7 +78,7 @@ impl Footprint {
     }
 
     /// All that an allocated function overwrites, before it saves any of it.
-    pub fn of(function: &Function, allocation: &Allocation) -> Self {
+    pub fn of(function: &Function, allocation: &Allocation, generation: Generation) -> Self {
         let (convention, flow) = (function.calls.convention, function.calls.flow);
         let mut footprint = Self { convention, flow, registers: vec![SCRATCH], ..Self::default() };
         for callee in function.footprints() {
@@ -103,7 +100,7 @@ impl Footprint {
                 footprint.add(Some(DESCRIPTOR.file), Some(DESCRIPTOR.index + 1));
             }
             if matches!(function[inst].opcode(), Some(Opcode::REDUX | Opcode::ELECT)) {
-                let Register { file, index, .. } = uniform_temporary(function);
+                let Register { file, index, .. } = uniform_temporary(function, generation);
                 footprint.add(Some(file), Some(index));
             }
             if function[inst].opcode() == Some(Opcode::BSSY)

@@ -1,13 +1,14 @@
 //! From the optimized IR to machine code.
 
-mod annotate;
 mod binary;
 mod budget;
 mod code;
+mod code_text;
 mod collectives;
 mod control;
 mod convention;
 mod emit;
+mod in_flight;
 mod peephole;
 mod reconverge;
 pub mod regalloc;
@@ -19,18 +20,18 @@ mod serialize;
 mod textures;
 pub mod warpgroup;
 
-pub use annotate::Annotator;
 pub use binary::encode;
-pub use budget::RegisterPolicy;
+pub use budget::{Bounds, RegisterPolicy};
 pub use code::{Code, CodeBlock, Step};
 pub use collectives::{barriers_named, synchronize_collectives};
 pub use control::{Pace, add_control_words};
 pub use convention::{apply_conventions, drop_descriptor, name_descriptor};
 pub use emit::{Frame, emit};
+pub use in_flight::has_flights;
 pub use peephole::{pad_copies, pair_zeros};
 pub use reconverge::reconverge;
-pub use regions::{divide_into_regions, withhold_registers};
+pub use regions::{divide_into_regions, highest_register_limit, withhold_registers};
 pub use retarget::retarget;
-pub use schedule::{Ordering, Scheduled, schedule, schedule_code};
+pub use schedule::{Ordering, schedule, schedule_code};
 pub use serialize::{find_lone_lanes, serialize};
 pub use textures::finish_textures;

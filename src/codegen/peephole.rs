@@ -51,10 +51,11 @@ pub fn pair_zeros(code: &mut Code) {
 }
 
 /// Puts three loads that never run between any use of shared memory and an asynchronous copy to
-/// it, as ptxas does. Before Hopper, the arrival that follows such copies gets four.
+/// it, as ptxas does. Without transaction barriers, the arrival that follows such copies gets four.
 pub fn pad_copies(code: &mut Code, target: &Target) {
-    let is_arrival =
-        |step: &Step| step.instruction.opcode == Opcode::ARRIVES && !target.is_hopper();
+    let is_arrival = |step: &Step| {
+        step.instruction.opcode == Opcode::ARRIVES && !target.has_opcode(Opcode::SYNCS)
+    };
     let is_copy = |step: &Step| step.instruction.opcode == Opcode::LDGSTS || is_arrival(step);
     for block in code.blocks.iter_mut().filter(|block| block.steps.iter().any(is_copy)) {
         let mut is_clear = false;

@@ -9,9 +9,17 @@ use warpsmith_isa::{Modifier, Opcode};
 use super::{RegisterPolicy, serialize::repeat_here};
 use crate::ir::{Block, Build, Builder, Function, Instruction, Op, Operand, Type, cfg};
 
+/// The lookup table that is true where all three inputs are.
+const ALL_OF_THREE: u32 = 0x80;
+
 fn new_limit(instruction: &Instruction) -> Option<u32> {
     let count = || instruction.operands[0].bits().map(|count| count as u32);
     (instruction.opcode() == Some(Opcode::USETMAXREG)).then(count)?
+}
+
+/// The most registers that any `setmaxnreg` of the function asks for.
+pub fn highest_register_limit(function: &Function) -> Option<u32> {
+    function.layout().filter_map(|(_, inst)| new_limit(&function[inst])).max()
 }
 
 /// Starts a block at each change, and repeats each request until other warps have released enough.
@@ -27,11 +35,9 @@ pub fn divide_into_regions(function: &mut Function) {
                     let count = instruction.operands[0];
                     let [_, after] = repeat_here(&mut builder);
                     let granted = builder.value(request, Type::Predicate, &[count]);
-                    granted
-                        .value()
-                        .into_iter()
-                        .for_each(|it| builder.function[it].is_uniform = true);
-                    let operands = [Operand::TRUE, Operand::TRUE, granted, Operand::literal(0x80)];
+                    let granted = builder.make_uniform(granted);
+                    let operands =
+                        [Operand::TRUE, Operand::TRUE, granted, Operand::literal(ALL_OF_THREE)];
                     let granted = builder.test(Opcode::PLOP3, &[], &operands);
                     builder.emit(Op::Branch, &[], &[granted.inverted()]);
                     builder.block = after;

@@ -8,8 +8,8 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use warpsmith_isa::{Modifier, Opcode, SpecialRegister, Target, WARP_SIZE};
 
 use crate::ir::{
-    Binary, Block, Build, Builder, Condition, Convergence, Dominators, Function, Inst, Instruction,
-    Machine, Op, Operand, Role, Source, Traits, Type, Value, cfg,
+    Binary, Block, Build, Builder, Condition, Convergence, Function, Inst, Instruction, Machine,
+    Op, Operand, Role, Source, Traits, Type, Value, cfg,
 };
 
 /// The lookup table of `a & b`.
@@ -48,8 +48,7 @@ pub fn find_lone_lanes(function: &mut Function, block_shape: Option<[u32; 3]>) {
     }
     let numbers_lanes = block_shape.is_some_and(|[x, y, z]| x % WARP_SIZE == 0 || y == 1 && z == 1);
     let mut lone = LoneLanes { numbers_lanes, when: Default::default() };
-    let (dominators, mut is_alone) =
-        (Dominators::new(function), SecondaryMap::<Block, bool>::new());
+    let (dominators, mut is_alone) = (function.dominators(), SecondaryMap::<Block, bool>::new());
     for block in function.order.clone() {
         is_alone[block] = dominators.parent(block).is_some_and(|parent| is_alone[parent])
             || matches!(function[block].predecessors[..], [from] if lone.takes(function, from, block));
@@ -241,7 +240,7 @@ fn definition(builder: &Builder, result: Operand) -> Inst {
 
 /// Among the `waiting` lanes, true in just one.
 fn elect(builder: &mut Builder, waiting: Operand, target: &Target) -> Operand {
-    if target.is_hopper() {
+    if target.has_opcode(Opcode::ELECT) {
         let elected = builder.test(Opcode::ELECT, &[], &[]);
         let election = definition(builder, elected);
         builder.function[election].set_guard(waiting);

@@ -2,7 +2,7 @@
 //!
 //! Hopper reads their handle from a uniform register, so lanes whose handles may differ take turns.
 
-use warpsmith_isa::{Modifier, Opcode, Target, timing::Class};
+use warpsmith_isa::{Feature, Modifier, Opcode, Target, timing::Class};
 
 use crate::ir::{
     Block, Build, Builder, Convergence, Function, Inst, Instruction, Op, Operand, Role, Type, cfg,
@@ -21,8 +21,9 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
         return;
     }
     cfg::normalize_loops(function);
+    let has_uniform_handles = target.has(Feature::UNIFORM_TEXTURE_HANDLES);
     let (convergence, use_counts) = (Convergence::new(function), function.use_counts());
-    for block in function.order.clone().into_iter().filter(|_| target.is_hopper()) {
+    for block in function.order.clone().into_iter().filter(|_| has_uniform_handles) {
         for (index, inst) in function[block].insts.clone().into_iter().enumerate().rev() {
             if is_texture(function, inst)
                 && function[inst].operands[handle_position(function, inst)]
@@ -42,15 +43,15 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
                 .take(4)
                 .rev()
                 .fold(0, |mask, &one| mask << 1 | u32::from(use_counts[one] > 0));
-            // Before Hopper, no handle is read from the zero register.
+            // A handle in a general register is never read from the zero register.
             let position = handle_position(builder.function, inst);
             let handle = builder.function[inst].operands[position];
-            if !target.is_hopper() && handle.is_zero() {
+            if !has_uniform_handles && handle.is_zero() {
                 builder.function[inst].operands[position] =
                     builder.word(Opcode::MOV, &[], &[handle]);
             }
             complete(builder, inst, used.max(1));
-            if !target.is_hopper() {
+            if !has_uniform_handles {
                 make_bindless(&mut builder.function[inst]);
             }
         }

@@ -5,17 +5,17 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 
-use super::{Block, Dominators, Function, Loops, Op, Operands};
+use super::{Block, Function, Op, Operands};
 
 /// Drops the unreachable blocks and lays the rest out as [`Function::order`] promises.
 pub fn reorder(function: &mut Function) {
-    let dominators = Dominators::new(function);
+    let dominators = function.dominators();
     for &block in &dominators.order {
         if !function[block].predecessors.iter().all(|&from| dominators.contains(from)) {
             retain_predecessors(function, block, |from| dominators.contains(from));
         }
     }
-    let loops = Loops::new(function, &dominators);
+    let loops = function.loops();
     let mut waiting_for = SecondaryMap::<Block, usize>::new();
     for &block in &dominators.order {
         let sources = function[block].predecessors.iter();
@@ -167,7 +167,7 @@ pub fn gather(function: &mut Function, to: Block, sources: &[Block]) -> Block {
 
 /// Gives every loop a preheader and a single back edge.
 pub fn normalize_loops(function: &mut Function) {
-    let loops = Loops::new(function, &Dominators::new(function));
+    let loops = function.loops();
     let blocks_before = function.blocks.len();
     let edges: Vec<_> = (loops.inner_first())
         .map(|this| {

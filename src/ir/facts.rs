@@ -1,6 +1,6 @@
 //! What an instruction does besides computing its results.
 
-use warpsmith_isa::{Modifier, Opcode, SpecialRegister};
+use warpsmith_isa::{Effect, Modifier, Opcode, Space, SpecialRegister};
 
 use super::{Instruction, Machine, Op, Role, Source, Traits};
 
@@ -18,6 +18,17 @@ bitflags::bitflags! {
         /// The stack slots of spilled values.
         const SLOTS = 1 << 5;
         const GENERIC = Self::GLOBAL.bits() | Self::SHARED.bits() | Self::LOCAL.bits();
+    }
+}
+
+impl From<Space> for Spaces {
+    fn from(space: Space) -> Self {
+        match space {
+            Space::Global => Self::GLOBAL,
+            Space::Shared => Self::SHARED,
+            Space::Local => Self::LOCAL,
+            Space::Generic => Self::GENERIC,
+        }
     }
 }
 
@@ -99,74 +110,63 @@ impl Instruction {
         };
         let store =
             |spaces| Facts::writing(if is_strong() { spaces | Spaces::ORDER } else { spaces });
-        match machine.opcode {
+        let effect = machine.opcode.row().effect;
+        // First come the instructions whose modifiers, traits or operands change their opcode's effect.
+        match (machine.opcode, effect) {
             _ if machine.traits.contains(Traits::COLLECTIVE) => Facts::fence().yielding(),
-            BMSK | BREV | FLO | IABS | IADD3 | IDP | IMAD | IMNMX | ISETP | LEA | LOP3 | POPC
-            | SGXT | SHF | VABSDIFF | VABSDIFF4 | VIADD | VIADDMNMX | VIMNMX | VIMNMX3 | MOV
-            | PLOP3 | PRMT | SEL | DADD | DFMA | DMUL | DSETP | FADD | FCHK | FFMA | FMNMX
-            | FMUL | FSEL | FSET | FSETP | MUFU | HADD2 | HFMA2 | HMNMX2 | HMUL2 | HSET2
-            | HSETP2 | F2F | F2FP | F2I | F2IP | FRND | I2F | I2FP | I2I | I2IP | QSPC | UBMSK
-            | UBREV | UFLO | UIADD3 | UIMAD | UISETP | ULDC | ULEA | ULOP3 | UMOV | UPLOP3
-            | UPOPC | UPRMT | USEL | USGXT | USHF => Facts::default(),
-            S2R | S2UR | CS2R => match self.operands[0].source {
-                Source::Special(register) => special_facts(register),
-                _ => Facts::default(),
-            },
-            LDC if self.uses().next().is_none() => Facts::default(),
-            LDC | TEX | TLD | TLD4 | TXD | TXQ | TMML => Facts::reading(Spaces::INVARIANT),
-            LDG if machine.has(Modifier::CONSTANT) => Facts::reading(Spaces::INVARIANT),
-            LDG | LDGMC | SULD => load(Spaces::GLOBAL),
-            LDS => load(Spaces::SHARED),
-            LDL => load(Spaces::LOCAL),
-            LD => load(Spaces::GENERIC),
-            STG | SUST => store(Spaces::GLOBAL),
-            STS => store(Spaces::SHARED),
-            STL => store(Spaces::LOCAL),
-            ST => store(Spaces::GENERIC),
-            ATOMG | REDG | SUATOM | SURED => Facts::writing(Spaces::GLOBAL | Spaces::ORDER),
-            ATOMS => Facts::writing(Spaces::SHARED | Spaces::ORDER),
-            // Prefetches and other hints change no value.
-            CCTL if !machine.has(Modifier::IVALL) && !machine.has(Modifier::RML2) => {
-                Facts::writing(Spaces::ORDER)
+            (LDC, _) if self.uses().next().is_none() => Facts::default(),
+            (LDG, _) if machine.has(Modifier::CONSTANT) => Facts::reading(Spaces::INVARIANT),
+            (CCTL, _) if machine.has(Modifier::IVALL) || machine.has(Modifier::RML2) => {
+                Facts::writing(shared_by_threads)
             }
-            CCTLL | PMTRIG => Facts::writing(Spaces::ORDER),
-            ATOM => Facts::writing(Spaces::GENERIC | Spaces::ORDER),
-            NANOSLEEP => Facts { is_fence: true, ..Facts::writing(shared_by_threads) }.yielding(),
-            MEMBAR | ERRBAR | CGAERRBAR | CCTL | FENCE | NOP => Facts::writing(shared_by_threads),
-            BAR | WARPSYNC if has_members() => {
+            (BAR | WARPSYNC, _) if has_members() => {
                 Facts::writing(shared_by_threads).convergent().yielding()
             }
-            BAR | B2R => Facts::writing(shared_by_threads).convergent(),
-            LDSM => Facts { varies: true, ..Facts::reading(Spaces::SHARED) }.convergent(),
-            STSM => Facts::writing(Spaces::SHARED).convergent(),
             // Lanes that have not converged wait for each other at these, in their order.
-            SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT if has_members() => {
+            (_, Effect::CrossLane) if has_members() => {
                 Facts::writing(Spaces::ORDER).convergent().yielding()
             }
-            SHFL | VOTE | VOTEU | MATCH | REDUX | ELECT | MOVM | HMMA | QMMA | IMMA | DMMA
-            | BMMA => Facts { varies: true, ..Facts::default() }.convergent(),
-            LDGSTS => Facts { reads: Spaces::GLOBAL, ..Facts::writing(Spaces::SHARED) },
-            // A warp has one count of its groups, so these take no guard.
-            LDGDEPBAR | DEPBAR => Facts::writing(shared_by_threads).convergent(),
-            HGMMA | IGMMA | QGMMA | BGMMA | WARPGROUP => {
-                Facts { reads: Spaces::SHARED, ..Facts::writing(Spaces::ORDER) }.convergent()
-            }
-            CALL if machine.traits.contains(Traits::ROUTINE) => {
+            (CALL, _) if machine.traits.contains(Traits::ROUTINE) => {
                 Facts { is_fence: true, ..Facts::default() }.convergent().switching()
             }
             // The whole warp may wait here for a while. One address gets one answer.
-            SYNCS if machine.has(Modifier::PHASECHK) => {
+            (SYNCS, _) if machine.has(Modifier::PHASECHK) => {
                 Facts { writes: shared_by_threads, is_fence: true, ..Facts::default() }
             }
-            // Outside a cluster these fault even if no lane passes their guard, so they take none.
-            STAS | REDAS => Facts::writing(shared_by_threads).convergent(),
-            SYNCS | ARRIVES | UBLKCP | UBLKRED | UBLKPF | UTMALDG | UTMASTG | UTMAREDG | UTMAPF
-            | UTMACCTL | UTMACMDFLUSH => Facts::writing(shared_by_threads),
-            R2UR => Facts::default().convergent(),
-            BSSY | BPT | PREEXIT => Facts::fence(),
+
+            (_, Effect::Pure) => Facts::default(),
+            (_, Effect::ReadsSpecial) => match self.operands[0].source {
+                Source::Special(register) => special_facts(register),
+                _ => Facts::default(),
+            },
+            (_, Effect::ReadsInvariant) => Facts::reading(Spaces::INVARIANT),
+            (_, Effect::Load(space)) => load(space.into()),
+            (_, Effect::Store(space)) => store(space.into()),
+            (_, Effect::Atomic(space)) => Facts::writing(Spaces::from(space) | Spaces::ORDER),
+            (_, Effect::Hint) => Facts::writing(Spaces::ORDER),
+            (_, Effect::Orders) => Facts::writing(shared_by_threads),
+            (_, Effect::OrdersWarp) => Facts::writing(shared_by_threads).convergent(),
+            (_, Effect::LoadMatrix) => {
+                Facts { varies: true, ..Facts::reading(Spaces::SHARED) }.convergent()
+            }
+            (_, Effect::StoreMatrix) => Facts::writing(Spaces::SHARED).convergent(),
+            (_, Effect::CrossLane | Effect::WarpMatrix) => {
+                Facts { varies: true, ..Facts::default() }.convergent()
+            }
+            (_, Effect::AsyncCopy) => {
+                Facts { reads: Spaces::GLOBAL, ..Facts::writing(Spaces::SHARED) }
+            }
+            (_, Effect::AsyncMma) => {
+                Facts { reads: Spaces::SHARED, ..Facts::writing(Spaces::ORDER) }.convergent()
+            }
+            (_, Effect::ReadsOneLane) => Facts::default().convergent(),
+            (_, Effect::Pinned) => Facts::fence(),
             // Whether a call yields is in its callee's footprint.
-            BSYNC | CALL | RET => Facts::fence().switching(),
-            _ => Facts::fence().yielding(),
+            (_, Effect::Switches) => Facts::fence().switching(),
+            (_, Effect::Sleep) => {
+                Facts { is_fence: true, ..Facts::writing(shared_by_threads) }.yielding()
+            }
+            (_, Effect::Unknown) => Facts::fence().yielding(),
         }
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use warpsmith_graph::{Block, FlowGraph};
 use warpsmith_isa::{Modifier, Opcode, RegisterFile};
 
-use super::{Calls, Instruction, Op, Operand, Operands, Source, Type};
+use super::{Calls, Instruction, Op, Operand, Operands, Source, Type, analyses::Analyses};
 use crate::Span;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,10 +83,7 @@ pub struct Function {
     /// blocks of a loop are together. `cfg::reorder` restores this after edits.
     pub order: Vec<Block>,
     pub calls: Calls,
-    /// How many copies of a loop the user wants, where unrolling is possible.
-    pub wanted_copies: Option<u8>,
-    /// Until products have been fused into sums, equal ones stay apart: their uses decide that.
-    pub awaits_contraction: bool,
+    pub(super) analyses: Analyses,
 }
 
 impl FlowGraph for Function {

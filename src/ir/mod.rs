@@ -5,6 +5,7 @@
 //! neutral operations into machine ones and splits wide values into words, so the same passes run
 //! on both sides of it.
 
+mod analyses;
 mod build;
 mod calls;
 pub mod cfg;
@@ -19,6 +20,7 @@ mod operand;
 mod parse;
 mod print;
 pub mod ssa;
+mod storage;
 mod users;
 mod verify;
 
@@ -38,6 +40,7 @@ pub use liveness::Liveness;
 pub use op::{Binary, Condition, Float, Machine, Op, Sign, Traits};
 pub use operand::{Operand, Packed, Role, Source, Type};
 pub use parse::ParseError;
+pub use storage::{Annotation, FRAME, STACK_ALIGNMENT, STACK_POINTER, Storage};
 pub use users::Users;
 pub use verify::verify;
 pub use warpsmith_graph::{Block, Dominators, Loop, Loops};

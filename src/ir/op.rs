@@ -1,6 +1,6 @@
 //! What an instruction does.
 
-use warpsmith_isa::{Adjust, Modifier, Modifiers, Opcode};
+use warpsmith_isa::{Adjust, Modifier, Modifiers, Opcode, timing::Class};
 
 use super::{Spaces, Type};
 
@@ -97,6 +97,11 @@ impl Machine {
 
     pub const fn has(self, modifier: Modifier) -> bool {
         self.modifiers.contains(modifier)
+    }
+
+    /// Its timing class.
+    pub fn class(self) -> Class {
+        Class::of(self.opcode, self.modifiers)
     }
 
     /// The format of its data sources, if they are floats that it can negate as it reads them.

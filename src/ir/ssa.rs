@@ -4,6 +4,8 @@
 //! block cannot answer gets a placeholder, and [`Variables::finish`] resolves those, making phis
 //! only where one is reached.
 
+use std::sync::Arc;
+
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use smallvec::SmallVec;
 
@@ -62,7 +64,7 @@ impl Variables {
     /// Replaces every placeholder. The function's layout must be up to date.
     pub fn finish(self, function: &mut Function) {
         let mut solver = Solver {
-            dominators: Dominators::new(function),
+            dominators: function.dominators(),
             frontiers: None,
             joins: EntitySet::new(),
             sites: Vec::new(),
@@ -167,7 +169,7 @@ struct Site {
 }
 
 struct Solver {
-    dominators: Dominators,
+    dominators: Arc<Dominators>,
     /// Found only if some variable needs them.
     frontiers: Option<Frontiers>,
     /// Where different writes of the current variable may meet.

@@ -4,15 +4,7 @@ use warpsmith_cubin::MbarrierOperation;
 use warpsmith_isa::{Modifiers, Opcode};
 
 use super::Lowering;
-use crate::ir::{Build, Machine, Operand, Role, Traits};
-
-/// What the marked instructions of one statement stand for.
-#[derive(Clone, Copy, Debug)]
-pub enum Annotation {
-    Mbarrier(MbarrierOperation),
-    /// An atomic operation on 16 bits, done on the word that holds them.
-    HalfAtomic,
-}
+use crate::ir::{Annotation, Build, Machine, Operand, Role, Traits};
 
 /// A word that must be in a general register at a marked instruction, for tools to read.
 pub fn witness(word: Operand) -> Operand {

@@ -4,17 +4,19 @@
 //! exchanges, and the rest are loops round a compare-and-swap. On a generic address the instruction
 //! says whether the memory there did the work.
 
-use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+use warpsmith_isa::{Feature, Modifier as M, Modifiers, Opcode};
 
 use super::{
-    Annotation, Lowering, Outcome, Refusal,
+    Lowering, Outcome, Refusal,
     annotations::witness,
     memory::{Place, size_modifier},
     operands::{Words, elements, sign_of},
     order::Scope,
 };
 use crate::{
-    ir::{Binary, Build, Condition, Machine, Op, Operand, Operands, Sign, Traits, Type},
+    ir::{
+        Annotation, Binary, Build, Condition, Machine, Op, Operand, Operands, Sign, Traits, Type,
+    },
     ptx::{self, Modifier, Space},
 };
 
@@ -141,7 +143,7 @@ impl Lowering<'_> {
         let own = Place { space: Some(Space::Shared), address: own_address };
         let windows = [(M::S, own)]
             .into_iter()
-            .chain(self.surroundings.target.is_hopper().then_some((M::D, place)));
+            .chain(self.surroundings.target.has(Feature::CLUSTERS).then_some((M::D, place)));
         for (window, shared) in windows.filter(|_| !update.is_exchange()) {
             let (inside, outside) = (self.new_block(), self.new_block());
             let is_inside = self.is_in_window(window, place.address);

@@ -4,7 +4,7 @@
 //! its block's rank in the cluster. The other windows, and before Hopper this one too, start
 //! where constant bank 0 says.
 
-use warpsmith_isa::{Modifier as M, Opcode, SpecialRegister};
+use warpsmith_isa::{Feature, Modifier as M, Opcode, SpecialRegister};
 
 use super::{
     Lowering, Outcome, Refusal,
@@ -26,7 +26,9 @@ impl Lowering<'_> {
             Space::Local => at(bank0.local_window),
             Space::Const => at(bank0.constant_window),
             Space::Shared => at(bank0.shared_window),
-            _ if !self.surroundings.target.is_hopper() => at(bank0.parameter_window),
+            _ if !self.surroundings.target.has(Feature::PARAMETER_POINTERS) => {
+                at(bank0.parameter_window)
+            }
             // A parameter's address is its offset in the bank, but the window starts at the first.
             _ => self.binary_with(
                 Binary::Subtract,
@@ -40,7 +42,7 @@ impl Lowering<'_> {
     pub fn as_generic(&mut self, Place { space, address }: Place) -> Place {
         let address = match space {
             None | Some(Space::Global) => address,
-            Some(Space::Shared) if self.surroundings.target.is_hopper() => {
+            Some(Space::Shared) if self.surroundings.target.has(Feature::ALIGNED_SHARED_WINDOW) => {
                 let low = self.resize(address, Type::Word, Sign::Unsigned);
                 let high =
                     self.word(Opcode::S2R, &[], &[Operand::special(SpecialRegister::SWINHI)]);
@@ -117,7 +119,7 @@ impl Lowering<'_> {
 
     /// The shared address that a generic one stands for.
     pub fn shared_part(&mut self, mut generic: Operand) -> Operand {
-        if !self.surroundings.target.is_hopper() {
+        if !self.surroundings.target.has(Feature::ALIGNED_SHARED_WINDOW) {
             let window = self.window(Space::Shared);
             generic = self.subtract(generic, window);
         }
@@ -169,7 +171,7 @@ impl Lowering<'_> {
     fn parameter_bounds(&mut self) -> [Operand; 2] {
         let bank0 = &self.surroundings.target.bank0;
         let window = Operand::constant(Type::Wide, 0, bank0.parameter_window);
-        if self.surroundings.target.is_hopper() {
+        if self.surroundings.target.has(Feature::PARAMETER_POINTERS) {
             return [window, Operand::constant(Type::Wide, 0, bank0.last_parameter)];
         }
         let last =

@@ -152,7 +152,7 @@ matches!(statement, ptx::Statement::Instruction(test) if test.opcode == Opcode::
     fn extreme(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
         let (ty, is_minimum) = (instruction.types[0], instruction.opcode == Opcode::Min);
         // A lone half is the low one of a pair, and so needs no extension.
-        let has_pairs = self.surroundings.target.is_hopper();
+        let has_pairs = self.surroundings.target.has_opcode(warpsmith_isa::Opcode::VIMNMX);
         let [left, right] = if has_pairs {
             self.sources(instruction, ty)?
         } else {

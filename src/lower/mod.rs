@@ -1,4 +1,7 @@
 //! From checked PTX to the IR, with a file for each family of instructions.
+//!
+//! It needs a checked module and its layout. It leaves a kernel and its callees in SSA form, with
+//! neutral integer arithmetic, and machine instructions for all else.
 
 mod annotations;
 mod asynchronous;
@@ -40,13 +43,21 @@ mod video;
 mod warp;
 
 use crate::ptx::{self, Opcode};
-pub use annotations::Annotation;
 use context::{Lowering, Outcome, Refusal};
 pub use devirtualize::devirtualize;
-pub use passing::STACK_ALIGNMENT;
-pub use storage::{FRAME, STACK_POINTER, Storage, too_much};
+pub use storage::too_much;
 pub use units::{Lowered, LoweredUnit, lower};
 pub use variables::{ModuleLayout, define_extern_variables, linkage_of};
+
+/// The options that lowering depends on.
+#[derive(Clone, Copy, Default)]
+pub struct Settings {
+    pub inlines: bool,
+    pub is_relocatable: bool,
+    /// Whether debuggers are to find each function's caller.
+    pub describes_frames: bool,
+    pub max_registers: Option<u32>,
+}
 
 impl<'m> Lowering<'m> {
     fn dispatch(&mut self, instruction: &'m ptx::Instruction) -> Outcome {

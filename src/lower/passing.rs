@@ -6,14 +6,13 @@
 
 use warpsmith_isa::{Modifiers, Opcode};
 
-use super::{Lowering, operands::Words, storage::FRAME};
+use super::{Lowering, operands::Words};
 use crate::ir::{
-    Binary, Build, Call, CallTarget, Machine, Op, Operand, PASSED_WORDS, Role, Traits, Type,
+    Binary, Build, Call, CallTarget, FRAME, Machine, Op, Operand, PASSED_WORDS, Role,
+    STACK_ALIGNMENT, Traits, Type,
 };
 
 const PADDING: Operand = Operand::undefined(Type::Word);
-/// The stack pointer keeps at least this alignment.
-pub const STACK_ALIGNMENT: u32 = 8;
 
 /// What decides how a parameter or a result travels.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! The special registers.
 
 use warpsmith_isa::{
-    Modifier, Opcode,
+    Feature, Modifier, Opcode,
     SpecialRegister::{self, *},
 };
 
@@ -29,7 +29,8 @@ impl Lowering<'_> {
         use Special::*;
         let (bank0, directives) =
             (&self.surroundings.target.bank0, &self.surroundings.kernel.directives);
-        let is_hopper = self.surroundings.target.is_hopper();
+        let target = self.surroundings.target;
+        let reserves_last = !target.has(Feature::LEADING_RESERVED_SHARED);
         let known_cluster = directives.required_cluster.filter(|_| directives.explicit_cluster);
         let cluster_extent = |axis| extent(known_cluster, bank0.cluster_shape, axis);
         Ok(match special {
@@ -53,7 +54,9 @@ impl Lowering<'_> {
             }
             Laneid => self.state(LANEID),
             Warpid => self.second_byte(VIRTID, 0x7f),
-            Nwarpid if !is_hopper => Operand::word(self.surroundings.target.multiprocessor.warps),
+            Nwarpid if !target.has(Feature::WARP_COUNT_REGISTER) => {
+                Operand::word(target.multiprocessor.warps)
+            }
             Nwarpid => self.second_byte(VIRTCFG, 0xff),
             Smid => self.state(VIRTUALSMID),
             Nsmid => bank_word(bank0.multiprocessor_count),
@@ -77,12 +80,12 @@ impl Lowering<'_> {
             TotalSmemSize if self.surroundings.target.multiprocessor.shared_overhead == 0 => {
                 self.state(SMEMSZ)
             }
-            ReservedSmemOffsetBegin if !is_hopper => {
+            ReservedSmemOffsetBegin if reserves_last => {
                 let own = self.special(TotalSmemSize)?;
                 self.reserved_shared(own)
             }
-            ReservedSmemOffsetEnd | ReservedSmemOffsetCap if !is_hopper => self.state(SMEMSZ),
-            ReservedSmemOffset(0) if !is_hopper => {
+            ReservedSmemOffsetEnd | ReservedSmemOffsetCap if reserves_last => self.state(SMEMSZ),
+            ReservedSmemOffset(0) if reserves_last => {
                 self.reserved_shared(bank_word(bank0.reserved_shared_offsets))
             }
             ReservedSmemOffsetBegin | ReservedSmemOffset(0) => self.reserved_shared(Operand::ZERO),

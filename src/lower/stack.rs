@@ -5,9 +5,9 @@
 
 use warpsmith_graph::post_order;
 
-use super::{Lowering, Outcome, storage::FRAME};
+use super::{Lowering, Outcome};
 use crate::{
-    ir::{Binary, Build, Operand, Type},
+    ir::{Binary, Build, FRAME, Operand, Type},
     ptx::{self, Opcode},
 };
 

@@ -7,15 +7,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warpsmith_isa::Target;
 
 use super::{
-    Lowering, ModuleLayout, Storage,
+    Lowering, ModuleLayout,
     call_graph::Outlined,
     routines::Library,
     storage::{self, Placement, StandIns},
 };
 use crate::{
-    Diagnostic, Options, Span,
-    ir::{self, Convention, Unit},
-    pipeline::optional::Optional,
+    Diagnostic, Span,
+    ir::{self, Convention, Storage, Unit},
+    lower::Settings,
     ptx::{self, FunctionId},
 };
 
@@ -68,7 +68,7 @@ pub struct Surroundings<'m> {
     pub module: &'m ptx::Module<'m>,
     pub layout: &'m ModuleLayout,
     pub target: &'m Target,
-    pub options: &'m Options,
+    pub settings: Settings,
     pub kernel: &'m ptx::Function<'m>,
     pub outlined: &'m Outlined,
 }
@@ -78,12 +78,13 @@ pub fn lower(
     module: &ptx::Module,
     layout: &ModuleLayout,
     target: &Target,
-    options: &Options,
+    settings: Settings,
     id: FunctionId,
 ) -> Result<Lowered, Vec<Diagnostic>> {
-    let (kernel, inlines) = (&module.functions[id], options.enables(Optional::Inline));
-    let (outlined, nothing) = (layout.graph.outline(module, id, inlines), Outlined::default());
-    let own = Surroundings { module, layout, target, options, kernel, outlined: &outlined };
+    let kernel = &module.functions[id];
+    let (outlined, nothing) =
+        (layout.graph.outline(module, id, settings.inlines), Outlined::default());
+    let own = Surroundings { module, layout, target, settings, kernel, outlined: &outlined };
     let mut units = Units::default();
     let convention = if kernel.is_kernel { Convention::Kernel } else { Convention::Standard };
     units.request(Origin { library: None, id }, convention, kernel.span);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use warpsmith_cubin::{self as cubin, StoredAddress};
-use warpsmith_isa::Target;
+use warpsmith_isa::{Feature, Target};
 
 use super::{
     call_graph::CallGraph,
@@ -13,8 +13,9 @@ use super::{
     symbols::{self, Symbols},
 };
 use crate::{
-    DebugLevel, Diagnostic, Options, Severity,
+    Diagnostic, Severity,
     ir::{CallTarget, SystemCall},
+    lower::Settings,
     ptx::{self, FunctionId, Linkage, Space, VariableId},
 };
 
@@ -60,23 +61,23 @@ impl ModuleLayout {
     pub fn new(
         module: &ptx::Module,
         target: &Target,
-        options: &Options,
+        settings: Settings,
     ) -> Result<Self, Diagnostic> {
         let limit = u64::from(target.limits.constant_bytes);
         let mut layout =
             Self { graph: CallGraph::new(module), bank_size: limit, ..Self::default() };
         let mut pointees = module.variables.values().filter_map(|variable| variable.pointee);
         layout.has_generic_constants = pointees.any(|pointee| pointee.space == Some(Space::Const));
-        if options.is_relocatable {
+        if settings.is_relocatable {
             // Debuggers know a function by its section.
-            layout.graph.separate(module, options.debug == DebugLevel::Frames);
+            layout.graph.separate(module, settings.describes_frames);
             layout.add_symbols(module)?;
             layout.add_gradient_calls();
             return Ok(layout);
         }
         layout.add_system_calls(module);
         layout.add_named_kernels(module);
-        if target.is_hopper() {
+        if target.has(Feature::GRADIENT_CALLS) {
             layout.add_gradient_calls();
         }
         layout.add_references(module);

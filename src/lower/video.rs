@@ -234,7 +234,7 @@ impl Lowering<'_> {
                     &[left, right, accumulator.unwrap_or(Operand::ZERO)],
                 )
             }
-            _ if !self.surroundings.target.is_hopper() => return None,
+            _ if !self.surroundings.target.has_opcode(VIMNMX) => return None,
             (Primary::Binary(Binary::Add), 2, None) => {
                 self.word(VIADD, &[M::_16x2], &[left, right])
             }

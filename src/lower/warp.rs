@@ -1,6 +1,6 @@
 //! What the lanes of a warp do together.
 
-use warpsmith_isa::{Modifier as M, Opcode};
+use warpsmith_isa::{Feature, Modifier as M, Opcode};
 
 use super::{
     Lowering, Outcome, Refusal,
@@ -56,9 +56,10 @@ impl Lowering<'_> {
         let mode = self.choose(&[(Modifier::Any, M::ANY), (Modifier::All, M::ALL)]);
         let members = self.members(instruction)?;
         let [value] = self.sources(instruction, instruction.types[0])?;
-        // The older machines cannot keep apart the groups that run it at the same time.
-        let native =
-            mode.map(|mode| if self.surroundings.target.is_hopper() { mode } else { M::ANY });
+        // Only the collective form keeps apart the groups that run it at the same time.
+        let native = mode.map(|mode| {
+            if self.surroundings.target.has(Feature::COLLECTIVE_FORM) { mode } else { M::ANY }
+        });
         let modifiers = native.into_iter().chain((value.ty == Type::Wide).then_some(M::U64));
         let op = Op::from(Machine::new(Opcode::MATCH, modifiers.collect()));
         if native == Some(M::ALL) {
@@ -108,9 +109,9 @@ impl Lowering<'_> {
         let mode = self.take_any(&[Modifier::All, Modifier::Any, Modifier::Uni, Modifier::Ballot]);
         let members = self.members(instruction)?;
         let [predicate] = self.sources(instruction, ptx::Type::Pred)?;
-        // Before Hopper, groups with different masks may share a subroutine.
+        // Without the collective form, groups with different masks may share a subroutine.
         let is_one_group = members.bits().is_some_and(|mask| {
-            self.surroundings.target.is_hopper() || mask == u64::from(u32::MAX)
+            self.surroundings.target.has(Feature::COLLECTIVE_FORM) || mask == u64::from(u32::MAX)
         });
         let mut vote = |mode, predicate| {
             self.emit(

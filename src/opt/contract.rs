@@ -9,7 +9,6 @@ use warpsmith_isa::{Adjust, Modifier, Opcode};
 use crate::ir::{Function, Inst, Instruction, Machine, Operand, Traits, Value};
 
 pub fn contract(function: &mut Function) {
-    function.awaits_contraction = false;
     let sums: Vec<_> = function.layout().filter(|&(_, inst)| is_sum(&function[inst])).collect();
     if sums.is_empty() {
         return;

@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 
-use crate::ir::{Dominators, Function, Loop, Loops, Op, Type, cfg};
+use crate::ir::{Function, Loop, Op, Type, cfg};
 
 /// Each hoisted value holds a register for the whole loop, so a loop gives up only so many.
 const MAX_WORDS: u32 = 24;
@@ -15,7 +15,7 @@ pub fn hoist_invariants(function: &mut Function) {
         return;
     }
     cfg::normalize_loops(function);
-    let loops = Loops::new(function, &Dominators::new(function));
+    let loops = function.loops();
     let mut homes = function.homes();
     let mut hoisted = SecondaryMap::<Loop, [u32; 2]>::new();
     for block in function.order.clone() {

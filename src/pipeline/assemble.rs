@@ -6,24 +6,23 @@ use std::{
 };
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warpsmith_cubin::{self as cubin, Cubin};
 use warpsmith_graph::post_order;
-use warpsmith_isa::{RegisterFile, Target};
+use warpsmith_isa::{Architecture, Target};
 
+use super::{
+    Pass, directives,
+    link::{CompiledKernel, Linker},
+    passes::{Failure, Log},
+    source_map::SourceMap,
+    tools_patch,
+};
 use crate::{
     Assembled, DebugLevel, Diagnostic, Diagnostics, FunctionReport, OptimizationLevel, Options,
-    PassTimes, Severity,
+    Severity, Span,
     codegen::RegisterPolicy,
     lower::{self, ModuleLayout},
-    pipeline::{
-        compilation::{Failure, internal_error},
-        directives,
-        link::{CompiledKernel, Linker},
-        optional::Optional,
-        source_map::SourceMap,
-        tools_patch,
-    },
     ptx::{self, FunctionId},
 };
 
@@ -58,7 +57,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     let times = &mut assembled.report.pass_times;
     let mut module = times
         .time("parse", || ptx::check_joined(ptx, &options.later_starts, options.architecture))?;
-    crate::pipeline::overrides::apply(options, &mut module)?;
+    super::overrides::apply(options, &mut module)?;
     let target = Target::of(options.architecture).ok_or_else(|| {
         let architecture = options.architecture;
         fatal(format!(
@@ -81,10 +80,10 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         ..options.clone()
     });
     let options = debugging.as_ref().unwrap_or(options);
-    if options.enables(Optional::Devirtualize) && !options.is_relocatable {
-        times.time(Optional::Devirtualize.name(), || lower::devirtualize(&mut module));
+    if options.enables(Pass::Devirtualize) && !options.is_relocatable {
+        times.time(Pass::Devirtualize.name(), || lower::devirtualize(&mut module));
     }
-    let layout = ModuleLayout::new(&module, target, options)?;
+    let layout = ModuleLayout::new(&module, target, options.for_lowering())?;
     assembled.warnings.extend(directives::review_convention(&module, &layout, options)?);
     let source_map = (options.debug >= DebugLevel::Lines)
         .then(|| times.time("lines", || SourceMap::new(ptx, &module)));
@@ -92,8 +91,8 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         Job { module: &module, layout: &layout, source_map: source_map.as_ref(), target, options };
     let (mut kernels, mut errors) = (Vec::new(), Vec::new());
     for outcome in job.compile_all() {
-        assembled.report.pass_times.merge(&outcome.times);
-        assembled.listings += &outcome.listings;
+        assembled.report.pass_times.merge(&outcome.log.times);
+        assembled.listings += &outcome.log.listings;
         assembled.warnings.extend(outcome.warnings);
         match outcome.compiled {
             Ok(CompiledKernel { kernel, report }) if kernel.is_function => {
@@ -160,8 +159,7 @@ struct Job<'a> {
 struct Outcome {
     compiled: Result<CompiledKernel, Vec<Diagnostic>>,
     warnings: Vec<Diagnostic>,
-    times: PassTimes,
-    listings: String,
+    log: Log,
 }
 
 impl Job<'_> {
@@ -201,8 +199,12 @@ impl Job<'_> {
         for (id, kernel) in
             module.functions.iter().filter(|it| it.1.is_kernel && options.is_relocatable)
         {
-            let limit =
-                RegisterPolicy::new(target, options, &kernel.directives, &Default::default()).limit;
+            let limit = RegisterPolicy::new(
+                target,
+                options.bounds(&kernel.directives),
+                &Default::default(),
+            )
+            .limit;
             let callees = |id| {
                 let pointees =
                     graph.pointed_to.iter().filter(move |_| graph.summaries[id].calls_pointers);
@@ -221,61 +223,85 @@ impl Job<'_> {
     fn compile(&self, id: FunctionId, options: &Options) -> Outcome {
         let Self { module, layout, source_map, target, .. } = *self;
         let (start, kernel) = (Instant::now(), &module.functions[id]);
-        let (mut times, mut listings, mut warnings) =
-            (PassTimes::default(), String::new(), Vec::new());
+        let (mut log, mut warnings) = (Log::default(), Vec::new());
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            let lowered = times.time("lower", || lower::lower(module, layout, target, options, id));
-            let mut lowered = lowered.map_err(Failure::Errors)?;
-            warnings = std::mem::take(&mut lowered.warnings);
-            let (times, listings, warnings) = (&mut times, &mut listings, &mut warnings);
-            Linker {
-                module,
-                layout,
-                source_map,
-                kernel,
-                options,
-                target,
-                times,
-                listings,
-                warnings,
-            }
-            .link(lowered)
+            Linker { module, layout, source_map, id, kernel, options, target }
+                .link(&mut log, &mut warnings)
         }));
-        let outcome = outcome.unwrap_or_else(|payload| {
+        let mut compiled = outcome.unwrap_or_else(|payload| {
             let text = payload.downcast_ref::<String>().map(String::as_str);
             let cause = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("it panicked");
-            Err(internal_error(kernel, times.latest().unwrap_or_default(), cause).into())
+            Err(Failure::internal(log.times.latest().unwrap_or_default(), cause))
         });
-        let compiled = match outcome {
-            Ok(mut compiled) => {
-                compiled.report.compile_time = start.elapsed();
-                Ok(compiled)
+        if let Ok(compiled) = &mut compiled {
+            compiled.report.compile_time = start.elapsed();
+        }
+        let compiled = compiled.map_err(|failure| self.explain(failure, kernel.name, &log));
+        Outcome { compiled, warnings, log }
+    }
+
+    fn explain(&self, failure: Failure, kernel: &str, log: &Log) -> Vec<Diagnostic> {
+        let fatal = |message| vec![Diagnostic::new(Severity::Fatal, None, message)];
+        match failure {
+            Failure::Errors(errors) => errors,
+            Failure::Unsupported(spans) => refuse(self.module, &spans, self.options.architecture),
+            Failure::OutOfRegisters(_, limit) => {
+                fatal(format!("Insufficient registers ({limit}) to compile function '{kernel}'"))
             }
-            Err(Failure::Errors(errors)) => Err(errors),
-            Err(Failure::OutOfRegisters(file, _))
-                if let Some(&pass) = spenders(file).iter().find(|&&it| options.enables(it)) =>
-            {
-                let mut options = options.clone();
-                options.disable(pass);
-                return self.compile(id, &options);
-            }
-            Err(Failure::OutOfRegisters(_, limit)) => {
-                let message = format!(
-                    "Insufficient registers ({limit}) to compile function '{}'",
-                    kernel.name
-                );
-                Err(vec![Diagnostic::new(Severity::Fatal, None, message)])
-            }
-        };
-        Outcome { compiled, warnings, times, listings }
+            Failure::Internal { pass, fault } => fatal(format!(
+                "Internal error in pass '{pass}' of kernel '{kernel}': {fault}{}",
+                log.listings
+            )),
+        }
     }
 }
 
-/// The passes that a kernel does without, one after the other, if the file has too few registers.
-/// Neither uniform registers nor those of a `wgmma` in flight can be spilled.
-fn spenders(file: RegisterFile) -> &'static [Optional] {
-    match file {
-        RegisterFile::Uniform => &[Optional::Uniform, Optional::Schedule],
-        _ => &[Optional::Flights],
+/// An error that names each of the PTX instructions at these places.
+fn refuse(module: &ptx::Module, spans: &[Span], architecture: Architecture) -> Vec<Diagnostic> {
+    let places = FxHashSet::from_iter(spans);
+    let bodies = module.functions.values().filter_map(|function| function.body.as_ref());
+    let refusals =
+        bodies.flat_map(|body| &body.statements).filter_map(|statement| match statement {
+            ptx::Statement::Instruction(found) if places.contains(&found.span) => {
+                let message = format!("Instruction '{found}' is not supported on {architecture}");
+                Some(Diagnostic::error(found.span, message))
+            }
+            _ => None,
+        });
+    let refusals = Vec::from_iter(refusals.take(ptx::limits::MAX_DIAGNOSTICS));
+    if refusals.is_empty() {
+        // What has no instruction of its own, such as the return at the end of a body.
+        let message = format!("The function's entry or exit is not supported on {architecture}");
+        return vec![Diagnostic::error(spans[0], message)];
+    }
+    refusals
+}
+
+#[cfg(test)]
+mod tests {
+    use warpsmith_isa::Generation;
+
+    use super::*;
+
+    #[test]
+    fn a_generation_without_forms_refuses_every_instruction_by_name() {
+        let ptx = ".version 8.0\n.target sm_90\n.address_size 64
+            .visible .entry k(.param .u64 p) {
+                .reg .b64 %p; .reg .f32 %x;
+                ld.param.u64 %p, [p];
+                ld.global.f32 %x, [%p];
+                mul.f32 %x, %x, %x;
+                st.global.f32 [%p], %x;
+                ret;
+            }";
+        let options = Options::new(Architecture::SM_90);
+        let hopper = Target::of(options.architecture).unwrap();
+        let target = &Target { generation: Generation::Unknown, ..hopper.clone() };
+        let module = &ptx::check(ptx, options.architecture).unwrap();
+        let layout = &ModuleLayout::new(module, target, options.for_lowering()).unwrap();
+        let job = Job { module, layout, source_map: None, target, options: &options };
+        let errors = job.compile_all().remove(0).compiled.err().unwrap();
+        let named = Vec::from_iter(errors.iter().map(|it| it.message.split('\'').nth(1).unwrap()));
+        assert_eq!(named, ["ld.global.f32", "mul.f32", "st.global.f32", "ret"]);
     }
 }

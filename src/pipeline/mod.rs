@@ -1,17 +1,23 @@
 //! A module's way from text to cubin.
+//!
+//! [`assemble`] checks the module and compiles its kernels side by side. For each, [`link`] lowers
+//! it, sends it and its callees through the [`passes`], and lays them out as one section.
 
 mod assemble;
-mod compilation;
 mod directives;
 mod link;
-pub mod optional;
 mod options;
+mod output;
 pub mod overrides;
 mod passes;
-mod placement;
 mod source_map;
+mod times;
 mod tools_patch;
+mod trace;
 
 pub use assemble::assemble;
-pub use compilation::CompiledUnit;
 pub use options::{DebugLevel, OptimizationLevel, Options};
+pub use output::{Assembled, Frame, FunctionReport, KernelReport, Report};
+pub use passes::{AddedPass, Pass, Position, run_pass, run_passes};
+pub use times::PassTimes;
+pub use trace::{Fusion, Snapshot, Trace};

@@ -1,6 +1,9 @@
 //! What a caller can ask of the assembler.
 
-use crate::{Architecture, CudaRelease, pipeline::overrides::Overrides, research::Pass};
+use strum::VariantArray;
+
+use super::{AddedPass, Pass, overrides::Overrides};
+use crate::{Architecture, CudaRelease, codegen::Bounds, lower, ptx::Directives};
 
 /// How hard the assembler works for fast code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +61,7 @@ pub struct Options {
     /// How many copies to make of each loop that can be unrolled, in place of the usual choice.
     pub unroll: Option<u8>,
     /// Passes of the caller's own, which run in this order.
-    pub added_passes: Vec<Pass>,
+    pub added_passes: Vec<AddedPass>,
     /// Whether to keep what explanations and reports are made from.
     pub(crate) keeps_traces: bool,
     pub(crate) overrides: Overrides,
@@ -93,11 +96,64 @@ impl Options {
         }
     }
 
-    pub(crate) fn disables(&self, pass: &str) -> bool {
-        self.disabled_passes.iter().any(|name| name == pass)
+    /// Fails on a name that no pass has, which would otherwise do nothing.
+    pub(crate) fn check_pass_names(&self) -> Result<(), String> {
+        let all = Pass::VARIANTS.iter();
+        let optional = all.clone().filter(|pass| pass.row().level.is_some());
+        require_among(&self.disabled_passes, optional.map(|pass| pass.name()), "disabled")?;
+        let added = self.added_passes.iter().map(|pass| pass.name);
+        let listed = ["all"].into_iter().chain(all.map(|pass| pass.name())).chain(added);
+        require_among(&self.print_after, listed, "listed")
     }
 
+    pub(crate) fn enables(&self, pass: Pass) -> bool {
+        pass.row().level.is_none_or(|level| self.level >= level)
+            && self.disabled_passes.iter().all(|name| name != pass.name())
+    }
+
+    pub(crate) fn disable(&mut self, pass: Pass) {
+        self.disabled_passes.push(pass.name().into());
+    }
+
+    /// A switch stands for the pass that it is a part of.
     pub(crate) fn prints_after(&self, pass: &str) -> bool {
-        self.print_after.iter().any(|name| name == pass || name == "all")
+        self.print_after.iter().any(|name| {
+            name == "all"
+                || name.parse().map_or(name.as_str(), |it: Pass| it.owner().name()) == pass
+        })
+    }
+
+    pub(crate) fn for_lowering(&self) -> lower::Settings {
+        lower::Settings {
+            inlines: self.enables(Pass::Inline),
+            is_relocatable: self.is_relocatable,
+            describes_frames: self.debug == DebugLevel::Frames,
+            max_registers: self.max_registers,
+        }
+    }
+
+    /// Those of a kernel with these directives.
+    pub(crate) fn bounds(&self, directives: &Directives) -> Bounds {
+        Bounds {
+            required_threads: directives.required_threads,
+            max_threads: directives.most_threads(),
+            min_blocks: directives.min_blocks,
+            max_registers: directives.max_registers,
+            default_registers: self.max_registers,
+        }
+    }
+}
+
+fn require_among<'a>(
+    names: &[String],
+    known: impl Iterator<Item = &'a str> + Clone,
+    treatment: &str,
+) -> Result<(), String> {
+    match names.iter().find(|&name| known.clone().all(|it| it != name)) {
+        Some(name) => {
+            let known = Vec::from_iter(known).join(", ");
+            Err(format!("Pass '{name}' cannot be {treatment}; these can: {known}"))
+        }
+        None => Ok(()),
     }
 }

@@ -1,4 +1,4 @@
-//! How much input the front end takes. docs/limits.md lists these for users.
+//! How much input the front end takes. docs/guide/support.md lists these for users.
 
 /// The longest source text, in bytes. Spans are 32 bits wide.
 pub const MAX_SOURCE_BYTES: usize = 1 << 31;

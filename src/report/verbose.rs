@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use super::{Frame, KernelReport, Report};
-use crate::Architecture;
+use crate::{Architecture, Frame, KernelReport, Report};
 
 impl Report {
     /// The lines that `ptxas -v` prints, each starting with the name of `program`.
@@ -51,7 +50,8 @@ fn write_usage(out: &mut fmt::Formatter, info: &str, kernel: &KernelReport) -> f
 mod tests {
     use std::time::Duration;
 
-    use super::{super::FunctionReport, *};
+    use super::*;
+    use crate::FunctionReport;
 
     #[test]
     fn kernels_come_last_first_and_zero_sizes_are_left_out() {

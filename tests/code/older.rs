@@ -63,7 +63,7 @@ fn turings_global_atomics_name_no_third_register() {
     let (words, code) =
         compile("sm_75", "atom.global.exch.b32 %r1, [%at], %r0; st.b32 [%at], %r1;");
     let at = code.iter().position(|it| it.opcode == Opcode::ATOMG).unwrap();
-    assert_eq!((words[at] >> 64) as u8, RegisterFile::General.null_index());
+    assert_eq!((words[at] >> 64) as u8, RegisterFile::General.capacity());
 }
 
 #[test]

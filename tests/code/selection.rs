@@ -2,7 +2,7 @@
 
 use warpsmith::{Architecture, Options};
 use warpsmith_cubin::Cubin;
-use warpsmith_isa as isa;
+use warpsmith_isa::{self as isa, Generation};
 
 /// The instructions between the load of `%a`, `%b`, `%c` and `%d` and the store of `%a`.
 fn select_with(body: &str, configure: impl FnOnce(&mut Options)) -> Vec<String> {
@@ -20,7 +20,8 @@ fn select_with(body: &str, configure: impl FnOnce(&mut Options)) -> Vec<String> 
     configure(&mut options);
     let cubin = Cubin::read(&warpsmith::assemble(&ptx, &options).unwrap().cubin).unwrap();
     let code = cubin.kernels[0].code.iter().zip((0..).step_by(16));
-    let texts = code.map(|(&word, address)| isa::decode(word, address).unwrap().to_string());
+    let texts = code
+        .map(|(&word, address)| Generation::REFERENCE.decode(word, address).unwrap().to_string());
     let after_load = texts.skip_while(|text| !text.starts_with("LDS")).skip(1);
     after_load
         .take_while(|text| !text.starts_with("STS [0x400]") && !text.starts_with("EXIT"))
@@ -154,7 +155,9 @@ fn a_counter_is_not_uniform_where_lanes_break_from_an_inner_region() {
     let assembled = warpsmith::assemble(ptx, &Options::new(Architecture::SM_90)).unwrap();
     let code = Cubin::read(&assembled.cubin).unwrap().kernels.remove(0).code;
     let words = code.iter().zip((0..).step_by(16));
-    let opcodes = Vec::from_iter(words.map(|(&word, at)| isa::decode(word, at).unwrap().opcode));
+    let opcodes = Vec::from_iter(
+        words.map(|(&word, at)| Generation::REFERENCE.decode(word, at).unwrap().opcode),
+    );
     assert!(opcodes.contains(&isa::Opcode::BREAK) && !opcodes.contains(&isa::Opcode::UIADD3));
 }
 

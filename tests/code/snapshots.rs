@@ -7,7 +7,7 @@ use std::{fmt::Write, fs, hash::BuildHasher, path::Path};
 use rustc_hash::FxBuildHasher;
 use warpsmith::{Assembled, Options, cli::parse_options};
 use warpsmith_cubin::Cubin;
-use warpsmith_isa::{self as isa, Control, Opcode};
+use warpsmith_isa::{self as isa, Control, Generation, Opcode};
 use warpsmith_runner::LaunchFile;
 
 /// Longer kernels are summed up by their instruction mix, and a digest of every bit.
@@ -29,7 +29,10 @@ fn cases() -> Vec<(String, String, Options)> {
 /// Without the padding at the end. A `NOP` within the code carries a stall or a wait.
 fn instructions(code: &[u128]) -> Vec<isa::Instruction> {
     let addresses = (0..).step_by(isa::INSTRUCTION_SIZE as usize);
-    let decoded = code.iter().zip(addresses).map(|(&word, at)| isa::decode(word, at).unwrap());
+    let decoded = code
+        .iter()
+        .zip(addresses)
+        .map(|(&word, at)| Generation::REFERENCE.decode(word, at).unwrap());
     let mut instructions = Vec::from_iter(decoded);
     while instructions.pop_if(|last| last.opcode == Opcode::NOP).is_some() {}
     instructions

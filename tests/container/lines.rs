@@ -6,7 +6,7 @@ use gimli::{DebugLine, DebugLineOffset, LittleEndian};
 use goblin::elf::Elf;
 use warpsmith::cli::parse_options;
 use warpsmith_cubin::Cubin;
-use warpsmith_isa::{self as isa, Opcode};
+use warpsmith_isa::{Generation, Opcode};
 
 use crate::common::tool;
 
@@ -51,8 +51,9 @@ fn section<'a>(cubin: &'a [u8], name: &str) -> Option<&'a [u8]> {
 /// The file's number and the line that a table gives to the first instruction with this opcode.
 fn place(cubin: &[u8], table: &str, opcode: Opcode) -> (u64, u64) {
     let code = Cubin::read(cubin).unwrap().kernels.remove(0).code;
-    let index =
-        code.iter().position(|&word| isa::decode(word, 0).is_ok_and(|it| it.opcode == opcode));
+    let index = code.iter().position(|&word| {
+        Generation::REFERENCE.decode(word, 0).is_ok_and(|it| it.opcode == opcode)
+    });
     let table = DebugLine::new(section(cubin, table).unwrap(), LittleEndian);
     let (mut rows, mut found) =
         (table.program(DebugLineOffset(0), 8, None, None).unwrap().rows(), None);

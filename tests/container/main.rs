@@ -25,7 +25,13 @@ fn variable(name: &str, storage: Storage, contents: Option<Vec<u8>>) -> Variable
 }
 
 fn plain_kernel(name: &str) -> Kernel {
-    Kernel { name: name.into(), code: (0..16).collect(), register_count: 4, ..Kernel::default() }
+    Kernel {
+        name: name.into(),
+        code: (0..16).collect(),
+        register_count: 4,
+        generation: warpsmith_isa::Generation::Sm90,
+        ..Kernel::default()
+    }
 }
 
 /// A module that uses every field.

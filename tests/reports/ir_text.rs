@@ -1,43 +1,9 @@
-//! The text form of the IR, and the tests of single passes that are written in it.
-
-use std::{fs, path::Path};
+//! The text form of the IR.
 
 use rayon::prelude::*;
-use warpsmith::research::{Function, run_pass};
+use warpsmith::research::Function;
 
 use super::{printed, ptx_of};
-
-/// Each file names its passes, and text that their result `has` or `lacks`, in comments.
-#[test]
-fn passes_do_what_their_files_say() {
-    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/passes")).unwrap();
-    let mut failures = Vec::new();
-    for path in files.map(|entry| entry.unwrap().path()) {
-        let (name, text) = (path.display(), fs::read_to_string(&path).unwrap());
-        let said = |key: &str| {
-            Vec::from_iter(
-                text.lines().filter_map(|line| line.strip_prefix(&format!("// {key}: "))),
-            )
-        };
-        let mut function: Function = text.parse().unwrap_or_else(|error| panic!("{name}, {error}"));
-        let wishes = [(said("has"), true), (said("lacks"), false)];
-        let unmet = |function: &Function| {
-            let result = function.to_string();
-            let parts = wishes
-                .iter()
-                .flat_map(|(parts, is_wanted)| parts.iter().map(move |part| (*part, *is_wanted)));
-            Vec::from_iter(parts.filter(|(part, is_wanted)| {
-                result.contains(&part.replace(r"\n", "\n")) != *is_wanted
-            }))
-        };
-        assert!(!unmet(&function).is_empty(), "{name} holds without its passes");
-        said("passes")[0].split(' ').for_each(|pass| run_pass(&mut function, pass).unwrap());
-        failures.extend(
-            unmet(&function).iter().map(|wish| format!("{name}: {wish:?} fails on\n{function}")),
-        );
-    }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
-}
 
 #[test]
 fn every_stage_reads_back_as_it_was_written() {

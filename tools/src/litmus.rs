@@ -1,4 +1,4 @@
-//! Runs the small kernels that show how a warp diverges and meets. docs/convergence.md has the rules.
+//! Runs the small kernels that show how a warp diverges and meets. docs/internals/convergence.md has the rules.
 //!
 //! A file of `tools/litmus` is the body of a kernel for one warp, in which each lane leaves a word in
 //! R4. Its second line has the outcome that Hopper gave: after `always` if the rules allow no other,

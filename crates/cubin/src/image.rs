@@ -5,7 +5,7 @@ use object::{
     write::elf::{Encoder, FileHeader, FileHeaderLayout, ProgramHeader, Rel, SectionHeader, Sym},
 };
 
-use crate::format::RELOCATION_CLEAR_IF_UNUSED;
+use crate::{conventions::Conventions, format::RELOCATION_CLEAR_IF_UNUSED};
 
 /// A place in the section table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,12 +65,11 @@ pub struct Image {
     symbol_counts: [u32; 2],
     /// Where the global symbols start, if the local ones come first.
     first_global: Option<u32>,
-    /// Whether relocations and segments are laid out as before Hopper.
-    is_older: bool,
+    conventions: &'static Conventions,
 }
 
 impl Image {
-    pub fn new(is_older: bool) -> Self {
+    pub fn new(conventions: &'static Conventions) -> Self {
         let mut image = Self {
             encoder: Encoder::new(LittleEndian, true, elf::EM_CUDA),
             sections: vec![Section::default()],
@@ -78,7 +77,7 @@ impl Image {
             extended_indices: vec![0],
             symbol_counts: [1, 0],
             first_global: None,
-            is_older,
+            conventions,
         };
         for name in [".shstrtab", ".strtab"] {
             let index = image.add_section(name, elf::SHT_STRTAB, 0, 1);
@@ -94,7 +93,7 @@ impl Image {
 
     /// An empty image for the same symbols as `attempt` has, with the local ones first.
     pub fn sorted_like(attempt: &Self) -> Self {
-        Self { first_global: Some(attempt.symbol_counts[0]), ..Self::new(attempt.is_older) }
+        Self { first_global: Some(attempt.symbol_counts[0]), ..Self::new(attempt.conventions) }
     }
 
     pub fn add_section(
@@ -180,7 +179,7 @@ impl Image {
 
     /// Before Hopper, an address with nothing added to it goes in a table without addends.
     fn stores_addend(&self, kind: u32, addend: i64) -> bool {
-        !self.is_older || addend != 0 || kind == RELOCATION_CLEAR_IF_UNUSED
+        self.conventions.stores_all_addends || addend != 0 || kind == RELOCATION_CLEAR_IF_UNUSED
     }
 
     /// Has the place at `offset` in the section `target` filled in.
@@ -259,19 +258,23 @@ impl Image {
     fn program_headers(&self, offset: u64) -> Vec<ProgramHeader> {
         let segments = self.segments();
         let size = (segments.len() as u64 + 2) * self.encoder.program_header_size();
-        let is_older = self.is_older;
+        let is_with_code = !self.conventions.separates_constants;
         let table =
-            load(if is_older { elf::PF_R | elf::PF_X } else { elf::PF_R }, offset, size, size);
+            load(if is_with_code { elf::PF_R | elf::PF_X } else { elf::PF_R }, offset, size, size);
         let mut headers =
             [vec![ProgramHeader { p_type: elf::PT_PHDR, ..table }], segments].concat();
-        headers.insert(if is_older { headers.len() } else { 1 }, table);
+        headers.insert(if is_with_code { headers.len() } else { 1 }, table);
         headers
     }
 
     fn segments(&self) -> Vec<ProgramHeader> {
         // In the older layout, constants are loaded with the code.
         let segment = |section: &Section| match section.segment {
-            Some(Segment::Constants | Segment::Parameters) if self.is_older => Some(Segment::Code),
+            Some(Segment::Constants | Segment::Parameters)
+                if !self.conventions.separates_constants =>
+            {
+                Some(Segment::Code)
+            }
             own => own,
         };
         let runs = self.sections.chunk_by(|left, right| segment(left) == segment(right));

@@ -1,6 +1,7 @@
 //! The files that hold machine code.
 
 mod annotations;
+mod conventions;
 mod cubin;
 mod debug;
 mod device_code;

@@ -1,12 +1,13 @@
 //! What a cubin says of the tool that made it, and of the machines that can run it.
 
 use object::elf;
-use warpsmith_isa::Features;
+use warpsmith_isa::Suffix;
 
 use crate::{
+    conventions::INSTRUCTION_SET_VERSION,
     format::*,
     image::{SectionIndex, add_string, pad, words_to_bytes},
-    records::{INSTRUCTION_SET_VERSION, Records, Value},
+    records::{Records, Value},
     sections::Sections,
     write::Writer,
 };
@@ -37,7 +38,7 @@ impl Writer<'_> {
         self.image[target_note].header.sh_info = compatibility.0;
 
         let mut records = Records::default();
-        let is_specific = architecture.features == Features::Specific;
+        let is_specific = architecture.suffix == Suffix::Specific;
         records.add_raw(COMPATIBILITY_SPECIFIC_TARGET, Value::Byte(is_specific.into()));
         let needs = self.cubin.kernels.iter().map(|kernel| kernel.requirements);
         let class = needs.clone().map(|needs| needs.class).max().unwrap_or_default();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use goblin::elf::{Elf, SectionHeader, Sym, header, section_header, sym};
 use rustc_hash::FxHashMap;
-use warpsmith_isa::{Architecture, Features, Target};
+use warpsmith_isa::{Architecture, Generation, Suffix, Target};
 
 use crate::{
     AddressPart, Cubin, CudaRelease, Function, InstructionClass, Kernel, Linkage, Reference,
@@ -233,8 +233,8 @@ impl<'a> Reader<'a> {
             let specific = (COMPATIBILITY_SPECIFIC_TARGET, Value::Byte(1));
             ((header.e_flags >> 8) as u8, records.contains(&specific))
         };
-        let features = if is_specific { Features::Specific } else { Features::Portable };
-        Ok(Architecture { number: number.into(), features })
+        let suffix = if is_specific { Suffix::Specific } else { Suffix::Portable };
+        Ok(Architecture { number: number.into(), suffix })
     }
 
     fn requirements(&self) -> Result<Requirements, ReadError> {
@@ -320,7 +320,7 @@ impl<'a> Reader<'a> {
         }
         let mut kernel = Kernel {
             name: name.into(),
-            generation: Target::of(architecture).map(|it| it.generation).unwrap_or_default(),
+            generation: Generation::of(architecture),
             linkage: linkage(&symbol.entry),
             is_function: symbol.entry.st_other & SYMBOL_ENTRY == 0,
             code: code.iter().map(|word| u128::from_le_bytes(*word)).collect(),

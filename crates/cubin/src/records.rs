@@ -5,6 +5,7 @@ use warpsmith_isa::{SMALL_PARAMETER_BYTES, Target};
 use crate::{
     CudaRelease, Kernel, MbarrierAccess, MbarrierOperand, Parameter, ReadError,
     WarpSynchronization,
+    conventions::Conventions,
     image::{SymbolIndex, words_to_bytes},
 };
 
@@ -73,8 +74,6 @@ const NO_REGISTER_LIMIT: u16 = 255;
 const MASK_IS_FULL: u32 = u32::MAX;
 const MASK_IN_REGISTER: u32 = 0x0500_0000;
 
-pub const INSTRUCTION_SET_VERSION: u16 = 0x101;
-
 /// The contents of a section of records.
 #[derive(Default)]
 pub struct Records(pub Vec<u8>);
@@ -116,12 +115,12 @@ impl Records {
         externals: &[u32],
     ) -> Self {
         let mut records = Self::default();
-        let (is_hopper, workarounds) = (target.is_hopper(), target.workarounds);
+        let (conventions, workarounds) = (Conventions::of(target), target.workarounds);
         let size = kernel.parameter_size();
         let place = size << 16 | target.first_parameter(size);
         let bank =
             parameter_bank.filter(|_| !kernel.parameters.is_empty()).map(|bank| [bank.0, place]);
-        if !is_hopper {
+        if !conventions.ends_with_bank_records {
             records
                 .add_list(Attribute::Workarounds, Some(workarounds.mask).filter(|&mask| mask != 0));
         }
@@ -132,7 +131,7 @@ impl Records {
         if workarounds.has_ampere_flag {
             records.add(Attribute::AmpereWorkaround, Value::Flag);
         }
-        if let Some(bank) = bank.filter(|_| !is_hopper) {
+        if let Some(bank) = bank.filter(|_| !conventions.ends_with_bank_records) {
             records.add_words(Attribute::ParameterBank, &bank);
             records.add(Attribute::ParameterSize, Value::Short(size as u16));
         }
@@ -148,7 +147,7 @@ impl Records {
         if kernel.is_tools_patch {
             records.add(Attribute::ToolsPatch, Value::Flag);
         }
-        if is_hopper {
+        if conventions.records_sparse_mma {
             records.add(Attribute::SparseMatrixMask, Value::Short(kernel.sparse_mma_kinds));
         }
         if kernel.uses_wmma {
@@ -162,7 +161,7 @@ impl Records {
         if kernel.barrier_count > 0 && release.has_notes() {
             records.add(Attribute::BarrierCount, Value::Byte(kernel.barrier_count));
         }
-        if !is_hopper {
+        if conventions.records_handle_banks {
             records.add_handle_banks(kernel, [Attribute::SurfaceBank, Attribute::TextureBank]);
         }
         records.add_words(Attribute::Externals, externals);
@@ -171,7 +170,7 @@ impl Records {
         records.add_list(Attribute::MaxThreads, kernel.max_threads.into_iter().flatten());
         records.add_list(Attribute::RequiredThreads, kernel.required_threads.into_iter().flatten());
         records.add_list(Attribute::ReconvergenceStackSize, (!kernel.is_straight).then_some(0));
-        if is_hopper {
+        if conventions.ends_with_bank_records {
             if let Some(bank) = bank {
                 records.add(Attribute::ParameterSize, Value::Short(size as u16));
                 records.add_words(Attribute::ParameterBank, &bank);
@@ -183,7 +182,7 @@ impl Records {
     }
 
     pub fn add_version(&mut self, target: &Target, release: CudaRelease) {
-        let version = if target.is_hopper() { INSTRUCTION_SET_VERSION } else { 0 };
+        let version = Conventions::of(target).instruction_set_version;
         if release.has_notes() {
             self.add(Attribute::InstructionSetVersion, Value::Short(version));
         }

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use warpsmith_isa::{Generation, Target};
+use warpsmith_isa::{Feature, Target};
 
 /// A release of CUDA, such as `12.8` or `13.0.88`. Parse one from its number.
 #[derive(
@@ -67,7 +67,7 @@ impl CudaRelease {
     /// Whether the driver's functions leave the general registers above R21 alone.
     /// ptxas relies on that from CUDA 12.6.
     pub fn has_frugal_driver(self, target: &Target) -> bool {
-        target.generation > Generation::Sm75 && self >= Self::new(12, 6)
+        target.has(Feature::FRUGAL_DRIVER) && self >= Self::new(12, 6)
     }
 
     /// The newest version of PTX that its ptxas reads.

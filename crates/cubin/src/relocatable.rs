@@ -6,6 +6,7 @@ use object::elf;
 
 use crate::{
     AddressPart, CudaRelease, Kernel, Relocation, Storage, Symbol,
+    conventions::Conventions,
     format::*,
     image::{Definition, SymbolIndex, words_to_bytes},
     is_driver_function,
@@ -69,7 +70,7 @@ impl<'a> Writer<'a> {
 
     /// Asks the linker, or the loader, to fill in the addresses in the code.
     pub(crate) fn write_code_relocations(&mut self) {
-        let (cubin, is_hopper) = (self.cubin, self.target.is_hopper());
+        let (cubin, conventions) = (self.cubin, Conventions::of(self.target));
         for (kernel, sections) in cubin.kernels.iter().zip(&self.sections.kernels) {
             let (tables, place) =
                 (sections.relocations, |offset: u32| (sections.code, offset.into()));
@@ -80,7 +81,9 @@ impl<'a> Writer<'a> {
                     Symbol::Function(name) if self.entries.contains(&**name) => {
                         RELOCATION_KERNEL_WORDS
                     }
-                    Symbol::Function(_) if is_hopper && cubin.is_relocatable => {
+                    Symbol::Function(_)
+                        if conventions.has_function_table && cubin.is_relocatable =>
+                    {
                         RELOCATION_FUNCTION_WORDS
                     }
                     Symbol::Function(_) => RELOCATION_ADDRESS_WORDS,
@@ -93,13 +96,12 @@ impl<'a> Writer<'a> {
                 let kind = match part {
                     AddressPart::Low => low,
                     AddressPart::High => high,
-                    AddressPart::Call if is_hopper => RELOCATION_CALL,
-                    AddressPart::Call => RELOCATION_OLDER_CALL,
+                    AddressPart::Call => conventions.call_relocation,
                 };
                 let symbol = self.symbol(symbol);
                 self.image.add_relocation(tables, place(*offset), kind, symbol, *addend);
             }
-            for &offset in kernel.indirect_calls.iter().filter(|_| is_hopper) {
+            for &offset in kernel.indirect_calls.iter().filter(|_| conventions.has_function_table) {
                 let (kind, symbol) = (RELOCATION_INDIRECT_CALL, self.functions[FUNCTION_TABLE]);
                 self.image.add_relocation(tables, place(offset), kind, symbol, 0);
             }

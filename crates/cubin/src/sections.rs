@@ -7,6 +7,7 @@ use warpsmith_isa::Target;
 
 use crate::{
     Cubin, Kernel, Linkage, Storage, Variable,
+    conventions::Conventions,
     debug::DebugSection,
     format::*,
     image::{Image, RelocationTables, SYMBOLS, SectionIndex, Segment},
@@ -66,7 +67,7 @@ pub(crate) struct KernelSections {
 
 impl Sections {
     pub fn add(image: &mut Image, cubin: &Cubin, target: &Target, debug: &[DebugSection]) -> Self {
-        let is_hopper = target.is_hopper();
+        let conventions = Conventions::of(target);
         let table = |image: &mut Image, name: &str, kind, flags| {
             let index = image.add_section(name, SectionType(kind), flags, 4);
             image[index].header.sh_link = SYMBOLS.0;
@@ -80,21 +81,23 @@ impl Sections {
                 .map(|(name, flags)| image.add_section(name, elf::SHT_NOTE, flags, 4))
         });
         let module_info = table(image, MODULE_INFO, SECTION_INFO, 0);
-        let compatibility = (is_hopper && notes.is_some())
+        let compatibility = (conventions.has_compatibility_section && notes.is_some())
             .then(|| image.add_section(COMPATIBILITY, SectionType(SECTION_COMPATIBILITY), 0, 4));
         let info = Vec::from_iter(kernels.clone().map(|kernel| {
             table(image, &format!("{KERNEL_INFO}{}", kernel.name), SECTION_INFO, LINKED)
         }));
         let call_graph = table(image, ".nv.callgraph", SECTION_CALL_GRAPH, 0);
 
-        let relocation_actions = (!is_hopper && !cubin.is_relocatable).then(|| {
-            image.add_section(".nv.rel.action", SectionType(SECTION_RELOCATION_ACTIONS), 0, 8)
-        });
+        let relocation_actions =
+            (!conventions.stores_all_addends && !cubin.is_relocatable).then(|| {
+                image.add_section(".nv.rel.action", SectionType(SECTION_RELOCATION_ACTIONS), 0, 8)
+            });
         let signatures =
             cubin.is_relocatable.then(|| table(image, ".nv.prototype", SECTION_SIGNATURES, 0));
         let code_relocations = Vec::from_iter(kernels.clone().map(|kernel| {
             let addends = kernel.relocations.iter().map(|relocation| relocation.addend);
-            let calls = kernel.indirect_calls.iter().filter(|_| is_hopper).map(|_| 0);
+            let calls =
+                kernel.indirect_calls.iter().filter(|_| conventions.has_function_table).map(|_| 0);
             let kinds = addends.chain(calls).map(|addend| (RELOCATION_ADDRESS, addend));
             image.add_relocation_tables(&[KERNEL_CODE, &kernel.name].concat(), kinds)
         }));
@@ -108,7 +111,8 @@ impl Sections {
                 image.add_relocation_tables(&section.name, kept.map(|it| (it.kind, it.addend)))
             }))
         };
-        let early_debug_tables = is_hopper.then(|| add_debug_tables(image));
+        let early_debug_tables =
+            conventions.has_early_debug_tables.then(|| add_debug_tables(image));
 
         let mut alignments = BTreeMap::new();
         let mut relocations = BTreeMap::new();
@@ -147,7 +151,7 @@ impl Sections {
             add_loaded(image, format!("{prefix}{}", kernel.name), kind, segment, alignment)
         };
         let mut banks = [ADDRESS_TABLE, CONSTANT_VARIABLES];
-        banks.rotate_left(usize::from(!is_hopper));
+        banks.rotate_left(usize::from(!conventions.separates_constants));
         for bank in banks {
             add_data(image, bank, SHT_PROGBITS, Segment::Constants);
         }
@@ -162,7 +166,10 @@ impl Sections {
             })
         };
         let early_parameters = Vec::from_iter(
-            kernels.clone().filter(|_| !is_hopper).map(|it| add_parameters(image, it)),
+            kernels
+                .clone()
+                .filter(|_| !conventions.separates_constants)
+                .map(|it| add_parameters(image, it)),
         );
         let code = Vec::from_iter(kernels.clone().map(|kernel| {
             per_kernel(image, kernel, KERNEL_CODE, SHT_PROGBITS, Segment::Code, CODE_ALIGNMENT)
@@ -174,7 +181,8 @@ impl Sections {
                 per_kernel(image, kernel, KERNEL_SHARED, SHT_NOBITS, Segment::Data, alignment)
             })
         }));
-        let names_reserved = is_hopper && cubin.cuda_release.names_reserved_shared();
+        let names_reserved =
+            conventions.names_reserved_shared && cubin.cuda_release.names_reserved_shared();
         let reserved_shared = (names_reserved && !cubin.is_relocatable).then(|| {
             add_loaded(image, ".nv.shared.reserved.0".into(), SHT_NOBITS, Segment::Data, 1)
         });
@@ -187,7 +195,7 @@ impl Sections {
             shared: shared[index],
             relocations: code_relocations[index],
             handles: handles[index],
-            parameters: if is_hopper {
+            parameters: if conventions.separates_constants {
                 add_parameters(image, kernel)
             } else {
                 early_parameters[index]

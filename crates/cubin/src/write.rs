@@ -6,10 +6,11 @@ use object::{
     elf::{self, SHT_NOBITS},
     write::elf::FileHeader,
 };
-use warpsmith_isa::{Features, Target};
+use warpsmith_isa::{Suffix, Target};
 
 use crate::{
     AddressPart, Cubin, Kernel, Linkage, Storage, Symbol, Variable,
+    conventions::Conventions,
     debug::{self, Anchor, DebugSection},
     format::*,
     image::{Definition, Image, SYMBOLS, SectionIndex, SymbolIndex, words_to_bytes},
@@ -25,10 +26,10 @@ impl Cubin {
     /// If the architecture has no [`Target`].
     pub fn write(&self) -> Vec<u8> {
         let target = Target::of(self.architecture).expect("code is made for known targets only");
-        let has_notes = self.cuda_release.has_notes();
-        let (mut image, mut header) = self.image(Image::new(!target.is_hopper()), target);
+        let (conventions, has_notes) = (Conventions::of(target), self.cuda_release.has_notes());
+        let (mut image, mut header) = self.image(Image::new(conventions), target);
         // Where the local symbols must come first, a first attempt only counts them.
-        if !target.is_hopper() || !has_notes {
+        if conventions.sorts_symbols || !has_notes {
             (image, header) = self.image(Image::sorted_like(&image), target);
         }
         let mut bytes = image.into_bytes(&header);
@@ -78,7 +79,7 @@ impl Cubin {
                 (OS_ABI, ABI_VERSION, target_note.0 << 24 | number << 8 | ADDRESSES_ARE_64_BIT)
             }
             None => {
-                let is_specific = self.architecture.features == Features::Specific;
+                let is_specific = self.architecture.suffix == Suffix::Specific;
                 let suffix = if is_specific { CUDA_12_SPECIFIC_FLAG } else { 0 };
                 let flags = number << 16 | CUDA_12_USUAL_FLAGS | suffix | number;
                 (CUDA_12_OS_ABI, CUDA_12_ABI_VERSION, flags)
@@ -130,7 +131,7 @@ pub(crate) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn write_reserved_symbols(&mut self) {
-        if !self.target.is_hopper() {
+        if !Conventions::of(self.target).names_reserved_shared {
             self.image.add_section_symbol(self.sections.call_graph);
             if let Some(actions) = self.sections.relocation_actions {
                 self.image[actions].contents = words_to_bytes(&RELOCATION_ACTIONS);
@@ -320,7 +321,8 @@ impl<'a> Writer<'a> {
             let barriers = u64::from(kernel.barrier_count) << CUDA_12_BARRIER_SHIFT;
             image[code].header.sh_flags |= elf::SectionFlags(barriers);
         }
-        let registers = if self.target.is_hopper() { 0 } else { kernel.register_count };
+        let has_registers = Conventions::of(self.target).has_registers_in_header;
+        let registers = if has_registers { kernel.register_count } else { 0 };
         image[code].header.sh_info = registers << 24 | symbol.0;
         symbol
     }
@@ -352,7 +354,7 @@ impl<'a> Writer<'a> {
                     None if self.is_entry(&address.symbol) => RELOCATION_KERNEL,
                     None if is_generic => RELOCATION_GENERIC_ADDRESS,
                     None if cubin.is_relocatable
-                        && self.target.is_hopper()
+                        && Conventions::of(self.target).has_function_table
                         && matches!(address.symbol, Symbol::Function(_)) =>
                     {
                         RELOCATION_FUNCTION

@@ -1,7 +1,7 @@
 //! What the driver sets up for a launch: global memory, the module's variables, constant banks.
 
 use warpsmith_cubin::{Cubin, Kernel, Storage, Symbol};
-use warpsmith_isa::{Multiprocessor, Target};
+use warpsmith_isa::{Feature, Multiprocessor, Target};
 use warpsmith_runner::{Failure, Launch};
 
 use crate::{
@@ -105,8 +105,8 @@ impl<'a> Device<'a> {
     pub fn shared_size(&self) -> u32 {
         let own = self.kernel.shared_size.unwrap_or(0) + self.launch.shared;
         let Multiprocessor { shared_step, shared_overhead, .. } = self.target.multiprocessor;
-        // Before Hopper the reserved bytes come last.
-        match !self.target.is_hopper() && self.kernel.uses_reserved_shared {
+        match !self.target.has(Feature::LEADING_RESERVED_SHARED) && self.kernel.uses_reserved_shared
+        {
             true => own.next_multiple_of(shared_step) + shared_overhead,
             false => self.target.reserved_shared_bytes + own,
         }
@@ -222,38 +222,40 @@ impl<'a> Device<'a> {
         let cluster = self.cluster_shape();
         let reciprocals = cluster.map(|extent| (1.0 / extent as f32).to_bits());
         let overhead = self.target.multiprocessor.shared_overhead;
-        let fields: [(u32, &[u32]); _] = [
-            (layout.block_shape, &launch.block),
-            (layout.grid_shape, &launch.grid),
-            (layout.local_window, &words(LOCAL_WINDOW)),
-            (layout.stack_pointer, &[STACK_TOP]),
-            (layout.dynamic_shared_size, &[launch.shared]),
-            (layout.grid_id, &words(1)),
-            (layout.environment, &environment),
-            (layout.constant_window, &words(constant_window)),
-            (layout.multiprocessor_count, &[MULTIPROCESSOR_COUNT]),
-            (layout.global_descriptor, &words(GLOBAL_DESCRIPTOR)),
-            (layout.reserved_shared_size, &[overhead]),
-        ];
-        let older: [(u32, &[u32]); _] = [
-            (layout.shared_window, &words(in_cluster(OLDER_SHARED_WINDOW_LOW))),
-            (layout.reserved_shared_offsets, &[self.allocated_shared_size() - overhead; 2]),
-            (layout.parameter_window, &words(window)),
-            (layout.last_parameter, &[end]),
-        ];
-        let hopper: [(u32, &[u32]); _] = [
-            (layout.is_explicit_cluster, &[self.is_explicit_cluster().into()]),
-            (layout.cluster_shape, &[cluster, reciprocals].concat()),
-            (layout.cluster_grid_shape, &self.cluster_grid()),
-            (layout.cluster_size, &[cluster.iter().product()]),
-            (layout.parameter_window, &words(window + u64::from(first))),
-            (layout.last_parameter, &words(window + u64::from(end))),
-        ];
-        let own = if self.target.is_hopper() { &hopper[..] } else { &older };
-        for &(offset, words) in fields.iter().chain(own) {
+        let mut put = |offset: u32, words: &[u32]| {
             for (place, word) in bank[offset as usize..].chunks_mut(4).zip(words) {
                 place.copy_from_slice(&word.to_le_bytes());
             }
+        };
+        put(layout.block_shape, &launch.block);
+        put(layout.grid_shape, &launch.grid);
+        put(layout.local_window, &words(LOCAL_WINDOW));
+        put(layout.stack_pointer, &[STACK_TOP]);
+        put(layout.dynamic_shared_size, &[launch.shared]);
+        put(layout.grid_id, &words(1));
+        put(layout.environment, &environment);
+        put(layout.constant_window, &words(constant_window));
+        put(layout.multiprocessor_count, &[MULTIPROCESSOR_COUNT]);
+        put(layout.global_descriptor, &words(GLOBAL_DESCRIPTOR));
+        put(layout.reserved_shared_size, &[overhead]);
+        if !self.target.has(Feature::ALIGNED_SHARED_WINDOW) {
+            put(layout.shared_window, &words(in_cluster(OLDER_SHARED_WINDOW_LOW)));
+        }
+        if !self.target.has(Feature::LEADING_RESERVED_SHARED) {
+            put(layout.reserved_shared_offsets, &[self.allocated_shared_size() - overhead; 2]);
+        }
+        if self.target.has(Feature::CLUSTERS) {
+            put(layout.is_explicit_cluster, &[self.is_explicit_cluster().into()]);
+            put(layout.cluster_shape, &[cluster, reciprocals].concat());
+            put(layout.cluster_grid_shape, &self.cluster_grid());
+            put(layout.cluster_size, &[cluster.iter().product()]);
+        }
+        if self.target.has(Feature::PARAMETER_POINTERS) {
+            put(layout.parameter_window, &words(window + u64::from(first)));
+            put(layout.last_parameter, &words(window + u64::from(end)));
+        } else {
+            put(layout.parameter_window, &words(window));
+            put(layout.last_parameter, &[end]);
         }
         self.parameter_bank = bank;
     }

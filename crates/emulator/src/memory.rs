@@ -1,6 +1,7 @@
 //! The address spaces, and the checks on every access to them.
 
 use crate::{Trap, lanes::LANE_COUNT, warp::Step};
+use warpsmith_isa::Feature;
 
 /// The high word of the generic addresses of shared memory.
 pub const SHARED_WINDOW_HIGH: u32 = 0x7ffe;
@@ -154,7 +155,11 @@ impl Step<'_, '_> {
 
     /// The shared address that the low word of a generic one stands for.
     fn leave_window(&self, low: u64) -> u64 {
-        if self.device.target.is_hopper() { low } else { low ^ u64::from(OLDER_SHARED_WINDOW_LOW) }
+        if self.device.target.has(Feature::ALIGNED_SHARED_WINDOW) {
+            low
+        } else {
+            low ^ u64::from(OLDER_SHARED_WINDOW_LOW)
+        }
     }
 
     /// Reads a little-endian value of up to 16 bytes.

@@ -122,13 +122,14 @@ pub struct Condition {
 }
 
 impl Condition {
-    pub const TRUE: Self = Self { index: RegisterFile::Predicate.null_index(), flip: 0 };
+    pub const TRUE: Self = Self { index: RegisterFile::Predicate.capacity(), flip: 0 };
     pub const FALSE: Self = Self { flip: ALL_LANES, ..Self::TRUE };
 
     pub fn of(predicate: Register) -> Self {
         let is_uniform = predicate.file == RegisterFile::UniformPredicate;
+        let index = if predicate.is_null() { Self::TRUE.index } else { predicate.index };
         Self {
-            index: predicate.index + u8::from(is_uniform) * PREDICATE_COUNT as u8,
+            index: index + u8::from(is_uniform) * PREDICATE_COUNT as u8,
             flip: if predicate.adjust.contains(Adjust::NOT) { ALL_LANES } else { 0 },
         }
     }
@@ -292,7 +293,10 @@ impl<'a> Operands<'a> {
             RegisterFile::General => {
                 (Word::General(register.index), declared.saturating_sub(limits.reserved_registers))
             }
-            _ => (Word::Uniform(register.index), RegisterFile::Uniform.null_index().into()),
+            _ => (
+                Word::Uniform(register.index),
+                self.device.target.generation.file_size(register.file).into(),
+            ),
         };
         let first = Register::new(register.file, register.index);
         if index + count > available as usize {

@@ -1,6 +1,6 @@
 //! Divergence: the parts into which a warp has split, and the rules by which they meet again.
 //!
-//! These are the rules of docs/convergence.md. One part runs until it waits for other lanes, yields
+//! These are the rules of docs/internals/convergence.md. One part runs until it waits for other lanes, yields
 //! or exits. Whatever the rules leave open is left to chance: which part runs next, whether a
 //! convergence barrier opens without lanes that have stepped aside, and whether those merge with
 //! others at the same instruction.
@@ -12,7 +12,7 @@ use crate::{
     lanes::{LANE_COUNT, Lanes, Mask, groups, lanes_in},
 };
 
-const BARRIER_COUNT: usize = RegisterFile::Barrier.null_index() as usize;
+const BARRIER_COUNT: usize = RegisterFile::Barrier.capacity() as usize;
 
 /// Lanes that execute together.
 #[derive(Clone, Copy, Debug)]

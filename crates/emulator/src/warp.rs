@@ -14,9 +14,9 @@ use crate::{
     paths::Paths,
 };
 
-const UNIFORM_COUNT: usize = RegisterFile::Uniform.null_index() as usize;
+const UNIFORM_COUNT: usize = RegisterFile::Uniform.capacity() as usize;
 /// The predicates of one file, with the one that is always true.
-pub const PREDICATE_COUNT: usize = RegisterFile::Predicate.null_index() as usize + 1;
+pub const PREDICATE_COUNT: usize = RegisterFile::Predicate.capacity() as usize + 1;
 
 pub struct Warp {
     /// Its number in the block.

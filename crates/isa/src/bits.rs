@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Generation;
+use crate::{Generation, generation::Syntax};
 
 /// The word that has only the given bits set.
 pub const fn bits_at(mut positions: &[u8]) -> u128 {
@@ -94,7 +94,11 @@ impl Number {
     }
 
     pub fn on(self, generation: Generation) -> Self {
-        if generation == Generation::Sm90 { self } else { Self { bits: self.older_bits, ..self } }
+        if generation.writes(Syntax::UNSPLIT_TARGETS) {
+            Self { bits: self.older_bits, ..self }
+        } else {
+            self
+        }
     }
 
     pub fn holds(self, value: i64) -> bool {

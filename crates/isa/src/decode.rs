@@ -7,6 +7,7 @@ use crate::{
     Operand, Register, RegisterFile, Scoreboard, SpecialRegister,
     bits::{self, Bits, Number},
     form::{Form, Layout},
+    generation::Syntax,
     slot::{AddressFields, AddressPart, BaseSuffix, Place, RegisterField, Slot},
     table,
 };
@@ -17,11 +18,6 @@ use crate::{
 pub struct DecodeError {
     pub word: u128,
     pub address: u32,
-}
-
-/// [`Generation::decode`] for Hopper.
-pub fn decode(word: u128, address: u32) -> Result<Instruction, DecodeError> {
-    Generation::Sm90.decode(word, address)
 }
 
 impl Generation {
@@ -132,7 +128,9 @@ impl Decoder {
         arrange(&mut instruction, form, layout, &operands);
         let instruction =
             Instruction { guard, control, generation: self.generation, ..instruction };
-        table::refused_operand(&instruction).is_none().then_some(instruction)
+        (self.generation.description().refused_operand)(&instruction)
+            .is_none()
+            .then_some(instruction)
     }
 
     fn modifiers(&mut self) -> Option<Modifiers> {
@@ -148,7 +146,7 @@ impl Decoder {
     }
 
     fn guard(&mut self) -> Register {
-        let guard = Register::new(self.form.file(RegisterFile::Predicate), self.take(bits::GUARD));
+        let guard = self.register_at(bits::GUARD, self.form.file(RegisterFile::Predicate), false);
         match self.take(bits::GUARD_NOT) {
             0 if guard.is_null() => Register::PT,
             0 => guard,
@@ -209,8 +207,15 @@ impl Decoder {
 
     fn register(&mut self, field: RegisterField) -> Register {
         let file = self.form.file(field.file);
-        let stored = self.take(field.bits(file));
-        Register::new(file, if field.is_inverted { file.null_index() - stored } else { stored })
+        self.register_at(field.bits(file), file, field.is_inverted)
+    }
+
+    fn register_at(&mut self, bits: Bits, file: RegisterFile, is_inverted: bool) -> Register {
+        let (stored, all_ones) = (self.take(bits), u8::MAX >> (8 - bits.width()));
+        match if is_inverted { all_ones - stored } else { stored } {
+            index if index == all_ones && file.has_null() => Register::null(file),
+            index => Register::new(file, index),
+        }
     }
 
     fn memory_address(&mut self, fields: &AddressFields) -> Option<Address> {
@@ -220,7 +225,7 @@ impl Decoder {
         // Another layout stands for these without their base.
         let needs_base = match fields.base_suffix {
             BaseSuffix::Wide => descriptor.is_none(),
-            BaseSuffix::U32 => self.generation == Generation::Sm75,
+            BaseSuffix::U32 => self.generation.writes(Syntax::NARROW_BASE_REQUIRED),
             BaseSuffix::None => false,
         };
         if base.is_null() && needs_base {

@@ -41,7 +41,7 @@ type Outcome = Result<(), EncodeError>;
 /// Encodes an instruction that is placed `address` bytes into its section.
 pub fn encode(instruction: &Instruction, address: u32) -> Result<u128, EncodeError> {
     let selection = Selection::new(instruction)?;
-    if let Some(operand) = super::table::refused_operand(instruction) {
+    if let Some(operand) = (instruction.generation.description().refused_operand)(instruction) {
         return Err(EncodeError::Value(operand));
     }
     let form = selection.form;
@@ -166,15 +166,18 @@ impl Encoder<'_> {
 
     fn register(&mut self, field: RegisterField, register: Register, expected: u8) -> Outcome {
         let file = self.form.file(field.file);
-        let is_null = register.is_null() && file != RegisterFile::Barrier;
+        let is_null = register.is_null() && file.has_null();
         let end = usize::from(register.index) + usize::from(register.count);
-        if register.file != file || !is_null && end > file.null_index().into() {
+        if register.file != file
+            || !is_null && end > self.instruction.generation.file_size(file).into()
+        {
             return Err(EncodeError::Register(register));
         } else if !is_null && (register.count != expected || expected == 0) {
             return Err(EncodeError::RunLength { register, expected });
         } else if !is_null && !register.index.is_multiple_of(file.alignment(expected)) {
             return Err(EncodeError::Misaligned(register));
         }
+        // The null register fills its field with ones, however wide that is.
         let index = if field.is_inverted { !register.index } else { register.index };
         self.put(field.bits(file), index.into())
     }

@@ -1,7 +1,7 @@
 //! The vocabulary of the instruction table: forms, their modifier fields and their layouts.
 
 use crate::{
-    Generation, Modifier, Modifiers, Opcode, RegisterFile,
+    Generation, Generations, Modifier, Modifiers, Opcode, RegisterFile,
     bits::{Bits, bits_at},
     slot::{Place, Slot},
 };
@@ -25,8 +25,8 @@ pub struct Form {
     pub allows: Condition,
     /// Whether uniform registers and predicates stand in for ordinary ones, in the guard too.
     pub is_uniform: bool,
-    /// The first and the last generation of a form that Hopper lacks.
-    pub generations: Option<[Generation; 2]>,
+    /// Those that may have it. [`Self::exists_on`] is more exact.
+    pub generations: Generations,
 }
 
 /// The bit that most instructions set when they name a uniform register.
@@ -44,7 +44,7 @@ impl Form {
             layouts: const { &[Layout::new(0, Place::Absent, Place::Absent)] },
             allows: |_| true,
             is_uniform: false,
-            generations: None,
+            generations: Generations::between(Generation::Sm75, Generation::Sm90),
         }
     }
 
@@ -90,15 +90,21 @@ impl Form {
     }
 
     pub const fn between(self, first: Generation, last: Generation) -> Self {
-        Self { generations: Some([first, last]), ..self }
+        Self { generations: Generations::between(first, last), ..self }
+    }
+
+    /// Whether it is one of those that the compiler selects and the parser reads.
+    pub fn is_reference(&self) -> bool {
+        self.generations.contains(Generation::REFERENCE)
     }
 
     pub fn exists_on(&self, generation: Generation, modifiers: Modifiers) -> bool {
-        match self.generations {
-            Some([first, last]) => (first..=last).contains(&generation),
-            None if generation == Generation::Sm90 => true,
-            None => generation >= super::table::first_generation(self, modifiers),
-        }
+        let reaches_back = || {
+            let first = crate::table::first_generation(self, modifiers);
+            Generations::between(first, Generation::REFERENCE).contains(generation)
+        };
+        self.generations.contains(generation)
+            && (generation == Generation::REFERENCE || !self.is_reference() || reaches_back())
     }
 
     /// The file that this form uses where its slots say `file`.

@@ -27,7 +27,7 @@ pub struct Instruction {
 }
 
 impl Instruction {
-    /// An unguarded instruction for Hopper that is yet to be scheduled.
+    /// An unguarded instruction of [`Generation::REFERENCE`] that is yet to be scheduled.
     pub fn new(
         opcode: Opcode,
         modifiers: Modifiers,
@@ -42,7 +42,7 @@ impl Instruction {
             results,
             sources,
             control: Control::default(),
-            generation: Generation::Sm90,
+            generation: Generation::REFERENCE,
         }
     }
 }
@@ -58,15 +58,20 @@ pub enum RegisterFile {
 }
 
 impl RegisterFile {
-    /// The number of the register that reads as zero or true and ignores writes. The real
-    /// registers are those below it. Barriers have no such register, and this is their count.
-    pub const fn null_index(self) -> u8 {
+    /// The most real registers that any generation has in it, for sizing tables.
+    /// [`Generation::file_size`] has those of one.
+    pub const fn capacity(self) -> u8 {
         match self {
             Self::General => 255,
             Self::Uniform => 63,
             Self::Predicate | Self::UniformPredicate => 7,
             Self::Barrier => 16,
         }
+    }
+
+    /// Whether it has a register that reads as zero or true and ignores writes.
+    pub const fn has_null(self) -> bool {
+        !matches!(self, Self::Barrier)
     }
 
     pub const fn is_predicate(self) -> bool {
@@ -95,6 +100,9 @@ pub struct Register {
 }
 
 impl Register {
+    /// The index of every null register. It is a symbol, which only the encoder gives a number.
+    pub const NULL: u8 = u8::MAX;
+
     pub const RZ: Self = Self::null(RegisterFile::General);
     pub const URZ: Self = Self::null(RegisterFile::Uniform);
     pub const PT: Self = Self::null(RegisterFile::Predicate);
@@ -105,11 +113,11 @@ impl Register {
     }
 
     pub const fn null(file: RegisterFile) -> Self {
-        Self::new(file, file.null_index())
+        Self::new(file, Self::NULL)
     }
 
     pub const fn is_null(self) -> bool {
-        self.index == self.file.null_index()
+        self.index == Self::NULL
     }
 
     /// The numbers of the real registers in the run.

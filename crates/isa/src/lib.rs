@@ -1,4 +1,7 @@
-//! The machine: its instructions, their encodings and their timing.
+//! SASS as data: the instructions of each generation of GPUs, their encodings and their timing.
+//!
+//! [`table`] has every form, an [`Opcode`]'s row has its facts, and a [`Generation`] answers what
+//! differs between machines.
 
 pub mod bits;
 mod claim;
@@ -6,11 +9,13 @@ mod decode;
 mod disassembly;
 mod encode;
 pub mod form;
+mod generation;
 mod instruction;
 pub mod listing;
 mod literal;
 mod modifiers;
 mod names;
+mod opcode;
 mod parse;
 mod print;
 mod select;
@@ -21,12 +26,14 @@ pub mod timing;
 mod usage;
 
 pub use claim::Claims;
-pub use decode::{DecodeError, decode};
+pub use decode::DecodeError;
 pub use disassembly::{Columns, Disassembly};
 pub use encode::{EncodeError, encode};
+pub use generation::{CubinStyle, Feature, Generation, Generations};
 pub use instruction::*;
 pub use modifiers::Modifiers;
 pub use names::*;
+pub use opcode::{Effect, Opcode, Row, Space};
 pub use parse::{ParseError, parse};
-pub use select::{accepts, exists};
+pub use select::exists;
 pub use target::*;

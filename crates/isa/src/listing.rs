@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Control, Generation, INSTRUCTION_SIZE, Instruction, Target, encode, parse};
+use crate::{Control, Feature, Generation, INSTRUCTION_SIZE, Instruction, encode, parse};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listing<'a> {
@@ -44,8 +44,9 @@ impl ListedFunction<'_> {
 
     fn round_trip(&self, listed: &ListedInstruction) -> Result<(), Box<dyn std::error::Error>> {
         let &ListedInstruction { address, text, word } = listed;
-        let target = self.architecture.and_then(|name| Target::of(name.parse().ok()?));
-        let generation = target.map_or(Generation::Sm90, |target| target.generation);
+        let generation = self.architecture.map_or(Generation::REFERENCE, |name| {
+            name.parse().map(Generation::of).unwrap_or_default()
+        });
         let decoded = generation.decode(word, address)?;
         let encoded = encode(&decoded, address)?;
         if encoded != word {
@@ -64,8 +65,7 @@ impl ListedFunction<'_> {
         if print(&decoded) != text {
             return Err(format!("is printed as {}", print(&decoded)).into());
         }
-        // The text of the older machines hides operands.
-        if generation < Generation::Sm90 {
+        if !generation.has(Feature::EDITABLE_TEXT) {
             return Ok(());
         }
         let mut parsed = parse(text, &|_| target)?;

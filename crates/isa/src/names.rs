@@ -1,49 +1,7 @@
-//! The words of SASS, spelled as nvdisasm spells them.
+//! The modifiers and special registers of SASS, spelled as nvdisasm spells them.
 #![allow(non_camel_case_types, clippy::upper_case_acronyms)]
 
-use strum::{EnumCount, EnumString, FromRepr, IntoStaticStr, VariantArray};
-
-/// A mnemonic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(EnumCount, EnumString, IntoStaticStr, VariantArray)]
-#[rustfmt::skip]
-pub enum Opcode {
-    // Integers
-    BMSK, BREV, FLO, IABS, IADD3, IDP, IMAD, IMNMX, ISETP, LEA, LOP3, POPC, SGXT, SHF, VABSDIFF,
-    VABSDIFF4, VIADD, VIADDMNMX, VIMNMX, VIMNMX3,
-    // Moves and predicates
-    CS2R, LEPC, MOV, P2R, PLOP3, PRMT, R2P, R2UR, S2R, S2UR, SEL,
-    // Floating point
-    DADD, DFMA, DMUL, DSETP, FADD, FCHK, FFMA, FMNMX, FMUL, FSEL, FSET, FSETP, FSWZADD, MUFU, HADD2,
-    HFMA2, HMNMX2, HMUL2, HSET2, HSETP2,
-    // Conversions
-    F2F, F2FP, F2I, F2IP, FRND, I2F, I2FP, I2I, I2IP,
-    // The uniform datapath
-    UBMSK, UBREV, UCLEA, UF2FP, UFLO, UIADD3, UIMAD, UISETP, ULDC, ULEA, ULEPC, ULOP3, UMOV, UP2UR,
-    UPLOP3, UPOPC, UPRMT, UR2UP, USEL, USGXT, USHF,
-    // Memory
-    ATOM, ATOMG, ATOMS, CCTL, CCTLL, CCTLT, LD, LDC, LDG, LDGMC, LDL, LDS, QSPC, REDG, ST, STG, STL,
-    STS, CGAERRBAR, ERRBAR, FENCE, MEMBAR,
-    // Asynchronous copies and transaction barriers
-    ARRIVES, LDGDEPBAR, LDGSTS, REDAS, STAS, SYNCS, UBLKCP, UBLKPF, UBLKRED, UTMACCTL, UTMACMDFLUSH,
-    UTMALDG, UTMAPF, UTMAREDG, UTMASTG,
-    // Across the lanes of a warp
-    ELECT, MATCH, REDUX, SHFL, VOTE, VOTEU,
-    // Matrices
-    BGMMA, BMMA, DMMA, HGMMA, HMMA, IGMMA, IMMA, LDSM, MOVM, QGMMA, QMMA, STSM, WARPGROUP,
-    // Textures and surfaces
-    SUATOM, SULD, SUQUERY, SURED, SUST, TEX, TLD, TLD4, TMML, TXD, TXQ,
-    // Control flow and barriers
-    ACQBULK, B2R, BAR, BMOV, BPT, BRA, BREAK, BRX, BRXU, BSSY, BSYNC, CALL, DEPBAR, ENDCOLLECTIVE,
-    EXIT, JMP, JMX, JMXU, KILL, NANOSLEEP, NOP, PMTRIG, PREEXIT, R2B, RET, RPCMOV, UCGABAR_ARV,
-    UCGABAR_WAIT, USETMAXREG, WARPSYNC, YIELD,
-}
-
-impl Opcode {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-}
+use strum::{EnumCount, FromRepr, IntoStaticStr, VariantArray};
 
 /// A dotted suffix of a mnemonic. One that starts with a digit has an underscore before it.
 ///
@@ -126,7 +84,7 @@ impl Modifier {
         <&str>::from(self).trim_start_matches("FROM").trim_start_matches('_')
     }
 
-    /// The columns and the depth of a warpgroup's product, if this is its shape.
+    /// The columns and the depth of a `wgmma`, if this is its shape.
     pub fn warpgroup_shape(self) -> Option<(u32, u32)> {
         let index = (self as usize).checked_sub(Self::_64x8x8 as usize)?;
         Some((8 * (index as u32 % 32 + 1), *[8, 16, 32, 64, 256].get(index / 32)?))

@@ -7,8 +7,8 @@ use std::str::FromStr;
 use strum::VariantArray;
 
 use crate::{
-    Address, Adjust, Constant, EncodeError, Instruction, Modifiers, Opcode, Operand, Register,
-    RegisterFile, SpecialRegister,
+    Address, Adjust, Constant, EncodeError, Generation, Instruction, Modifiers, Opcode, Operand,
+    Register, RegisterFile, SpecialRegister,
     decode::{SlotOperands, arrange},
     encode,
     form::{Field, Form, Layout},
@@ -42,7 +42,7 @@ impl FromStr for Instruction {
     }
 }
 
-/// Parses an instruction of Hopper whose targets may be labels, which `labels` resolves.
+/// Parses an instruction of [`Generation::REFERENCE`] whose targets may be labels, which `labels` resolves.
 pub fn parse(text: &str, labels: &dyn Fn(&str) -> Option<u32>) -> Result<Instruction, ParseError> {
     let mut text = text.trim().trim_end_matches(';');
     let mut guard = Register::PT;
@@ -58,7 +58,7 @@ pub fn parse(text: &str, labels: &dyn Fn(&str) -> Option<u32>) -> Result<Instruc
     suffixes.retain(|suffix| opcode != Opcode::IMAD || !IMAD_ALIASES.contains(suffix));
 
     let mut error = ParseError::Modifiers(mnemonic.into());
-    for form in table::forms_of(opcode).filter(|form| form.generations.is_none()) {
+    for form in table::forms_of(opcode).filter(|form| form.is_reference()) {
         let Some(modifiers) = parse_modifiers(form, &suffixes) else { continue };
         if matches!(error, ParseError::Modifiers(_)) {
             error = ParseError::Operands { mnemonic: mnemonic.into(), operands: operands.into() };
@@ -116,8 +116,8 @@ fn take_choice(field: &Field, words: &[&str], modifiers: &mut Modifiers) -> Opti
 fn parse_register(text: &str, file: RegisterFile) -> Option<Register> {
     let (prefix, null) = file.spelling();
     let number = text.strip_prefix(prefix)?;
-    let real = number.parse().ok().filter(|&index| index < file.null_index());
-    Some(Register::new(file, real.or((number == null).then_some(file.null_index()))?))
+    let real = number.parse().ok().filter(|&index| index < Generation::REFERENCE.file_size(file));
+    Some(Register::new(file, real.or((number == null).then_some(Register::NULL))?))
 }
 
 fn parse_constant(text: &str, index_file: Option<RegisterFile>) -> Option<Constant> {

@@ -3,8 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    Address, Adjust, Constant, Generation, Instruction, Modifier, Opcode, Operand, Register,
-    RegisterFile, SpecialRegister,
+    Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
+    SpecialRegister,
+    generation::Syntax,
     literal::Hex,
     select::{Filled, Selection},
     slot::{AddressFields, BaseSuffix, Decoration, Notation, Place, Shown},
@@ -78,7 +79,8 @@ impl Instruction {
                 let not = if self.guard.adjust.contains(Adjust::NOT) { "!" } else { "" };
                 write!(formatter, "@{not}{} ", self.guard)?;
             }
-            let is_renamed = self.opcode == Opcode::REDG && self.generation < Generation::Sm90;
+            let is_renamed =
+                self.opcode == Opcode::REDG && self.generation.writes(Syntax::SHORT_NAMES);
             formatter.write_str(if is_renamed { "RED" } else { self.opcode.name() })?;
             match Selection::new(self) {
                 Ok(selection) => Printer { selection, formatter }.instruction(&label),
@@ -123,12 +125,12 @@ fn imad_alias(instruction: &Instruction) -> Option<&'static str> {
 fn spelling_in(instruction: &Instruction, modifier: Modifier) -> Option<&'static str> {
     match (instruction.opcode, modifier) {
         (Opcode::F2FP, Modifier::F16 | Modifier::FROM_F32)
-            if instruction.generation < Generation::Sm89 =>
+            if instruction.generation.writes(Syntax::IMPLIED_PACK_TYPES) =>
         {
             None
         }
         (_, Modifier::BINDLESS) => Some("B"),
-        (_, Modifier::_8x8x4) if instruction.generation < Generation::Sm90 => Some("884"),
+        (_, Modifier::_8x8x4) if instruction.generation.writes(Syntax::SHORT_NAMES) => Some("884"),
         _ => Some(modifier.name()),
     }
 }
@@ -136,9 +138,10 @@ fn spelling_in(instruction: &Instruction, modifier: Modifier) -> Option<&'static
 /// How nvdisasm writes an immediate on the instruction's machine.
 fn notation_in(instruction: &Instruction, notation: Notation) -> Notation {
     match (instruction.opcode, notation.resolve(instruction.modifiers)) {
-        (_, notation) if instruction.generation == Generation::Sm90 => notation,
-        (Opcode::P2R, _) => Notation::SignedHex,
-        (Opcode::HADD2, Notation::F16) if instruction.generation < Generation::Sm86 => {
+        (Opcode::P2R, _) if instruction.generation.writes(Syntax::SIGNED_MASKS) => {
+            Notation::SignedHex
+        }
+        (Opcode::HADD2, Notation::F16) if instruction.generation.writes(Syntax::PAIRED_HALVES) => {
             Notation::F16Pair
         }
         (_, notation) => notation,
@@ -172,7 +175,8 @@ impl Printer<'_, '_> {
                 operand.map(Operand::without_null_count) == slot.default_at(form, place);
             let is_optional = matches!(slot.shown, Shown::UnlessDefault)
                 || matches!(slot.shown, Shown::When(_))
-                    && (instruction.generation, form.opcode) == (Generation::Sm75, Opcode::ISETP);
+                    && form.opcode == Opcode::ISETP
+                    && instruction.generation.writes(Syntax::OPTIONAL_CARRY);
             let is_hidden = slot.is_ignored(instruction.modifiers) || is_optional && is_default;
             match operand {
                 None if matches!(place, Place::Keyword) && !keyword.is_empty() => {
@@ -251,15 +255,15 @@ impl Printer<'_, '_> {
     fn address(&mut self, address: Address, fields: &AddressFields) -> fmt::Result {
         let Address { descriptor, base, uniform, offset } = address;
         let &Instruction { opcode, generation, modifiers, .. } = self.selection.instruction;
-        let is_hopper = generation == Generation::Sm90;
+        let shows_all = !generation.writes(Syntax::TERSE_ADDRESSES);
         if let Some(descriptor) =
-            descriptor.filter(|_| is_hopper || modifiers.contains(Modifier::POLICY))
+            descriptor.filter(|_| shows_all || modifiers.contains(Modifier::POLICY))
         {
             write!(self.formatter, "desc[{descriptor}]")?;
         }
         let uniform = (fields.uniform.map(|_| uniform.unwrap_or(Register::URZ)))
             .filter(|uniform| !(uniform.is_null() && fields.hides_null_uniform));
-        let shows_suffix = is_hopper || uniform.is_none() || fields.hides_null_uniform;
+        let shows_suffix = shows_all || uniform.is_none() || fields.hides_null_uniform;
         let shows_base = !base.is_null()
             || fields.base_suffix != BaseSuffix::None && shows_suffix
             || if uniform.is_none() { offset == 0 } else { !base.adjust.is_empty() };
@@ -275,7 +279,9 @@ impl Printer<'_, '_> {
         parts.extend(uniform.map(|uniform| uniform.to_string()));
         if offset != 0 {
             let is_unsigned = parts.is_empty() && !fields.signs_lone_offset
-                || (generation, opcode, shows_base) == (Generation::Sm75, Opcode::LDSM, false);
+                || opcode == Opcode::LDSM
+                    && !shows_base
+                    && generation.writes(Syntax::UNSIGNED_MATRIX_OFFSETS);
             let mask = if is_unsigned { (1 << fields.offset.bits.width()) - 1 } else { -1 };
             parts.push(Hex(i64::from(offset) & mask).to_string());
         }

@@ -3,28 +3,32 @@
 use strum::EnumCount;
 
 use crate::{
-    Address, EncodeError, Instruction, Modifier, Modifiers, Opcode, Operand, OperandKind, Register,
+    Address, EncodeError, Generation, Instruction, Modifier, Modifiers, Opcode, Operand,
+    OperandKind, Register,
     form::{Choice, Field, Form, Layout},
     slot::{AddressFields, BaseSuffix, Place, Slot},
     table,
 };
 
-/// Whether some form of `opcode` takes these modifiers and these kinds of sources.
-///
-/// Sources that have a default may be left out. The older machines' own forms count only for
-/// modifiers that Hopper lacks.
-pub fn accepts(opcode: Opcode, modifiers: Modifiers, sources: &[OperandKind]) -> bool {
-    let members = Members::new(modifiers);
-    let takes_modifiers = |form: &Form| members.encode(form).is_ok();
-    let takes_all = |form: &Form| {
-        let fits = |place: &Place, index: usize| place.kind(form) == Some(sources[index]);
-        let binds = |layout| bind_sources(form, layout, modifiers, sources.len(), fits).is_some();
-        form.layouts.iter().any(binds) && takes_modifiers(form)
-    };
-    let forms = |is_older| {
-        table::forms_of(opcode).filter(move |form| form.generations.is_some() == is_older)
-    };
-    forms(false).any(takes_all) || forms(true).any(takes_all) && !forms(false).any(takes_modifiers)
+impl Generation {
+    /// Whether code for it may have `opcode` with these modifiers and these kinds of sources, before
+    /// that is [respelled](Self::respell). Sources that have a default may be left out.
+    ///
+    /// The generation's own forms count only for modifiers that the reference lacks.
+    pub fn accepts(self, opcode: Opcode, modifiers: Modifiers, sources: &[OperandKind]) -> bool {
+        let members = Members::new(modifiers);
+        let takes_modifiers = |form: &Form| members.encode(form).is_ok();
+        let takes_all = |form: &Form| {
+            let fits = |place: &Place, index: usize| place.kind(form) == Some(sources[index]);
+            let binds =
+                |layout| bind_sources(form, layout, modifiers, sources.len(), fits).is_some();
+            form.layouts.iter().any(binds) && takes_modifiers(form)
+        };
+        let reference = || table::forms_of(opcode).filter(|form| form.is_reference());
+        let mut own = table::forms_of(opcode)
+            .filter(|form| !form.is_reference() && form.generations.contains(self));
+        reference().any(takes_all) || own.any(takes_all) && !reference().any(takes_modifiers)
+    }
 }
 
 /// Whether the instruction's generation has its opcode with its modifiers.

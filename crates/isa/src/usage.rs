@@ -40,7 +40,7 @@ impl Instruction {
         let is_uniform = self.opcode == uniform;
         let file =
             if is_uniform { RegisterFile::UniformPredicate } else { RegisterFile::Predicate };
-        let count = if is_uniform || self.opcode == vector { file.null_index() } else { 0 };
+        let count = if is_uniform || self.opcode == vector { file.capacity() } else { 0 };
         let mask = match self.sources.get(1) {
             Some(&Operand::Immediate(mask)) => mask,
             _ => u32::MAX,

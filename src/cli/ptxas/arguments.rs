@@ -6,9 +6,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use warpsmith_isa::Target;
 
 use super::{log::Format, overrides::OverrideArguments, spelling::respell};
-use crate::{
-    Architecture, CudaRelease, DebugLevel, OptimizationLevel, Options, pipeline::optional::Optional,
-};
+use crate::{Architecture, CudaRelease, DebugLevel, OptimizationLevel, Options, pipeline::Pass};
 
 /// A command line that cannot be followed. The message is ptxas's, where ptxas has one.
 #[derive(Debug, thiserror::Error)]
@@ -214,7 +212,8 @@ fn ask_for_tools_patch(options: &mut Options) -> Result<(), OptionError> {
     (options.is_tools_patch, options.is_relocatable) = (true, true);
     (options.max_registers, options.overrides.function_registers) = (least, least);
     // Combining atomics takes `REDUX`, which writes a uniform register.
-    [Optional::Uniform, Optional::WarpAtomics].into_iter().for_each(|it| options.disable(it));
+    options.disable(Pass::WarpAtomics);
+    options.disable(Pass::Uniform);
     Ok(())
 }
 

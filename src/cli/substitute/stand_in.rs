@@ -16,7 +16,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use warpsmith_cubin::CudaRelease;
-use warpsmith_isa::{Architecture, Features, Target};
+use warpsmith_isa::{Architecture, Suffix, Target};
 
 use super::{
     mirror::{NVCC_LINK, TOOLKIT_LINK},
@@ -61,7 +61,7 @@ impl Stamp {
 
     /// `--only sm_90` covers `sm_90a` too.
     fn allows(&self, architecture: Architecture) -> bool {
-        let plain = Architecture { features: Features::Portable, ..architecture };
+        let plain = Architecture { suffix: Suffix::Portable, ..architecture };
         self.only.is_empty() || self.only.contains(&architecture) || self.only.contains(&plain)
     }
 }

@@ -3,11 +3,11 @@
 
 use std::ops::Range;
 
-use warpsmith_isa::{Modifier, Modifiers, Opcode, Target};
+use warpsmith_isa::{Feature, Modifier, Modifiers, Opcode, Target};
 
 use super::{WHOLE_WARP, fields};
 use crate::{
-    codegen::{retarget::RETURN_ADDRESS, select::is_uniform_opcode},
+    codegen::retarget::RETURN_ADDRESS,
     ir::{
         Block, Build, Builder, Function, Inst, Machine, Op, Operand, Operands, Results, Role,
         Traits, Type, Value, cfg,
@@ -138,12 +138,12 @@ fn collective(
         fix(builder.function, *operand, &mut next);
     }
     // A cluster's barrier reads no general register, and is always for the whole warp.
-    if !is_uniform_opcode(machine.opcode) {
+    if !machine.opcode.row().is_uniform {
         let mask = copy(builder, mask);
         fix(builder.function, mask, &mut [MASK_REGISTER, 0]);
         operands.push(mask);
     }
-    if !target.is_hopper() {
+    if !target.has(Feature::COLLECTIVE_FORM) {
         let mut next = [RETURN_ADDRESS.index, 0];
         for word in [(); 2].map(|()| copy(builder, Operand::ZERO)) {
             fix(builder.function, word, &mut next);

@@ -50,10 +50,10 @@ pub fn choose(code: &mut Code, touches: &Touches, first: u8) {
             let first = first + if latency >= SLOW { KEPT_FOR_QUICK } else { 0 };
             Scoreboard(first + share(&mut bookings[first.into()..end], now, new))
         };
-        let control = &mut step.instruction.control;
+        let (latency, control) = (step.cost().latency, &mut step.instruction.control);
         control.write_scoreboard = match needs.is_prefetch {
             true => Some(Scoreboard(end as u8)),
-            false => needs.results.map(|time| book(time, step.class.typical_latency().into())),
+            false => needs.results.map(|time| book(time, latency.into())),
         };
         control.read_scoreboard = needs.sources.map(|time| book(time, READ_LATENCY));
     }

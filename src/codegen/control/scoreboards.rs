@@ -17,7 +17,7 @@ use super::{
 };
 use crate::codegen::{
     code::{Code, Step, UNITS, units},
-    warpgroup::Part,
+    in_flight::Phase,
 };
 
 pub fn assign(code: &mut Code, touches: &Touches, pace: Pace) {
@@ -128,9 +128,9 @@ impl Pending {
     fn before_products(&self, later: &[Step]) -> u8 {
         let parts = later
             .iter()
-            .filter_map(|step| Some((Part::of_code(&step.instruction)?, &step.instruction)));
+            .filter_map(|step| Some((Phase::of_code(&step.instruction)?, &step.instruction)));
         let mut waits = 0;
-        for (_, product) in parts.take_while(|(part, _)| *part == Part::Product) {
+        for (_, product) in parts.take_while(|(part, _)| *part == Phase::Start) {
             let fragments = product.reads().filter(|run| run.file == RegisterFile::General);
             fragments.flat_map(units).for_each(|unit| waits |= self.writes[unit]);
             product
@@ -148,10 +148,10 @@ impl Pending {
         }
         if hands_over(step) {
             let file = RegisterFile::Uniform;
-            let all = Register { count: file.null_index(), ..Register::new(file, 0) };
+            let all = Register { count: file.capacity(), ..Register::new(file, 0) };
             waits = units(all).fold(waits, |waits, unit| waits | self.reads[unit]);
         }
-        if Part::of_code(&step.instruction) == Some(Part::Fence) {
+        if Phase::of_code(&step.instruction) == Some(Phase::Fence) {
             waits |= self.before_products(later);
         }
         touched.reads.iter().for_each(|source| waits |= self.writes[source.unit()]);

@@ -5,7 +5,7 @@
 
 use strum::VariantArray;
 use warpsmith_isa::{
-    Adjust, Generation, Instruction, Modifier, Modifiers, Opcode, Register, RegisterFile,
+    Adjust, Feature, Generation, Instruction, Modifier, Modifiers, Opcode, Register, RegisterFile,
     timing::{
         Class, LONGEST_GAP, MAX_STALL, MAX_STALL_WITHOUT_YIELD, Read, SCOREBOARD_SET_TO_WAIT,
     },
@@ -17,8 +17,8 @@ use super::{
 };
 use crate::codegen::{
     code::{Code, Step, UNITS, units},
+    in_flight::Phase,
     schedule::Ordering,
-    warpgroup::Part,
 };
 
 /// From this stall on, another warp may as well have the scheduler.
@@ -60,13 +60,13 @@ impl History {
     }
 
     fn recent_writes(&self, file: RegisterFile) -> impl Iterator<Item = Access> {
-        let all = units(Register { count: file.null_index(), ..Register::new(file, 0) });
+        let all = units(Register { count: file.capacity(), ..Register::new(file, 0) });
         self.recent(self.writes[all].as_flattened())
     }
 
     /// The first cycle in which the step may issue.
     fn earliest(&self, step: &Step, touched: Touched) -> Cycle {
-        let (machine, class) = (step.instruction.generation, step.class);
+        let (timing, class) = (step.instruction.generation.timing(), step.class);
         let mut earliest = if step.leaves_function() { self.settled(step) } else { 0 };
         let mut after =
             |access: Access, gap: u8| earliest = earliest.max(access.cycle + Cycle::from(gap));
@@ -74,36 +74,34 @@ impl History {
             for it in self.recent(&self.writes[source.unit()]) {
                 after(
                     it,
-                    machine.read_after_write(it.class, source.file, it.word, class, source.read),
+                    timing.read_after_write(it.class, source.file, it.word, class, source.read),
                 );
             }
         }
         for result in touched.writes {
             for it in self.recent(&self.writes[result.unit()]) {
-                after(it, machine.write_after_write(it.class, result.file, it.word, class, true));
+                after(it, timing.write_after_write(it.class, result.file, it.word, class, true));
             }
             for it in self.recent(&self.reads[result.unit()]) {
-                after(it, machine.write_after_read(it.class, result.file, class));
+                after(it, timing.write_after_read(it.class, result.file, class));
             }
         }
-        if Part::of_code(&step.instruction) == Some(Part::Fence) {
+        if Phase::of_code(&step.instruction) == Some(Phase::Fence) {
             // It declares that every result has landed.
             let file = RegisterFile::General;
             for it in self.recent_writes(file) {
-                after(
-                    it,
-                    machine.read_after_write(it.class, file, it.word, Class::Alu, Read::Data),
-                );
+                after(it, timing.read_after_write(it.class, file, it.word, Class::Alu, Read::Data));
             }
         }
-        self.recent(&self.warpgroup).for_each(|last| after(last, last.class.min_gap_to(class)));
-        if step.class.is_warp_product() { earliest.max(self.tensor_cores) } else { earliest }
+        self.recent(&self.warpgroup)
+            .for_each(|last| after(last, timing.min_gap(last.class, class)));
+        if step.class.is_warp_mma() { earliest.max(self.tensor_cores) } else { earliest }
     }
 
     /// The first cycle in which `jump` may issue if any instruction at all may follow it.
     fn settled(&self, jump: &Step) -> Cycle {
         use RegisterFile::*;
-        let machine = jump.instruction.generation;
+        let timing = jump.instruction.generation.timing();
         let files = [General, Uniform, Predicate, UniformPredicate].into_iter();
         // Of the writes that are alike, the last one decides.
         let mut latest = rustc_hash::FxHashMap::default();
@@ -115,12 +113,12 @@ impl History {
         }
         // The driver's code gets no credit for the time that the jump takes.
         let is_foreign = jump.instruction.modifiers.contains(Modifier::ABS);
-        let credit = if is_foreign { 0 } else { jump.class.min_stall() };
+        let credit = if is_foreign { 0 } else { timing.min_stall(jump.class) };
 
         let done = latest.into_iter().map(|((file, class, word), cycle)| {
             let gaps = Class::VARIANTS.iter().flat_map(|&next| {
-                let read = |read| machine.read_after_write(class, file, word, next, read);
-                let overwritten = machine.write_after_write(class, file, word, next, true);
+                let read = |read| timing.read_after_write(class, file, word, next, read);
+                let overwritten = timing.write_after_write(class, file, word, next, true);
                 [Read::Data, Read::Guard, Read::Address].map(read).into_iter().chain([overwritten])
             });
             cycle + Cycle::from(gaps.max().unwrap_or(0).saturating_sub(credit))
@@ -134,8 +132,8 @@ impl History {
         if matches!(step.class, Class::WarpgroupFence | Class::MatrixAsync) {
             self.warpgroup[usize::from(step.class == Class::MatrixAsync)] = access(0);
         }
-        if step.class.is_warp_product() {
-            self.tensor_cores = cycle + Cycle::from(step.class.issue_interval());
+        if step.class.is_warp_mma() {
+            self.tensor_cores = cycle + Cycle::from(step.cost().issue_interval);
         }
         let kind = usize::from(!matches!(step.class, Class::Alu | Class::Float | Class::Multiply));
         touched.reads.iter().for_each(|source| self.reads[source.unit()][kind] = access(0));
@@ -194,8 +192,11 @@ fn own_stall(step: &Step, next: Option<&Step>) -> u8 {
     let is_followed_closely = next.is_none_or(|next| next.instruction.opcode == Opcode::DEPBAR);
     // What follows a collective form depends on where the lanes came from.
     let ends_collective = next.is_some_and(|next| next.instruction.opcode == Opcode::ENDCOLLECTIVE);
-    let stall =
-        if ends_collective { MAX_STALL } else { step.instruction.generation.min_stall(step.class) };
+    let stall = if ends_collective {
+        MAX_STALL
+    } else {
+        step.instruction.generation.timing().min_stall(step.class)
+    };
     if is_awaited || sets != 0 && is_followed_closely {
         stall.max(SCOREBOARD_SET_TO_WAIT)
     } else {
@@ -237,7 +238,7 @@ fn shortfall(code: &Code, touches: &Touches, block: usize, history: &History, en
 /// An instruction that only passes time, as ptxas writes it for the generation.
 fn filler(generation: Generation) -> Instruction {
     let mut filler = Instruction::new(Opcode::NOP, Modifiers::NONE, [], []);
-    if (Generation::Sm80..Generation::Sm90).contains(&generation) {
+    if generation.has(Feature::UNIFORM_FILLER) {
         filler = Instruction::new(
             Opcode::UIADD3,
             Modifiers::NONE,
@@ -269,13 +270,10 @@ fn fit_into_control_words(steps: &mut Vec<Step>) {
         }
     }
     for step in steps {
+        // An `mma` keeps the scheduler while it keeps the tensor cores, so that the next can reuse.
+        let kept =
+            if step.class.is_warp_mma() { step.cost().issue_interval + 1 } else { YIELDING_STALL };
         let control = &mut step.instruction.control;
-        // A product keeps the scheduler while it keeps the tensor cores, so that the next can reuse.
-        let kept = if step.class.is_warp_product() {
-            step.class.issue_interval() + 1
-        } else {
-            YIELDING_STALL
-        };
         control.yields = control.stall > MAX_STALL_WITHOUT_YIELD
             || control.stall >= kept && step.class.has_fixed_latency();
         // A stall of zero is a pause until the pipeline is empty, which ptxas always makes after these.

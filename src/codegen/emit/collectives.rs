@@ -35,8 +35,11 @@ impl Emitter<'_> {
             (Opcode::REDUX | Opcode::ELECT, Some(result))
                 if result.file == RegisterFile::General =>
             {
-                let temporary =
-                    if result.is_null() { Register::URZ } else { uniform_temporary(self.function) };
+                let temporary = if result.is_null() {
+                    Register::URZ
+                } else {
+                    uniform_temporary(self.function, self.target.generation)
+                };
                 let wanted = std::mem::replace(result, temporary);
                 (!wanted.is_null())
                     .then(|| instruction(Opcode::MOV, &[], &[wanted], &[temporary.into()]))

@@ -13,8 +13,7 @@ use crate::{
         regalloc::Allocation,
         schedule::Ordering,
     },
-    ir::{Calls, Convention, Footprint},
-    lower::{STACK_ALIGNMENT, STACK_POINTER, Storage},
+    ir::{Calls, Convention, Footprint, STACK_ALIGNMENT, STACK_POINTER, Storage},
 };
 
 pub const STACK: Register = Register::new(RegisterFile::General, STACK_POINTER);

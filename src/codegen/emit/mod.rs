@@ -20,10 +20,10 @@ use super::{
     code::{Code, CodeBlock, Notes, Step},
     regalloc::{Allocation, Transfer, sequence},
     schedule::Ordering,
-    warpgroup::Part,
 };
 use crate::{
     Span,
+    codegen::in_flight::Phase,
     ir::{Block, Function, Inst, Machine, Op, Role, Symbol, Traits, Value},
 };
 
@@ -289,7 +289,7 @@ impl Emitter<'_> {
             self.push_with_label(translated, Label::Resumption(join));
         } else if machine.traits.contains(Traits::COLLECTIVE) {
             self.collective(translated);
-        } else if Part::of(source).is_some() {
+        } else if Phase::of(source).is_some() {
             // The code no longer says which registers a fence or a wait is about.
             self.push(translated, Ordering::fence());
         } else {

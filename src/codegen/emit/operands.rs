@@ -5,11 +5,7 @@ use warpsmith_isa::{
 };
 
 use crate::{
-    codegen::{
-        regalloc::Allocation,
-        select::{can_discard_word, is_uniform_opcode},
-        warpgroup::Part,
-    },
+    codegen::{in_flight::Phase, regalloc::Allocation, select::can_discard_word},
     ir::{Block, Function, Inst, Machine, Packed, Role, Source, Type},
 };
 
@@ -77,10 +73,10 @@ impl Translator<'_> {
                 _ => translated.sources.push(register().into()),
             }
         }
-        match Part::of(&self.function[self.inst]) {
-            Some(Part::Fence | Part::Wait) => translated.results.clear(),
-            Some(Part::Product) => name_addend(&mut translated),
-            Some(Part::Commit) => translated.results.push(Register::RZ),
+        match Phase::of(&self.function[self.inst]) {
+            Some(Phase::Fence | Phase::Wait) => translated.results.clear(),
+            Some(Phase::Start) => name_addend(&mut translated),
+            Some(Phase::Commit) => translated.results.push(Register::RZ),
             None => {}
         }
         if matches!(
@@ -109,7 +105,7 @@ impl Translator<'_> {
             .map(|first| Register { count: count as u8, ..first });
         let discarded = function[self.inst].opcode().filter(|&opcode| can_discard_word(opcode));
         let null = discarded
-            .map(|opcode| if is_uniform_opcode(opcode) { Register::URZ } else { Register::RZ });
+            .map(|opcode| if opcode.row().is_uniform { Register::URZ } else { Register::RZ });
         words.or(null).into_iter().chain(results[count..].iter().map(register))
     }
 
@@ -122,7 +118,7 @@ impl Translator<'_> {
         let first = instruction.operands[position];
         let is_uniform = first.role == Role::Descriptor
             || first.role == Role::UniformBase
-            || instruction.opcode().is_some_and(is_uniform_opcode);
+            || instruction.opcode().is_some_and(|it| it.row().is_uniform);
         let home = match (first.ty, is_uniform) {
             (Type::Predicate, true) => RegisterFile::UniformPredicate,
             (Type::Predicate, false) => RegisterFile::Predicate,

@@ -17,7 +17,7 @@ impl Rivals {
         for (block, inst) in function.layout() {
             let Some(machine) = function[inst].machine() else { continue };
             // What issues every other cycle has time for a second read.
-            let weight = match Class::of(machine.opcode, machine.modifiers) {
+            let weight = match machine.class() {
                 Class::Float => 2,
                 Class::Alu | Class::Multiply | Class::Half => 1,
                 _ => continue,

@@ -10,7 +10,7 @@ use warpsmith_isa::{Register, RegisterFile};
 
 use super::{Allocation, Transfer, moves::Copy, sequence};
 use crate::{
-    codegen::warpgroup::Part,
+    codegen::in_flight::Phase,
     ir::{Block, Function, Homes, Inst, Role, Type, Value},
 };
 
@@ -153,7 +153,7 @@ impl Checker<'_> {
             let is_misplaced =
                 function[result].fixed.is_some_and(|fixed| u32::from(fixed) != home.1);
             let is_apart = previous.replace(home.1).is_some_and(|previous| previous + 1 != home.1);
-            if is_misplaced || is_apart && !Part::only_renames(instruction) {
+            if is_misplaced || is_apart && !Phase::only_renames(instruction) {
                 return Err(format!("{result} is not in the register that it must be in"));
             }
             if !self.defined.insert(result) {

@@ -17,7 +17,7 @@ use super::{
     register_set::RegisterSet,
 };
 use crate::{
-    codegen::warpgroup::{self, Part},
+    codegen::in_flight::{self, Phase},
     ir::{Function, Inst, Loops, Op, Role, Value},
 };
 
@@ -198,10 +198,7 @@ impl Sets {
             else {
                 continue;
             };
-            if matches!(
-                Class::of(machine.opcode, machine.modifiers),
-                Class::Transcendental | Class::Shared
-            ) {
+            if matches!(machine.class(), Class::Transcendental | Class::Shared) {
                 let lone = |value: Value| {
                     self.place(value).filter(|place| {
                     matches!(&self.sets[place.set as usize].lanes[..], [lane] if lane.len() == 1)
@@ -215,7 +212,7 @@ impl Sets {
 
     /// Keeps the operands of warpgroup products in the registers that those can reach.
     fn restrict_products(&mut self, function: &Function) {
-        let is_product = |inst: &Inst| Part::of(&function[*inst]) == Some(Part::Product);
+        let is_product = |inst: &Inst| Phase::of(&function[*inst]) == Some(Phase::Start);
         let copies = self.copies.iter().filter(|copy| is_product(&copy.0.0));
         let mut places: Vec<Place> = copies.map(|copy| self.resolve(copy.1)).collect();
         for inst in function.layout().map(|(_, inst)| inst).filter(is_product) {
@@ -223,13 +220,13 @@ impl Sets {
                 function[inst].sources().iter().filter_map(|word| self.place(word.value()?)),
             );
             if let Some(sum) = self.place(function[inst].results[0]) {
-                self.sets[sum.set as usize].alignment = warpgroup::ACCUMULATOR_ALIGNMENT;
+                self.sets[sum.set as usize].alignment = in_flight::ACCUMULATOR_ALIGNMENT;
                 places.push(sum);
             }
         }
         places
             .iter()
-            .for_each(|place| self.sets[place.set as usize].least = warpgroup::FIRST_REGISTER);
+            .for_each(|place| self.sets[place.set as usize].least = in_flight::FIRST_REGISTER);
     }
 
     fn add_instruction(
@@ -250,7 +247,7 @@ impl Sets {
         }
         let results: SmallVec<[Place; 4]> =
             instruction.results.iter().filter_map(|&result| self.place(result)).collect();
-        if results.len() > 1 && !Part::only_renames(instruction) {
+        if results.len() > 1 && !Phase::only_renames(instruction) {
             let run = self.add_set(results.len());
             self.sets[run as usize].fixed = self.sets[results[0].set as usize].fixed;
             results
@@ -278,10 +275,10 @@ impl Sets {
                 let result = instruction.results[positions.start - instruction.sources().len()];
                 if let Some(place) = self.place(result) {
                     self.reserve(place, (inst, positions.start), read, Some(value));
-                    let priority = match Part::of(instruction) {
+                    let priority = match Phase::of(instruction) {
                         _ if function[value].is_pinned => PINNED,
                         // The runs that the results are for come first.
-                        Some(Part::Fence) => (weight, 3, None),
+                        Some(Phase::Fence) => (weight, 3, None),
                         _ => (weight, usize::MAX, None),
                     };
                     affinities.push(Affinity { value, place, priority });

@@ -1,15 +1,17 @@
 //! How far away the next use of a value is.
 
+use std::sync::Arc;
+
 use cranelift_entity::SecondaryMap;
 
-use crate::ir::{Block, Dominators, Function, Loop, Loops, Op, Users, Value};
+use crate::ir::{Block, Function, Loop, Loops, Op, Users, Value};
 
 /// What leaving a loop adds to a distance. It is more than any position.
 pub const LOOP_EXIT: u64 = 1 << 32;
 
 /// Where values are used, by positions along the layout.
 pub struct Distances {
-    pub loops: Loops,
+    pub loops: Arc<Loops>,
     /// Sorted. A phi uses its operand at the end of the predecessor.
     uses: Users<u32>,
     defined_at: SecondaryMap<Value, u32>,
@@ -22,7 +24,7 @@ pub struct Distances {
 
 impl Distances {
     pub fn new(function: &Function) -> Self {
-        let loops = Loops::new(function, &Dominators::new(function));
+        let loops = function.loops();
         let (mut extents, mut position) = (SecondaryMap::<Block, (u32, u32)>::new(), 0);
         for &block in &function.order {
             extents[block] = (position, position + function[block].insts.len() as u32);

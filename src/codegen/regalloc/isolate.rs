@@ -4,7 +4,7 @@
 use warpsmith_isa::{Opcode, RegisterFile};
 
 use crate::{
-    codegen::warpgroup::Part,
+    codegen::in_flight::Phase,
     ir::{Build, Function, Operand, Role},
 };
 
@@ -22,14 +22,15 @@ pub fn isolate_runs(function: &mut Function) {
         };
         let results = instruction.results.iter().map(|&result| function.operand(result));
         let words = results.filter(is_free).count();
-        let part = Part::of(instruction);
-        let copies_results = part.map_or((2..=LONGEST).contains(&words), |part| part == Part::Wait);
+        let part = Phase::of(instruction);
+        let copies_results =
+            part.map_or((2..=LONGEST).contains(&words), |part| part == Phase::Wait);
         let copied_results = if copies_results { words } else { 0 };
         let enters_flight = |word: &Operand| {
-            let source = function.definition(*word).and_then(Part::of);
-            matches!(part, Some(Part::Fence | Part::Product))
+            let source = function.definition(*word).and_then(Phase::of);
+            matches!(part, Some(Phase::Fence | Phase::Start))
                 && word.role == Role::Tied
-                && !matches!(source, Some(Part::Fence | Part::Product))
+                && !matches!(source, Some(Phase::Fence | Phase::Start))
         };
         let is_short = |run: &[Operand]| match part {
             Some(_) => enters_flight(&run[0]),

@@ -5,7 +5,7 @@
 
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
-use warpsmith_isa::{RegisterFile, timing::Class};
+use warpsmith_isa::RegisterFile;
 
 use crate::ir::{Function, Liveness, Op, Value};
 
@@ -59,10 +59,9 @@ impl Ranges {
                 let (instruction, read) = (&function[inst], ranges.point_count);
                 let is_phi = instruction.op == Op::Phi;
                 let lingers = || {
-                    instruction.machine().is_some_and(|machine| {
-                        Class::of(machine.opcode, machine.modifiers)
-                            .reads_late(RegisterFile::General)
-                    })
+                    instruction
+                        .machine()
+                        .is_some_and(|machine| machine.class().reads_late(RegisterFile::General))
                 };
                 instruction
                     .uses()

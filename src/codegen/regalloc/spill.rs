@@ -103,8 +103,7 @@ pub fn is_repeatable(instruction: &Instruction) -> bool {
         Source::Register(file, _) => file == RegisterFile::General,
         _ => true,
     };
-    let is_cheap =
-        |machine: Machine| Class::of(machine.opcode, machine.modifiers) != Class::Transcendental;
+    let is_cheap = |machine: Machine| machine.class() != Class::Transcendental;
     instruction.results.len() == 1
         && instruction.operands.iter().all(is_fixed)
         && instruction.machine().is_some_and(is_cheap)

@@ -5,7 +5,7 @@ use cranelift_entity::EntitySet;
 
 use super::Ranges;
 use crate::{
-    codegen::warpgroup::{FIRST_REGISTER, Part},
+    codegen::in_flight::{FIRST_REGISTER, Phase},
     ir::{Function, Instruction, Value},
 };
 
@@ -45,6 +45,6 @@ impl Turns {
     }
 
     fn is_long(&self, instruction: &Instruction) -> bool {
-        instruction.results.len() > self.half && Part::of(instruction).is_some()
+        instruction.results.len() > self.half && Phase::of(instruction).is_some()
     }
 }

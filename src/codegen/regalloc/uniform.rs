@@ -4,7 +4,7 @@
 //! registers of its own, so that a part overwrites nothing that its siblings have yet to read.
 
 use cranelift_entity::EntitySet;
-use warpsmith_isa::{Opcode, RegisterFile};
+use warpsmith_isa::{Generation, Opcode, RegisterFile};
 
 use super::{Allocation, Ranges, assign, coalesce::Sets, register_set::RegisterSet};
 use crate::{
@@ -15,7 +15,12 @@ use crate::{
 /// The uniform registers below this one are left alone, as ptxas leaves them.
 const FIRST_UNIFORM: u32 = 4;
 
-pub fn allocate(function: &mut Function, loops: &Loops, allocation: &mut Allocation) -> Option<()> {
+pub fn allocate(
+    function: &mut Function,
+    loops: &Loops,
+    generation: Generation,
+    allocation: &mut Allocation,
+) -> Option<()> {
     // A callee has only scratch values, which live across no call. The kernel's come above those.
     let mut first = match function.is_kernel() {
         true => {
@@ -23,7 +28,7 @@ pub fn allocate(function: &mut Function, loops: &Loops, allocation: &mut Allocat
         }
         false => DESCRIPTOR.indices().end as u32,
     };
-    let end = uniform_temporary(function).index.into();
+    let end = uniform_temporary(function, generation).index.into();
     let mut homes = function.homes();
     let mut lasting = coalesce(function, loops, &homes, true);
     while let Some(readers) = lasting.as_ref().and_then(|sets| parted_copiers(function, sets)) {

@@ -1,16 +1,15 @@
-//! Respells finished code for a machine before Hopper, and refuses what that has no form for.
+//! Respells finished code for a generation other than the reference, and refuses what that has no
+//! form for.
+//!
+//! It needs emitted code without control words, and leaves every instruction one of the target's.
 
 mod meetings;
 
 pub use meetings::RETURN_ADDRESS;
 
 use warpsmith_isa::{
-    self as isa, Adjust,
-    Generation::{self, Sm75},
-    Instruction,
-    Modifier::{self, *},
-    Opcode, Operand, Register, RegisterFile, Target,
-    timing::Class,
+    self as isa, Feature, Generation, Instruction, Modifier::*, Opcode, Operand, Register,
+    RegisterFile, Target, timing::Class,
 };
 
 use super::{
@@ -23,24 +22,26 @@ use crate::Span;
 /// No predicate lives where this is used: at a kernel's entry, and at a call to the driver.
 const SCRATCH: Register = Register::new(RegisterFile::Predicate, 0);
 
-/// Fails with the place of an instruction that the target lacks.
-pub fn retarget(code: &mut Code, target: &Target, is_kernel: bool) -> Result<(), Span> {
-    let generation = target.generation;
-    meetings::outline(code);
+/// Fails with the places of the instructions that the target lacks.
+pub fn retarget(code: &mut Code, target: &Target, is_kernel: bool) -> Result<(), Vec<Span>> {
+    let (generation, mut lacking) = (target.generation, Vec::new());
+    if !target.has(Feature::COLLECTIVE_FORM) {
+        meetings::outline(code);
+    }
     if is_kernel && target.workarounds.resets_barriers {
         reset_barriers(code);
     }
     for block in &mut code.blocks {
         expand(&mut block.steps, generation);
         for step in &mut block.steps {
-            respell(&mut step.instruction, generation);
+            generation.respell(&mut step.instruction);
             if !isa::exists(&step.instruction) {
-                return Err(step.span);
+                lacking.push(step.span);
             }
             step.class = Class::of(step.instruction.opcode, step.instruction.modifiers);
         }
     }
-    Ok(())
+    if lacking.is_empty() { Ok(()) } else { Err(lacking) }
 }
 
 fn fenced(instruction: Instruction, span: Span) -> Step {
@@ -52,7 +53,10 @@ fn expand(steps: &mut Vec<Step>, generation: Generation) {
     let position =
         |steps: &[Step], opcode| steps.iter().rposition(|it| it.instruction.opcode == opcode);
     // `LEPC` gives only its own address. The sum after it gets its distance when it is encoded.
-    if let (Some(at), Some(call)) = (position(steps, Opcode::LEPC), position(steps, Opcode::CALL)) {
+    if !generation.has(Feature::LEPC_OFFSET)
+        && let (Some(at), Some(call)) =
+            (position(steps, Opcode::LEPC), position(steps, Opcode::CALL))
+    {
         let Step { instruction: Instruction { results, sources, .. }, span, .. } = steps.remove(at);
         let [low, high] =
             [0, 1].map(|word| Register::new(results[0].file, results[0].index + word));
@@ -64,8 +68,8 @@ fn expand(steps: &mut Vec<Step>, generation: Generation) {
         ];
         steps.splice(call - 1..call - 1, sequence.map(|it| fenced(it, span)));
     }
-    // Turing's `BSSY` needs an empty barrier.
-    if generation == Sm75 && position(steps, Opcode::BSSY).is_some() {
+    if generation.has(Feature::EXPLICIT_BARRIER_CLEARING) && position(steps, Opcode::BSSY).is_some()
+    {
         for step in std::mem::take(steps) {
             if let (Opcode::BSSY, &[barrier]) =
                 (step.instruction.opcode, &step.instruction.results[..])
@@ -79,43 +83,6 @@ fn expand(steps: &mut Vec<Step>, generation: Generation) {
             }
             steps.push(step);
         }
-    }
-}
-
-fn respell(instruction: &mut Instruction, generation: Generation) {
-    use Opcode::*;
-    instruction.generation = generation;
-    let Instruction { opcode, modifiers, sources, .. } = instruction;
-    let before = *modifiers;
-    let has = |modifier| before.contains(modifier);
-    match (*opcode, generation) {
-        (VIADD, _) if before.is_empty() => *opcode = IADD3,
-        (HFMA2, _) => *modifiers = before.without(MMA),
-        (ATOMS, _) if has(Modifier::POPC) => *modifiers = before.with(_32),
-        (WARPSYNC, _) if has(ALL) => {
-            *modifiers = before.without(ALL);
-            sources.push(Operand::Immediate(u32::MAX));
-        }
-        (BRA, _) if has(ANY) => *modifiers = before.without(U).without(ANY),
-        (BRA, Sm75) if has(DIV) => sources.retain(|source| matches!(source, Operand::Target(_))),
-        (NANOSLEEP, Sm75) => *modifiers = before.with(WARP),
-        (LDS, Sm75) => *modifiers = before.with(U),
-        (HADD2, Sm75) if has(F32) => {
-            for source in sources {
-                if let Operand::Register(zero) = source
-                    && zero.is_null()
-                {
-                    zero.adjust = (zero.adjust - Adjust::HALVES) | Adjust::H0_H0;
-                }
-            }
-        }
-        (LD | LDG | ST | STG | ATOM | ATOMG | REDG | SULD | SUST | SURED, Sm75) if has(SM) => {
-            *modifiers = before.without(SM).with(CTA);
-        }
-        (LD | LDG | ST | STG | ATOM | ATOMG | REDG | SULD | SUST | SURED, Sm75) if !has(GPU) => {
-            *modifiers = before.with(SYS);
-        }
-        _ => {}
     }
 }
 
@@ -143,7 +110,7 @@ fn reset_barriers(code: &mut Code) {
     ];
     let barrier = |index| Register::new(RegisterFile::Barrier, index);
     let set = |to, lanes| instruction(Opcode::BMOV, &[_32], &[to], &[Operand::Immediate(lanes)]);
-    let last = RegisterFile::Barrier.null_index() - 1;
+    let last = RegisterFile::Barrier.capacity() - 1;
     let mut pass = vec![set(barrier(0), u32::MAX)];
     pass.extend((0..last).map(|from| {
         instruction(Opcode::BMOV, &[_32, CLEAR], &[barrier(from + 1)], &[barrier(from).into()])

@@ -1,6 +1,6 @@
 //! Scheduling after allocation, which hides the latency of the reloads and copies that it added.
 
-use warpsmith_isa::timing::{self, Read};
+use warpsmith_isa::timing::{Estimates, Read};
 
 use super::{
     graph::{Graph, Node},
@@ -9,11 +9,11 @@ use super::{
 use crate::codegen::code::{Code, CodeBlock, Step, UNITS, reads, units};
 
 /// With `everywhere`, any block may have instructions that the first scheduling did not see.
-pub fn schedule_code(code: &mut Code, everywhere: bool) {
+pub fn schedule_code(code: &mut Code, estimates: &'static Estimates, everywhere: bool) {
     let is_due =
         |block: &&mut CodeBlock| (everywhere || block.is_disturbed) && block.steps.len() > 2;
     for block in code.blocks.iter_mut().filter(is_due) {
-        let order = list::run(&graph(&block.steps), &mut ()).order;
+        let order = list::run(&graph(&block.steps, estimates), &mut ()).order;
         permute(&mut block.steps, order);
     }
 }
@@ -30,8 +30,8 @@ fn permute(steps: &mut [Step], mut order: Vec<Node>) {
     }
 }
 
-fn graph(steps: &[Step]) -> Graph {
-    let mut graph = Graph::with_capacity(steps.len());
+fn graph(steps: &[Step], estimates: &'static Estimates) -> Graph {
+    let mut graph = Graph::new(estimates, steps.len());
     let mut writers: [Option<Node>; UNITS] = [None; UNITS];
     // The reads of each unit since its last write are a chain: each names the one before it.
     let mut last_reads: [Option<u32>; UNITS] = [None; UNITS];
@@ -41,17 +41,9 @@ fn graph(steps: &[Step]) -> Graph {
         reads(&step.instruction, |register, read: Read| {
             for unit in units(register) {
                 if let Some(writer) = writers[unit] {
-                    let source = graph.classes[writer];
-                    let fixed =
-                        timing::read_after_write(source, register.file, 1, step.class, read);
-                    graph.depend(
-                        writer,
-                        if source.has_fixed_latency() {
-                            fixed.into()
-                        } else {
-                            source.typical_latency()
-                        },
-                    );
+                    let latency =
+                        estimates.latency(graph.classes[writer], register.file, step.class, read);
+                    graph.depend(writer, latency);
                 }
                 all_reads.push((node as u32, last_reads[unit].replace(all_reads.len() as u32)));
             }

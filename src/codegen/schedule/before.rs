@@ -2,7 +2,7 @@
 //! kernel, and then as much latency hiding as the budget pays for.
 
 use cranelift_entity::SecondaryMap;
-use warpsmith_isa::timing::{self, Class, Read};
+use warpsmith_isa::timing::{Class, Estimates, Read};
 
 use super::{
     critical,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     codegen::budget::RegisterPolicy,
-    ir::{Block, Dominators, Function, Inst, Liveness, Loops, Op, Role, Value},
+    ir::{Block, Function, Inst, Liveness, Op, Role, Value},
 };
 
 /// Below this many registers occupancy is full, so no order is worth looking for.
@@ -36,12 +36,12 @@ pub struct Scheduled {
 /// Schedules every block.
 pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> Scheduled {
     let weights = weights(function);
-    let mut scheduler = Scheduler::new(function);
+    let mut scheduler = Scheduler::new(function, policy);
     let mut blocks = scheduler.relieve_all(policy);
     let mut best = Outcome::best(&blocks, &weights, policy);
 
     if scheduler.recompute(&blocks, &weights, policy, &best) {
-        scheduler = Scheduler::new(function);
+        scheduler = Scheduler::new(function, policy);
         blocks = scheduler.relieve_all(policy);
         best = Outcome::best(&blocks, &weights, policy);
     }
@@ -55,7 +55,7 @@ pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> Scheduled {
 }
 
 fn weights(function: &Function) -> SecondaryMap<Block, u32> {
-    let loops = Loops::new(function, &Dominators::new(function));
+    let loops = function.loops();
     let mut weights = SecondaryMap::new();
     function.order.iter().for_each(|&block| weights[block] = loops.weight(function, block));
     weights
@@ -152,6 +152,7 @@ struct Prepared {
 
 struct Scheduler<'f> {
     function: &'f mut Function,
+    estimates: &'static Estimates,
     liveness: Liveness,
     numbers: SecondaryMap<Value, Option<u32>>,
     /// The block and node that define each value.
@@ -159,8 +160,9 @@ struct Scheduler<'f> {
 }
 
 impl<'f> Scheduler<'f> {
-    fn new(function: &'f mut Function) -> Self {
+    fn new(function: &'f mut Function, policy: &RegisterPolicy) -> Self {
         Self {
+            estimates: policy.target.generation.estimates(),
             liveness: Liveness::new(function, |_| true),
             numbers: function.value_map(None),
             writers: function.value_map(None),
@@ -298,7 +300,7 @@ impl<'f> Scheduler<'f> {
     fn graph(&mut self, block: Block) -> Graph {
         let function = &*self.function;
         let body = function.body(block);
-        let mut graph = Graph::with_capacity(body.len());
+        let mut graph = Graph::new(self.estimates, body.len());
         let replaced = self.replaced_phis(block);
         let mut readers = rustc_hash::FxHashMap::<Value, Vec<Node>>::from_iter(
             replaced.values().map(|&phi| (phi, Vec::new())),
@@ -335,13 +337,11 @@ impl<'f> Scheduler<'f> {
                 if let Some((_, writer)) = self.writers[value].filter(|writer| writer.0 == block) {
                     let source = graph.classes[writer as usize];
                     let read = if operand.role == Role::Guard { Read::Guard } else { Read::Data };
-                    let latency = match (source.has_fixed_latency(), function[value].file()) {
-                        (true, Some(file)) => {
-                            timing::read_after_write(source, file, 1, class, read).into()
-                        }
-                        // Products queue up behind each other.
+                    let latency = match function[value].file() {
+                        // Asynchronous operations queue up behind each other.
                         _ if source == Class::MatrixAsync && class != Class::WarpgroupWait => 1,
-                        _ => source.typical_latency(),
+                        Some(file) => self.estimates.latency(source, file, class, read),
+                        None => self.estimates.cost(source).latency,
                     };
                     graph.depend(writer as usize, latency);
                 }
@@ -372,7 +372,7 @@ impl<'f> Scheduler<'f> {
 
 fn class_of(function: &Function, inst: Inst) -> Class {
     match function[inst].op {
-        Op::Machine(machine) => Class::of(machine.opcode, machine.modifiers),
+        Op::Machine(machine) => machine.class(),
         _ => Class::Alu,
     }
 }

@@ -55,12 +55,13 @@ impl Calendar {
 /// For each node, how long before the end of the block it must issue.
 fn urgencies(graph: &Graph) -> Vec<Cycle> {
     let mut urgencies =
-        Vec::from_iter(graph.classes.iter().map(|class| Cycle::from(class.typical_latency())));
+        Vec::from_iter((0..graph.len()).map(|node| Cycle::from(graph.cost(node).latency)));
     let (mut pipes, mut issues) = (<[Calendar; Pipe::COUNT]>::default(), Calendar::default());
     for node in (0..graph.len()).rev() {
         let class = graph.classes[node];
         let pipe = &mut pipes[class.pipe() as usize];
-        let start = (0..class.issue_interval()).fold(urgencies[node], |from, _| pipe.take(from));
+        let start =
+            (0..graph.cost(node).issue_interval).fold(urgencies[node], |from, _| pipe.take(from));
         urgencies[node] = issues.take(start);
         for edge in graph.edges_into(node) {
             let from = edge.from as usize;
@@ -185,7 +186,7 @@ pub fn run(graph: &Graph, budget: &mut Budget) -> (Vec<Node>, Cycle) {
         ready.remove(node);
         order.push(node);
         cycle = issue + 1;
-        pipes[class.pipe() as usize] = issue + Cycle::from(class.issue_interval());
+        pipes[class.pipe() as usize] = issue + Cycle::from(graph.cost(node).issue_interval);
         for &(next, latency) in successors.of(node) {
             let next = next as usize;
             starts[next] = Cycle::max(starts[next], issue + Cycle::from(latency));

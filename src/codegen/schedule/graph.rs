@@ -4,7 +4,7 @@ use strum::EnumCount;
 use warpsmith_graph::Buckets;
 use warpsmith_isa::{
     Modifier,
-    timing::{Class, Pipe},
+    timing::{Class, Cost, Estimates, Pipe},
 };
 
 use crate::ir::{Facts, Instruction, Operand, Role, Source, Spaces};
@@ -27,6 +27,7 @@ pub struct Edge {
 /// All edges go from lower nodes to higher ones.
 pub struct Graph {
     pub classes: Vec<Class>,
+    pub estimates: &'static Estimates,
     edges: Vec<Edge>,
     first_edges: Vec<u32>,
     last_fence: Option<Node>,
@@ -138,9 +139,10 @@ fn may_overlap(left: Option<Extent>, right: Option<Extent>) -> bool {
 
 impl Graph {
     /// An empty graph with room for `count` nodes.
-    pub fn with_capacity(count: usize) -> Self {
+    pub fn new(estimates: &'static Estimates, count: usize) -> Self {
         Self {
             classes: Vec::with_capacity(count),
+            estimates,
             edges: Vec::with_capacity(2 * count),
             first_edges: Vec::with_capacity(count),
             last_fence: None,
@@ -159,6 +161,10 @@ impl Graph {
         Buckets::new(self.len(), &pairs)
     }
 
+    pub fn cost(&self, node: Node) -> Cost {
+        self.estimates.cost(self.classes[node])
+    }
+
     pub fn len(&self) -> usize {
         self.classes.len()
     }
@@ -166,8 +172,8 @@ impl Graph {
     /// The cycles that the nodes take of the unit that has most to do, the issue slot included.
     pub fn busiest_unit(&self) -> u32 {
         let mut pipes = [0; Pipe::COUNT];
-        for class in &self.classes {
-            pipes[class.pipe() as usize] += u32::from(class.issue_interval());
+        for &class in &self.classes {
+            pipes[class.pipe() as usize] += u32::from(self.estimates.cost(class).issue_interval);
         }
         pipes.into_iter().fold(self.len() as u32, u32::max)
     }

@@ -19,7 +19,10 @@ use super::{
 
 /// How far any instruction may jump.
 const NEAR: usize = 20;
+/// How far the instructions of variable latency may jump.
+const GLOBAL_REACH: usize = 400;
 const SHARED_REACH: usize = 72;
+const VARIABLE_LATENCY_REACH: usize = 32;
 /// How many ready instructions of each kind are considered at each step.
 const NEAR_CANDIDATES: usize = 10;
 const FAR_CANDIDATES: usize = 6;
@@ -52,9 +55,9 @@ impl Constraint for () {
 /// How far an instruction of this class may jump.
 fn reach(class: Class) -> usize {
     match class {
-        Class::Global | Class::Texture => 400,
+        Class::Global | Class::Texture => GLOBAL_REACH,
         Class::Shared => SHARED_REACH,
-        _ if class.is_scoreboarded() => 32,
+        _ if class.has_variable_latency() => VARIABLE_LATENCY_REACH,
         _ => NEAR,
     }
 }
@@ -202,7 +205,7 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
         states[node].is_scheduled = true;
         front += states[front..].iter().take_while(|state| state.is_scheduled).count();
         cycle = issue + 1;
-        pipes[states[node].pipe as usize] = issue + u32::from(graph.classes[node].issue_interval());
+        pipes[states[node].pipe as usize] = issue + u32::from(graph.cost(node).issue_interval);
         for &(next, latency) in successors.of(node) {
             let state = &mut states[next as usize];
             state.start = state.start.max(issue + u32::from(latency));

@@ -11,6 +11,6 @@ mod products;
 mod recompute;
 
 pub use after::schedule_code;
-pub use before::{Scheduled, schedule};
+pub use before::schedule;
 
 pub use graph::Ordering;

@@ -5,7 +5,7 @@ use warpsmith_isa::{Opcode, RegisterFile};
 
 use super::graph::{Graph, Node};
 use crate::{
-    codegen::warpgroup::Part,
+    codegen::in_flight::Phase,
     ir::{Block, Function, Instruction, Value},
 };
 
@@ -29,9 +29,9 @@ impl Products {
     pub fn of(function: &Function, block: Block) -> Option<Self> {
         let mut purposes = None;
         for instruction in function.body(block).iter().map(|&inst| &function[inst]) {
-            let descriptors = match Part::of(instruction) {
-                Some(Part::Product) => Part::descriptor_positions(instruction),
-                Some(Part::Fence) => 0..0,
+            let descriptors = match Phase::of(instruction) {
+                Some(Phase::Start) => Phase::descriptor_positions(instruction),
+                Some(Phase::Fence) => 0..0,
                 _ => continue,
             };
             let purposes = purposes.get_or_insert_with(FxHashMap::default);
@@ -65,14 +65,14 @@ impl Products {
             None => None,
         };
         earlier.into_iter().for_each(|earlier| graph.follow(earlier));
-        match Part::of(instruction) {
-            Some(Part::Product) => {
+        match Phase::of(instruction) {
+            Some(Phase::Start) => {
                 // Half of its time, so that what is placed after it never starves the tensor cores.
                 let delay = instruction.results.len() as u16 / 2;
                 let earlier = self.last_product.replace((node, delay));
                 earlier.into_iter().for_each(|(earlier, delay)| graph.depend(earlier, delay));
             }
-            Some(Part::Wait) => self.last_wait = Some(node),
+            Some(Phase::Wait) => self.last_wait = Some(node),
             _ => {}
         }
     }

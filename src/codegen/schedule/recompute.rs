@@ -6,10 +6,7 @@
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use warpsmith_isa::{
-    RegisterFile,
-    timing::{Class, Pipe},
-};
+use warpsmith_isa::{RegisterFile, timing::Pipe};
 
 use crate::{
     ir::{Block, Function, Homes, Inst, Liveness, Op, Source, Type, Users, Value},
@@ -151,7 +148,7 @@ impl Planner<'_> {
     fn definition(&self, value: Value) -> Option<Inst> {
         let (function, inst) = (self.function, self.function[value].definition.expand()?);
         let (instruction, machine) = (&function[inst], function[inst].machine()?);
-        let class = Class::of(machine.opcode, machine.modifiers);
+        let class = machine.class();
         let is_free = |&result: &Value| {
             let data = function[result];
             data.file() == Some(RegisterFile::General) && data.fixed.is_none() && !data.is_pinned

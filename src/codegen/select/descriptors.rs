@@ -5,6 +5,8 @@
 //! beside the product: they cost no more than copies into its run of registers would. Products share
 //! that run, so a word that the last one left there costs nothing.
 
+use std::sync::Arc;
+
 use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
 use rustc_hash::FxHashMap;
 use warpsmith_isa::{Modifier, Opcode};
@@ -12,11 +14,8 @@ use warpsmith_isa::{Modifier, Opcode};
 use super::uniform::twin;
 use crate::{
     Span,
-    codegen::warpgroup::Part,
-    ir::{
-        Block, Dominators, Function, Inst, Instruction, Loops, Op, Operand, Source, Traits, Type,
-        Value,
-    },
+    codegen::in_flight::Phase,
+    ir::{Block, Function, Inst, Instruction, Loops, Op, Operand, Source, Traits, Type, Value},
     opt,
 };
 
@@ -25,7 +24,7 @@ const MAX_DEPTH: u32 = 12;
 
 pub fn compute_descriptors(function: &mut Function) {
     let mut mirror = Mirror {
-        loops: Loops::new(function, &Dominators::new(function)),
+        loops: function.loops(),
         homes: function.homes(),
         block: function.entry(),
         output: Vec::new(),
@@ -38,7 +37,7 @@ pub fn compute_descriptors(function: &mut Function) {
     for block in mirror.function.order.clone() {
         (mirror.block, mirror.lanes, mirror.local) = (block, [None; 4], FxHashMap::default());
         for inst in std::mem::take(&mut mirror.function[block].insts) {
-            if Part::of(&mirror.function[inst]) == Some(Part::Product) {
+            if Phase::of(&mirror.function[inst]) == Some(Phase::Start) {
                 mirror.serve(inst);
             }
             // The copies are scratch values, which a callee or other lanes may overwrite.
@@ -66,7 +65,7 @@ pub fn compute_descriptors(function: &mut Function) {
 
 struct Mirror<'f> {
     function: &'f mut Function,
-    loops: Loops,
+    loops: Arc<Loops>,
     homes: SecondaryMap<Value, PackedOption<Block>>,
     /// The block of the current product, and its instructions so far.
     block: Block,
@@ -82,7 +81,7 @@ struct Mirror<'f> {
 
 impl Mirror<'_> {
     fn serve(&mut self, product: Inst) {
-        for (lane, position) in Part::descriptor_positions(&self.function[product]).enumerate() {
+        for (lane, position) in Phase::descriptor_positions(&self.function[product]).enumerate() {
             let word = self.function[product].operands[position].bare();
             let copy = match self.lanes[lane] {
                 _ if word.is_undefined() => continue,
@@ -131,9 +130,9 @@ impl Mirror<'_> {
     fn can_repeat(&self, inst: Inst) -> bool {
         let has_twin = |instruction: &Instruction| {
             let is_bare = |one: &Operand| !matches!(one.source, Source::Register(..));
-            let has_uniform_form = instruction.machine().is_some_and(|machine| {
-                twin(machine).is_some() || super::is_uniform_opcode(machine.opcode)
-            });
+            let has_uniform_form = instruction
+                .machine()
+                .is_some_and(|machine| twin(machine).is_some() || machine.opcode.row().is_uniform);
             has_uniform_form
                 && instruction.opcode() != Some(Opcode::S2R)
                 && instruction.facts().is_pure()

@@ -5,7 +5,7 @@
 
 use arrayvec::ArrayVec;
 use smallvec::SmallVec;
-use warpsmith_isa::{self as isa, Adjust, Modifier, Opcode, OperandKind, timing::Class};
+use warpsmith_isa::{Adjust, Generation, Modifier, Opcode, OperandKind, RegisterFile};
 
 use super::logic::{INPUTS, compose};
 use crate::ir::{
@@ -31,20 +31,16 @@ pub struct Plan {
     pub moves: SmallVec<[(Slot, bool); 2]>,
 }
 
-/// Whether the opcode runs on the uniform datapath, and so reads only uniform registers.
-pub fn is_uniform_opcode(opcode: Opcode) -> bool {
-    opcode.name().starts_with('U')
-}
-
 /// The plan with the fewest moves, or `None` if the table has no form for the instruction.
 pub fn plan(
+    generation: Generation,
     function: &Function,
     instruction: &Instruction,
     is_uniform: impl Fn(Value) -> bool,
 ) -> Option<Plan> {
     let machine = instruction.machine()?;
     let home =
-        if is_uniform_opcode(machine.opcode) { OperandKind::Uniform } else { OperandKind::General };
+        if machine.opcode.row().is_uniform { OperandKind::Uniform } else { OperandKind::General };
     let is_general = |operand: &Operand| match operand.value() {
         Some(value) => !is_uniform(value),
         None => !matches!(operand.role, Role::Plain | Role::Continued),
@@ -53,7 +49,7 @@ pub fn plan(
     // Most instructions read general registers alone.
     if home == OperandKind::General
         && instruction.operands.iter().all(is_general)
-        && !needs_uniform_sources(machine.opcode)
+        && !machine.opcode.row().needs_uniform_sources
     {
         return Some(no_moves);
     }
@@ -64,9 +60,9 @@ pub fn plan(
     let accepts = |kinds: &[OperandKind], exchange: Option<[usize; 2]>| {
         let mut kinds = SmallVec::<[OperandKind; 8]>::from_slice(kinds);
         exchange.into_iter().for_each(|[left, right]| kinds.swap(left, right));
-        isa::accepts(machine.opcode, machine.modifiers, &kinds)
+        generation.accepts(machine.opcode, machine.modifiers, &kinds)
     };
-    if away.is_empty() && !needs_uniform_sources(machine.opcode) {
+    if away.is_empty() && !machine.opcode.row().needs_uniform_sources {
         return Some(no_moves);
     }
     // A constant is the dearest to move and an immediate the cheapest, so they stay in that order.
@@ -112,21 +108,6 @@ pub fn plan(
     })
 }
 
-fn needs_uniform_sources(opcode: Opcode) -> bool {
-    Class::of(opcode, Default::default()) == Class::Texture
-        || matches!(
-            opcode,
-            Opcode::HGMMA | Opcode::IGMMA | Opcode::QGMMA | Opcode::BGMMA | Opcode::SYNCS
-        )
-}
-
-pub fn is_warp_product(machine: Machine) -> bool {
-    matches!(
-        machine.opcode,
-        Opcode::HMMA | Opcode::QMMA | Opcode::IMMA | Opcode::BMMA | Opcode::DMMA
-    )
-}
-
 fn slots(
     function: &Function,
     instruction: &Instruction,
@@ -147,9 +128,11 @@ fn slots(
             (Role::Literal, Source::Register(file, _)) => fixed(file.into()),
             (Role::Literal, _) => fixed(OperandKind::Immediate),
             (Role::Plain, _) if first.ty == Type::Predicate => {
-                let is_uniform = first
-                    .value()
-                    .map_or(home == OperandKind::Uniform, |value| function[value].is_uniform);
+                let is_uniform = match first.source {
+                    Source::Value(value) => function[value].is_uniform,
+                    Source::Register(file, _) => file == RegisterFile::UniformPredicate,
+                    _ => home == OperandKind::Uniform,
+                };
                 fixed(if is_uniform {
                     OperandKind::UniformPredicate
                 } else {
@@ -159,7 +142,7 @@ fn slots(
             // A product's addend may be the null register, however long it is.
             (Role::Plain, _)
                 if slots.len() == 2
-                    && is_warp_product(machine)
+                    && machine.class().is_mma_in_registers()
                     && run.iter().all(|word| word.is_zero()) =>
             {
                 fixed(OperandKind::General)
@@ -237,13 +220,11 @@ pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
         ) => high as u32,
         _ => return None,
     };
-    let is_integer = matches!(
-        machine.opcode,
-        Opcode::IADD3 | Opcode::UIADD3 | Opcode::IMAD | Opcode::LEA | Opcode::VIADDMNMX
-    );
     match (format, adjust) {
         _ if adjust.is_empty() => Some(bits),
-        (None, Adjust::NEGATE) if is_integer => Some(bits.wrapping_neg()),
+        (None, Adjust::NEGATE) if machine.opcode.row().negates_integers => {
+            Some(bits.wrapping_neg())
+        }
         (None, Adjust::NOT) => Some(!bits),
         (Some(Float::Double), _) => Some(Float::Single.adjusted(bits.into(), adjust) as u32),
         (Some(format), _) => Some(format.adjusted(bits.into(), adjust) as u32),
@@ -253,19 +234,12 @@ pub fn immediate(machine: Machine, run: &[Operand]) -> Option<u32> {
 
 /// The pairs of sources that [`exchange`] can swap.
 fn exchanges(machine: Machine) -> &'static [[usize; 2]] {
-    use Opcode::*;
-    match machine.opcode {
-        IADD3 | UIADD3 | LOP3 | ULOP3 | VIMNMX3 => &[[0, 1], [1, 2]],
-        IMAD | UIMAD | VIMNMX | FADD | FMUL | FFMA | FMNMX | DADD | DMUL | DFMA | SEL | USEL
-        | FSEL | HMUL2 | HFMA2 | HMNMX2 | HSET2 | HSETP2 => &[[0, 1]],
-        HADD2 if !machine.reads_one_half() => &[[0, 1]],
-        ISETP | UISETP | FSETP | FSET | DSETP
-            if !machine.has(Modifier::MIN) && !machine.has(Modifier::MAX) =>
-        {
-            &[[0, 1]]
-        }
-        _ => &[],
-    }
+    // `DSETP.MIN` and `.MAX` tell which source they chose, and a widening sum reads its two unlike.
+    let is_lopsided = match machine.opcode {
+        Opcode::HADD2 => machine.reads_one_half(),
+        _ => machine.has(Modifier::MIN) || machine.has(Modifier::MAX),
+    };
+    if is_lopsided { &[] } else { machine.opcode.row().commuting }
 }
 
 /// Swaps two neighbouring sources, and changes whatever else keeps the meaning.

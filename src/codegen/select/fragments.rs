@@ -6,7 +6,6 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use warpsmith_isa::Opcode;
 
-use super::forms::is_warp_product;
 use crate::ir::{Block, Build, Function, Instruction, Operand, Value};
 
 type Words = SmallVec<[Value; 4]>;
@@ -44,7 +43,8 @@ pub fn share_fragments(function: &mut Function) {
 /// The position and the words of each factor that cannot be read where it was loaded.
 fn misplaced_factors(function: &Function, product: &Instruction) -> SmallVec<[(usize, Words); 2]> {
     let (mut found, mut start) = (SmallVec::new(), 0);
-    let factors = if product.machine().is_some_and(is_warp_product) { 2 } else { 0 };
+    let factors =
+        if product.machine().is_some_and(|it| it.class().is_mma_in_registers()) { 2 } else { 0 };
     for run in product.runs().take(factors) {
         let words: Option<Words> = run.iter().map(|word| word.value()).collect();
         found.extend(words.filter(|words| !is_in_place(function, words)).map(|it| (start, it)));

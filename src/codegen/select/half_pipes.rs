@@ -13,8 +13,7 @@ const MIN_COUNT: usize = 8;
 pub fn balance_half_pipes(function: &mut Function) {
     for block in function.order.clone() {
         let body = function.body(block);
-        let is_half =
-            |machine: Machine| Class::of(machine.opcode, machine.modifiers) == Class::Half;
+        let is_half = |machine: Machine| machine.class() == Class::Half;
         let halves = body.iter().filter(|&&inst| function[inst].machine().is_some_and(is_half));
         let count = halves.clone().count();
         if count < MIN_COUNT || 2 * count <= body.len() {

@@ -2,7 +2,7 @@
 //! a sum, comparisons that give 1.0 or a bound, negated products, and conversions to packed bytes.
 
 use warpsmith_isa::{
-    Adjust, Generation,
+    Adjust, Feature,
     Modifier::*,
     Modifiers,
     Opcode::{self, *},
@@ -15,8 +15,8 @@ impl Selector<'_, '_> {
     /// One instruction for this one and for what computes its operands, if there is one.
     pub fn idiom(&mut self, machine: Machine, operands: &[Operand]) -> Option<Operand> {
         let (machine, operands) = match (machine.opcode, operands) {
-            (VIMNMX, _) if self.state.generation < Generation::Sm90 => return None,
-            (I2IP, _) if self.state.generation < Generation::Sm86 => return None,
+            (VIMNMX, _) if !self.state.generation.has_opcode(VIMNMX3) => return None,
+            (I2IP, _) if !self.state.generation.has_opcode(F2IP) => return None,
             (VIMNMX, &[left, right, which]) => (self.extreme(machine, left, right, which))
                 .or_else(|| self.extreme(machine, right, left, which))?,
             (SEL, &[if_true, if_false, predicate]) => self
@@ -135,7 +135,7 @@ impl Selector<'_, '_> {
         };
         let keeps_nan = (holds_for_nan != takes_limit).then_some(NAN);
         let operands = [value, limit, Operand::TRUE.inverted_if(!is_minimum)];
-        (is_exact && (keeps_nan.is_none() || self.state.generation > Generation::Sm75))
+        (is_exact && (keeps_nan.is_none() || self.state.generation.has(Feature::NAN_EXTREMES)))
             .then(|| (Machine::new(FMNMX, keeps_nan.into_iter().collect()), operands[..].into()))
     }
 

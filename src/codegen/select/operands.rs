@@ -2,33 +2,34 @@
 //!
 //! Afterwards a run, a tied operand and the operand of a phi hold only values of the right file.
 
+use std::sync::Arc;
+
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use warpsmith_isa::{Adjust, Modifier, Opcode, OperandKind};
+use warpsmith_isa::{Adjust, Generation, Modifier, Opcode, OperandKind};
 
 use super::{
     forms::{self, constant, immediate, kind_of},
     logic::INPUTS,
 };
-use crate::{
-    Diagnostic,
-    ir::{
-        Block, Builder, Dominators, Function, Homes, Inst, Instruction, Loops, Machine, Op,
-        Operand, Operands, Packed, Role, Source, Traits, Type, Value,
-    },
+use crate::ir::{
+    Block, Builder, Function, Homes, Inst, Instruction, Loops, Machine, Op, Operand, Operands,
+    Packed, Role, Source, Traits, Type, Value,
 };
 
 /// How many moves may be hoisted in front of one loop.
 const MAX_HOISTED: u32 = 16;
+/// How many loops a move may be hoisted out of.
+const MAX_HOISTED_LEVELS: usize = 4;
 
 type Words = SmallVec<[Operand; 2]>;
 
-pub fn legalize_operands(function: &mut Function) -> Result<(), Diagnostic> {
-    let dominators = Dominators::new(function);
-    let loops = Loops::new(function, &dominators);
+/// Fails with an instruction that has no encoding wherever its operands are.
+pub fn legalize_operands(function: &mut Function, generation: Generation) -> Result<(), Inst> {
     let mut legalizer = Legalizer {
-        loops,
+        generation,
+        loops: function.loops(),
         moved: FxHashMap::default(),
         hoisted: SecondaryMap::new(),
         homes: function.homes(),
@@ -39,17 +40,33 @@ pub fn legalize_operands(function: &mut Function) -> Result<(), Diagnostic> {
             legalizer.legalize_edges(builder);
         }
         if legalizer.legalize(builder, inst).is_none() {
-            let message =
-                format!("Internal error: no encoding for {}", builder.function.display(inst));
-            failure = Some(Diagnostic::error(builder.span, message));
+            failure = Some(inst);
         }
         builder.keep(inst);
     });
     failure.map_or(Ok(()), Err)
 }
 
+/// Says which instruction, if any, has sources that no form takes as they are.
+pub fn verify_operands(function: &Function, generation: Generation) -> Result<(), String> {
+    let is_illegal = |&inst: &Inst| {
+        let plan =
+            || forms::plan(generation, function, &function[inst], |it| function[it].is_uniform);
+        // An address that the linker fills in stays where legalization put it, as an immediate.
+        let loads_symbol = function[inst].operands.iter().any(|it| it.symbol().is_some());
+        function[inst].machine().is_some()
+            && !loads_symbol
+            && !plan().is_some_and(|it| it.moves.is_empty() && it.exchange.is_none())
+    };
+    match function.layout().map(|(_, inst)| inst).find(is_illegal) {
+        Some(inst) => Err(format!("{}: no form takes its operands", function.display(inst))),
+        None => Ok(()),
+    }
+}
+
 struct Legalizer {
-    loops: Loops,
+    generation: Generation,
+    loops: Arc<Loops>,
     /// What has been moved already, by the block that it was moved in and whether it is uniform.
     moved: FxHashMap<(Block, bool, Words), Words>,
     hoisted: SecondaryMap<Block, u32>,
@@ -65,7 +82,9 @@ impl Legalizer {
             }
             return Some(());
         };
-        let plan = forms::plan(function, &function[inst], |value| function[value].is_uniform)?;
+        let plan = forms::plan(self.generation, function, &function[inst], |value| {
+            function[value].is_uniform
+        })?;
         for (slot, to_uniform) in plan.moves {
             self.move_run(builder, inst, slot.start..slot.start + slot.length, to_uniform);
         }
@@ -76,9 +95,7 @@ impl Legalizer {
                 start..start + 1 + rest.take_while(|next| next.role == Role::Continued).count();
             start = run.end;
             match first.role {
-                Role::Base => {
-                    self.put_in_file(builder, inst, run, forms::is_uniform_opcode(machine.opcode))
-                }
+                Role::Base => self.put_in_file(builder, inst, run, machine.opcode.row().is_uniform),
                 Role::Descriptor | Role::UniformBase => self.put_in_file(builder, inst, run, true),
                 // The address that a marker names may be in either file.
                 Role::Implicit if machine.opcode == Opcode::NOP && first.value().is_some() => {}
@@ -257,8 +274,12 @@ impl Legalizer {
         words: &Words,
         to_uniform: bool,
     ) -> Option<Block> {
-        let outermost =
-            self.loops.around(block).take(4).last().filter(|_| !function[block].is_cold)?;
+        let outermost = self
+            .loops
+            .around(block)
+            .take(MAX_HOISTED_LEVELS)
+            .last()
+            .filter(|_| !function[block].is_cold)?;
         self.loops
             .preheader(function, outermost)
             .filter(|&before| self.has_room(before, words, to_uniform))

@@ -3,10 +3,9 @@
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::{Opcode, RegisterFile};
 
-use super::is_uniform_opcode;
 use crate::{
     codegen::regalloc::Ranges,
-    ir::{Build, Dominators, Function, Loops, Op, Operand, Role, Value},
+    ir::{Build, Function, Op, Operand, Role, Value},
 };
 
 /// The rest of the file is for constants, for the copies that runs need, and for alignment.
@@ -30,7 +29,7 @@ pub fn move_overflow(function: &mut Function) {
         if builder.function[inst].op != Op::Phi {
             waiting.drain(..).for_each(|copy| builder.keep(copy));
         }
-        let reads_uniform = builder.function[inst].opcode().is_some_and(is_uniform_opcode);
+        let reads_uniform = builder.function[inst].opcode().is_some_and(|it| it.row().is_uniform);
         for position in 0..builder.function[inst].operands.len() {
             let value = builder.function[inst].operands[position].value();
             let Some((mut copy, _)) = value.and_then(|value| copies[value]) else { continue };
@@ -52,12 +51,12 @@ fn choose_victims(function: &Function) -> Vec<Value> {
     if function.values.keys().filter(|&value| is_uniform(value)).count() <= MAX_LIVE {
         return Vec::new();
     }
-    let loops = Loops::new(function, &Dominators::new(function));
+    let loops = function.loops();
     let mut costs = function.value_map(0.0);
     for (block, inst) in function.layout() {
         let (instruction, weight) = (&function[inst], f64::from(loops.weight(function, block)));
         let needs_uniform =
-            instruction.op == Op::Phi || instruction.opcode().is_some_and(is_uniform_opcode);
+            instruction.op == Op::Phi || instruction.opcode().is_some_and(|it| it.row().is_uniform);
         instruction.results.iter().for_each(|&result| costs[result] += weight);
         for run in instruction.runs() {
             let cost = match run[0].role {

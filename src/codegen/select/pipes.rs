@@ -5,20 +5,23 @@
 
 use warpsmith_isa::{
     Modifier, Opcode,
-    timing::{Class, Pipe},
+    timing::{Estimates, Pipe},
 };
 
 use crate::ir::{Function, Instruction, Op, Operand, Operands, Role, Source, Type};
 
-pub fn balance_pipes(function: &mut Function) {
+/// An instruction that changes pipes takes two cycles from one and adds two to the other.
+const GAIN_PER_MOVE: usize = 4;
+
+pub fn balance_pipes(function: &mut Function, estimates: &Estimates) {
     super::half_pipes::balance_half_pipes(function);
     for block in function.order.clone() {
         let (mut alu, mut fma) = (0, 0);
         for machine in function.body(block).iter().filter_map(|&inst| function[inst].machine()) {
-            let class = Class::of(machine.opcode, machine.modifiers);
+            let class = machine.class();
             match class.pipe() {
-                Pipe::Alu => alu += u32::from(class.issue_interval()),
-                Pipe::Fma => fma += u32::from(class.issue_interval()),
+                Pipe::Alu => alu += u32::from(estimates.cost(class).issue_interval),
+                Pipe::Fma => fma += u32::from(estimates.cost(class).issue_interval),
                 _ => {}
             }
         }
@@ -26,7 +29,7 @@ pub fn balance_pipes(function: &mut Function) {
         let movable: Vec<_> = insts
             .filter_map(|&inst| Some((inst, as_product(function, &function[inst])?)))
             .collect();
-        let (count, wanted) = (movable.len(), alu.saturating_sub(fma) as usize / 4);
+        let (count, wanted) = (movable.len(), alu.saturating_sub(fma) as usize / GAIN_PER_MOVE);
         // The ones that change pipes are spread evenly over the block.
         for (index, (inst, (op, sources))) in movable.into_iter().enumerate() {
             if (index + 1) * wanted / count > index * wanted / count {

@@ -5,11 +5,11 @@
 //! thread and a slot in the arithmetic pipes, unless its users have to copy it back.
 
 use cranelift_entity::EntitySet;
-use warpsmith_isa::{self as isa, Opcode};
+use warpsmith_isa::{self as isa, Generation, Opcode};
 
 use super::{descriptors, forms, overflow};
 use crate::{
-    codegen::warpgroup::{self, Part},
+    codegen::in_flight::{Phase, has_flights},
     ir::{
         Block, Build, Convergence, Function, Inst, Instruction, Machine, Op, Operand, Role, Type,
         Users, Value,
@@ -21,7 +21,7 @@ const MIN_CROSSING_USES: usize = 16;
 const MIN_UNIFORM_USES: usize = 4;
 const MAX_CROSSINGS: usize = 8;
 
-pub fn use_uniform_datapath(function: &mut Function) {
+pub fn use_uniform_datapath(function: &mut Function, generation: Generation) {
     let mut users = Users::new(function, |_, inst, _, _| inst);
     let convergence = Convergence::new(function);
     let loads = loads_worth_crossing(function, &convergence, &users);
@@ -29,8 +29,14 @@ pub fn use_uniform_datapath(function: &mut Function) {
         cross_over(function, &loads);
         users = Users::new(function, |_, inst, _, _| inst);
     }
-    let mut chooser =
-        Chooser { function, convergence, users, able: EntitySet::new(), chosen: EntitySet::new() };
+    let mut chooser = Chooser {
+        generation,
+        function,
+        convergence,
+        users,
+        able: EntitySet::new(),
+        chosen: EntitySet::new(),
+    };
     chooser.find_able();
     chooser.choose();
     let crossing = chooser.floats_worth_crossing();
@@ -45,7 +51,7 @@ pub fn use_uniform_datapath(function: &mut Function) {
             .for_each(|&result| function.values[result].is_uniform = true);
     }
     cross_over(function, &crossing);
-    if warpgroup::has_products(function) {
+    if has_flights(function) {
         descriptors::compute_descriptors(function);
     }
     overflow::move_overflow(function);
@@ -102,24 +108,16 @@ fn cross_over(function: &mut Function, values: &[Value]) {
 
 /// The same operation on the uniform datapath.
 pub fn twin(machine: Machine) -> Option<Machine> {
-    use Opcode::*;
     let opcode = match machine.opcode {
-        IADD3 => UIADD3,
-        IMAD if !machine.has(isa::Modifier::HI) => UIMAD,
-        LEA => ULEA,
-        LOP3 => ULOP3,
-        SHF => USHF,
-        SGXT => USGXT,
-        SEL => USEL,
-        ISETP => UISETP,
-        PRMT if machine.modifiers.is_empty() => UPRMT,
-        S2R => S2UR,
-        _ => return None,
+        Opcode::IMAD if machine.has(isa::Modifier::HI) => return None,
+        Opcode::PRMT if !machine.modifiers.is_empty() => return None,
+        opcode => opcode.row().uniform_twin?,
     };
     Some(Machine { opcode, ..machine })
 }
 
 struct Chooser<'f> {
+    generation: Generation,
     function: &'f Function,
     convergence: Convergence,
     users: Users<Inst>,
@@ -250,14 +248,15 @@ impl Chooser<'_> {
         let is_from_source = |operand: &Operand| {
             operand.value().is_some_and(|value| self.definition(value) == source)
         };
-        if Part::of(instruction) == Some(Part::Product) {
-            return instruction.operands[Part::descriptor_positions(instruction)]
+        if Phase::of(instruction) == Some(Phase::Start) {
+            return instruction.operands[Phase::descriptor_positions(instruction)]
                 .iter()
                 .any(is_from_source);
         }
         let is_source_or_uniform = |value| self.definition(value) == source || is_uniform(value);
         let moves = |is_uniform: &dyn Fn(Value) -> bool| {
-            forms::plan(function, instruction, is_uniform).map(|plan| plan.moves.len())
+            forms::plan(self.generation, function, instruction, is_uniform)
+                .map(|plan| plan.moves.len())
         };
         let mut runs = instruction.runs().filter(|run| run.iter().any(is_from_source));
         runs.all(|run| match run[0].role {

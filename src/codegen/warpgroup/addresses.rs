@@ -3,12 +3,12 @@
 use cranelift_entity::EntitySet;
 use warpsmith_isa::{Modifier, Opcode};
 
-use super::Part;
-use crate::ir::{Build, Builder, Dominators, Function, Inst, Loops, Op, Operand, Type};
+use super::Phase;
+use crate::ir::{Build, Builder, Function, Inst, Op, Operand, Type};
 
 pub fn shift_addresses(function: &mut Function) {
-    let (loops, mut busy) = (Loops::new(function, &Dominators::new(function)), EntitySet::new());
-    let products = function.layout().filter(|&(_, inst)| Part::of(&function[inst]).is_some());
+    let (loops, mut busy) = (function.loops(), EntitySet::new());
+    let products = function.layout().filter(|&(_, inst)| Phase::of(&function[inst]).is_some());
     busy.extend(products.filter_map(|(block, _)| loops.innermost(block)));
     function.rewrite(|builder, inst| {
         let is_busy = loops.innermost(builder.block).is_some_and(|this| busy.contains(this));

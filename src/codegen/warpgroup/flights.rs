@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::Modifier;
 
-use super::{Age, OLDEST, Part, notes::Word};
+use super::{Age, OLDEST, Phase, repair::Word};
 use crate::ir::{Block, Function, Instruction, Liveness, Role, Value};
 
 /// The positions of the words that a product reads while it is in flight, its addend apart.
 pub fn held_positions(product: &Instruction) -> impl Iterator<Item = usize> + use<> {
     let is_sparse = product.machine().is_some_and(|machine| machine.has(Modifier::SP));
-    (0..Part::descriptor_positions(product).start)
+    (0..Phase::descriptor_positions(product).start)
         .chain(is_sparse.then(|| product.sources().len() - 2))
 }
 
@@ -46,14 +46,14 @@ impl Flights {
 
     pub fn step(&mut self, instruction: &Instruction) -> Retired {
         let mut retired = Retired::new();
-        match Part::of(instruction) {
-            Some(Part::Fence) => {
+        match Phase::of(instruction) {
+            Some(Phase::Fence) => {
                 for (old, &new) in instruction.tied().iter().zip(&instruction.results) {
                     let flight = old.value().and_then(|old| self.0.remove(&old));
                     self.0.extend(flight.map(|flight| (new, flight)));
                 }
             }
-            Some(Part::Product) => {
+            Some(Phase::Start) => {
                 let addend = instruction.tied().iter().filter_map(|word| word.value());
                 addend.for_each(|old| _ = self.0.remove(&old));
                 let flight = |is_written, index: usize, count: usize| {
@@ -64,7 +64,7 @@ impl Flights {
                     }
                 };
                 let (fragment, sum) =
-                    (Part::descriptor_positions(instruction).start, &instruction.results);
+                    (Phase::descriptor_positions(instruction).start, &instruction.results);
                 for at in held_positions(instruction) {
                     let flight = if at < fragment {
                         flight(false, at, fragment)
@@ -77,10 +77,10 @@ impl Flights {
                     sum.iter().enumerate().map(|(at, &value)| (value, flight(true, at, sum.len()))),
                 );
             }
-            Some(Part::Commit) => {
+            Some(Phase::Commit) => {
                 self.0.values_mut().for_each(|flight| flight.age = OLDEST.min(flight.age + 1));
             }
-            Some(Part::Wait) => {
+            Some(Phase::Wait) => {
                 let pending = instruction.operands[0].bits().unwrap_or(0) as Age;
                 let role = |flight: Flight| {
                     if flight.word.is_written { Role::Tied } else { Role::Implicit }

@@ -6,12 +6,12 @@
 
 use std::collections::BTreeSet;
 
-use warpsmith_isa::{Modifier, Opcode, RegisterFile};
+use warpsmith_isa::{Modifier, Opcode, Register, RegisterFile};
 
 use super::{
-    Part,
+    Phase,
     flights::{Retired, flights_on_entry, held_positions},
-    notes::Repair,
+    repair::Repair,
     room::make_room,
 };
 use crate::{
@@ -57,16 +57,20 @@ fn find_retirements(function: &Function) -> Vec<(Inst, Retired)> {
 
 /// Gives a product the uniform predicate that it needs, now that constants are known.
 fn complete_operands(builder: &mut Builder, inst: Inst) {
-    let never = Operand::new(Source::Register(RegisterFile::UniformPredicate, 7), Type::Predicate);
+    let never = Operand::new(
+        Source::Register(RegisterFile::UniformPredicate, Register::NULL),
+        Type::Predicate,
+    );
     let never = never.inverted().with_role(Role::Literal);
     let instruction = &mut builder.function[inst];
     let condition = instruction.operands.iter().position(|operand| operand.ty == Type::Predicate);
-    match (Part::of(instruction), condition) {
-        (Some(Part::Commit), _) => {
-            let nothing = Operand::new(Source::Register(RegisterFile::Uniform, 63), Type::Word);
+    match (Phase::of(instruction), condition) {
+        (Some(Phase::Commit), _) => {
+            let nothing =
+                Operand::new(Source::Register(RegisterFile::Uniform, Register::NULL), Type::Word);
             instruction.operands.extend([nothing.with_role(Role::Literal), Operand::ZERO, never]);
         }
-        (Some(Part::Product), Some(position)) => match instruction.operands[position] {
+        (Some(Phase::Start), Some(position)) => match instruction.operands[position] {
             Operand::TRUE => _ = instruction.operands.remove(position),
             Operand::FALSE => {
                 instruction.operands.retain(|operand| operand.role != Role::Tied);
@@ -91,9 +95,9 @@ fn complete_operands(builder: &mut Builder, inst: Inst) {
 fn rename_at_fences(function: &mut Function, block: Block, is_private: impl Fn(Value) -> bool) {
     let (mut fence, mut newer) = (None, BTreeSet::<Value>::new());
     for inst in function.body(block).to_vec() {
-        match (Part::of(&function[inst]), fence) {
-            (Some(Part::Fence), _) => (fence, newer) = (Some(inst), BTreeSet::new()),
-            (Some(Part::Product), Some(fence)) => {
+        match (Phase::of(&function[inst]), fence) {
+            (Some(Phase::Fence), _) => (fence, newer) = (Some(inst), BTreeSet::new()),
+            (Some(Phase::Start), Some(fence)) => {
                 let product = &function[inst];
                 let addend = product.sources().len()..product.operands.len();
                 for position in Vec::from_iter(held_positions(product).chain(addend)) {
@@ -115,7 +119,7 @@ fn rename_at_fences(function: &mut Function, block: Block, is_private: impl Fn(V
                     }
                 }
             }
-            (Some(Part::Wait), _) => fence = None,
+            (Some(Phase::Wait), _) => fence = None,
             _ => {}
         }
         newer.extend(function[inst].results.iter().filter(|_| fence.is_some()));
@@ -127,14 +131,14 @@ fn mark_pinned(function: &mut Function) {
     let (mut pinned, mut renamings) = (Vec::new(), Vec::new());
     for instruction in function.layout().map(|(_, inst)| &function[inst]) {
         let values = instruction.operands.iter().map(|operand| operand.value());
-        match Part::of(instruction) {
-            Some(Part::Product) => {
+        match Phase::of(instruction) {
+            Some(Phase::Start) => {
                 pinned.extend(&instruction.results);
                 pinned.extend(
                     held_positions(instruction).filter_map(|at| instruction.operands[at].value()),
                 );
             }
-            Some(Part::Fence) => pinned.extend(&instruction.results),
+            Some(Phase::Fence) => pinned.extend(&instruction.results),
             _ if instruction.op == Op::Phi => {
                 renamings.extend(values.flatten().map(|old| (old, instruction.results[0])));
             }

@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 use warpsmith_isa::{Instruction, Modifier, Modifiers, Opcode, Operand, Register, RegisterFile};
 
 use super::{
-    Age, OLDEST, Part,
-    notes::{Remedy, Repair, Word},
+    Age, OLDEST, Phase,
+    repair::{Remedy, Repair, Word},
 };
 use crate::codegen::{
     code::{Code, Step},
@@ -18,7 +18,7 @@ use crate::codegen::{
 };
 
 /// What a product of nothing writes.
-const NULL: usize = RegisterFile::General.null_index() as usize;
+const NULL: usize = Register::NULL as usize;
 const REGISTERS: usize = NULL + 1;
 
 #[derive(Clone, PartialEq)]
@@ -125,11 +125,11 @@ impl Walk {
         let is_busy = state.is_busy();
         let mut walk = Self { state, is_busy, is_open: false, last_product: None, edits, repairs };
         for (position, step) in steps.iter().enumerate() {
-            match Part::of_code(&step.instruction) {
-                Some(Part::Fence) => walk.open_batch(),
-                Some(Part::Product) => walk.start_product(step, position),
-                Some(Part::Commit) => walk.commit(step, position),
-                Some(Part::Wait) => {
+            match Phase::of_code(&step.instruction) {
+                Some(Phase::Fence) => walk.open_batch(),
+                Some(Phase::Start) => walk.start_product(step, position),
+                Some(Phase::Commit) => walk.commit(step, position),
+                Some(Phase::Wait) => {
                     let [Operand::Immediate(pending)] = step.instruction.sources[..] else {
                         continue;
                     };

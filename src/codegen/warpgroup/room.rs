@@ -4,9 +4,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warpsmith_isa::{Modifier, Modifiers, Opcode};
 
 use super::{
-    FIRST_REGISTER, Part,
+    FIRST_REGISTER, Phase,
     flights::{Flights, flights_on_entry},
-    notes::{Remedy, Repair, Word},
+    repair::{Remedy, Repair, Word},
 };
 use crate::{
     Span,
@@ -18,7 +18,7 @@ pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
     let (liveness, lockstep) = (Liveness::new(function, |_| true), Lockstep::new(function));
     let mut repairs = Vec::new();
     for (block, flights) in flights_on_entry(function, &liveness).iter() {
-        let is_product = |&inst: &Inst| Part::of(&function[inst]) == Some(Part::Product);
+        let is_product = |&inst: &Inst| Phase::of(&function[inst]) == Some(Phase::Start);
         if !function[block].insts.iter().any(is_product) {
             continue;
         }
@@ -30,7 +30,7 @@ pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
         {
             let next = function[block].insts[position];
             let (span, needs_fence) =
-                (function[next].span, Part::of(&function[next]) != Some(Part::Fence));
+                (function[next].span, Phase::of(&function[next]) != Some(Phase::Fence));
             let (wait, fence) = (wait(function, span), needs_fence.then(|| fence(function, span)));
             function[block].insts.splice(position..position, std::iter::once(wait).chain(fence));
             repairs.push(Repair { remedy: Remedy::Room, span, cause });
@@ -44,8 +44,8 @@ pub fn wait_after_each_product(function: &mut Function) -> Vec<Repair> {
     let mut repairs = Vec::new();
     function.rewrite(|builder, inst| {
         let (product, span) = (&builder.function[inst], builder.function[inst].span);
-        match Part::of(product) {
-            Some(Part::Product) => {
+        match Phase::of(product) {
+            Some(Phase::Start) => {
                 let mut flights = Flights::default();
                 flights.step(product);
                 let repair = |cause| Repair { remedy: Remedy::Room, span, cause };
@@ -121,13 +121,13 @@ impl Demand {
         let (mut places, mut fence, mut batch) = (Vec::new(), None, Flights::default());
         for (position, &inst) in function[block].insts.iter().enumerate() {
             let (instruction, oldest) =
-                (&function[inst], Part::of(&function[inst]).and_then(|_| flights.oldest()));
+                (&function[inst], Phase::of(&function[inst]).and_then(|_| flights.oldest()));
             flights.step(instruction);
             batch.step(instruction);
-            match (Part::of(instruction), oldest) {
-                (Some(Part::Fence), _) => (fence, batch) = (Some(position), Flights::default()),
-                (Some(Part::Commit | Part::Wait), _) => fence = None,
-                (Some(Part::Product), Some(cause)) => {
+            match (Phase::of(instruction), oldest) {
+                (Some(Phase::Fence), _) => (fence, batch) = (Some(position), Flights::default()),
+                (Some(Phase::Commit | Phase::Wait), _) => fence = None,
+                (Some(Phase::Start), Some(cause)) => {
                     let held = |flights: &Flights| {
                         let is_dead = |value: &Value| {
                             self.last_uses.get(value).is_none_or(|&last| last <= position)

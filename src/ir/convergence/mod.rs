@@ -1,6 +1,6 @@
 //! Where all the lanes of a warp are proved to run together, and which values they agree on.
 //!
-//! docs/convergence.md has the hardware's rules. Under them the warp is converged in four ways: at
+//! docs/internals/convergence.md has the hardware's rules. Under them the warp is converged in four ways: at
 //! a kernel's entry, after a sealed region that it entered converged, at an aligned instruction, and
 //! at a `.sync` instruction that the whole warp is sure to come to at once. It stays so until a
 //! branch diverges or an instruction scatters it.
@@ -22,7 +22,7 @@ use self::{
     meetings::Meetings,
     spread::{Outcome, Spread},
 };
-use super::{Dominators, Function, Inst, Loops, Op, Value};
+use super::{Function, Inst, Op, Value};
 
 pub use self::{
     lockstep::Lockstep,
@@ -89,8 +89,8 @@ impl Convergence {
                 );
             }
             let (dominators, loops, polls) = &*graph.get_or_insert_with(|| {
-                let dominators = Dominators::new(function);
-                let loops = Loops::new(function, &dominators);
+                let dominators = function.dominators();
+                let loops = function.loops();
                 let polls = polls::find(function, &loops);
                 (dominators, loops, polls)
             });

@@ -54,7 +54,7 @@ impl Lowering<'_> {
         let operation = (self.take_any(&[Arrive, ArriveDrop, TestWait, TryWait]))
             .or_else(|| self.take_any(&[Init, Inval, ExpectTx, CompleteTx, PendingCount]));
         match operation.ok_or(Refusal::Unsupported)? {
-            operation if !self.surroundings.target.is_hopper() => {
+            operation if !self.surroundings.target.has_opcode(Opcode::SYNCS) => {
                 self.counting_barrier(instruction, operation)
             }
             operation @ (Arrive | ArriveDrop) => {
@@ -200,7 +200,7 @@ impl Lowering<'_> {
         let barrier = self.shared_address(&instruction.operands[0])?;
         let counts = self.take(Modifier::Noinc);
         self.mark_mbarrier(barrier, MbarrierOperation::ArriveAfterCopies);
-        if !self.surroundings.target.is_hopper() {
+        if !self.surroundings.target.has_opcode(Opcode::SYNCS) {
             self.count_after_copies(barrier, counts);
             return Ok(());
         }

@@ -66,7 +66,7 @@ impl Lowering<'_> {
         };
         let directives = &self.surroundings.kernel.directives;
         let has_bounds = directives.most_threads().and(directives.min_blocks).is_some();
-        if directives.max_registers.or(self.surroundings.options.max_registers).is_none()
+        if directives.max_registers.or(self.surroundings.settings.max_registers).is_none()
             && !has_bounds
         {
             let message = "'setmaxnreg' is ignored, since no '.maxnreg', -maxrregcount or launch \

@@ -1,7 +1,7 @@
 //! Conversions to, from and between floating-point formats.
 
 use warpsmith_isa::{
-    Generation, Modifier as M, Modifiers,
+    Modifier as M, Modifiers,
     Opcode::{self, *},
 };
 
@@ -136,7 +136,7 @@ impl Lowering<'_> {
     }
 
     fn float_to_integer(&mut self, mut conversion: Conversion) -> Outcome<Operand> {
-        let packs = self.surroundings.target.generation >= Generation::Sm86;
+        let packs = self.surroundings.target.has_opcode(F2IP);
         if packs && conversion.to.bits() == 8 && conversion.from == F32 && !conversion.is_directed()
         {
             // The instruction that packs two bytes is quicker than the conversion unit.

@@ -1,6 +1,6 @@
 //! `mma`: products that one warp computes, dense and sparse.
 
-use warpsmith_isa::{Generation, Modifier as M, Opcode};
+use warpsmith_isa::{Feature, Modifier as M, Opcode};
 
 use super::{Fragment, aligned, factor_modifiers, sum_modifier};
 use crate::{
@@ -124,17 +124,17 @@ impl Lowering<'_> {
         fragments: [&[Operand]; 3],
     ) -> Outcome<Fragment> {
         use ptx::Type::*;
-        let is_older = !self.surroundings.target.is_hopper();
+        let target = self.surroundings.target;
+        let is_native = target.has(Feature::NARROW_MMA);
         let opcode = match product.factors[0] {
             F16 | S8 | U8
-                if self.surroundings.target.generation == Generation::Sm75
-                    && product.rows * product.depth == 256 =>
+                if !target.has(Feature::DEEP_MMA) && product.rows * product.depth == 256 =>
             {
                 return self.multiply_in_two(product, fragments);
             }
-            E4m3 | E5m2 if is_older => Opcode::QMMA,
-            S4 | U4 if is_older => Opcode::IMMA,
-            B1 if is_older => Opcode::BMMA,
+            E4m3 | E5m2 if is_native => Opcode::QMMA,
+            S4 | U4 if is_native => Opcode::IMMA,
+            B1 if is_native => Opcode::BMMA,
             E4m3 | E5m2 => return self.multiply_small_floats(product, fragments),
             S4 | U4 => return self.multiply_nibbles(product, fragments),
             B1 if product.manner.is_some() => return self.count_differences(product, fragments),

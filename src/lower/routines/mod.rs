@@ -15,8 +15,9 @@ use super::{
     units::Origin,
 };
 use crate::{
-    Architecture, Options,
+    Architecture,
     ir::{Build, CallTarget, Convention, Operand, Results, Traits, Type},
+    lower::Settings,
     ptx,
 };
 
@@ -34,7 +35,7 @@ impl Library {
     pub fn parsed(&self, target: &Target) -> &(ptx::Module<'static>, ModuleLayout) {
         self.parsed.get_or_init(|| {
             let module = ptx::check(self.source, Architecture::SM_90).expect("routines are valid");
-            let layout = ModuleLayout::new(&module, target, &Options::new(Architecture::SM_90))
+            let layout = ModuleLayout::new(&module, target, Settings::default())
                 .expect("routines have no variables");
             (module, layout)
         })

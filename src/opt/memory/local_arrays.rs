@@ -8,12 +8,9 @@ use smallvec::SmallVec;
 use warpsmith_isa::Opcode;
 
 use super::access::Access;
-use crate::{
-    ir::{
-        Binary, Build, Builder, Function, Inst, Instruction, Operand, Sign, Type,
-        ssa::{Variable, Variables},
-    },
-    lower::FRAME,
+use crate::ir::{
+    Binary, Build, Builder, FRAME, Function, Inst, Instruction, Operand, Sign, Type,
+    ssa::{Variable, Variables},
 };
 
 /// Any more would only be spilled again.

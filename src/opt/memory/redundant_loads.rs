@@ -3,6 +3,8 @@
 //! One walk down the layout suffices. Every path from an access to one that it dominates lies
 //! between the two in the layout unless it takes a back edge, whose target then counts as a write.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::access::{Access, Origin};
@@ -50,7 +52,7 @@ pub fn remove_redundant_loads(function: &mut Function) {
         return;
     }
     let mut memory = Memory {
-        dominators: Dominators::new(function),
+        dominators: function.dominators(),
         contents: FxHashMap::default(),
         writes: Default::default(),
         time: 0,
@@ -84,7 +86,7 @@ fn cells(Access { origin, offset, bytes, sign, .. }: Access) -> impl Iterator<It
 }
 
 struct Memory {
-    dominators: Dominators,
+    dominators: Arc<Dominators>,
     contents: FxHashMap<Cell, Content>,
     writes: [Writes; MUTABLE_SPACES.len()],
     /// The place of the current instruction in the layout.

@@ -13,7 +13,7 @@ mod halves;
 mod known_bits;
 mod signs;
 
-use std::hash::BuildHasher;
+use std::{hash::BuildHasher, sync::Arc};
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -28,9 +28,12 @@ use crate::ir::{
 /// How many rules may be under way at once. It keeps the work for one instruction bounded.
 const MAX_NESTING: u32 = 8;
 
-pub fn simplify(function: &mut Function) {
+/// While the function `awaits_contraction`, equal multiplications stay apart: their uses decide
+/// which of them are fused.
+pub fn simplify(function: &mut Function, awaits_contraction: bool) {
     let mut simplifier = Simplifier {
-        dominators: Dominators::new(function),
+        awaits_contraction,
+        dominators: function.dominators(),
         use_counts: function.use_counts(),
         possible_bits: function.value_map(u64::MAX),
         numbered: FxHashMap::with_capacity_and_hasher(function.size(), FxBuildHasher),
@@ -51,8 +54,9 @@ pub fn simplify(function: &mut Function) {
 }
 
 struct Simplifier<'f> {
+    awaits_contraction: bool,
     builder: Builder<'f>,
-    dominators: Dominators,
+    dominators: Arc<Dominators>,
     /// As they were before the pass, so only a guide to what pays.
     use_counts: SecondaryMap<Value, u32>,
     /// The bits of each value that may be set.
@@ -197,7 +201,7 @@ impl Simplifier<'_> {
         if instruction.op == Op::Phi
             || instruction.guard().is_some()
             || !instruction.facts().is_pure()
-            || function.awaits_contraction && super::contract::is_product(instruction)
+            || self.awaits_contraction && super::contract::is_product(instruction)
         {
             return None;
         }

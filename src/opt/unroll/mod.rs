@@ -30,9 +30,12 @@ enum Unrolling {
     Guarded(usize),
 }
 
-pub fn unroll_loops(function: &mut Function) {
-    let candidates =
-        function.order.iter().filter_map(|&block| Some((block, copies_for(function, block)?)));
+/// `wanted_copies` replaces the usual choice of how many copies each loop gets.
+pub fn unroll_loops(function: &mut Function, wanted_copies: Option<u8>) {
+    let candidates = function
+        .order
+        .iter()
+        .filter_map(|&block| Some((block, copies_for(function, block, wanted_copies)?)));
     let candidates: Vec<(Block, Unrolling)> = candidates.collect();
     if candidates.is_empty() {
         return;
@@ -68,14 +71,14 @@ pub fn unroll_loops(function: &mut Function) {
 }
 
 /// How many copies of the block to make, if it is a loop that gains from having several.
-fn copies_for(function: &Function, block: Block) -> Option<Unrolling> {
+fn copies_for(function: &Function, block: Block, wanted_copies: Option<u8>) -> Option<Unrolling> {
     let (data, branch) = (&function[block], &function[function.terminator(block)]);
     if branch.op != Op::Branch || !data.successors.contains(&block) || data.keeps_rolled {
         return None;
     }
     let trips = Counter::find(function, block)?.trips(function, block);
     let is_short =
-        |trips: &usize| trips * data.insts.len() <= MAX_LENGTH && function.wanted_copies.is_none();
+        |trips: &usize| trips * data.insts.len() <= MAX_LENGTH && wanted_copies.is_none();
     if let Some(trips) = trips.filter(is_short) {
         let is_simple = |&inst: &Inst| !function[inst].facts().is_fence;
         return function.body(block).iter().all(is_simple).then_some(Unrolling::Whole(trips));
@@ -92,7 +95,7 @@ fn copies_for(function: &Function, block: Block) -> Option<Unrolling> {
                 .then_some((facts.reads, instruction.results.len())),
         );
     }
-    if let Some(wanted) = function.wanted_copies {
+    if let Some(wanted) = wanted_copies {
         let copies = usize::from(wanted).min(MAX_WANTED_LENGTH / data.insts.len());
         let is_possible = !written.contains(Spaces::ORDER);
         return (is_possible && copies > 1).then_some(Unrolling::Guarded(copies));

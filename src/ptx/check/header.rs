@@ -1,6 +1,6 @@
 //! `.version`, `.target` and `.address_size`, and which architectures a module assembles for.
 
-use warpsmith_isa::{Architecture, Features};
+use warpsmith_isa::{Architecture, Suffix};
 
 use super::{Checker, refuse, scope::Binding};
 use crate::{
@@ -137,15 +137,15 @@ pub(super) fn address_size(bits: u64, span: Span) -> Result<(), Fatal> {
 
 /// The version of PTX that introduced `target`, if any did.
 fn first_version(target: Architecture) -> Option<Version> {
-    let (major, minor) = match (target.number, target.features) {
-        (100 | 101 | 103 | 120 | 121, Features::Family) => (8, 8),
+    let (major, minor) = match (target.number, target.suffix) {
+        (100 | 101 | 103 | 120 | 121, Suffix::Family) => (8, 8),
         (100 | 101, _) => (8, 6),
         (120, _) => (8, 7),
         (103 | 121, _) => (8, 8),
         (110, _) => (9, 0),
         (107, _) => (9, 4),
-        (90, Features::Specific) => (8, 0),
-        (_, Features::Specific | Features::Family) => return None,
+        (90, Suffix::Specific) => (8, 0),
+        (_, Suffix::Specific | Suffix::Family) => return None,
         (10 | 11, _) => (1, 0),
         (12 | 13, _) => (1, 2),
         (20 | 21, _) => (2, 0),
@@ -171,17 +171,17 @@ fn first_version(target: Architecture) -> Option<Version> {
 /// Why a module for `target` cannot be assembled for `architecture`, in the words of ptxas.
 fn incompatibility(target: Architecture, architecture: Architecture) -> Option<String> {
     let program = format!("Program with .target '{target}' cannot be compiled to");
-    match target.features {
+    match target.suffix {
         _ if target.number > architecture.number => {
             Some("SM version specified by .target is higher than default SM version assumed".into())
         }
-        Features::Specific if target.number < architecture.number => {
+        Suffix::Specific if target.number < architecture.number => {
             Some(format!("{program} future architecture"))
         }
-        Features::Specific if target != architecture => Some(format!(
+        Suffix::Specific if target != architecture => Some(format!(
             "PTX with .target '{target}' cannot be compiled for architecture '{architecture}'"
         )),
-        Features::Family if target.number / 10 != architecture.number / 10 => {
+        Suffix::Family if target.number / 10 != architecture.number / 10 => {
             Some(format!("{program} different SM-family architecture"))
         }
         _ => None,

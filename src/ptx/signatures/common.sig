@@ -1,4 +1,4 @@
-# Names and rules that several families share. docs/front-end.md explains the notation.
+# Names and rules that several families share. docs/internals/front-end.md explains the notation.
 
 let unsigned = u16|u32|u64
 let signed = s16|s32|s64

@@ -10,7 +10,7 @@ mod requirement;
 
 pub use example::EXAMPLE_DECLARATIONS;
 pub use mnemonic::{Mnemonic, MnemonicError};
-use warpsmith_isa::{Architecture, Features};
+use warpsmith_isa::{Architecture, Suffix};
 
 use super::{Modifier, Opcode, Shape, Type, Version};
 use operands::{Count, Pattern, TypeRule};

@@ -1,6 +1,6 @@
 //! The PTX version and the targets that a feature needs.
 
-use warpsmith_isa::{Architecture, Features};
+use warpsmith_isa::{Architecture, Suffix};
 
 use crate::ptx::Version;
 
@@ -70,9 +70,9 @@ impl Requirement {
 
 /// Whether `target` has all the features of `other`, whose suffix is `a` or `f`.
 fn includes(target: Architecture, other: Architecture) -> bool {
-    match (target.features, other.features) {
-        (Features::Portable, _) => false,
-        (_, Features::Family) => {
+    match (target.suffix, other.suffix) {
+        (Suffix::Portable, _) => false,
+        (_, Suffix::Family) => {
             target.number / 10 == other.number / 10 && target.number >= other.number
         }
         _ => target == other,

@@ -1,6 +1,6 @@
 //! Why a kernel has the registers, spills, occupancy and speed that it has.
 //!
-//! These types are the JSON report. docs/reports.md describes every field.
+//! These types are the JSON report. docs/guide/reports.md describes every field.
 
 mod advice;
 mod html;
@@ -19,9 +19,9 @@ use warpsmith_analysis::{
 use warpsmith_cubin::{Cubin, Kernel};
 use warpsmith_isa::{INSTRUCTION_SIZE, Instruction, Target};
 
-use super::trace::{Stage, Trace};
 use crate::{
     Assembled, KernelReport, Options, Severity, Span,
+    pipeline::{Fusion, Snapshot, Trace},
     ptx::{self, Space},
 };
 use advice::RegisterLimit;
@@ -169,7 +169,7 @@ impl Explainer<'_> {
         let register_limit = RegisterLimit::new(target, kernel, &function.directives);
         let room = register_limit.count.max(trace.raised_limit.unwrap_or(0))
             - target.limits.reserved_registers;
-        let pressure = Pressure::new(&trace.stages[&Stage::Scheduled], places, room);
+        let pressure = Pressure::new(&trace.stages[&Snapshot::Scheduled], places, room);
         let block = cycles::block_needs(kernel, self.launch.threads, self.launch.dynamic_shared);
         let conditions = Conditions::of_full_launch(target, block);
         let region = |estimate: Estimate| {
@@ -238,7 +238,7 @@ impl Explainer<'_> {
         fusions.retain(|fusion| self.places.is_arithmetic(fusion.part));
         fusions.sort();
         fusions.dedup_by_key(|fusion| (fusion.into, fusion.part));
-        let describe = |group: &[super::trace::Fusion]| {
+        let describe = |group: &[Fusion]| {
             let spans = || group.iter().map(|fusion| fusion.part).chain([group[0].into]);
             Some(FusionReport {
                 parts: spans().map(|span| self.places.mnemonic(span)).collect::<Option<_>>()?,

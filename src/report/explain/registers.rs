@@ -1,6 +1,6 @@
 //! Register pressure and spills, in the terms of the PTX.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
@@ -11,8 +11,8 @@ use super::places::{LoopPlace, Place, Places};
 use crate::{
     Span,
     codegen::regalloc::Ranges,
-    ir::{Block, Dominators, Function, Inst, Loop, Loops, Op, Value},
-    report::trace::{Stage, Trace},
+    ir::{Block, Function, Inst, Loop, Loops, Op, Value},
+    pipeline::{Snapshot, Trace},
 };
 
 /// How many general registers the code needs at each point, before any spill.
@@ -88,7 +88,7 @@ pub enum Cause {
 struct Named<'a> {
     function: &'a Function,
     places: &'a Places<'a>,
-    loops: Loops,
+    loops: Arc<Loops>,
     /// A result of an instruction that computes, which phis, spills and reloads pass on.
     origins: SecondaryMap<Value, Option<Value>>,
 }
@@ -110,7 +110,7 @@ impl<'a> Named<'a> {
                 origins[result] = passed.or((!passes_on).then_some(result));
             }
         }
-        Self { function, places, loops: Loops::new(function, &Dominators::new(function)), origins }
+        Self { function, places, loops: function.loops(), origins }
     }
 
     fn identity(&self, value: Value) -> Identity {
@@ -248,7 +248,7 @@ impl Pressure {
 impl Spill {
     /// The deepest in loops come first.
     pub fn all_of(trace: &Trace, places: &Places, room: u32) -> Vec<Self> {
-        let function = &trace.stages[&Stage::Allocated];
+        let function = &trace.stages[&Snapshot::Allocated];
         let is_transfer =
             |&(_, inst): &(Block, Inst)| matches!(function[inst].op, Op::Spill | Op::Reload);
         let transfers = Vec::from_iter(function.layout().filter(is_transfer));
@@ -261,7 +261,7 @@ impl Spill {
             let identity = named.identity(function[inst].results[0]);
             by_value.entry(identity).or_default().push((block, function[inst].op));
         }
-        let mut demand = Demand::new(&trace.stages[&Stage::Scheduled], places);
+        let mut demand = Demand::new(&trace.stages[&Snapshot::Scheduled], places);
         let mut values = BTreeMap::<Identity, Vec<Value>>::new();
         for &(value, _) in &demand.ranges.lists {
             values.entry(demand.named.identity(value)).or_default().push(value);

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use wait4::Wait4;
 use warpsmith_cubin::Cubin;
-use warpsmith_isa::{self as isa, Opcode};
+use warpsmith_isa::{Generation, Opcode};
 use warpsmith_runner::{Failure, Gpu, LaunchFile};
 
 use super::{
@@ -126,8 +126,9 @@ fn assemble(
     }
     match Cubin::read(&fs::read(cubin)?) {
         Ok(cubin) => {
-            let is_padding =
-                |word: u128| isa::decode(word, 0).is_ok_and(|it| it.opcode == Opcode::NOP);
+            let is_padding = |word: u128| {
+                Generation::REFERENCE.decode(word, 0).is_ok_and(|it| it.opcode == Opcode::NOP)
+            };
             let words = cubin.kernels.iter().flat_map(|kernel| &kernel.code);
             build.instructions = words.filter(|&&word| !is_padding(word)).count() as u64;
         }

@@ -1,4 +1,4 @@
-//! The fuzzer: random programs that know their own results. docs/fuzzing.md is its manual.
+//! The fuzzer: random programs that know their own results. docs/internals/testing.md is its manual.
 
 mod case;
 mod families;

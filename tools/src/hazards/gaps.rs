@@ -48,7 +48,7 @@ pub struct Gap {
 pub fn gaps(code: &[Instruction]) -> Vec<Gap> {
     let accesses: Vec<_> = code.iter().map(Access::all_of).collect();
     let mut gaps = Vec::new();
-    let is_timed = |&index: &usize| code[index].generation.is_timed(class(&code[index]));
+    let is_timed = |&index: &usize| code[index].generation.timing().is_timed(class(&code[index]));
     for first in (0..code.len()).filter(is_timed) {
         for &earlier in &accesses[first] {
             let (mut words, mut cycles) = (earlier.words(), 0);
@@ -144,6 +144,7 @@ impl LeastGaps {
             Generation::Sm86 => include_str!("../../data/least-gaps-sm_86.txt"),
             Generation::Sm89 => include_str!("../../data/least-gaps-sm_89.txt"),
             Generation::Sm90 => include_str!("../../data/least-gaps.txt"),
+            _ => anyhow::bail!("no gaps have been mined for {machine:?}"),
         };
         text.parse()
     }

@@ -12,7 +12,7 @@ use super::{
 
 const HEADER: &str = "\
 # The least cycles that ptxas leaves between dependent instructions.
-# Written by `warpsmith-tools mine-latencies`; docs/hazards.md explains it.
+# Written by `warpsmith-tools mine-latencies`; docs/internals/machine.md explains it.
 # FILE FIRST-CLASS USE SECOND-CLASS=CYCLES...
 ";
 
@@ -61,11 +61,13 @@ mod tests {
     fn figure(machine: Generation, Pair { file, first, is_high_word, order, second }: Pair) -> u8 {
         let word = is_high_word.into();
         match order {
-            Order::ReadAfterWrite(read) => machine.latency(first, file, word, second, read),
-            Order::WriteAfterWrite { is_guarded } => {
-                machine.rewrite_latency(first, file, word, second, is_guarded)
+            Order::ReadAfterWrite(read) => {
+                machine.timing().latency(first, file, word, second, read)
             }
-            Order::WriteAfterRead => machine.write_after_read(first, file, second),
+            Order::WriteAfterWrite { is_guarded } => {
+                machine.timing().rewrite_latency(first, file, word, second, is_guarded)
+            }
+            Order::WriteAfterRead => machine.timing().write_after_read(first, file, second),
         }
     }
 
@@ -125,16 +127,17 @@ P Double Data Global=14";
                 let left = match order {
                     // The scheduler does not tell an addend from other data.
                     Order::ReadAfterWrite(Read::AddendLow | Read::AddendHigh) => {
-                        machine.read_after_write(first, file, word, second, Read::Data)
+                        machine.timing().read_after_write(first, file, word, second, Read::Data)
                     }
                     Order::ReadAfterWrite(read) => {
-                        machine.read_after_write(first, file, word, second, read)
+                        machine.timing().read_after_write(first, file, word, second, read)
                     }
                     // More than a read would need is chance.
                     Order::WriteAfterWrite { is_guarded: true } => {
-                        let left = machine.write_after_write(first, file, word, second, true);
+                        let left =
+                            machine.timing().write_after_write(first, file, word, second, true);
                         let is_ample =
-                            left >= machine.latency(first, file, word, second, Read::Data);
+                            left >= machine.timing().latency(first, file, word, second, Read::Data);
                         if is_ample { least } else { left }
                     }
                     _ => least,

@@ -66,7 +66,7 @@ impl Arguments {
         let mut samples = Vec::new();
         for form in table::FORMS.iter().filter(|form| is_wanted(form.opcode)) {
             let words = sample::sweep(form, generation, self.rounds, &mut random);
-            let must_exist = generation == Generation::Sm90 && form.generations.is_none();
+            let must_exist = generation == Generation::REFERENCE && form.is_reference();
             ensure!(
                 !words.is_empty() || !must_exist,
                 "a form of {:?} has no instruction",

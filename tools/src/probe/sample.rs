@@ -13,7 +13,7 @@ const TRIES: usize = 300;
 
 /// Words that cover every value of every field in every layout. All of them can be encoded.
 pub fn sweep(form: &Form, generation: Generation, rounds: usize, random: &mut Rng) -> Vec<u128> {
-    if form.generations.is_some_and(|[first, last]| !(first..=last).contains(&generation)) {
+    if !form.generations.contains(generation) {
         return Vec::new();
     }
     let mut pinned = vec![(0, 0); 4];
@@ -96,9 +96,9 @@ impl Sampler<'_> {
     fn register(&mut self, field: RegisterField) -> u128 {
         let file = self.form.file(field.file);
         let index = match self.random.u8(..4) {
-            0 => file.null_index(),
-            1 => self.random.u8(..file.null_index()),
-            _ => self.random.u8(..file.null_index()) & !7,
+            0 => file.capacity(),
+            1 => self.random.u8(..file.capacity()),
+            _ => self.random.u8(..file.capacity()) & !7,
         };
         field.bits(file).place(if field.is_inverted { !index } else { index }.into())
     }

@@ -104,7 +104,8 @@ impl Demand {
 
     fn of(instruction: &Instruction, memory_latency: u32) -> Self {
         let class = Class::of(instruction.opcode, instruction.modifiers);
-        let (interval, latency) = (class.issue_interval().into(), class.typical_latency().into());
+        let cost = instruction.generation.estimates().cost(class);
+        let (interval, latency) = (cost.issue_interval.into(), cost.latency.into());
         let (interval, latency) = match class {
             Class::Float => (2, latency),
             Class::Constant | Class::Special | Class::BlockBarrier => (8, latency),

@@ -1,6 +1,6 @@
 //! The static cycle model: how long each loop of a kernel takes, and what holds it back.
 //!
-//! It starts from machine code, so it judges ptxas's cubins and ours alike. docs/cycles.md says
+//! It starts from machine code, so it judges ptxas's cubins and ours alike. docs/internals/machine.md says
 //! what it assumes and how far it is off.
 
 mod demand;

@@ -1,11 +1,10 @@
 //! Finds, without running it, where machine code breaks a rule that the hardware does not enforce.
 //!
 //! It shares only the timing table with the scheduler, and judges ptxas's code and ours alike.
-//! docs/hazards.md lists the rules and what they assume.
+//! docs/internals/machine.md lists the rules and what they assume.
 
 mod access;
 mod flow;
-mod observed;
 mod order;
 mod pending;
 mod single;
@@ -14,9 +13,9 @@ mod solve;
 use std::fmt;
 
 use warpsmith_cubin::Kernel;
-
 use warpsmith_isa::{
-    DecodeError, INSTRUCTION_SIZE, Instruction, Register, Scoreboard, timing::Class,
+    DecodeError, INSTRUCTION_SIZE, Instruction, Register, Scoreboard,
+    timing::{Class, Dependence},
 };
 
 pub use access::{Access, Role, are_exclusive};
@@ -62,17 +61,6 @@ pub enum Fault {
     TwoNegations,
     #[error("control can leave the kernel's code")]
     LeavesCode,
-}
-
-/// The order that two accesses to a register must keep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
-pub enum Dependence {
-    #[strum(to_string = "read before it has been written")]
-    ReadAfterWrite,
-    #[strum(to_string = "overwritten before an earlier write has landed")]
-    WriteAfterWrite,
-    #[strum(to_string = "overwritten before it has been read")]
-    WriteAfterRead,
 }
 
 /// The wait that would have retired an access of variable latency.

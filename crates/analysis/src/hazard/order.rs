@@ -4,9 +4,8 @@
 //! one, finish in any order.
 
 use warpsmith_isa::{
-    Generation::Sm90,
-    Modifier,
-    Opcode::{ATOMS, LD, LDG, LDGSTS, LDL, LDS, LDSM, MOVM, QSPC, S2UR, SHFL},
+    Feature, Modifier,
+    Opcode::{ATOMS, LD, LDG, LDGSTS, LDL, LDS, LDSM, MOVM, QSPC, S2UR, SHFL, STL},
     Register,
     timing::Class::*,
 };
@@ -18,7 +17,7 @@ pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
     match (earlier.class, later.class) {
         (Global, Global) => is_load(earlier) == is_load(later),
         (Global, Shared) => !is_load(earlier),
-        (Shared, Global) => is_older(later) || !is_load(later),
+        (Shared, Global) => has_ordered_memory_pipe(later) || !is_load(later),
         (Bulk, Bulk) => earlier.instruction.opcode == later.instruction.opcode,
         (
             Shared | Texture | Transcendental | MatrixDouble | MatrixAsync | UniformTransaction,
@@ -32,7 +31,7 @@ pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
 /// before Hopper for accesses to memory.
 pub fn waits_for_reads(earlier: &Step, later: &Step) -> bool {
     let barrier = later.instruction;
-    is_older(later)
+    has_ordered_memory_pipe(later)
         && (later.class, barrier.guard) == (BlockBarrier, Register::PT)
         && !barrier.modifiers.contains(Modifier::ARV)
         && !barrier.modifiers.contains(Modifier::DEFER_BLOCKING)
@@ -43,11 +42,11 @@ pub fn waits_for_reads(earlier: &Step, later: &Step) -> bool {
 fn share_a_timed_unit(earlier: &Step, later: &Step) -> bool {
     earlier.class.has_fixed_latency()
         && earlier.class.pipe() == later.class.pipe()
-        && later.instruction.generation.is_scoreboarded(later.class)
+        && later.instruction.generation.timing().is_scoreboarded(later.class)
 }
 
-fn is_older(step: &Step) -> bool {
-    step.instruction.generation < Sm90
+fn has_ordered_memory_pipe(step: &Step) -> bool {
+    step.instruction.generation.has(Feature::ORDERED_MEMORY_PIPE)
 }
 
 fn is_load(step: &Step) -> bool {
@@ -58,11 +57,21 @@ fn is_load(step: &Step) -> bool {
 pub fn writes_in_order(earlier: &Step, later: &Step) -> bool {
     match (earlier.instruction.opcode, later.instruction.opcode) {
         (LDS | LDSM | MOVM | SHFL, LDS | LDSM | MOVM | SHFL) | (S2UR, S2UR) | (QSPC, QSPC) => true,
-        (ATOMS, ATOMS | LDS | LDSM | MOVM | SHFL) => is_older(later),
+        (ATOMS, ATOMS | LDS | LDSM | MOVM | SHFL) => has_ordered_memory_pipe(later),
         _ if share_a_timed_unit(earlier, later) => true,
         _ => {
             earlier.class == later.class
                 && matches!(earlier.class, Transcendental | Texture | MatrixDouble | MatrixAsync)
         }
+    }
+}
+
+/// Whether `later` may follow at once, although the stall of `earlier` holds back others of its class.
+pub fn may_follow_at_once(earlier: &Step, later: &Step) -> bool {
+    match earlier.class {
+        BlockBarrier => later.class == ScoreboardWait,
+        // No other thread writes local memory, so it has no stale lines to drop.
+        CacheControl => matches!(later.instruction.opcode, LDL | STL),
+        _ => false,
     }
 }

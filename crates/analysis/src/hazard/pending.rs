@@ -1,14 +1,14 @@
 //! The accesses that may still be under way at one point, and what an instruction does to them.
 
 use warpsmith_isa::{
-    Generation, Modifier, Opcode, Operand, Register, RegisterFile, Scoreboard,
-    timing::{self, Class, Read},
+    Feature, Modifier, Opcode, Operand, Register, RegisterFile, Scoreboard,
+    timing::{self, Class, Pair, Read},
 };
 
 use super::{
     Dependence, Fault, Hazard, Release, Step,
     access::{Access, Role, Words, are_exclusive},
-    flow, observed, order,
+    flow, order,
 };
 
 /// The counter of committed `wgmma` groups, which comes after the scoreboards.
@@ -106,24 +106,36 @@ impl Pending {
             (Role::Read(_), Role::Read(_)) => return None,
             (Role::Write, Role::Read(read)) => (
                 Dependence::ReadAfterWrite,
-                machine.latency(first, file, word, second, read),
+                machine.timing().latency(first, file, word, second, read),
                 first == Class::MatrixAsync && accumulates(step, access),
             ),
             (Role::Write, Role::Write) => {
                 let is_guarded = !guards.0.is_null();
-                let needed = machine.rewrite_latency(first, file, word, second, is_guarded);
+                let needed =
+                    machine.timing().rewrite_latency(first, file, word, second, is_guarded);
                 (Dependence::WriteAfterWrite, needed, order::writes_in_order(own, step))
             }
             (Role::Read(_), Role::Write) => (
                 Dependence::WriteAfterRead,
-                machine.write_after_read(first, file, second),
+                machine.timing().write_after_read(first, file, second),
                 order::reads_in_order(own, step),
             ),
         };
         if self.is_awaited {
             (!is_ordered).then(|| Fault::NoWait { register, dependence, release: self.release() })
         } else {
-            let (gap, seen) = (self.age, observed::least_gap(dependence, own, word, step, access));
+            let pair = Pair {
+                dependence,
+                file: access.registers.file,
+                earlier: own.instruction,
+                classes: [first, second],
+                word,
+                read: match access.role {
+                    Role::Read(read) => Some(read),
+                    Role::Write => None,
+                },
+            };
+            let (gap, seen) = (self.age, machine.timing().observed_gap(&pair));
             let needed = seen.map_or(needed, |seen| seen.min(needed));
             (gap < needed).then_some(Fault::ShortGap { register, dependence, gap, needed })
         }
@@ -193,9 +205,8 @@ impl State {
 
     fn judge(&self, steps: &[Step], step: &Step, mut report: impl FnMut(u32, Fault)) {
         let foreign = flow::is_foreign_call(step.instruction).then(foreign_accesses);
-        // Before Hopper, ptxas counts the cycles of the call itself.
-        let is_older = step.instruction.generation < Generation::Sm90;
-        let credit = if is_older { step.instruction.control.stall } else { 0 };
+        let counts_call = step.instruction.generation.has(Feature::SLOW_CALLS);
+        let credit = if counts_call { step.instruction.control.stall } else { 0 };
         for pending in &self.accesses {
             let own = &steps[pending.instruction as usize];
             let in_callee = || {
@@ -210,8 +221,8 @@ impl State {
         }
         for &(earlier, gap) in &self.recent {
             let own @ &Step { class, instruction, .. } = &steps[earlier as usize];
-            let needed = instruction.generation.min_gap(class, step.class);
-            if gap < needed && !observed::may_follow_at_once(own, step) {
+            let needed = instruction.generation.timing().min_gap(class, step.class);
+            if gap < needed && !order::may_follow_at_once(own, step) {
                 report(earlier, Fault::ShortStall { gap, needed });
             }
             let set = [instruction.control.write_scoreboard, instruction.control.read_scoreboard];
@@ -259,7 +270,7 @@ impl State {
                 is_inherited: false,
             };
             if pending.is_awaited {
-                if step.instruction.generation.is_timed(step.class) {
+                if step.instruction.generation.timing().is_timed(step.class) {
                     self.accesses.push(Pending { is_awaited: false, ..pending });
                 }
                 pending.count(step, step, true);
@@ -277,7 +288,8 @@ impl State {
         self.recent.retain_mut(|(index, age)| {
             *age += cycles;
             let class = steps[*index as usize].class;
-            let longest = class.min_stall().max(class.min_gap_to(Class::MatrixAsync));
+            let timing = steps[0].instruction.generation.timing();
+            let longest = timing.min_stall(class).max(timing.min_gap(class, Class::MatrixAsync));
             *age < longest.max(timing::SCOREBOARD_SET_TO_WAIT)
         });
     }
@@ -305,8 +317,8 @@ impl State {
     /// The state on entry to a function that is called in this one.
     pub fn called(&self, steps: &[Step]) -> Self {
         let mut state = self.clone();
-        // Before Hopper a call may have a stall of one, and ptxas counts on it to take longer.
-        if steps[0].instruction.generation < Generation::Sm90 {
+        // Such a call may have a stall of one.
+        if steps[0].instruction.generation.has(Feature::SLOW_CALLS) {
             state.pass_time(steps, 1);
         }
         state.accesses.iter_mut().for_each(|pending| pending.is_inherited = true);
@@ -343,8 +355,8 @@ fn is_awaited(step: &Step, access: Access) -> bool {
         _ if class == Class::MatrixAsync => file == RegisterFile::General,
         // It shares the timing of doubles, but every chip that has it runs it at full rate.
         _ if step.instruction.opcode == warpsmith_isa::Opcode::HFMA2 => false,
-        Role::Write => machine.is_scoreboarded(class),
-        Role::Read(read) => read != Read::Guard && machine.reads_late(class, file),
+        Role::Write => machine.timing().is_scoreboarded(class),
+        Role::Read(read) => read != Read::Guard && machine.timing().reads_late(class, file),
     }
 }
 

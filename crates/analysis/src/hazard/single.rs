@@ -2,7 +2,7 @@
 
 use warpsmith_cubin::Kernel;
 use warpsmith_isa::{
-    Adjust, Constant, Generation, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
+    Adjust, Constant, Feature, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
     timing::{self, Class},
 };
 
@@ -53,9 +53,11 @@ impl<'a> Rules<'a> {
         // Before Hopper, the same bits of a texture instruction mark the ends of a batch. ptxas also
         // sets them on a `DEPBAR`, which has no operand to cache.
         match Class::of(instruction.opcode, instruction.modifiers) {
-            Class::Texture if instruction.generation < Generation::Sm90 => control.reuse_mask = 0,
+            Class::Texture if instruction.generation.has(Feature::TEXTURE_BATCH_FLAGS) => {
+                control.reuse_mask = 0
+            }
             Class::ScoreboardWait => control.reuse_mask = 0,
-            class if class.is_warp_product() && instruction.modifiers.contains(Modifier::SP) => {
+            class if class.is_warp_mma() && instruction.modifiers.contains(Modifier::SP) => {
                 control.reuse_mask &= !SPARSE_FLAG;
             }
             _ => {}
@@ -100,7 +102,7 @@ impl<'a> Rules<'a> {
         let needed = end + RESERVED_REGISTERS;
         if !register.index.is_multiple_of(alignment) {
             Some(Fault::Misaligned { register, alignment })
-        } else if end > register.file.null_index().into() {
+        } else if end > instruction.generation.file_size(register.file).into() {
             Some(Fault::BeyondFile(register))
         } else if register.file == RegisterFile::General && needed > declared {
             Some(Fault::BeyondCount { register, needed, declared })

@@ -7,9 +7,10 @@ mod write;
 
 use std::borrow::Cow;
 
+use warpsmith_isa::Architecture;
+
 pub use compression::Compression;
 pub use host::{holds_machine_code, images};
-use warpsmith_isa::Architecture;
 pub use write::write;
 
 /// The most bytes of one image, once it is decompressed.

@@ -1,6 +1,6 @@
 //! Reads fatbins, ours or fatbinary's. No number in the file is trusted.
 
-use warpsmith_isa::Features;
+use warpsmith_isa::Suffix;
 
 use super::*;
 use crate::read::slice;
@@ -29,10 +29,10 @@ pub(super) fn read(mut bytes: &[u8]) -> Result<Vec<Image<'_>>, FatbinError> {
 fn image<'a>(header: Fields<'a>, contents: &'a [u8]) -> Result<Image<'a>, FatbinError> {
     let kind = Kind::from_repr(header.half(0)?).unwrap_or(Kind::Other);
     let flags = Flags::from_bits_retain(header.wide(40)?);
-    let features = match flags {
-        _ if flags.contains(Flags::SPECIFIC) => Features::Specific,
-        _ if flags.contains(Flags::FAMILY) => Features::Family,
-        _ => Features::Portable,
+    let suffix = match flags {
+        _ if flags.contains(Flags::SPECIFIC) => Suffix::Specific,
+        _ if flags.contains(Flags::FAMILY) => Suffix::Family,
+        _ => Suffix::Portable,
     };
     let compression = Compression::of(flags);
     let (stored, size) = match compression {
@@ -47,7 +47,7 @@ fn image<'a>(header: Fields<'a>, contents: &'a [u8]) -> Result<Image<'a>, Fatbin
     };
     Ok(Image {
         kind,
-        architecture: Architecture { number: header.half(28)?, features },
+        architecture: Architecture { number: header.half(28)?, suffix },
         version: (header.half(26)?, header.half(24)?),
         options: String::from_utf8_lossy(options),
         compression,

@@ -1,6 +1,6 @@
 //! Writes a fatbin.
 
-use warpsmith_isa::Features;
+use warpsmith_isa::Suffix;
 
 use super::*;
 
@@ -28,10 +28,10 @@ fn entry(image: &Image) -> Vec<u8> {
         Compression::None => (0, 0),
         _ => (image.stored.len() as u32, image.size),
     };
-    let suffix = match image.architecture.features {
-        Features::Portable => Flags::empty(),
-        Features::Family => Flags::FAMILY,
-        Features::Specific => Flags::SPECIFIC,
+    let suffix = match image.architecture.suffix {
+        Suffix::Portable => Flags::empty(),
+        Suffix::Family => Flags::FAMILY,
+        Suffix::Specific => Flags::SPECIFIC,
     };
     let ((major, minor), no_name, reserved) = (image.version, [0; 8], [0; 8]);
     [

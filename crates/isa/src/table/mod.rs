@@ -25,7 +25,7 @@ use strum::EnumCount;
 
 use super::{Opcode, form::Form};
 
-pub(super) use self::older::{first_generation, refused_operand};
+pub(super) use self::older::first_generation;
 
 const FAMILIES: [&[Form]; 15] = [
     integer::FORMS,

@@ -1,20 +1,16 @@
 //! What the machines before Hopper lack, and the forms that they have in its place.
 //!
-//! A form that names no generations is Hopper's, and [`first_generation`] says how far back it
-//! holds. One that it does not know of is never used on an older machine.
+//! A form that names no generations is Hopper's, and [`first_generation`] says how far back it holds.
 
 use super::{
     atomic::{OPERATION, REDUCTION, SWAP},
     memory::*,
     operands::*,
 };
-use crate::{
-    Constant,
-    Generation::{self, Sm86, Sm90},
-    Instruction, Operand, Register, SpecialRegister,
-};
+use crate::Generation::{self, Sm86, Sm90};
 
-/// The first generation that encodes these modifiers of a form as Hopper does.
+/// The first generation that encodes these modifiers of a form as Hopper does. The opcode's row
+/// has the rule, and these are the exceptions.
 pub fn first_generation(form: &Form, modifiers: Modifiers) -> Generation {
     let names_uniform = form.fixed >> USES_UNIFORM & 1 != 0;
     let is_bfloat = with!(BF16 | FROM_BF16 | BF16_V2)(modifiers);
@@ -29,8 +25,8 @@ pub fn first_generation(form: &Form, modifiers: Modifiers) -> Generation {
         HMMA if with!(_1688)(modifiers) && without!(BF16 | TF32 | SP)(modifiers) => Sm75,
         IMMA if with!(_8816)(modifiers) => Sm75,
         DMMA if with!(_8x8x4)(modifiers) => Sm80,
-        F2FP | HMNMX2 | HMMA | IMMA | BMMA | REDUX | LDGDEPBAR => Sm80,
-        I2FP | F2IP => Sm86,
+        // These had `bf16` from the start.
+        F2FP | HMNMX2 | HMMA => form.opcode.row().since,
         BRA if with!(ANY)(modifiers) => Sm90,
         BRA if names_uniform => Sm80,
         CCTL if with!(PML2 | DML2 | RML2)(modifiers) => Sm80,
@@ -39,55 +35,8 @@ pub fn first_generation(form: &Form, modifiers: Modifiers) -> Generation {
         QSPC if with!(D)(modifiers) => Sm90,
         NANOSLEEP if with!(SYNCS)(modifiers) => Sm90,
         _ if is_bfloat => Sm90,
-        BMSK | BREV | FLO | IABS | IADD3 | IDP | IMAD | IMNMX | ISETP | LEA | LOP3 | POPC
-        | SGXT | SHF | VABSDIFF | VABSDIFF4 | CS2R | MOV | P2R | PLOP3 | PRMT | R2P | S2R
-        | S2UR | SEL | DADD | DFMA | DMUL | DSETP | FADD | FCHK | FFMA | FMNMX | FMUL | FSEL
-        | FSET | FSETP | MUFU | HADD2 | HFMA2 | HMUL2 | HSET2 | HSETP2 | F2F | F2I | FRND | I2F
-        | I2I | UBMSK | UBREV | UFLO | UIADD3 | UIMAD | UISETP | ULDC | ULEA | ULOP3 | UMOV
-        | UP2UR | UPLOP3 | UPOPC | UPRMT | UR2UP | USEL | USGXT | USHF | CCTL | CCTLL | LDC
-        | LDL | QSPC | STL | ERRBAR | MEMBAR | MATCH | SHFL | VOTE | VOTEU | LDSM | MOVM | B2R
-        | BAR | BMOV | BPT | BRA | BREAK | BRX | BRXU | BSSY | BSYNC | CALL | DEPBAR | EXIT
-        | JMP | KILL | NANOSLEEP | NOP | PMTRIG | RET | RPCMOV | YIELD => Sm75,
-        _ => Sm90,
+        _ => form.opcode.row().since,
     }
-}
-
-/// The operand of an instruction that its form takes, but its generation does not.
-pub fn refused_operand(instruction: &Instruction) -> Option<Operand> {
-    use SpecialRegister::{CgaCtaId, GpcLocalCgaId, WARPGROUPID};
-    let &Instruction { opcode, modifiers, generation, ref sources, .. } = instruction;
-    if generation == Sm90 {
-        return None;
-    }
-    let handle = match opcode {
-        TXD | TXQ => Some(0),
-        TEX | TLD | TLD4 | SULD => Some(1),
-        SUST | SURED => Some(2),
-        _ => None,
-    };
-    let handle = handle.filter(|_| with!(BINDLESS)(modifiers));
-    let is_turing_swap = generation == Sm75 && opcode == ATOMG && with!(CAS)(modifiers);
-    let is_refused = |&(index, source): &(usize, Operand)| match source {
-        Operand::Register(Register { adjust, .. }) | Operand::Constant(Constant { adjust, .. })
-            if opcode == HFMA2 && adjust.contains(Adjust::H0_NH1) =>
-        {
-            generation < Sm86
-        }
-        Operand::Special(WARPGROUPID | CgaCtaId | GpcLocalCgaId) => true,
-        Operand::Address(address) if matches!(opcode, ATOM | ATOMG) => {
-            address.descriptor.is_some() && address.base.is_null()
-        }
-        // A product always adds its addend.
-        Operand::Register(register) if register.file == RegisterFile::UniformPredicate => {
-            matches!(opcode, HMMA | IMMA | BMMA | DMMA)
-                && !(register.is_null() && register.adjust.is_empty())
-        }
-        Operand::Register(register) => {
-            register.is_null() && (is_turing_swap || handle == Some(index))
-        }
-        _ => false,
-    };
-    sources.iter().copied().enumerate().find(is_refused).map(|(_, source)| source)
 }
 
 // Global and generic memory

@@ -8,13 +8,13 @@ use std::{fmt, str::FromStr};
 pub struct Architecture {
     /// The number in its name.
     pub number: u16,
-    /// What its suffix allows.
-    pub features: Features,
+    /// The letter after it.
+    pub suffix: Suffix,
 }
 
-/// Which instructions an architecture's suffix allows.
+/// The letter after an architecture's number, which says which instructions it allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Features {
+pub enum Suffix {
     /// No suffix: those that every later architecture has too.
     Portable,
     /// `f`: those of its family.
@@ -23,24 +23,13 @@ pub enum Features {
     Specific,
 }
 
-/// The architectures that have the same instructions and timing, by the first of them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Generation {
-    Sm75,
-    Sm80,
-    Sm86,
-    Sm89,
-    #[default]
-    Sm90,
-}
-
 impl Architecture {
     /// Turing: the oldest that CUDA 13 has, and the default of ptxas.
-    pub const SM_75: Self = Self { number: 75, features: Features::Portable };
+    pub const SM_75: Self = Self { number: 75, suffix: Suffix::Portable };
     /// Hopper: the H100 and H200.
-    pub const SM_90: Self = Self { number: 90, features: Features::Portable };
+    pub const SM_90: Self = Self { number: 90, suffix: Suffix::Portable };
     /// Hopper, with the instructions that no other architecture has.
-    pub const SM_90A: Self = Self { number: 90, features: Features::Specific };
+    pub const SM_90A: Self = Self { number: 90, suffix: Suffix::Specific };
 
     /// What to do about an architecture that no machine code is generated for.
     pub fn advice(self) -> String {
@@ -53,8 +42,8 @@ impl Architecture {
     /// Whether CUDA 13 has such an architecture.
     pub fn exists(self) -> bool {
         match self.number {
-            75 | 80 | 86..=89 => self.features == Features::Portable,
-            90 => self.features != Features::Family,
+            75 | 80 | 86..=89 => self.suffix == Suffix::Portable,
+            90 => self.suffix != Suffix::Family,
             100 | 103 | 107 | 110 | 120 | 121 => true,
             _ => false,
         }
@@ -70,24 +59,22 @@ impl FromStr for Architecture {
     type Err = UnknownArchitecture;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let (stem, features) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
-            (Some(stem), _) => (stem, Features::Specific),
-            (_, Some(stem)) => (stem, Features::Family),
-            _ => (name, Features::Portable),
+        let (stem, suffix) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
+            (Some(stem), _) => (stem, Suffix::Specific),
+            (_, Some(stem)) => (stem, Suffix::Family),
+            _ => (name, Suffix::Portable),
         };
         let number = stem.strip_prefix("sm_").and_then(|digits| digits.parse().ok());
-        number
-            .map(|number| Self { number, features })
-            .ok_or_else(|| UnknownArchitecture(name.into()))
+        number.map(|number| Self { number, suffix }).ok_or_else(|| UnknownArchitecture(name.into()))
     }
 }
 
 impl fmt::Display for Architecture {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let suffix = match self.features {
-            Features::Portable => "",
-            Features::Family => "f",
-            Features::Specific => "a",
+        let suffix = match self.suffix {
+            Suffix::Portable => "",
+            Suffix::Family => "f",
+            Suffix::Specific => "a",
         };
         write!(formatter, "sm_{}{suffix}", self.number)
     }

@@ -1,13 +1,16 @@
-//! What differs by architecture, as data.
+//! One architecture's limits and layout, as data. The values are in each generation's folder.
 
 mod architecture;
-mod hopper;
 mod occupancy;
-mod older;
 pub mod tensor_map;
 
-pub use architecture::{Architecture, Features, Generation};
+pub use architecture::{Architecture, Suffix};
 pub use occupancy::{BlockNeeds, Limiter, Occupancy};
+
+use crate::{
+    Feature, Generation, Opcode,
+    generation::{ampere, hopper, turing},
+};
 
 /// The threads of one warp.
 pub const WARP_SIZE: u32 = 32;
@@ -44,21 +47,26 @@ impl Target {
         match architecture {
             Architecture::SM_90 => Some(&hopper::SM_90),
             Architecture::SM_90A => Some(&hopper::SM_90A),
-            Architecture { number, features: Features::Portable } => match number {
-                75 => Some(&older::SM_75),
-                80 => Some(&older::SM_80),
-                86 | 88 => Some(&older::SM_86),
-                87 => Some(&older::SM_87),
-                89 => Some(&older::SM_89),
+            Architecture { number, suffix: Suffix::Portable } => match number {
+                75 => Some(&turing::SM_75),
+                80 => Some(&ampere::SM_80),
+                86 | 88 => Some(&ampere::SM_86),
+                87 => Some(&ampere::SM_87),
+                89 => Some(&ampere::SM_89),
                 _ => None,
             },
             _ => None,
         }
     }
 
-    /// Whether this is Hopper, and not one of the machines before it.
-    pub fn is_hopper(&self) -> bool {
-        self.generation == Generation::Sm90
+    /// Whether its generation has the feature.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.generation.has(feature)
+    }
+
+    /// Whether its generation has the opcode.
+    pub fn has_opcode(&self, opcode: Opcode) -> bool {
+        self.generation.has_opcode(opcode)
     }
 
     /// Where in bank 0 a kernel has its `bytes` of parameters.
@@ -113,7 +121,7 @@ pub struct Bank0 {
     pub block_shape: u32,
     /// `%nctaid`, a triple.
     pub grid_shape: u32,
-    /// Before Hopper: the generic address of shared memory, eight bytes.
+    /// The generic address of shared memory, eight bytes, where no special register has it.
     pub shared_window: u32,
     /// The generic address of local memory, eight bytes.
     pub local_window: u32,

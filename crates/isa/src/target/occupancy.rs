@@ -107,7 +107,8 @@ fn warps_of(threads: u32) -> u32 {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::hopper::SM_90, *};
+    use super::*;
+    use crate::generation::hopper::SM_90;
 
     #[test]
     fn the_scarcest_resource_limits_the_blocks() {

@@ -1,16 +1,17 @@
 //! How instructions fall into classes, and the gaps between classes.
 //!
 //! All figures are cycles from issue to issue. The hardware does not interlock results of fixed
-//! latency, so a gap that is too short gives a stale value and no fault. docs/hazards.md says
+//! latency, so a gap that is too short gives a stale value and no fault. docs/internals/machine.md says
 //! where the figures come from.
 
 mod class;
-mod gaps;
-mod margins;
-mod older;
+mod model;
 
 pub use class::{Class, Pipe};
-pub use gaps::{LONGEST_GAP, Read, read_after_write, write_after_read, write_after_write};
+pub use model::{Cost, Dependence, Estimates, Pair, Read, Timing};
+
+/// No gap is longer than this.
+pub const LONGEST_GAP: u8 = 27;
 
 /// The cycles from setting a scoreboard until a wait sees it as set.
 pub const SCOREBOARD_SET_TO_WAIT: u8 = 2;

@@ -48,7 +48,7 @@ pub fn allocate_predicates(
         }
         return Ok(false);
     }
-    let limit = RegisterFile::Predicate.null_index().into();
+    let limit = RegisterFile::Predicate.capacity().into();
     let is_counted = |value: Value| {
         view.registers[value].is_some_and(|register| register.class() == RegClass::Int)
     };
@@ -60,7 +60,7 @@ pub fn allocate_predicates(
         opt::remove_dead_code(function);
         view = View::new(function);
     }
-    let end = RegisterFile::Predicate.null_index().into();
+    let end = RegisterFile::Predicate.capacity().into();
     let preferred = if is_private { PRIVATE_PREDICATES } else { end };
     let registers = |indices: std::ops::Range<usize>| {
         let of = |class| indices.clone().map(|index| PReg::new(index, class)).collect();

@@ -19,7 +19,7 @@ pub fn allocate(view: &impl Function) -> Option<Vec<PReg>> {
     let intervals = intervals(view)?;
     let back_edges = back_edges(view)?;
     let mut registers = vec![PReg::invalid(); view.num_vregs()];
-    let mut free_from = [[Inst::new(0); RegisterFile::Predicate.null_index() as usize]; 2];
+    let mut free_from = [[Inst::new(0); RegisterFile::Predicate.capacity() as usize]; 2];
     for Interval { register, start, mut end } in intervals {
         // What enters a loop and is read there stays live all through it.
         let later = &back_edges[back_edges.partition_point(|&(head, _)| head <= start)..];

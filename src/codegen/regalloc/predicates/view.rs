@@ -197,7 +197,7 @@ impl allocator::Function for View {
     }
 
     fn inst_clobbers(&self, inst: allocator::Inst) -> PRegSet {
-        let indices = 0..usize::from(RegisterFile::Predicate.null_index());
+        let indices = 0..usize::from(RegisterFile::Predicate.capacity());
         let clobbered = indices.filter(|index| self.clobbers[inst.index()] >> index & 1 != 0);
         clobbered.map(|index| PReg::new(index, RegClass::Int)).collect()
     }

@@ -1,0 +1,225 @@
+//! One row for each opcode: its timing class, its effect, the first generation that encodes it as
+//! Hopper does, and then whatever else is true of it.
+#![allow(non_camel_case_types, clippy::upper_case_acronyms)]
+
+use strum::{EnumCount, EnumString, IntoStaticStr, VariantArray};
+
+use super::{Effect::*, FIRST_THREE, FIRST_TWO, Row, Space, row};
+use crate::{
+    Generation::{Sm75, Sm80, Sm86, Sm90},
+    timing::Class::*,
+};
+
+macro_rules! opcodes {
+    ($($name:ident = $row:expr,)*) => {
+        /// A mnemonic, spelled as nvdisasm spells it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(EnumCount, EnumString, IntoStaticStr, VariantArray)]
+        pub enum Opcode { $($name),* }
+
+        pub static ROWS: [Row; Opcode::COUNT] = { use Opcode::*; [$($row),*] };
+    };
+}
+
+opcodes! {
+    // Integers
+    BMSK =         row(Alu, Pure, Sm75),
+    BREV =         row(Transcendental, Pure, Sm75),
+    FLO =          row(Transcendental, Pure, Sm75),
+    IABS =         row(Alu, Pure, Sm75),
+    IADD3 =        row(Alu, Pure, Sm75).twin(UIADD3).commutes(FIRST_THREE).negates_integers(),
+    IDP =          row(Multiply, Pure, Sm75),
+    IMAD =         row(Multiply, Pure, Sm75).twin(UIMAD).commutes(FIRST_TWO).negates_integers(),
+    IMNMX =        row(Alu, Pure, Sm75),
+    ISETP =        row(Alu, Pure, Sm75).twin(UISETP).commutes(FIRST_TWO),
+    LEA =          row(Alu, Pure, Sm75).twin(ULEA).negates_integers(),
+    LOP3 =         row(Alu, Pure, Sm75).twin(ULOP3).commutes(FIRST_THREE),
+    POPC =         row(Transcendental, Pure, Sm75),
+    SGXT =         row(Alu, Pure, Sm75).twin(USGXT),
+    SHF =          row(Alu, Pure, Sm75).twin(USHF),
+    VABSDIFF =     row(Alu, Pure, Sm75),
+    VABSDIFF4 =    row(Alu, Pure, Sm75),
+    VIADD =        row(Multiply, Pure, Sm90),
+    VIADDMNMX =    row(Alu, Pure, Sm90).negates_integers(),
+    VIMNMX =       row(Alu, Pure, Sm90).commutes(FIRST_TWO),
+    VIMNMX3 =      row(Alu, Pure, Sm90).commutes(FIRST_THREE),
+
+    // Moves and predicates
+    CS2R =         row(PairMove, ReadsSpecial, Sm75),
+    LEPC =         row(RareAlu, Unknown, Sm90),
+    MOV =          row(Alu, Pure, Sm75),
+    P2R =          row(RareAlu, Unknown, Sm75),
+    PLOP3 =        row(Alu, Pure, Sm75),
+    PRMT =         row(Alu, Pure, Sm75).twin(UPRMT),
+    R2P =          row(RareAlu, Unknown, Sm75),
+    R2UR =         row(ToUniform, ReadsOneLane, Sm90),
+    S2R =          row(Special, ReadsSpecial, Sm75).twin(S2UR),
+    S2UR =         row(Special, ReadsSpecial, Sm75),
+    SEL =          row(Alu, Pure, Sm75).twin(USEL).commutes(FIRST_TWO),
+
+    // Floating point
+    DADD =         row(Double, Pure, Sm75).commutes(FIRST_TWO),
+    DFMA =         row(Double, Pure, Sm75).commutes(FIRST_TWO),
+    DMUL =         row(Double, Pure, Sm75).commutes(FIRST_TWO),
+    DSETP =        row(Double, Pure, Sm75).commutes(FIRST_TWO),
+    FADD =         row(Float, Pure, Sm75).commutes(FIRST_TWO),
+    FCHK =         row(Transcendental, Pure, Sm75),
+    FFMA =         row(Float, Pure, Sm75).commutes(FIRST_TWO),
+    FMNMX =        row(Alu, Pure, Sm75).commutes(FIRST_TWO),
+    FMUL =         row(Float, Pure, Sm75).commutes(FIRST_TWO),
+    FSEL =         row(Alu, Pure, Sm75).commutes(FIRST_TWO),
+    FSET =         row(Alu, Pure, Sm75).commutes(FIRST_TWO),
+    FSETP =        row(Alu, Pure, Sm75).commutes(FIRST_TWO),
+    FSWZADD =      row(Float, Unknown, Sm90),
+    MUFU =         row(Transcendental, Pure, Sm75),
+    HADD2 =        row(Half, Pure, Sm75).commutes(FIRST_TWO),
+    HFMA2 =        row(Half, Pure, Sm75).commutes(FIRST_TWO),
+    HMNMX2 =       row(HalfCompare, Pure, Sm80).commutes(FIRST_TWO),
+    HMUL2 =        row(Half, Pure, Sm75).commutes(FIRST_TWO),
+    HSET2 =        row(HalfCompare, Pure, Sm75).commutes(FIRST_TWO),
+    HSETP2 =       row(HalfCompare, Pure, Sm75).commutes(FIRST_TWO),
+
+    // Conversions
+    F2F =          row(Transcendental, Pure, Sm75),
+    F2FP =         row(Alu, Pure, Sm80),
+    F2I =          row(Transcendental, Pure, Sm75),
+    F2IP =         row(Alu, Pure, Sm86),
+    FRND =         row(Transcendental, Pure, Sm75),
+    I2F =          row(Transcendental, Pure, Sm75),
+    I2FP =         row(Alu, Pure, Sm86),
+    I2I =          row(Alu, Pure, Sm75),
+    I2IP =         row(Alu, Pure, Sm90),
+
+    // The uniform datapath
+    UBMSK =        row(UniformAlu, Pure, Sm75).uniform(),
+    UBREV =        row(UniformAlu, Pure, Sm75).uniform(),
+    UCLEA =        row(UniformAlu, Unknown, Sm90).uniform(),
+    UF2FP =        row(UniformAlu, Unknown, Sm90).uniform(),
+    UFLO =         row(UniformAlu, Pure, Sm75).uniform(),
+    UIADD3 =       row(UniformAlu, Pure, Sm75).uniform().commutes(FIRST_THREE).negates_integers(),
+    UIMAD =        row(UniformAlu, Pure, Sm75).uniform().commutes(FIRST_TWO),
+    UISETP =       row(UniformAlu, Pure, Sm75).uniform().commutes(FIRST_TWO),
+    ULDC =         row(UniformMove, Pure, Sm75).uniform(),
+    ULEA =         row(UniformAlu, Pure, Sm75).uniform(),
+    ULEPC =        row(UniformAlu, Unknown, Sm90).uniform(),
+    ULOP3 =        row(UniformAlu, Pure, Sm75).uniform().commutes(FIRST_THREE),
+    UMOV =         row(UniformMove, Pure, Sm75).uniform(),
+    UP2UR =        row(UniformAlu, Unknown, Sm75).uniform(),
+    UPLOP3 =       row(UniformAlu, Pure, Sm75).uniform(),
+    UPOPC =        row(UniformAlu, Pure, Sm75).uniform(),
+    UPRMT =        row(UniformAlu, Pure, Sm75).uniform(),
+    UR2UP =        row(UniformAlu, Unknown, Sm75).uniform(),
+    USEL =         row(UniformAlu, Pure, Sm75).uniform().commutes(FIRST_TWO),
+    USGXT =        row(UniformAlu, Pure, Sm75).uniform(),
+    USHF =         row(UniformAlu, Pure, Sm75).uniform(),
+
+    // Memory
+    ATOM =         row(Global, Atomic(Space::Generic), Sm90),
+    ATOMG =        row(Global, Atomic(Space::Global), Sm90),
+    ATOMS =        row(Shared, Atomic(Space::Shared), Sm90),
+    CCTL =         row(CacheControl, Hint, Sm75),
+    CCTLL =        row(CacheControl, Hint, Sm75),
+    CCTLT =        row(CacheControl, Unknown, Sm90),
+    LD =           row(Global, Load(Space::Generic), Sm90),
+    LDC =          row(Constant, ReadsInvariant, Sm75),
+    LDG =          row(Global, Load(Space::Global), Sm90),
+    LDGMC =        row(Global, Load(Space::Global), Sm90),
+    LDL =          row(Global, Load(Space::Local), Sm75),
+    LDS =          row(Shared, Load(Space::Shared), Sm90),
+    QSPC =         row(Global, Pure, Sm75),
+    REDG =         row(Global, Atomic(Space::Global), Sm90),
+    ST =           row(Global, Store(Space::Generic), Sm90),
+    STG =          row(Global, Store(Space::Global), Sm90),
+    STL =          row(Global, Store(Space::Local), Sm75),
+    STS =          row(Shared, Store(Space::Shared), Sm90),
+    CGAERRBAR =    row(ClusterFence, Orders, Sm90),
+    ERRBAR =       row(Fence, Orders, Sm75),
+    FENCE =        row(Signal, Orders, Sm90),
+    MEMBAR =       row(Fence, Orders, Sm75),
+
+    // Asynchronous copies and transaction barriers
+    ARRIVES =      row(Shared, Orders, Sm90),
+    LDGDEPBAR =    row(Signal, OrdersWarp, Sm80),
+    LDGSTS =       row(Global, AsyncCopy, Sm90),
+    REDAS =        row(Shared, OrdersWarp, Sm90),
+    STAS =         row(Shared, OrdersWarp, Sm90),
+    SYNCS =        row(Transaction, Orders, Sm90).needs_uniform_sources(),
+    UBLKCP =       row(Bulk, Orders, Sm90).uniform(),
+    UBLKPF =       row(Bulk, Orders, Sm90).uniform(),
+    UBLKRED =      row(Bulk, Orders, Sm90).uniform(),
+    UTMACCTL =     row(Bulk, Orders, Sm90).uniform(),
+    UTMACMDFLUSH = row(Bulk, Orders, Sm90).uniform(),
+    UTMALDG =      row(Bulk, Orders, Sm90).uniform(),
+    UTMAPF =       row(Bulk, Orders, Sm90).uniform(),
+    UTMAREDG =     row(Bulk, Orders, Sm90).uniform(),
+    UTMASTG =      row(Bulk, Orders, Sm90).uniform(),
+
+    // Across the lanes of a warp
+    ELECT =        row(Alu, CrossLane, Sm90),
+    MATCH =        row(Reduce, CrossLane, Sm75),
+    REDUX =        row(Reduce, CrossLane, Sm80),
+    SHFL =         row(Shared, CrossLane, Sm75),
+    VOTE =         row(Vote, CrossLane, Sm75),
+    VOTEU =        row(UniformVote, CrossLane, Sm75),
+
+    // Matrices
+    BGMMA =        row(MatrixAsync, AsyncMma, Sm90).needs_uniform_sources(),
+    BMMA =         row(MatrixLarge, WarpMatrix, Sm80),
+    DMMA =         row(MatrixDouble, WarpMatrix, Sm90),
+    HGMMA =        row(MatrixAsync, AsyncMma, Sm90).needs_uniform_sources(),
+    HMMA =         row(MatrixLarge, WarpMatrix, Sm80),
+    IGMMA =        row(MatrixAsync, AsyncMma, Sm90).needs_uniform_sources(),
+    IMMA =         row(MatrixLarge, WarpMatrix, Sm80),
+    LDSM =         row(Shared, LoadMatrix, Sm75),
+    MOVM =         row(Shared, WarpMatrix, Sm75),
+    QGMMA =        row(MatrixAsync, AsyncMma, Sm90).needs_uniform_sources(),
+    QMMA =         row(MatrixLarge, WarpMatrix, Sm90),
+    STSM =         row(Shared, StoreMatrix, Sm90),
+    WARPGROUP =    row(WarpgroupFence, AsyncMma, Sm90),
+
+    // Textures and surfaces
+    SUATOM =       row(Texture, Atomic(Space::Global), Sm90).needs_uniform_sources(),
+    SULD =         row(Texture, Load(Space::Global), Sm90).needs_uniform_sources(),
+    SUQUERY =      row(Texture, Unknown, Sm90).needs_uniform_sources(),
+    SURED =        row(Texture, Atomic(Space::Global), Sm90).needs_uniform_sources(),
+    SUST =         row(Texture, Store(Space::Global), Sm90).needs_uniform_sources(),
+    TEX =          row(Texture, ReadsInvariant, Sm90).needs_uniform_sources(),
+    TLD =          row(Texture, ReadsInvariant, Sm90).needs_uniform_sources(),
+    TLD4 =         row(Texture, ReadsInvariant, Sm90).needs_uniform_sources(),
+    TMML =         row(Texture, ReadsInvariant, Sm90).needs_uniform_sources(),
+    TXD =          row(Texture, ReadsInvariant, Sm90).needs_uniform_sources(),
+    TXQ =          row(Texture, ReadsInvariant, Sm90).needs_uniform_sources(),
+
+    // Control flow and barriers
+    ACQBULK =      row(Marker, Unknown, Sm90),
+    B2R =          row(Special, OrdersWarp, Sm75),
+    BAR =          row(BlockBarrier, OrdersWarp, Sm75),
+    BMOV =         row(BarrierMove, Unknown, Sm75),
+    BPT =          row(Marker, Pinned, Sm75),
+    BRA =          row(Branch, Unknown, Sm75),
+    BREAK =        row(Branch, Unknown, Sm75),
+    BRX =          row(Branch, Unknown, Sm75),
+    BRXU =         row(Branch, Unknown, Sm75),
+    BSSY =         row(Marker, Pinned, Sm75),
+    BSYNC =        row(Branch, Switches, Sm75),
+    CALL =         row(Branch, Switches, Sm75),
+    DEPBAR =       row(ScoreboardWait, OrdersWarp, Sm75),
+    ENDCOLLECTIVE = row(Marker, Unknown, Sm90),
+    EXIT =         row(Branch, Unknown, Sm75),
+    JMP =          row(Branch, Unknown, Sm75),
+    JMX =          row(Branch, Unknown, Sm90),
+    JMXU =         row(Branch, Unknown, Sm90),
+    KILL =         row(Branch, Unknown, Sm75),
+    NANOSLEEP =    row(Branch, Sleep, Sm75),
+    NOP =          row(Marker, Orders, Sm75),
+    PMTRIG =       row(Marker, Hint, Sm75),
+    PREEXIT =      row(Marker, Pinned, Sm90),
+    R2B =          row(BlockBarrier, Unknown, Sm90),
+    RET =          row(Branch, Switches, Sm75),
+    RPCMOV =       row(RareAlu, Unknown, Sm75),
+    UCGABAR_ARV =  row(ClusterArrival, Unknown, Sm90).uniform(),
+    UCGABAR_WAIT = row(ClusterWait, Unknown, Sm90).uniform(),
+    USETMAXREG =   row(Signal, Unknown, Sm90).uniform(),
+    WARPSYNC =     row(Branch, Unknown, Sm90),
+    YIELD =        row(Branch, Unknown, Sm75),
+}
