@@ -16,9 +16,9 @@ mod regions;
 mod retarget;
 mod schedule;
 pub mod select;
-mod serialize;
 mod textures;
 pub mod warpgroup;
+mod waterfall;
 
 pub use binary::encode;
 pub use budget::{Bounds, RegisterPolicy};
@@ -33,5 +33,5 @@ pub use reconverge::reconverge;
 pub use regions::{divide_into_regions, highest_register_limit, withhold_registers};
 pub use retarget::retarget;
 pub use schedule::{Ordering, schedule, schedule_code};
-pub use serialize::{find_lone_lanes, serialize};
 pub use textures::finish_textures;
+pub use waterfall::{find_lone_lanes, serialize};

@@ -6,7 +6,7 @@
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::{Modifier, Opcode};
 
-use super::{RegisterPolicy, serialize::repeat_here};
+use super::{RegisterPolicy, waterfall::open_loop};
 use crate::ir::{Block, Build, Builder, Function, Instruction, Op, Operand, Type, cfg};
 
 /// The lookup table that is true where all three inputs are.
@@ -33,7 +33,7 @@ pub fn divide_into_regions(function: &mut Function) {
                 None => builder.keep(inst),
                 Some(request) if request.has(Modifier::TRY_ALLOC) => {
                     let count = instruction.operands[0];
-                    let [_, after] = repeat_here(&mut builder);
+                    let [_, after] = open_loop(&mut builder);
                     let granted = builder.value(request, Type::Predicate, &[count]);
                     let granted = builder.make_uniform(granted);
                     let operands =

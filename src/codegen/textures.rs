@@ -30,7 +30,7 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
                     .value()
                     .is_some_and(|handle| !convergence.is_uniform_at(inst, handle))
             {
-                take_turns(function, block, index);
+                add_waterfall_loop(function, block, index);
             }
         }
     }
@@ -64,7 +64,7 @@ fn handle_position(function: &Function, inst: Inst) -> usize {
 }
 
 /// Puts a loop round an instruction, in which the lanes that have the first one's handle run it.
-fn take_turns(function: &mut Function, block: Block, index: usize) {
+fn add_waterfall_loop(function: &mut Function, block: Block, index: usize) {
     let rest = cfg::split_block(function, block, index + 1);
     let turn = cfg::split_block(function, block, index);
     let inst = function[turn].insts[0];

@@ -4,7 +4,7 @@ mod branches;
 mod contract;
 mod dead_code;
 mod if_conversion;
-mod invariants;
+mod loop_invariants;
 mod memory;
 mod rare_paths;
 mod simplify;
@@ -14,7 +14,7 @@ pub use branches::simplify_branches;
 pub use contract::contract;
 pub use dead_code::remove_dead_code;
 pub use if_conversion::convert_ifs;
-pub use invariants::hoist_invariants;
+pub use loop_invariants::hoist_loop_invariants;
 pub use memory::{
     combine_atomics, infer_address_spaces, promote_local_arrays, remove_redundant_loads,
     vectorize_accesses,

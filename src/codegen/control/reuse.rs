@@ -14,10 +14,10 @@ pub fn mark(steps: &mut [Step]) {
             ) && step.has_fixed_latency()
         };
         let (this, following) = (&step.instruction, &next.instruction);
-        let are_products = step.class.is_warp_mma()
+        let are_mma = step.class.is_warp_mma()
             && step.instruction.modifiers == next.instruction.modifiers
             && step.class == next.class;
-        if !(has_cache(step) && has_cache(next) || are_products)
+        if !(has_cache(step) && has_cache(next) || are_mma)
             || this.control.yields
             || !this.guard.is_null()
         {

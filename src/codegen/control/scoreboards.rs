@@ -125,7 +125,7 @@ impl Pending {
     const NEVER: u8 = 0x80;
 
     /// What a warpgroup's fence must wait for, on behalf of the products that follow it.
-    fn before_products(&self, later: &[Step]) -> u8 {
+    fn before_mma(&self, later: &[Step]) -> u8 {
         let parts = later
             .iter()
             .filter_map(|step| Some((Phase::of_code(&step.instruction)?, &step.instruction)));
@@ -152,7 +152,7 @@ impl Pending {
             waits = units(all).fold(waits, |waits, unit| waits | self.reads[unit]);
         }
         if Phase::of_code(&step.instruction) == Some(Phase::Fence) {
-            waits |= self.before_products(later);
+            waits |= self.before_mma(later);
         }
         touched.reads.iter().for_each(|source| waits |= self.writes[source.unit()]);
         touched.writes.iter().for_each(|result| waits |= self.writes[result.unit()]);

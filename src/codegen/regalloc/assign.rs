@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    banks::Rivals,
+    banks::BankConflicts,
     coalesce::{Place, Set, Sets},
     occupancy::Occupancy,
     ranges::Point,
@@ -12,7 +12,7 @@ use super::{
 
 /// For how many points after a late read its register is better left alone.
 const LINGERING: Point = 64;
-/// How many registers above its needs even a small kernel may spend on comfort.
+/// How many registers above its needs even a small kernel may spend on preferences.
 const LEAST_SPARE: u32 = 3;
 
 /// An order that has stopped gaining is tried on only if it misses by no more registers than this.
@@ -47,34 +47,36 @@ enum Order {
 
 /// Some spare registers, and what they are spent on.
 #[derive(Clone, Copy)]
-struct Comfort<'r> {
+struct Preferences<'r> {
     spare: RegisterSet,
     /// The sources of an instruction are kept in different banks.
-    rivals: &'r Rivals,
+    conflicts: &'r BankConflicts,
     /// Whether an instruction is spared the wait for a late read of its result's register.
     spares_late_reads: bool,
 }
 
 /// The assignment with the fewest registers, or the first that ends within `goal`. Without
-/// `rivals` it is thrifty, and spends none on comfort.
+/// `conflicts` it is thrifty, and spends none on preferences.
 pub fn assign(
     sets: &Sets,
     available: RegisterSet,
     goal: u32,
-    rivals: Option<&Rivals>,
+    conflicts: Option<&BankConflicts>,
 ) -> Option<Assignment> {
     let assigner = Assigner { sets, available, hints: sets.hints().collect() };
     let spare = available
         & RegisterSet::range(0..goal.min(sets.pressure + sets.pressure / 8 + LEAST_SPARE));
-    let comfort =
-        |spares_late_reads| rivals.map(|rivals| Comfort { spare, rivals, spares_late_reads });
+    let preferences = |spares_late_reads| {
+        conflicts.map(|conflicts| Preferences { spare, conflicts, spares_late_reads })
+    };
     let may_fit = sets.pressure <= goal;
     let mut urgencies = vec![0; sets.sets.len()];
     let mut queue = queue_of(Order::Widest, sets, &urgencies);
     let mut best = None::<Assignment>;
-    if let Some(comfort) = comfort(true) {
+    if let Some(preferences) = preferences(true) {
         // Where the goal is within reach, a miss is of no use.
-        let attempt = assigner.run(&queue, Some(comfort), if may_fit { goal } else { u32::MAX });
+        let attempt =
+            assigner.run(&queue, Some(preferences), if may_fit { goal } else { u32::MAX });
         if attempt.end <= goal {
             return Some(attempt);
         }
@@ -90,7 +92,7 @@ pub fn assign(
                 queue = queue_of(order, sets, &urgencies);
             }
             let attempt =
-                assigner.run(&queue, comfort(false).filter(|_| is_first && may_fit), u32::MAX);
+                assigner.run(&queue, preferences(false).filter(|_| is_first && may_fit), u32::MAX);
             let end = attempt.end;
             if end <= goal {
                 return Some(attempt);
@@ -154,10 +156,15 @@ struct Assigner<'s> {
 
 impl Assigner<'_> {
     /// Places the sets in their turns, and gives up once one ends above `limit`.
-    fn run(&self, queue: &[(u64, u32)], comfort: Option<Comfort>, limit: u32) -> Assignment {
+    fn run(
+        &self,
+        queue: &[(u64, u32)],
+        preferences: Option<Preferences>,
+        limit: u32,
+    ) -> Assignment {
         let Self { sets, available, .. } = *self;
         let mut exact = Occupancy::new(sets.point_count, 0);
-        let mut roomy = (comfort.filter(|comfort| comfort.spares_late_reads))
+        let mut roomy = (preferences.filter(|preferences| preferences.spares_late_reads))
             .map(|_| Occupancy::new(sets.point_count, LINGERING));
         let mut assignment = Assignment { bases: vec![NOWHERE; sets.sets.len()], end: 0 };
         let mut clobbers = &sets.clobbers[..];
@@ -176,10 +183,10 @@ impl Assigner<'_> {
             let (wanted, owned) = self.choices(set);
             let base_of =
                 |set: u32| Some(assignment.bases[set as usize]).filter(|&base| base != NOWHERE);
-            let bank = comfort.filter(|_| set.lanes.len() == 1).and_then(|comfort| {
+            let bank = preferences.filter(|_| set.lanes.len() == 1).and_then(|preferences| {
                 let even = RegisterSet::multiples(2);
-                let is_even = comfort.rivals.quieter_bank(index, base_of)? == 0;
-                Some(comfort.spare & if is_even { even } else { !even })
+                let is_even = preferences.conflicts.quieter_bank(index, base_of)? == 0;
+                Some(preferences.spare & if is_even { even } else { !even })
             });
             let first_free = |occupancy: &Occupancy, wanted, among| {
                 let free = occupancy.candidates(set, wanted, among & owned);
@@ -189,7 +196,7 @@ impl Assigner<'_> {
             };
             let base = (self.hints.get(&index))
                 .and_then(|&hint| first_free(&exact, wanted & RegisterSet::single(hint), available))
-                .or_else(|| first_free(roomy.as_ref()?, wanted, comfort?.spare))
+                .or_else(|| first_free(roomy.as_ref()?, wanted, preferences?.spare))
                 .or_else(|| first_free(&exact, wanted, available));
             let Some(base) = base else {
                 assignment.end = assignment.end.max(NOWHERE) + 1;

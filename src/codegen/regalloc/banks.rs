@@ -9,9 +9,9 @@ use super::coalesce::{Place, Sets};
 use crate::ir::{Function, Loops};
 
 /// For each set of one lane, the lanes that it is read with and how much that counts.
-pub struct Rivals(Buckets<(Place, u32)>);
+pub struct BankConflicts(Buckets<(Place, u32)>);
 
-impl Rivals {
+impl BankConflicts {
     pub fn new(function: &Function, loops: &Loops, sets: &Sets) -> Self {
         let mut pairs = Vec::with_capacity(2 * function.size());
         for (block, inst) in function.layout() {
@@ -39,12 +39,12 @@ impl Rivals {
         Self(Buckets::new(sets.sets.len(), &pairs))
     }
 
-    /// The bank with fewer of the set's rivals so far, if there is one.
+    /// The bank with fewer of the set's conflicts so far, if there is one.
     pub fn quieter_bank(&self, set: u32, base_of: impl Fn(u32) -> Option<u32>) -> Option<u32> {
         let mut crowds = [0_u64; 2];
-        for &(rival, weight) in self.0.of(set as usize) {
-            if let Some(base) = base_of(rival.set) {
-                crowds[(base + rival.lane) as usize % 2] += u64::from(weight);
+        for &(other, weight) in self.0.of(set as usize) {
+            if let Some(base) = base_of(other.set) {
+                crowds[(base + other.lane) as usize % 2] += u64::from(weight);
             }
         }
         (crowds[0] != crowds[1]).then_some(u32::from(crowds[1] < crowds[0]))

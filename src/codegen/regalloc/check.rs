@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use cranelift_entity::{EntitySet, SecondaryMap};
 use warpsmith_isa::{Register, RegisterFile};
 
-use super::{Allocation, Transfer, moves::Copy, sequence};
+use super::{Allocation, Transfer, parallel_copy::Copy, sequence};
 use crate::{
     codegen::in_flight::Phase,
     ir::{Block, Function, Homes, Inst, Role, Type, Value},

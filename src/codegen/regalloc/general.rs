@@ -4,8 +4,8 @@
 use warpsmith_isa::RegisterFile;
 
 use super::{
-    Allocation, Ranges, assign, banks::Rivals, coalesce::Sets, isolate, register_set::RegisterSet,
-    slots, spill,
+    Allocation, Ranges, assign, banks::BankConflicts, coalesce::Sets, isolate,
+    register_set::RegisterSet, slots, spill,
 };
 use crate::{
     codegen::{budget::RegisterPolicy, convention::is_preserved},
@@ -51,7 +51,7 @@ pub fn allocate(
     // The schedule may have left part of its budget unused, and a step of occupancy with it.
     let budget = budget.min(policy.least_budget(pressure));
     let firm_pressure = ranges.max_pressure(|value| {
-        !spill::is_repeatable(&function[function[value].definition.unwrap()])
+        !spill::is_rematerializable(&function[function[value].definition.unwrap()])
     });
     let unspilled = (pressure <= policy.usable())
         .then(|| place(function, loops, ranges, end(budget), end(policy.usable()), has_frame))
@@ -97,7 +97,7 @@ impl Tactic {
     fn apply(self, function: &mut Function, loops: &Loops, has_frame: bool) -> Option<Allocation> {
         match self {
             Self::Rematerialize { limit, end } => {
-                spill::spill(function, limit, spill::Means::Repetition).then_some(())?;
+                spill::spill(function, limit, spill::Means::Rematerialization).then_some(())?;
                 opt::remove_dead_code(function);
                 place(function, loops, general_ranges(function), end, end, has_frame)
             }
@@ -142,8 +142,8 @@ fn place(
         && function.footprints().all(|it| it.convention != Convention::Standard);
     let unsaved = || available & (0..goal as u8).filter(|&it| !is_preserved(it)).collect();
     // Every register that a function touches is lost to its callers.
-    let rivals = function.is_kernel().then(|| Rivals::new(function, loops, &sets));
-    let assign = |available| assign::assign(&sets, available, goal, rivals.as_ref());
+    let conflicts = function.is_kernel().then(|| BankConflicts::new(function, loops, &sets));
+    let assign = |available| assign::assign(&sets, available, goal, conflicts.as_ref());
     let assignment = is_leaf.then(|| assign(unsaved())).flatten();
     let assignment = assignment.or_else(|| assign(available))?;
     let least = if has_frame { u32::from(STACK_POINTER) + 1 } else { 0 };

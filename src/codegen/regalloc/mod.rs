@@ -11,14 +11,14 @@ mod coalesce;
 mod distances;
 mod general;
 mod isolate;
-mod moves;
+mod long_runs;
 mod occupancy;
+mod parallel_copy;
 mod predicates;
 mod ranges;
 mod register_set;
 mod slots;
 mod spill;
-mod turns;
 mod uniform;
 
 use cranelift_entity::SecondaryMap;
@@ -30,7 +30,7 @@ use super::budget::RegisterPolicy;
 use crate::ir::{Block, Function, Inst, Operand, Value};
 
 pub use check::check;
-pub use moves::{Transfer, sequence};
+pub use parallel_copy::{Transfer, sequence};
 pub use predicates::allocate_predicates;
 pub use ranges::Ranges;
 
@@ -84,7 +84,7 @@ impl Allocation {
     }
 
     /// The copies that happen all at once before `inst`.
-    pub fn copies_before(&self, function: &Function, inst: Inst) -> Vec<moves::Copy> {
+    pub fn copies_before(&self, function: &Function, inst: Inst) -> Vec<parallel_copy::Copy> {
         if self.copies.is_empty() || !function[inst].binds_operands() {
             return Vec::new();
         }
@@ -96,7 +96,7 @@ impl Allocation {
     }
 
     /// The copies that happen all at once at the end of `from`, for the phis of its successor.
-    pub fn copies_after(&self, function: &Function, from: Block) -> Vec<moves::Copy> {
+    pub fn copies_after(&self, function: &Function, from: Block) -> Vec<parallel_copy::Copy> {
         let [to] = function[from].successors[..] else { return Vec::new() };
         let edge = if function.phi_count(to) == 0 { 0 } else { function.edge_index(from, to) };
         let copy = |&phi: &Inst| {
@@ -109,9 +109,9 @@ impl Allocation {
         function.phis(to).iter().filter_map(copy).collect()
     }
 
-    fn copy(&self, function: &Function, value: Value, to: u32) -> Option<moves::Copy> {
+    fn copy(&self, function: &Function, value: Value, to: u32) -> Option<parallel_copy::Copy> {
         let (file, from) = (function[value].file()?, self.locations[value]?);
-        (from != to).then_some(moves::Copy { file, from: from as u8, to: to as u8 })
+        (from != to).then_some(parallel_copy::Copy { file, from: from as u8, to: to as u8 })
     }
 
     fn record(&mut self, sets: &Sets, assignment: &Assignment) {

@@ -12,7 +12,7 @@ use warpsmith_isa::{Opcode, RegisterFile, timing::Class};
 
 use super::{
     distances::{Distances, LOOP_EXIT},
-    turns::Turns,
+    long_runs::LongRuns,
 };
 use crate::ir::{
     Block, Function, Homes, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Source, Type,
@@ -20,7 +20,7 @@ use crate::ir::{
 };
 
 /// How much further away a use seems if the value can be computed again.
-const REPEAT_BONUS: u64 = 8;
+const REMATERIALIZATION_BONUS: u64 = 8;
 /// How many uses suggest that the operand of a comparison is live anyway, or serves several.
 const MIN_SHARED_USES: u32 = 3;
 
@@ -31,7 +31,7 @@ pub const NO_ROOM: u32 = 0;
 /// What may be done with a value that loses its register.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Means {
-    Repetition,
+    Rematerialization,
     Memory,
 }
 
@@ -39,7 +39,7 @@ pub enum Means {
 pub fn spill(function: &mut Function, limit: u32, means: Means) -> bool {
     let mut spiller = Spiller::new(function, RegisterFile::General, limit, means);
     if means == Means::Memory {
-        spiller.turns = Turns::new(spiller.function, limit);
+        spiller.long_runs = LongRuns::new(spiller.function, limit);
     }
     let is_met = spiller.function.order.clone().into_iter().all(|block| {
         spiller.limit = limit.saturating_sub(spiller.function[block].withheld) as usize;
@@ -53,8 +53,9 @@ pub fn spill(function: &mut Function, limit: u32, means: Means) -> bool {
 
 /// Repeats comparisons where there are too many predicates. That costs no more than a reload would,
 /// and many of them share an operand. What is still too many is left for regalloc2 to spill.
-pub fn repeat_comparisons(function: &mut Function, limit: u32) {
-    let mut spiller = Spiller::new(function, RegisterFile::Predicate, limit, Means::Repetition);
+pub fn rematerialize_comparisons(function: &mut Function, limit: u32) {
+    let mut spiller =
+        Spiller::new(function, RegisterFile::Predicate, limit, Means::Rematerialization);
     spiller.function.order.clone().into_iter().for_each(|block| _ = spiller.walk(block));
     spiller.finish();
 }
@@ -69,8 +70,8 @@ struct Spiller<'f> {
     distances: Distances,
     /// The definitions as they were before any was repeated.
     definitions: SecondaryMap<Value, Option<Inst>>,
-    repeatable: EntitySet<Value>,
-    turns: Turns,
+    rematerializable: EntitySet<Value>,
+    long_runs: LongRuns,
     /// The values in registers, with the positions of their next uses.
     resident: Vec<(Value, u64)>,
     on_entry: SecondaryMap<Block, Vec<Value>>,
@@ -97,7 +98,7 @@ fn is_cheap_test(function: &Function, homes: &Homes, instruction: &Instruction) 
 }
 
 /// Whether the instruction needs no register, and gives the same one word anywhere.
-pub fn is_repeatable(instruction: &Instruction) -> bool {
+pub fn is_rematerializable(instruction: &Instruction) -> bool {
     let is_fixed = |operand: &Operand| match operand.source {
         Source::Value(_) => false,
         Source::Register(file, _) => file == RegisterFile::General,
@@ -117,23 +118,23 @@ impl<'f> Spiller<'f> {
             .values
             .iter()
             .for_each(|(value, data)| definitions[value] = data.definition.expand());
-        let mut repeatable = EntitySet::new();
+        let mut rematerializable = EntitySet::new();
         let instructions = function.layout().map(|(_, inst)| &function[inst]);
         let homes =
             (file == RegisterFile::Predicate).then(|| (function.homes(), function.use_counts()));
-        let may_repeat = |one: &&Instruction| match &homes {
+        let may_rematerialize = |one: &&Instruction| match &homes {
             Some((homes, use_counts)) => {
                 is_cheap_test(function, homes, one)
                     && one.uses().all(|value| {
                         use_counts[value] >= MIN_SHARED_USES || function[value].is_uniform
                     })
             }
-            None => is_repeatable(one),
+            None => is_rematerializable(one),
         };
-        repeatable.extend(instructions.filter(may_repeat).map(|one| one.results[0]));
+        rematerializable.extend(instructions.filter(may_rematerialize).map(|one| one.results[0]));
         Self {
-            repeatable,
-            turns: Turns::default(),
+            rematerializable,
+            long_runs: LongRuns::default(),
             liveness: Liveness::new(function, |value| function[value].file() == Some(file)),
             distances: Distances::new(function),
             definitions,
@@ -159,23 +160,23 @@ impl<'f> Spiller<'f> {
         (self.file == RegisterFile::Predicate || self.is_last_resort).then_some(())
     }
 
-    fn repeatable(&self, value: Value) -> Option<&Instruction> {
+    fn rematerializable(&self, value: Value) -> Option<&Instruction> {
         self.definitions[value]
-            .filter(|_| self.repeatable.contains(value))
+            .filter(|_| self.rematerializable.contains(value))
             .map(|inst| &self.function[inst])
     }
 
     /// How little it hurts to give the value up, at `position`.
     fn dispensability(&self, value: Value, next_use: u64, position: u32) -> Option<u64> {
         let distance = next_use.saturating_sub(position.into());
-        match (self.repeatable.contains(value), self.means) {
+        match (self.rematerializable.contains(value), self.means) {
             _ if self.function[value].fixed.is_some() => None,
 
             // Giving it up means waiting for the product that is using it.
             (_, means) if self.function[value].is_pinned => (means == Means::Memory).then_some(0),
-            (true, _) => Some(distance.saturating_mul(REPEAT_BONUS)),
+            (true, _) => Some(distance.saturating_mul(REMATERIALIZATION_BONUS)),
             (false, Means::Memory) => Some(distance),
-            (false, Means::Repetition) => None,
+            (false, Means::Rematerialization) => None,
         }
     }
 
@@ -211,9 +212,10 @@ impl<'f> Spiller<'f> {
                     .copied()
                     .filter(|&value| self.is_ours(value))
                     .collect();
-                if self.turns.starts(instruction) {
-                    let turns = &self.turns;
-                    self.resident.retain(|(value, _)| !turns.has(*value) || needed.contains(value));
+                if self.long_runs.starts(instruction) {
+                    let long_runs = &self.long_runs;
+                    self.resident
+                        .retain(|(value, _)| !long_runs.has(*value) || needed.contains(value));
                 }
                 for &value in &needed {
                     if self.resident.iter().all(|entry| entry.0 != value) {
@@ -286,8 +288,8 @@ impl<'f> Spiller<'f> {
             .map(|&phi| function[phi].results[0])
             .filter(|&value| self.is_ours(value));
         resident.extend(phis.map(|value| (value, self.distances.next_use(value, block, start))));
-        let first = resident.iter().filter(|it| self.turns.has(it.0)).map(|it| it.1).min();
-        resident.retain(|&(value, next_use)| !self.turns.has(value) || Some(next_use) == first);
+        let first = resident.iter().filter(|it| self.long_runs.has(it.0)).map(|it| it.1).min();
+        resident.retain(|&(value, next_use)| !self.long_runs.has(value) || Some(next_use) == first);
         // What only passes through a loop must leave room for what happens in it, or it would be
         // reloaded for every trip.
         let passing = resident.iter().filter(|entry| entry.1 >= LOOP_EXIT).count();
@@ -341,7 +343,7 @@ impl<'f> Spiller<'f> {
     /// An instruction that defines `value` again, for the sake of `user`.
     fn restore(&mut self, value: Value, user: Inst) -> Inst {
         self.restored.push(value);
-        let instruction = self.repeatable(value).cloned().unwrap_or_else(|| {
+        let instruction = self.rematerializable(value).cloned().unwrap_or_else(|| {
             let operands = [self.slot(value)][..].into();
             Instruction {
                 op: Op::Reload,

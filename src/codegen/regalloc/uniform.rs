@@ -1,4 +1,4 @@
-//! Allocates the uniform registers, of which a warp has one copy however it has parted.
+//! Allocates the uniform registers, of which a warp has one copy however it has diverged.
 //!
 //! Lasting values are written by the converged warp, and scratch values by part of it. Each kind has
 //! registers of its own, so that a part overwrites nothing that its siblings have yet to read.
@@ -31,7 +31,7 @@ pub fn allocate(
     let end = uniform_temporary(function, generation).index.into();
     let mut homes = function.homes();
     let mut lasting = coalesce(function, loops, &homes, true);
-    while let Some(readers) = lasting.as_ref().and_then(|sets| parted_copiers(function, sets)) {
+    while let Some(readers) = lasting.as_ref().and_then(|sets| diverged_copiers(function, sets)) {
         read_through_scratch(function, &readers);
         homes = function.homes();
         lasting = coalesce(function, loops, &homes, true);
@@ -56,8 +56,8 @@ fn coalesce(function: &Function, loops: &Loops, homes: &Homes, is_lasting: bool)
 }
 
 /// The instructions for which part of the warp would have to copy lasting values into a run.
-fn parted_copiers(function: &Function, lasting: &Sets) -> Option<EntitySet<Inst>> {
-    let (mut copiers, mut parted) = (EntitySet::new(), EntitySet::new());
+fn diverged_copiers(function: &Function, lasting: &Sets) -> Option<EntitySet<Inst>> {
+    let (mut copiers, mut diverged) = (EntitySet::new(), EntitySet::new());
     let is_lasting = |&(inst, position): &(Inst, usize)| {
         function[inst].operands[position].value().is_some_and(|it| lasting.place(it).is_some())
     };
@@ -67,8 +67,8 @@ fn parted_copiers(function: &Function, lasting: &Sets) -> Option<EntitySet<Inst>
     }
     let blocks = function.order.iter().filter(|&&block| !function[block].is_converged);
     let insts = blocks.flat_map(|&block| function[block].insts.iter().copied());
-    parted.extend(insts.filter(|&inst| copiers.contains(inst)));
-    (!parted.is_empty()).then_some(parted)
+    diverged.extend(insts.filter(|&inst| copiers.contains(inst)));
+    (!diverged.is_empty()).then_some(diverged)
 }
 
 /// Gives each of these instructions its own scratch copy of every uniform word that it reads in a run.

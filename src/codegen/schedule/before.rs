@@ -6,11 +6,11 @@ use warpsmith_isa::timing::{Class, Estimates, Read};
 
 use super::{
     critical,
+    flights::FlightOrder,
     graph::{Graph, Node, Ordering},
     list,
     pressure::{Budget, Counts, GENERAL, PREDICATE, Usage},
-    products::Products,
-    recompute::{Effort, recompute},
+    rematerialize::{Effort, rematerialize},
 };
 use crate::{
     codegen::budget::RegisterPolicy,
@@ -40,13 +40,13 @@ pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> Scheduled {
     let mut blocks = scheduler.relieve_all(policy);
     let mut best = Outcome::best(&blocks, &weights, policy);
 
-    if scheduler.recompute(&blocks, &weights, policy, &best) {
+    if scheduler.rematerialize(&blocks, &weights, policy, &best) {
         scheduler = Scheduler::new(function, policy);
         blocks = scheduler.relieve_all(policy);
         best = Outcome::best(&blocks, &weights, policy);
     }
     let can_give_way = best.is_tight && peak(&blocks) < policy.schedulable(best.budget)
-        || blocks.iter().any(|block| critical::has_products(&block.graph));
+        || blocks.iter().any(|block| critical::has_mma(&block.graph));
     let relieved = (can_give_way && policy.slack == 0).then(|| scheduler.function.clone());
     for (prepared, order) in blocks.iter().zip(&best.orders) {
         scheduler.reorder(prepared.block, order);
@@ -176,7 +176,7 @@ impl<'f> Scheduler<'f> {
     }
 
     /// Repeats cheap instructions if that avoids spills or gains occupancy, and says whether it did.
-    fn recompute(
+    fn rematerialize(
         &mut self,
         blocks: &[Prepared],
         weights: &SecondaryMap<Block, u32>,
@@ -204,7 +204,7 @@ impl<'f> Scheduler<'f> {
                     .iter()
                     .map(|one| (one.block, one.peak[GENERAL] + one.withheld as i16 - room));
                 let excess = excess.filter(|entry| entry.1 > 0).collect();
-                recompute(self.function, &self.liveness, weights, excess, effort)
+                rematerialize(self.function, &self.liveness, weights, excess, effort)
             })
     }
 
@@ -306,14 +306,16 @@ impl<'f> Scheduler<'f> {
             replaced.values().map(|&phi| (phi, Vec::new())),
         );
         let mut holders = rustc_hash::FxHashMap::<_, Vec<Node>>::default();
-        let mut products = Products::of(function, block);
+        let mut flights = FlightOrder::of(function, block);
         for &inst in body {
             let instruction = &function[inst];
             let class = class_of(function, inst);
             let ordering =
                 if function[block].is_converged { Ordering::when_converged } else { Ordering::of };
             let node = graph.add_node(class, ordering(instruction));
-            products.iter_mut().for_each(|products| products.order(instruction, &mut graph));
+            if let Some(flights) = &mut flights {
+                flights.order(instruction, &mut graph);
+            }
             // A value that replaces another in its register waits for the other's readers.
             for phi in instruction.results.iter().filter_map(|result| replaced.get(result)) {
                 readers[phi].iter().for_each(|&reader| graph.follow(reader));

@@ -156,7 +156,7 @@ impl Ready {
     }
 }
 
-pub fn has_products(graph: &Graph) -> bool {
+pub fn has_mma(graph: &Graph) -> bool {
     graph.classes.iter().any(|class| class.pipe() == Pipe::Tensor)
 }
 

@@ -3,12 +3,12 @@
 mod after;
 mod before;
 mod critical;
+mod flights;
 mod graph;
 mod list;
 mod ordered_set;
 mod pressure;
-mod products;
-mod recompute;
+mod rematerialize;
 
 pub use after::schedule_code;
 pub use before::schedule;

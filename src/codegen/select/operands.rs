@@ -229,9 +229,9 @@ impl Legalizer {
                 .or_else(|| {
                     // Where the warp may have parted, each use would otherwise need a move of its own.
                     let entry = builder.function.entry();
-                    let is_parted = to_uniform && !builder.function[builder.block].is_converged;
+                    let is_diverged = to_uniform && !builder.function[builder.block].is_converged;
                     Some(entry).filter(|entry| {
-                        is_parted && may_hoist(entry) && self.has_room(*entry, &words, true)
+                        is_diverged && may_hoist(entry) && self.has_room(*entry, &words, true)
                     })
                 });
             self.shared_move(builder, place, words, to_uniform)

@@ -27,7 +27,7 @@ pub fn balance_pipes(function: &mut Function, estimates: &Estimates) {
         }
         let insts = function.body(block).iter();
         let movable: Vec<_> = insts
-            .filter_map(|&inst| Some((inst, as_product(function, &function[inst])?)))
+            .filter_map(|&inst| Some((inst, as_multiply(function, &function[inst])?)))
             .collect();
         let (count, wanted) = (movable.len(), alu.saturating_sub(fma) as usize / GAIN_PER_MOVE);
         // The ones that change pipes are spread evenly over the block.
@@ -44,7 +44,7 @@ pub fn balance_pipes(function: &mut Function, estimates: &Estimates) {
 }
 
 /// The same operation as an `IMAD`.
-fn as_product(function: &Function, instruction: &Instruction) -> Option<(Op, Operands)> {
+fn as_multiply(function: &Function, instruction: &Instruction) -> Option<(Op, Operands)> {
     let machine = instruction
         .machine()
         .filter(|_| matches!(instruction.results[..], [only] if function[only].ty == Type::Word))?;

@@ -16,7 +16,7 @@ pub use addresses::shift_addresses;
 pub use pin::pin_registers;
 pub use protect::protect_registers;
 pub use repair::{Remedy, Repair, Word};
-pub use room::wait_after_each_product;
+pub use room::wait_after_each_mma;
 
 use super::in_flight::{FIRST_REGISTER, Phase};
 

@@ -40,7 +40,7 @@ pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
 }
 
 /// The last resort: no register is in flight while anything else runs.
-pub fn wait_after_each_product(function: &mut Function) -> Vec<Repair> {
+pub fn wait_after_each_mma(function: &mut Function) -> Vec<Repair> {
     let mut repairs = Vec::new();
     function.rewrite(|builder, inst| {
         let (product, span) = (&builder.function[inst], builder.function[inst].span);

@@ -42,7 +42,7 @@ pub fn drop_descriptor(function: &mut Function, cx: &mut Context) {
 
 pub fn pin(function: &mut Function, cx: &mut Context) {
     if !cx.enables(Pass::Flights) {
-        cx.repairs.push(warpgroup::wait_after_each_product(function));
+        cx.repairs.push(warpgroup::wait_after_each_mma(function));
     }
     let limit = cx.policy().usable();
     cx.repairs.push(warpgroup::pin_registers(function, limit));

@@ -17,8 +17,8 @@ mod integer;
 mod load_store;
 mod matrix;
 mod mbarrier;
+mod mma;
 mod moves;
-mod product;
 
 use warpsmith_isa::Opcode::*;
 
@@ -110,9 +110,9 @@ pub fn translate(it: &mut Operands) -> Action {
         R2UR => cross_lane::to_uniform,
         ELECT => cross_lane::elect,
         LDSM | STSM => matrix::transfer,
-        HMMA | QMMA | IMMA | BMMA | DMMA => product::multiply_add,
-        HGMMA | QGMMA | IGMMA | BGMMA => product::warpgroup::multiply_add,
-        WARPGROUP => product::warpgroup::synchronize,
+        HMMA | QMMA | IMMA | BMMA | DMMA => mma::multiply_add,
+        HGMMA | QGMMA | IGMMA | BGMMA => mma::warpgroup::multiply_add,
+        WARPGROUP => mma::warpgroup::synchronize,
         MOVM => matrix::transpose,
 
         BRA => control::branch,

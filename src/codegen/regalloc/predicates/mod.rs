@@ -32,7 +32,7 @@ const MIN_PACKED: usize = 5;
 /// Says whether there were too many, so that instructions were added.
 pub fn allocate_predicates(
     function: &mut Function,
-    repeats: bool,
+    rematerializes: bool,
 ) -> Result<bool, allocator::RegAllocError> {
     let mut view = View::new(function);
     if view.register_count == 0 {
@@ -52,11 +52,11 @@ pub fn allocate_predicates(
     let is_counted = |value: Value| {
         view.registers[value].is_some_and(|register| register.class() == RegClass::Int)
     };
-    let is_crowded = repeats
+    let is_crowded = rematerializes
         && view.register_count > limit as usize
         && Ranges::new(function, is_counted).pressure > limit;
     if is_crowded {
-        spill::repeat_comparisons(function, limit);
+        spill::rematerialize_comparisons(function, limit);
         opt::remove_dead_code(function);
         view = View::new(function);
     }
@@ -77,7 +77,7 @@ pub fn allocate_predicates(
         builder: Builder::new(function),
         variables: Variables::default(),
         slots: FxHashMap::default(),
-        packs: repeats && output.num_spillslots >= MIN_PACKED,
+        packs: rematerializes && output.num_spillslots >= MIN_PACKED,
         bits: FxHashMap::default(),
         newest_word: None,
     };

@@ -1,11 +1,11 @@
-//! Turns a selection between a new and an old value into a guard on what computes the new one.
+//! LongRuns a selection between a new and an old value into a guard on what computes the new one.
 
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::Opcode;
 
 use crate::ir::{Block, Function, Inst, Op, Operand, Substitution, Type, Value};
 
-pub fn fuse_guards(function: &mut Function) {
+pub fn predicate_selections(function: &mut Function) {
     if !function.layout().any(|(_, inst)| function[inst].opcode() == Some(Opcode::SEL)) {
         return;
     }

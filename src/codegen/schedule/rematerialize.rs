@@ -39,7 +39,7 @@ struct Plan {
 }
 
 /// `excess` has the blocks that need too many registers, with how many. Says if anything changed.
-pub fn recompute(
+pub fn rematerialize(
     function: &mut Function,
     liveness: &Liveness,
     weights: &SecondaryMap<Block, u32>,

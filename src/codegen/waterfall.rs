@@ -173,7 +173,7 @@ pub fn serialize(function: &mut Function, target: &Target) {
             {
                 run_for(&mut builder, inst, guard, &convergence);
             } else {
-                take_turns(
+                add_waterfall_loop(
                     &mut builder,
                     inst,
                     guard.unwrap_or(Operand::TRUE),
@@ -213,14 +213,14 @@ fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, convergenc
 }
 
 /// Runs the instruction for one lane after another. The warp stays together all the while.
-fn take_turns(
+fn add_waterfall_loop(
     builder: &mut Builder,
     inst: Inst,
     guard: Operand,
     convergence: &Convergence,
     target: &Target,
 ) {
-    let [turn, after] = repeat_here(builder);
+    let [turn, after] = open_loop(builder);
     let waiting = builder.value(Op::Phi, Type::Predicate, &[guard, guard]);
     let (phi, elected) = (definition(builder, waiting), elect(builder, waiting, target));
     let mut both =
@@ -258,7 +258,7 @@ fn elect(builder: &mut Builder, waiting: Operand, target: &Target) -> Operand {
 
 /// Goes on in a block that leads to itself, or else to one that takes the current block's place.
 /// The caller ends the first with a branch that all lanes take alike. Returns both.
-pub fn repeat_here(builder: &mut Builder) -> [Block; 2] {
+pub fn open_loop(builder: &mut Builder) -> [Block; 2] {
     let (function, before) = (&mut *builder.function, builder.block);
     let [body, after] = [(); 2].map(|()| {
         let block = function.add_block(function[before].rank);

@@ -17,14 +17,14 @@ enum Purpose {
     Copy,
 }
 
-pub struct Products {
+pub struct FlightOrder {
     purposes: FxHashMap<Value, Purpose>,
     /// With the cycles that it keeps the next one back.
-    last_product: Option<(Node, u16)>,
+    last_start: Option<(Node, u16)>,
     last_wait: Option<Node>,
 }
 
-impl Products {
+impl FlightOrder {
     /// `None` for a block that starts no product.
     pub fn of(function: &Function, block: Block) -> Option<Self> {
         let mut purposes = None;
@@ -48,7 +48,7 @@ impl Products {
             let is_general = |&value: &Value| function[value].file() == Some(RegisterFile::General);
             purposes.extend(copy.uses().filter(is_general).map(|value| (value, Purpose::Copy)));
         }
-        Some(Self { purposes, last_product: None, last_wait: None })
+        Some(Self { purposes, last_start: None, last_wait: None })
     }
 
     /// Adds the edges into the graph's latest node, which is `instruction`.
@@ -57,11 +57,11 @@ impl Products {
         let earlier = match instruction.results.iter().find_map(|result| self.purposes.get(result))
         {
             // One run of uniform registers serves product after product.
-            Some(Purpose::Descriptor) => self.last_product.map(|product| product.0),
+            Some(Purpose::Descriptor) => self.last_start.map(|product| product.0),
             // One word that comes early would claim a whole run while the last is still in use.
             Some(Purpose::Accumulator) => self.last_wait,
             // It waits until the last trip's copy has read its register, which no product should.
-            Some(Purpose::Copy) => self.last_product.map(|product| product.0),
+            Some(Purpose::Copy) => self.last_start.map(|product| product.0),
             None => None,
         };
         earlier.into_iter().for_each(|earlier| graph.follow(earlier));
@@ -69,7 +69,7 @@ impl Products {
             Some(Phase::Start) => {
                 // Half of its time, so that what is placed after it never starves the tensor cores.
                 let delay = instruction.results.len() as u16 / 2;
-                let earlier = self.last_product.replace((node, delay));
+                let earlier = self.last_start.replace((node, delay));
                 earlier.into_iter().for_each(|(earlier, delay)| graph.depend(earlier, delay));
             }
             Some(Phase::Wait) => self.last_wait = Some(node),

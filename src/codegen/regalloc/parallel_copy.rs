@@ -1,4 +1,4 @@
-//! Turns copies that happen all at once into a sequence.
+//! LongRuns copies that happen all at once into a sequence.
 
 use warpsmith_isa::{Register, RegisterFile};
 

@@ -10,7 +10,7 @@ const MAX_PREDICATES: u32 = 2;
 /// How many loops an instruction may leave at once.
 const MAX_LEVELS: usize = 4;
 
-pub fn hoist_invariants(function: &mut Function) {
+pub fn hoist_loop_invariants(function: &mut Function) {
     if !function.has_cycle() {
         return;
     }

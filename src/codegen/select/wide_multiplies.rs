@@ -8,7 +8,7 @@ use warpsmith_isa::{Modifier, Opcode};
 
 use crate::ir::{Binary, Function, Inst, Instruction, Op, Operand, Substitution};
 
-pub fn share_products(function: &mut Function) {
+pub fn share_wide_multiplies(function: &mut Function) {
     let mut substitution = Substitution::default();
     for block in function.order.clone() {
         let factors = |&inst: &Inst| Some((wide_factors(&function[inst])?, inst));

@@ -10,29 +10,30 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Turns {
+pub struct LongRuns {
     /// It is empty unless two of them are live at once.
     words: EntitySet<Value>,
     /// The longest run of which two fit.
     half: usize,
 }
 
-impl Turns {
+impl LongRuns {
     pub fn new(function: &Function, limit: u32) -> Self {
         let room = limit.saturating_sub(FIRST_REGISTER);
-        let mut turns = Self { words: EntitySet::new(), half: room as usize / 2 };
+        let mut long_runs = Self { words: EntitySet::new(), half: room as usize / 2 };
         let mut longest = 0;
         for instruction in function.layout().map(|(_, inst)| &function[inst]) {
-            if turns.is_long(instruction) {
+            if long_runs.is_long(instruction) {
                 longest = longest.max(instruction.results.len() as u32);
                 let addend = instruction.tied().iter().filter_map(|word| word.value());
-                turns.words.extend(addend.chain(instruction.results.iter().copied()));
+                long_runs.words.extend(addend.chain(instruction.results.iter().copied()));
             }
         }
-        if longest > 0 && Ranges::new(function, |value| turns.has(value)).pressure < 2 * longest {
-            turns.words.clear();
+        if longest > 0 && Ranges::new(function, |value| long_runs.has(value)).pressure < 2 * longest
+        {
+            long_runs.words.clear();
         }
-        turns
+        long_runs
     }
 
     pub fn has(&self, value: Value) -> bool {
