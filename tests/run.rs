@@ -74,8 +74,9 @@ fn buffers_are_filled_as_described() {
 
 #[test]
 fn arguments_are_packed() {
-    let argument =
-        |text: &str| load(&LAUNCH.replace("{ u32 = 5 }", text)).unwrap().arguments[2].clone();
+    let argument = |text: &str| {
+        load(&LAUNCH.replace("{ u32 = 5 }", text)).unwrap().first().arguments[2].clone()
+    };
     let plain = |bytes: &[u8]| Argument::Bytes { bytes: bytes.into(), pointers: Vec::new() };
     assert_eq!(argument("{ s16 = -2 }"), plain(&[0xfe, 0xff]));
     assert_eq!(argument("{ u64 = 18446744073709551615 }"), plain(&[0xff; 8]));

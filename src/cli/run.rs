@@ -238,8 +238,8 @@ fn explain(
     let target = Target::of(cubin.architecture);
     let target = target
         .ok_or_else(|| Failure::Unsupported(format!("{} is not known", cubin.architecture)))?;
-    let (kernel, device) = (launch.kernel_in(&cubin)?, execution.device.as_ref());
-    Ok(format!("  Code\n{}{}", image.origin, LaunchPath { launch, kernel, target, device, phases }))
+    let (cubin, device) = (&cubin, execution.device.as_ref());
+    Ok(format!("  Code\n{}{}", image.origin, LaunchPath { launch, cubin, target, device, phases }))
 }
 
 /// Writes the outputs, and gives a line for each that it does not write.
@@ -281,7 +281,7 @@ fn image_for(
     let bytes = given.map_or_else(|| read(&file.module), |bytes| Ok(bytes.to_vec()))?;
     if given.is_some() || fatbin::holds_machine_code(&bytes) {
         let options = parse_options(&file.options).map_err(|error| error.to_string())?;
-        return pick_cubin(&bytes, &file.launch.kernel, options.architecture);
+        return pick_cubin(&bytes, &file.launch.first().kernel, options.architecture);
     }
     let origin =
         format!("    assembled from {} {}\n", file.module.display(), file.options.join(" "));

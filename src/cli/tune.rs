@@ -83,8 +83,11 @@ impl Arguments {
         let target =
             Target::of(cubin.architecture).ok_or("the architecture has no machine code")?;
         let kernel = file.launch.kernel_in(&cubin)?;
-        let block =
-            block_needs(kernel, Some(file.launch.block.iter().product()), file.launch.shared);
+        let block = block_needs(
+            kernel,
+            Some(file.launch.first().block.iter().product()),
+            file.launch.first().shared,
+        );
         let mut groups = tuner::choices(target, block);
         if kernel.changes_register_limit {
             // `setmaxnreg` deals out exactly the registers that the kernel declares.

@@ -62,8 +62,8 @@ fn each_operation_gives_its_value_on_one_device() {
         let [pattern, expected] = [before, after].map(|it| it.map(u32::to_le_bytes).concat());
         let role = Role::Output { expected: Some(expected.repeat(32)), tolerance: None };
         let mut launch = Launch::new("k", [1; 3], [32, 1, 1]);
-        let (name, element) = ("data".into(), ElementType::U32);
-        launch.pass_buffer(Buffer { name, element, size: 32 * 16, pattern, role });
+        let (name, element) = ("data", ElementType::U32);
+        launch.pass_buffer(Buffer::new(name, element, 32 * 16, pattern, role));
         let cubin = assemble(&module(&kernel("k", &body.replace('@', "%b64_0"))));
         let outcome = launch.run(&mut Emulator::default(), &cubin);
         assert!(outcome.is_ok(), "{text}: {}", outcome.err().unwrap());

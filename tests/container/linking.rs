@@ -242,8 +242,8 @@ fn an_alias_links_however_its_function_is_reached() {
     let folder = tempfile::tempdir().unwrap();
     let mut launch = Launch::new("k", [1; 3], [1; 3]);
     let role = Role::Output { expected: Some(vec![7, 0, 0, 0]), tolerance: None };
-    let (name, element) = ("out".into(), ElementType::U32);
-    launch.pass_buffer(Buffer { name, element, size: 4, pattern: Vec::new(), role });
+    let (name, element) = ("out", ElementType::U32);
+    launch.pass_buffer(Buffer::new(name, element, 4, Vec::new(), role));
     let through = |name: &str| format!("mov.u64 q, {name}; call (x), q, shape;");
     let calls = ["call (x), f;".into(), "call (x), g;".into(), through("f"), through("g")];
     for (linkage, call) in

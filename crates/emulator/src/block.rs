@@ -62,7 +62,7 @@ pub struct Block {
 
 impl Block {
     pub fn new(id: [u32; 3], rank: u32, device: &mut Device) -> Self {
-        let threads = volume(device.launch.block) as usize;
+        let threads = volume(device.step.block) as usize;
         let warps = (0..threads.div_ceil(LANE_COUNT)).map(|index| {
             let live = ALL_LANES >> ((index + 1) * LANE_COUNT).saturating_sub(threads);
             Warp::new(index, live, device)
@@ -172,7 +172,7 @@ fn run_warp(step: &mut Step, program: &Program, emulator: &mut Emulator) -> Resu
         paths.running.next = address.wrapping_add(INSTRUCTION_SIZE);
         step.lanes = paths.running.lanes;
         emulator.executed += 1;
-        let claims = step.device.launch.claims.get((address / INSTRUCTION_SIZE) as usize);
+        let claims = step.device.step.claims.get((address / INSTRUCTION_SIZE) as usize);
         let outcome = claims
             .map_or(Ok(()), |&claims| claims::check(claims, step, program, address))
             .and_then(|()| program.execute(address, step));
@@ -196,7 +196,7 @@ fn report(trap: Trap, step: &Step, program: &Program, address: u32) -> Failure {
         Trap::Fault { lane, message } => {
             let lane = lane.unwrap_or(first_lane(step.lanes));
             let (thread, block) =
-                (step.warp.thread_id(lane, step.device.launch.block), step.block.id);
+                (step.warp.thread_id(lane, step.device.step.block), step.block.id);
             Failure::Fault(format!("{message}, in thread {thread:?} of block {block:?} at {place}"))
         }
     }

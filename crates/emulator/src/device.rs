@@ -1,11 +1,16 @@
 //! What the driver sets up for a launch: global memory, the module's variables, constant banks.
 
+use std::{borrow::Cow, collections::BTreeSet};
+
 use warpsmith_cubin::{Cubin, Kernel, Storage, Symbol};
 use warpsmith_isa::{Feature, Multiprocessor, Target};
-use warpsmith_runner::{Failure, Launch};
+use warpsmith_runner::{
+    Execution, Failure, Handles, Launch, Relocation, Step, TensorMap, Texture, volume,
+};
 
 use crate::{
     MULTIPROCESSOR_COUNT, Noise,
+    cluster::points,
     loader::Loader,
     memory::{GlobalMemory, LOCAL_WINDOW, OLDER_SHARED_WINDOW_LOW, STACK_TOP, in_cluster},
     tensor_map::Map,
@@ -21,14 +26,18 @@ const MAX_VARIABLE_BYTES: u64 = 4 << 30;
 
 pub struct Device<'a> {
     pub launch: &'a Launch,
+    /// The step that is running, as the driver carries it out, and its kernel.
+    pub step: Cow<'a, Step>,
     pub kernel: &'a Kernel,
     pub target: &'a Target,
     /// The most registers that a warp may come to own.
     pub register_count: u32,
-    /// The launch's buffers come first, in order.
     pub global: GlobalMemory,
-    /// The instructions as the loader leaves them.
-    pub code: Vec<u128>,
+    /// Those of the launch's buffers, and of the module's variables.
+    buffers: Vec<u64>,
+    variables: Vec<u64>,
+    /// The generic address of bank 3.
+    constant_window: u64,
     parameter_bank: Vec<u8>,
     variable_bank: Vec<u8>,
     address_bank: Vec<u8>,
@@ -42,6 +51,7 @@ pub struct Device<'a> {
 }
 
 impl<'a> Device<'a> {
+    /// Places the buffers and the variables. `kernel` is that of the first step.
     pub fn new(
         launch: &'a Launch,
         cubin: &Cubin,
@@ -49,21 +59,16 @@ impl<'a> Device<'a> {
         target: &'a Target,
         seed: u64,
     ) -> Result<Self, Failure> {
-        let limits = target.limits;
-        if kernel.stack_size > limits.local_bytes
-            || kernel.parameter_size() > limits.parameter_bytes
-        {
-            return Err(Failure::Invalid("the kernel's stack or parameters are too large".into()));
-        }
-        let register_count =
-            if kernel.changes_register_limit { u32::MAX } else { kernel.register_count };
         let mut device = Self {
-            register_count: register_count.min(limits.max_registers),
+            register_count: 0,
             launch,
+            step: Cow::Borrowed(launch.first()),
             kernel,
             target,
             global: GlobalMemory::default(),
-            code: Vec::new(),
+            buffers: Vec::new(),
+            variables: Vec::new(),
+            constant_window: 0,
             parameter_bank: Vec::new(),
             variable_bank: Vec::new(),
             address_bank: Vec::new(),
@@ -73,14 +78,77 @@ impl<'a> Device<'a> {
             has_frugal_driver: cubin.cuda_release.has_frugal_driver(target),
             printed: String::new(),
         };
-        let buffers = launch.buffers.iter();
-        let addresses = Vec::from_iter(
-            buffers.map(|it| device.global.allocate(&it.name, it.contents(), 1).address),
-        );
-        let arguments = launch.pack_arguments(&addresses, Map::encode)?;
-        let constant_window = device.load_variables(cubin)?;
-        device.fill_parameter_bank(&arguments, constant_window);
+        for buffer in &launch.buffers {
+            let mut allocate =
+                || device.global.allocate(&buffer.name, vec![0; buffer.size], 1).address;
+            let address = if buffer.is_variable { 0 } else { allocate() };
+            device.buffers.push(address);
+        }
+        device.load_variables(cubin)?;
+        for (variable, &address) in cubin.variables.iter().zip(&device.variables) {
+            let named =
+                launch.buffers.iter().position(|it| it.is_variable && it.name == variable.name);
+            if let Some(index) = named {
+                device.buffers[index] = address;
+            }
+        }
+        let relocation = Relocation::new(&launch.buffers, &device.buffers);
+        for (index, buffer) in
+            launch.buffers.iter().enumerate().filter(|it| !it.1.pattern.is_empty())
+        {
+            device.initialize(device.buffers[index], &relocation.contents(buffer));
+        }
+        let bank = device.global.nearest(device.constant_window);
+        device.variable_bank = bank.map_or(Vec::new(), |it| it.bytes.clone());
         Ok(device)
+    }
+
+    /// Sets up the next step, and gives its instructions as the loader leaves them.
+    pub fn begin(&mut self, step: &'a Step, cubin: &'a Cubin) -> Result<Vec<u128>, Failure> {
+        let (kernel, limits) = (step.kernel_in(cubin, &self.launch.buffers)?, self.target.limits);
+        if kernel.stack_size > limits.local_bytes
+            || kernel.parameter_size() > limits.parameter_bytes
+        {
+            return Err(Failure::Invalid("the kernel's stack or parameters are too large".into()));
+        }
+        let register_count =
+            if kernel.changes_register_limit { u32::MAX } else { kernel.register_count };
+        self.register_count = register_count.min(limits.max_registers);
+        (self.step, self.kernel) = (step.in_blocks(kernel), kernel);
+        let buffers = self.buffers.clone();
+        let arguments = step.arguments.iter().map(|argument| argument.pack(&buffers, self));
+        let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
+        self.fill_parameter_bank(&arguments);
+        let loader = Loader::new(cubin, kernel)?;
+        let address_of = |symbol: &Symbol| self.address_of(symbol, false, cubin, &loader);
+        let code = loader.load(address_of)?;
+        self.address_bank =
+            cubin.address_table.iter().flat_map(|it| address_of(it).to_le_bytes()).collect();
+        Ok(code)
+    }
+
+    /// Gathers the outputs and checks the inputs.
+    pub fn collect(&mut self) -> Result<Execution, Failure> {
+        let buffers = &self.launch.buffers;
+        self.launch.collect(&Relocation::new(buffers, &self.buffers), |index| {
+            let (address, size) = (self.buffers[index], buffers[index].size);
+            let allocation = self.global.nearest(address).expect("each buffer has been placed");
+            Ok(allocation.bytes[(address - allocation.address) as usize..][..size].to_vec())
+        })
+    }
+
+    /// The clusters of the grid, or those that have any of the `blocks`.
+    pub fn chosen_clusters(&self, blocks: Option<&[i64]>) -> Box<dyn Iterator<Item = [u32; 3]>> {
+        let Some(blocks) = blocks else { return Box::new(points(self.cluster_grid())) };
+        let ([width, height, _], shape) = (self.step.grid.map(i128::from), self.cluster_shape());
+        let count = volume(self.step.grid) as i128;
+        let places =
+            blocks.iter().map(|&place| i128::from(place) + if place < 0 { count } else { 0 });
+        let clusters = places.filter(|place| (0..count).contains(place)).map(|place| {
+            let id = [place % width, place / width % height, place / width / height];
+            [2, 1, 0].map(|axis| id[axis] as u32 / shape[axis])
+        });
+        Box::new(BTreeSet::from_iter(clusters).into_iter().map(|[z, y, x]| [x, y, z]))
     }
 
     /// The `size` bytes, a power of two, at an offset in a constant bank.
@@ -103,7 +171,7 @@ impl<'a> Device<'a> {
 
     /// The bytes of each block's shared memory, with the reserved ones.
     pub fn shared_size(&self) -> u32 {
-        let own = self.kernel.shared_size.unwrap_or(0) + self.launch.shared;
+        let own = self.kernel.shared_size.unwrap_or(0) + self.step.shared;
         let Multiprocessor { shared_step, shared_overhead, .. } = self.target.multiprocessor;
         match !self.target.has(Feature::LEADING_RESERVED_SHARED) && self.kernel.uses_reserved_shared
         {
@@ -114,34 +182,30 @@ impl<'a> Device<'a> {
 
     /// `SR_SMEMSZ`
     pub fn allocated_shared_size(&self) -> u32 {
-        let own = self.kernel.shared_size.unwrap_or(0) + self.launch.shared;
+        let own = self.kernel.shared_size.unwrap_or(0) + self.step.shared;
         (own + self.target.multiprocessor.shared_overhead)
             .next_multiple_of(self.target.multiprocessor.shared_step)
     }
 
     pub fn is_explicit_cluster(&self) -> bool {
-        self.launch.cluster.or(self.kernel.cluster_shape).is_some()
+        self.step.cluster.or(self.kernel.cluster_shape).is_some()
     }
 
     pub fn cluster_shape(&self) -> [u32; 3] {
-        self.launch.cluster_shape(self.kernel)
+        self.step.cluster_shape(self.kernel)
     }
 
     /// The grid's shape, counted in clusters.
     pub fn cluster_grid(&self) -> [u32; 3] {
-        [0, 1, 2].map(|axis| self.launch.grid[axis] / self.cluster_shape()[axis])
+        [0, 1, 2].map(|axis| self.step.grid[axis] / self.cluster_shape()[axis])
     }
 
     pub fn stack_size(&self) -> usize {
         self.kernel.stack_size.max(DEFAULT_STACK_SIZE) as usize
     }
 
-    pub fn take_buffer(&mut self, index: usize) -> Vec<u8> {
-        std::mem::take(&mut self.global.allocations[index].bytes)
-    }
-
-    /// Places the module's variables and fills in addresses. Gives the generic address of bank 3.
-    fn load_variables(&mut self, cubin: &Cubin) -> Result<u64, Failure> {
+    /// Places the module's variables and fills in addresses.
+    fn load_variables(&mut self, cubin: &Cubin) -> Result<(), Failure> {
         let loader = Loader::new(cubin, self.kernel)?;
         let mut bank_size = 0;
         let mut total_size = 0_u64;
@@ -157,6 +221,7 @@ impl<'a> Device<'a> {
         let bank = self.global.allocate("constant memory", vec![0; bank_size as usize], 1);
         bank.is_writable = false;
         let window = bank.address;
+        self.constant_window = window;
 
         let addresses =
             Vec::from_iter(cubin.variables.iter().map(|variable| match variable.storage {
@@ -166,27 +231,28 @@ impl<'a> Device<'a> {
                     self.global.allocate(&variable.name, zeros, variable.alignment).address
                 }
             }));
-        let address_of = |symbol: &Symbol, is_generic: bool| match symbol {
-            Symbol::Function(name) => loader.address_of(name),
-            &Symbol::Variable(index) => match cubin.variables[index].storage {
-                Storage::Constant { offset } if !is_generic => offset.into(),
-                _ => addresses[index],
-            },
-        };
+        self.variables = addresses.clone();
         for (variable, &address) in cubin.variables.iter().zip(&addresses) {
             self.initialize(address, variable.contents.as_deref().unwrap_or_default());
             for stored in &variable.addresses {
-                let value = address_of(&stored.symbol, stored.is_generic)
+                let value = self
+                    .address_of(&stored.symbol, stored.is_generic, cubin, &loader)
                     .wrapping_add_signed(stored.addend);
                 let part = stored.byte.map_or(0..8, |byte| byte.into()..usize::from(byte) + 1);
                 self.initialize(address + stored.offset, &value.to_le_bytes()[part]);
             }
         }
-        self.code = loader.load(|symbol| address_of(symbol, false))?;
-        let table = cubin.address_table.iter();
-        self.address_bank = table.flat_map(|it| address_of(it, false).to_le_bytes()).collect();
-        self.variable_bank = self.global.nearest(window).map_or(Vec::new(), |it| it.bytes.clone());
-        Ok(window)
+        Ok(())
+    }
+
+    fn address_of(&self, symbol: &Symbol, is_generic: bool, cubin: &Cubin, loader: &Loader) -> u64 {
+        match symbol {
+            Symbol::Function(name) => loader.address_of(name),
+            &Symbol::Variable(index) => match cubin.variables[index].storage {
+                Storage::Constant { offset } if !is_generic => offset.into(),
+                _ => self.variables[index],
+            },
+        }
     }
 
     fn initialize(&mut self, address: u64, bytes: &[u8]) {
@@ -196,8 +262,8 @@ impl<'a> Device<'a> {
         }
     }
 
-    fn fill_parameter_bank(&mut self, arguments: &[Vec<u8>], constant_window: u64) {
-        let (launch, layout) = (self.launch, self.target.bank0);
+    fn fill_parameter_bank(&mut self, arguments: &[Vec<u8>]) {
+        let (step, layout) = (self.step.clone(), self.target.bank0);
         // ptxas may fetch the last parameter as part of a wider word.
         let mut parameters = vec![0; self.kernel.parameter_size().next_multiple_of(8) as usize];
         for (parameter, bytes) in self.kernel.parameters.iter().zip(arguments) {
@@ -213,7 +279,7 @@ impl<'a> Device<'a> {
         // A cooperative launch finds its grid's barrier, after a word of its size, through
         // `%envreg1` and `%envreg2`.
         let mut environment = [0; 32];
-        if launch.is_cooperative {
+        if step.is_cooperative {
             let workspace = self.global.allocate("the grid's barrier", vec![0; 8], 1).address;
             environment[1..3].copy_from_slice(&[(workspace >> 32) as u32, workspace as u32]);
         }
@@ -227,14 +293,14 @@ impl<'a> Device<'a> {
                 place.copy_from_slice(&word.to_le_bytes());
             }
         };
-        put(layout.block_shape, &launch.block);
-        put(layout.grid_shape, &launch.grid);
+        put(layout.block_shape, &step.block);
+        put(layout.grid_shape, &step.grid);
         put(layout.local_window, &words(LOCAL_WINDOW));
         put(layout.stack_pointer, &[STACK_TOP]);
-        put(layout.dynamic_shared_size, &[launch.shared]);
+        put(layout.dynamic_shared_size, &[step.shared]);
         put(layout.grid_id, &words(1));
         put(layout.environment, &environment);
-        put(layout.constant_window, &words(constant_window));
+        put(layout.constant_window, &words(self.constant_window));
         put(layout.multiprocessor_count, &[MULTIPROCESSOR_COUNT]);
         put(layout.global_descriptor, &words(GLOBAL_DESCRIPTOR));
         put(layout.reserved_shared_size, &[overhead]);
@@ -258,5 +324,15 @@ impl<'a> Device<'a> {
             put(layout.last_parameter, &[end]);
         }
         self.parameter_bank = bank;
+    }
+}
+
+impl Handles for Device<'_> {
+    fn tensor_map(&mut self, map: &TensorMap, address: u64) -> Result<Vec<u8>, Failure> {
+        Map::encode(map, address)
+    }
+
+    fn texture(&mut self, _: &Texture, _: u64) -> Result<u64, Failure> {
+        Err(unmodelled("textures and surfaces"))
     }
 }

@@ -49,13 +49,22 @@ pub struct Emulator {
     pub seed: u64,
     /// Where to write a line for each instruction that a warp executes.
     pub trace: Option<Box<dyn Write>>,
+    /// The only blocks to run, each with its cluster, by their places in the grid with x counting
+    /// fastest. A negative one counts from the end. A cooperative launch runs whole.
+    pub blocks: Option<Vec<i64>>,
     /// The warp instructions of all launches so far.
     pub executed: u64,
 }
 
 impl Default for Emulator {
     fn default() -> Self {
-        Self { time_limit: Duration::from_secs(20), seed: 0, trace: None, executed: 0 }
+        Self {
+            time_limit: Duration::from_secs(20),
+            seed: 0,
+            trace: None,
+            blocks: None,
+            executed: 0,
+        }
     }
 }
 
@@ -63,13 +72,14 @@ impl Backend for Emulator {
     fn execute(&mut self, launch: &Launch, cubin: &[u8]) -> Result<Execution, Failure> {
         let cubin = Cubin::read(cubin).map_err(|error| Failure::Invalid(error.to_string()))?;
         let kernel = launch.kernel_in(&cubin)?;
-        let launch = &*launch.in_blocks(kernel);
         let target = Target::of(cubin.architecture)
             .ok_or_else(|| unmodelled(format!("code for {}", cubin.architecture)))?;
         let mut device = Device::new(launch, &cubin, kernel, target, self.seed)?;
-        let code = std::mem::take(&mut device.code);
-        self.run_grid(&Program::new(&code, target.generation), &mut device)?;
-        let mut execution = launch.collect(|index| Ok(device.take_buffer(index)))?;
+        for step in &launch.steps {
+            let code = device.begin(step, &cubin)?;
+            self.run_grid(&Program::new(&code, target.generation), &mut device)?;
+        }
+        let mut execution = device.collect()?;
         execution.printed = device.printed;
         Ok(execution)
     }
@@ -80,8 +90,9 @@ impl Emulator {
     /// that short ones run one after another and those that wait for each other still end.
     fn run_grid(&mut self, program: &Program, device: &mut Device) -> Result<(), Failure> {
         let start = Instant::now();
-        let (mut waiting, is_cooperative) =
-            (cluster::points(device.cluster_grid()), device.launch.is_cooperative);
+        let is_cooperative = device.step.is_cooperative;
+        let mut waiting =
+            device.chosen_clusters(self.blocks.as_deref().filter(|_| !is_cooperative));
         let mut resident = Vec::new();
         loop {
             if is_cooperative || resident.len() < MAX_RESIDENT_CLUSTERS {

@@ -91,7 +91,8 @@ impl ElementType {
         bytes
     }
 
-    fn decode(self, bytes: &[u8]) -> Number {
+    /// The number in the `bytes` of one element.
+    pub fn decode(self, bytes: &[u8]) -> Number {
         let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         let unused = 64 - 8 * self.size();
         match self {

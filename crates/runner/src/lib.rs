@@ -5,11 +5,10 @@
 //! here, or the emulator, which is a crate of its own.
 
 mod element;
+mod file;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod launch;
-mod launch_file;
-pub mod npy;
 mod path;
 #[cfg(feature = "gpu")]
 pub mod tuner;
@@ -19,11 +18,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-pub use element::{ElementType, Tolerance};
+pub use element::{ElementType, Number, Tolerance};
+pub use file::{LaunchFile, Store, npy};
 #[cfg(feature = "gpu")]
 pub use gpu::{Gpu, Standings, driver_release};
-pub use launch::{Argument, Buffer, Launch, Pointer, Role, TensorMap, volume};
-pub use launch_file::LaunchFile;
+pub use launch::{
+    Addressing, Argument, Buffer, Handles, Launch, Layout, Pointer, Relocation, Role, Sampling,
+    Step, TensorMap, Texture, volume,
+};
 pub use path::{DeviceFacts, LaunchPath, Phases};
 
 /// Something that executes kernels.
@@ -38,7 +40,7 @@ pub trait Backend {
 pub struct Execution {
     /// The contents of each output buffer, by name.
     pub outputs: BTreeMap<String, ByteBuf>,
-    /// The kernel's time, for a launch that is [timed](Launch::is_timed).
+    /// The time of the kernels, for a launch that is [timed](Launch::is_timed).
     pub microseconds: Option<f64>,
     /// What the kernel printed on the emulator. On the GPU, the driver prints it.
     pub printed: String,

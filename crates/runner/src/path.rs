@@ -7,10 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use warpsmith_analysis::{AssumedLaunch, OccupancyReport, cycles::USUAL_MULTIPROCESSORS};
-use warpsmith_cubin::Kernel;
+use warpsmith_cubin::{Cubin, Kernel};
 use warpsmith_isa::Target;
 
-use crate::{Argument, Launch, Pointer, launch::volume};
+use crate::{Argument, Launch, Pointer, Step, launch::volume};
 
 const SHOWN_BYTES: usize = 16;
 
@@ -19,7 +19,8 @@ const SHOWN_BYTES: usize = 16;
 pub struct DeviceFacts {
     pub name: String,
     pub multiprocessors: u32,
-    pub resident_blocks: u32,
+    /// For each step.
+    pub resident_blocks: Vec<u32>,
 }
 
 /// Where the time went, in order.
@@ -37,7 +38,7 @@ impl Phases {
 
 pub struct LaunchPath<'a> {
     pub launch: &'a Launch,
-    pub kernel: &'a Kernel,
+    pub cubin: &'a Cubin,
     pub target: &'a Target,
     pub device: Option<&'a DeviceFacts>,
     pub phases: &'a Phases,
@@ -45,18 +46,15 @@ pub struct LaunchPath<'a> {
 
 impl Display for LaunchPath<'_> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        writeln!(out, "  Arguments, in constant bank 0")?;
-        for (argument, parameter) in self.launch.arguments.iter().zip(&self.kernel.parameters) {
-            let offset =
-                self.target.first_parameter(self.kernel.parameter_size()) + parameter.offset;
-            writeln!(
-                out,
-                "    c[0x0][{offset:#05x}] {:5} bytes  {}",
-                parameter.size,
-                self.describe(argument)
-            )?;
+        for (index, step) in self.launch.steps.iter().enumerate() {
+            let kernel =
+                step.kernel_in(self.cubin, &self.launch.buffers).map_err(|_| fmt::Error)?;
+            if self.launch.steps.len() > 1 {
+                writeln!(out, "  Step {}: {}", index + 1, step.kernel.escape_debug())?;
+            }
+            self.write_arguments(out, step, kernel)?;
+            self.write_waves(out, index, kernel)?;
         }
-        self.write_waves(out)?;
         writeln!(out, "  Time")?;
         let mut phases = self.phases.0.iter();
         phases.try_for_each(|(name, time)| {
@@ -66,6 +64,20 @@ impl Display for LaunchPath<'_> {
 }
 
 impl LaunchPath<'_> {
+    fn write_arguments(&self, out: &mut Formatter, step: &Step, kernel: &Kernel) -> fmt::Result {
+        writeln!(out, "  Arguments, in constant bank 0")?;
+        for (argument, parameter) in step.arguments.iter().zip(&kernel.parameters) {
+            let offset = self.target.first_parameter(kernel.parameter_size()) + parameter.offset;
+            writeln!(
+                out,
+                "    c[0x0][{offset:#05x}] {:5} bytes  {}",
+                parameter.size,
+                self.describe(argument)
+            )?;
+        }
+        Ok(())
+    }
+
     fn describe(&self, argument: &Argument) -> String {
         let address = |pointer: &Pointer| {
             let name = self.launch.buffers[pointer.buffer].name.escape_debug();
@@ -77,6 +89,9 @@ impl LaunchPath<'_> {
         match argument {
             Argument::Pointer(pointer) => address(pointer),
             Argument::TensorMap(map) => format!("a tensor map at {}", address(&map.base)),
+            Argument::Texture(texture) => {
+                format!("the handle of texels at {}", address(&texture.base))
+            }
             Argument::Bytes { bytes, pointers } => {
                 let mut text = Vec::from_iter(
                     bytes.iter().take(SHOWN_BYTES).map(|byte| format!("{byte:02x}")),
@@ -93,11 +108,12 @@ impl LaunchPath<'_> {
         }
     }
 
-    fn write_waves(&self, out: &mut Formatter) -> fmt::Result {
-        let threads = Some(volume(self.launch.block) as u32);
-        let assumed = AssumedLaunch { threads, dynamic_shared: self.launch.shared };
-        let occupancy = OccupancyReport::new(self.target, self.kernel, assumed);
-        let (registers, shared) = (self.kernel.register_count, occupancy.shared_bytes);
+    fn write_waves(&self, out: &mut Formatter, index: usize, kernel: &Kernel) -> fmt::Result {
+        let step = &self.launch.steps[index];
+        let threads = Some(volume(step.block) as u32);
+        let assumed = AssumedLaunch { threads, dynamic_shared: step.shared };
+        let occupancy = OccupancyReport::new(self.target, kernel, assumed);
+        let (registers, shared) = (kernel.register_count, occupancy.shared_bytes);
         writeln!(
             out,
             "  Blocks, with {registers} registers a thread and {shared} bytes of shared memory"
@@ -107,7 +123,8 @@ impl LaunchPath<'_> {
             .split_inclusive(". ")
             .try_for_each(|it| writeln!(out, "    {}", it.trim_end()))?;
         let (multiprocessors, resident) = match self.device {
-            Some(&DeviceFacts { ref name, multiprocessors, resident_blocks }) => {
+            Some(&DeviceFacts { ref name, multiprocessors, ref resident_blocks }) => {
+                let resident_blocks = resident_blocks[index];
                 let verdict =
                     if resident_blocks == occupancy.blocks { "agrees" } else { "differs" };
                 writeln!(
@@ -125,7 +142,7 @@ impl LaunchPath<'_> {
             }
         };
         let (blocks, wave) =
-            (volume(self.launch.grid), u128::from(multiprocessors) * u128::from(resident));
+            (volume(step.grid), u128::from(multiprocessors) * u128::from(resident));
         let Some(rest) = (blocks - 1).checked_rem(wave) else { return Ok(()) };
         let (waves, last) = (blocks as f64 / wave as f64, 100 * (rest + 1) / wave);
         writeln!(

@@ -99,7 +99,8 @@ fn sample(path: &Path, profile: &Profile) -> Result<Option<Sample>> {
     let cubin = Cubin::read(&warpsmith::assemble(&fs::read_to_string(module)?, &options)?.cubin)?;
     let (kernel, target) =
         (launch.kernel_in(&cubin)?, Target::of(cubin.architecture).context("no target")?);
-    let block = block_needs(kernel, Some(launch.block.iter().product()), launch.shared);
+    let block =
+        block_needs(kernel, Some(launch.first().block.iter().product()), launch.first().shared);
     let warps = (profile.warps.round() as u32).max(1);
     let conditions = Conditions { warps, ..Conditions::of_full_launch(target, block) };
     let count = |index: usize| profile.counts.get(index).copied().unwrap_or(0.0);

@@ -48,13 +48,8 @@ impl Batch {
         batch.column(Column { domain: Domain::Integer { bits: 8 }, position: 2 });
         let body: String = probes.iter().map(|probe| batch.statements(probe)).collect();
         batch.source = kernel(&body, batch.uniforms.len());
-        let buffer = |name: &str, size, role| Buffer {
-            name: name.into(),
-            element: ElementType::U8,
-            size,
-            pattern: Vec::new(),
-            role,
-        };
+        let buffer =
+            |name: &str, size, role| Buffer::new(name, ElementType::U8, size, Vec::new(), role);
         let compared = Role::Output { expected: None, tolerance: None };
         let inputs = std::mem::take(&mut batch.inputs);
         batch.launch.pass_buffer(Buffer::input("inputs", ElementType::U64, inputs));

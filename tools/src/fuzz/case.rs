@@ -68,7 +68,7 @@ impl Case {
 
     pub fn launch(&self) -> Launch {
         let mut launch = Launch::new(KERNEL, [BLOCKS as u32, 1, 1], [THREADS as u32, 1, 1]);
-        launch.cluster = self.is_cluster().then_some([BLOCKS as u32, 1, 1]);
+        launch.steps[0].cluster = self.is_cluster().then_some([BLOCKS as u32, 1, 1]);
         launch.pass_buffer(Buffer::input("table", ElementType::U64, self.table.clone()));
         for (name, expected) in self.outputs() {
             launch.pass_buffer(Buffer::output(name, ElementType::U64, expected.to_vec()));

@@ -56,7 +56,7 @@ fn a_written_case_has_the_same_launch() {
     case.write(folder.path(), "two\nlines").unwrap();
     let (mut read, mut made) =
         (LaunchFile::load(&folder.path().join("check.toml")).unwrap().launch, case.launch());
-    assert_eq!(read.arguments[3..], made.arguments[3..]);
+    assert_eq!(read.first().arguments[3..], made.first().arguments[3..]);
     for launch in [&mut read, &mut made] {
         launch.buffers.sort_by(|a, b| a.name.cmp(&b.name));
     }

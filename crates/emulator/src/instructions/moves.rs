@@ -99,7 +99,7 @@ fn special_value(step: &Step, special: SpecialRegister, lane: usize) -> Option<u
     // Coarse enough that a kernel which waits for a clock does not wait long.
     const TICKS_PER_READ: u64 = 100;
     let (device, block) = (&step.device, step.block.id);
-    let thread = || step.warp.thread_id(lane, device.launch.block);
+    let thread = || step.warp.thread_id(lane, device.step.block);
     let word = match special {
         Z => 0,
         CgaCtaId => step.block.rank,

@@ -4,7 +4,10 @@
 //! its process. So the driver lives in a worker process. Starting it takes up to seconds, so one
 //! worker serves launch after launch and is replaced only after a failure.
 
+mod arena;
 mod driver;
+mod handles;
+mod prepared;
 mod race;
 
 use std::{
@@ -15,7 +18,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
     },
-    process::{Child, Command},
+    process::{Child, Command, Stdio},
     time::Duration,
 };
 
@@ -44,6 +47,8 @@ enum Request<'a> {
 pub struct Gpu {
     worker_arguments: Vec<OsString>,
     time_limit: Duration,
+    /// Whether what kernels print is thrown away.
+    pub is_silent: bool,
     worker: Option<Worker>,
 }
 
@@ -52,7 +57,7 @@ impl Gpu {
     /// [`Gpu::serve`]. A launch that takes over `time_limit`, copies included, fails.
     pub fn new(worker_arguments: &[&str], time_limit: Duration) -> Self {
         let worker_arguments = worker_arguments.iter().map(OsString::from).collect();
-        Self { worker_arguments, time_limit, worker: None }
+        Self { worker_arguments, time_limit, is_silent: false, worker: None }
     }
 
     /// The body of the worker process. Its standard input is a socket that carries both requests
@@ -118,7 +123,9 @@ impl Gpu {
     fn ask(&mut self, request: &Request, phases: &mut Phases) -> Result<Worker, Failure> {
         let mut worker = match self.worker.take() {
             Some(worker) => worker,
-            None => phases.time("starting the driver", || Worker::start(&self.worker_arguments))?,
+            None => phases.time("starting the driver", || {
+                Worker::start(&self.worker_arguments, self.is_silent)
+            })?,
         };
         // A request that cannot be sent is noticed as a reply that does not come.
         let _ = send(&mut worker.socket, request);
@@ -151,10 +158,11 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(arguments: &[OsString]) -> Result<Self, Failure> {
+    fn start(arguments: &[OsString], is_silent: bool) -> Result<Self, Failure> {
         let spawn = || {
             let (socket, theirs) = UnixStream::pair()?;
             let mut command = Command::new(std::env::current_exe()?);
+            command.stdout(if is_silent { Stdio::null() } else { Stdio::inherit() });
             let process = command.args(arguments).stdin(OwnedFd::from(theirs)).spawn()?;
             io::Result::Ok(Self { process, socket })
         };

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::driver::{Arena, Driver, Prepared};
-use crate::{Failure, Launch, Role};
+use super::{arena::Arena, driver::Driver, prepared::Prepared};
+use crate::{Execution, Failure, Launch};
 
 /// How often each cubin is timed to find the fastest, and how often that one is then timed anew.
 const HEATS: usize = 3;
@@ -35,18 +35,25 @@ impl Driver {
         let arena = Arena::new(launch)?;
         let (mut wanted, mut entrants, mut times) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for (index, cubin) in cubins.iter().enumerate() {
-            arena.refill()?;
             let mut kernel = Prepared::new(&arena, cubin)?;
+            kernel.fill()?;
             kernel.run_once()?;
             arena.check_guards()?;
             let mut verdict = Ok(());
-            for (number, buffer) in launch.buffers.iter().enumerate() {
-                let Role::Output { expected, .. } = &buffer.role else { continue };
-                let got = arena.download(number)?;
-                match expected.as_ref().or(wanted.get(&number)) {
-                    Some(want) => verdict = verdict.and(buffer.compare(&got, want)),
-                    None => _ = wanted.insert(number, got),
+            match kernel.collect() {
+                Ok(Execution { mut outputs, .. }) => {
+                    for buffer in &launch.buffers {
+                        let Some(got) = outputs.remove(&buffer.name) else { continue };
+                        match buffer
+                            .expected()
+                            .or(wanted.get(&buffer.name).map(|it: &ByteBuf| &it[..]))
+                        {
+                            Some(want) => verdict = verdict.and(buffer.compare(&got, want)),
+                            None => _ = wanted.insert(&buffer.name, got),
+                        }
+                    }
                 }
+                Err(changed_input) => verdict = Err(changed_input),
             }
             if index == 0 {
                 verdict.clone()?;
@@ -58,13 +65,13 @@ impl Driver {
         let all = Vec::from_iter(entrants.keys().copied());
         let rounds = if all.len() > 2 { HEATS } else { FINALS };
         let mut heats =
-            Vec::from_iter(take_turns(&mut entrants, &all, rounds)?.into_iter().zip(all));
+            Vec::from_iter(time_in_turns(&mut entrants, &all, rounds)?.into_iter().zip(all));
         heats.iter().for_each(|&(time, index)| times[index] = Ok(time));
         heats.sort_by(|one, other| one.0.total_cmp(&other.0));
         let winner = heats[0].1;
         let finals = match winner {
             0 => vec![heats[0].0; 2],
-            _ => take_turns(&mut entrants, &[0, winner], FINALS)?,
+            _ => time_in_turns(&mut entrants, &[0, winner], FINALS)?,
         };
         entrants.into_values().try_for_each(Prepared::unload)?;
         arena.release()?;
@@ -73,7 +80,7 @@ impl Driver {
 }
 
 /// The median time of each. Clocks sag under load, so the order is reversed from round to round.
-fn take_turns(
+fn time_in_turns(
     kernels: &mut BTreeMap<usize, Prepared>,
     which: &[usize],
     rounds: usize,

@@ -332,7 +332,7 @@ fence.proxy.async; bar.sync 0;
 
     pub fn launch(&self) -> Launch {
         let mut launch = Launch::new("products", [1; 3], [THREADS, 1, 1]);
-        launch.shared = MEMORY_SIZE;
+        launch.steps[0].shared = MEMORY_SIZE;
         let mut random = fastrand::Rng::with_seed(1);
         let noise = (0..MEMORY_SIZE).map(|_| random.u8(..)).collect();
         let output = Role::Output { expected: None, tolerance: None };
@@ -340,8 +340,8 @@ fence.proxy.async; bar.sync 0;
             ("input", MEMORY_SIZE, noise, Role::Scratch),
             (OUTPUT, self.output_size, vec![], output),
         ] {
-            let (name, element, size) = (name.into(), ElementType::U32, size as usize);
-            launch.pass_buffer(Buffer { name, element, size, pattern, role });
+            let (name, element, size) = (name, ElementType::U32, size as usize);
+            launch.pass_buffer(Buffer::new(name, element, size, pattern, role));
         }
         launch
     }
