@@ -1,14 +1,19 @@
 //! The command line: ptxas's own, unless the first argument names a companion command.
 
 mod asm;
+mod capture;
 mod check;
+mod child;
+mod compare;
 mod completions;
 mod cycles;
 mod diff;
 mod dis;
 mod fatbin;
 mod files;
+mod init;
 mod input;
+mod kernel;
 mod pass;
 mod progress;
 mod ptxas;
@@ -42,6 +47,10 @@ enum Command {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
+    Compare(compare::Arguments),
+    Capture(capture::Arguments),
+    Reduce(compare::Reduce),
+    Init(init::Arguments),
     Exec(substitute::Exec),
     Shim(substitute::Shim),
     /// Create fatbins, and list or extract their images
@@ -66,6 +75,10 @@ impl Command {
     fn run(self, program: &str) -> Outcome {
         match self {
             Self::Assemble { arguments } => Ok(ptxas::main(program, arguments, None)),
+            Self::Compare(arguments) => arguments.run(program),
+            Self::Capture(arguments) => arguments.run(program),
+            Self::Reduce(arguments) => arguments.run(),
+            Self::Init(arguments) => arguments.run(),
             Self::Exec(arguments) => arguments.run(program),
             Self::Shim(arguments) => arguments.run(),
             Self::Fatbin(command) => command.run(program),

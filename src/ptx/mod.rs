@@ -31,7 +31,19 @@ pub fn check(source: &str, architecture: Architecture) -> Result<Module<'_>, Dia
     check_joined(source, &[], architecture)
 }
 
-/// The same for several modules in one text, which become one. All but the first begin at
+/// The same for the module's own target. The error is its first, to follow the module's name.
+pub fn check_as_written(source: &str) -> Result<Module<'_>, String> {
+    // The oldest target is as good as any other for a module that names none.
+    let own = target_of(source).filter(|it| it.exists()).unwrap_or(Architecture::SM_75);
+    check(source, own).map_err(|Diagnostics(all)| {
+        let first = all.iter().find(|it| it.severity >= Severity::Error).unwrap_or(&all[0]);
+        let line =
+            first.span.map(|span| format!(", line {}", span.line(source))).unwrap_or_default();
+        format!("{line}: {}", first.message)
+    })
+}
+
+/// [`check`] for several modules in one text, which become one. All but the first begin at
 /// `later_starts`. Each sees what those before it have made visible.
 pub fn check_joined<'source>(
     source: &'source str,

@@ -4,6 +4,9 @@
 //! [`LaunchFile`] or built in memory, and [`Launch::run`] takes it to a [`Backend`]: the GPU
 //! here, or the emulator, which is a crate of its own.
 
+#[cfg(feature = "gpu")]
+pub mod capture;
+mod difference;
 mod element;
 mod file;
 #[cfg(feature = "gpu")]
@@ -18,6 +21,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+pub use difference::Difference;
 pub use element::{ElementType, Number, Tolerance};
 pub use file::{LaunchFile, Store, npy};
 #[cfg(feature = "gpu")]

@@ -1,8 +1,9 @@
-//! The variables that lead each caller of ptxas to a [`Mirror`].
+//! The variables that lead each caller of ptxas to a [`Mirror`], or that let it be watched.
 
 use std::{
     env,
     ffi::{OsStr, OsString},
+    path::Path,
 };
 
 use super::Mirror;
@@ -35,8 +36,31 @@ enum Placement {
     After(&'static str),
 }
 
-pub fn settings(mirror: &Mirror) -> Vec<Setting> {
-    let alone = |name, value: OsString| Setting { name, value, placement: Placement::Alone };
+/// For a program that is to keep its own ptxas, but to run it for every kernel: with empty caches in
+/// `folder`, and with `library` preloaded.
+pub fn watching(folder: &Path, library: &Path) -> Vec<Setting> {
+    let caches = CACHES.into_iter().chain([("TRITON_CACHE_DIR", "triton")]);
+    let mut settings =
+        Vec::from_iter(caches.map(|(name, own)| alone(name, folder.join(own).into())));
+    settings.extend([
+        Setting { name: "LD_PRELOAD", value: library.into(), placement: Placement::After(":") },
+        alone("JAX_ENABLE_COMPILATION_CACHE", "false".into()),
+        // XLA would otherwise keep all its buffers in one allocation, and launch from graphs.
+        alone("XLA_PYTHON_CLIENT_ALLOCATOR", "platform".into()),
+        Setting {
+            name: "XLA_FLAGS",
+            value: format!("{XLA_FLAGS} --xla_gpu_enable_command_buffer=").into(),
+            placement: Placement::After(" "),
+        },
+    ]);
+    settings
+}
+
+fn alone(name: &'static str, value: OsString) -> Setting {
+    Setting { name, value, placement: Placement::Alone }
+}
+
+pub(super) fn settings(mirror: &Mirror) -> Vec<Setting> {
     let root = || mirror.root.clone().into();
     let cache = |folder| mirror.root.join(format!("cache/{folder}/{:016x}", mirror.fingerprint));
     let mut settings = vec![
@@ -83,7 +107,7 @@ impl Setting {
 }
 
 /// The settings, for a POSIX shell to read.
-pub fn script(mirror: &Mirror) -> Vec<u8> {
+pub(super) fn script(mirror: &Mirror) -> Vec<u8> {
     let heading = b"# Source this file to make warpsmith the ptxas of a shell.\n".iter().copied();
     heading.chain(settings(mirror).iter().flat_map(Setting::shell_command)).collect()
 }

@@ -1,10 +1,10 @@
 //! `warpsmith exec` and `warpsmith shim`: make other programs take warpsmith for ptxas.
 
-mod environment;
+pub(super) mod environment;
 mod mirror;
 mod stand_in;
 pub(super) mod tally;
-mod toolkit;
+pub(super) mod toolkit;
 
 use std::{
     env,
@@ -12,31 +12,20 @@ use std::{
     fs,
     hash::BuildHasher,
     io::{self, Write},
-    os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    process::{Command, ExitCode, ExitStatus},
+    process::{Command, ExitCode},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::{
-    consts::{SIGCHLD, SIGINT, SIGQUIT, SIGTERM},
-    iterator::Signals,
-};
 use warpsmith_cubin::CudaRelease;
 use warpsmith_isa::{Architecture, Target};
 use warpsmith_runner::driver_release;
 
-use super::Outcome;
+use super::{Outcome, child};
 use mirror::Mirror;
 pub(super) use stand_in::StandIn;
 use stand_in::{STRICT_VARIABLE, Stamp};
 use tally::Tally;
 use toolkit::Toolkit;
-
-/// The statuses of a shell for a command that cannot be started, and what it adds to a signal.
-const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
-const SIGNALLED: i32 = 128;
 
 /// Run a command with warpsmith as its ptxas, and say how many modules that assembled
 ///
@@ -127,38 +116,18 @@ impl Exec {
         for setting in environment::settings(&mirror) {
             command.env(setting.name, setting.applied());
         }
-        let status = match run_to_end(&mut command) {
+        let status = match child::run(&mut command, program) {
             Ok(status) => status,
-            Err(error) => {
-                writeln!(io::stderr(), "{program}: cannot run {}: {error}", named.display())?;
-                let is_missing = error.kind() == io::ErrorKind::NotFound;
-                return Ok(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }.into());
-            }
+            Err(status) => return Ok(status.into()),
         };
         let lines = fs::read(&record)?;
         tally::append(&lines);
         let tally = Tally::read(&String::from_utf8_lossy(&lines));
         _ = write!(io::stderr(), "{}", tally.summary(program));
-        if self.strict && status.success() && !tally.is_clean() {
+        if self.strict && status == 0 && !tally.is_clean() {
             return Ok(ExitCode::FAILURE);
         }
-        let code = status.code().unwrap_or_else(|| SIGNALLED + status.signal().unwrap_or(0));
-        Ok(ExitCode::from(code as u8))
-    }
-}
-
-/// The command decides what a signal means. Those of the terminal reach it anyway, and a request
-/// to end is passed on.
-fn run_to_end(command: &mut Command) -> io::Result<ExitStatus> {
-    let mut signals = Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGCHLD])?;
-    let mut child = command.spawn()?;
-    loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-        for _ in signals.wait().filter(|&signal| signal == SIGTERM) {
-            kill_process(Pid::from_child(&child), Signal::TERM)?;
-        }
+        Ok(status.into())
     }
 }
 

@@ -78,6 +78,10 @@ impl StandIn {
         Some(Self { stamp: Stamp::of(&path)?, path })
     }
 
+    pub fn is_at(path: &Path) -> bool {
+        Stamp::of(path).is_some()
+    }
+
     pub fn run(self, program: &str, words: Vec<OsString>) -> ExitCode {
         if !self.path.ends_with("nvcc") {
             return self.run_ptxas(program, words);

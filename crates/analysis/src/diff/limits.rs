@@ -5,8 +5,11 @@ use super::Figures;
 /// With any of these, only a broken limit fails the comparison.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
-#[command(
-    next_help_heading = "Limits (with any, only a broken limit or a removed kernel gives status 1)"
+#[cfg_attr(
+    feature = "clap",
+    command(
+        next_help_heading = "Limits (with any, only a broken limit or a removed kernel gives status 1)"
+    )
 )]
 pub struct Limits {
     /// Fail if a kernel stores or loads more bytes of spills, or a new kernel has any

@@ -39,6 +39,15 @@ pub struct LaunchFile {
 impl LaunchFile {
     /// Reads a launch file, the files that fill its buffers, and its expected results.
     pub fn load(path: &Path) -> Result<Self, Failure> {
+        Self::read(path, true)
+    }
+
+    /// Reads the launch file alone, which is quick. The launch has no buffers, and cannot be run.
+    pub fn outline(path: &Path) -> Result<Self, Failure> {
+        Self::read(path, false)
+    }
+
+    fn read(path: &Path, with_buffers: bool) -> Result<Self, Failure> {
         let load = || {
             let bytes = fs::read(path).map_err(|error| unreadable(path, &error))?;
             warpsmith_hints::for_utf16(&bytes).map_or(Ok(()), Err)?;
@@ -52,7 +61,7 @@ impl LaunchFile {
                 let line = 1 + text.bytes().take(before).filter(|&byte| byte == b'\n').count();
                 format!("line {line}: {}", error.message())
             })?;
-            table.resolve(path)
+            table.resolve(path, with_buffers)
         };
         load().map_err(Failure::Invalid)
     }
@@ -159,7 +168,7 @@ impl<'de> Deserialize<'de> for Number {
 }
 
 impl LaunchTable {
-    fn resolve(self, path: &Path) -> Result<LaunchFile, String> {
+    fn resolve(self, path: &Path, with_buffers: bool) -> Result<LaunchFile, String> {
         let Self {
             module,
             options,
@@ -181,7 +190,7 @@ impl LaunchTable {
                 .push(step.resolve(&names).map_err(|problem| format!("step {number}: {problem}"))?);
         }
         let mut room = MAX_BYTES;
-        let resolved = buffers.iter().map(|(name, buffer)| {
+        let resolved = buffers.iter().filter(|_| with_buffers).map(|(name, buffer)| {
             buffer
                 .resolve(name, path, &mut room)
                 .map_err(|problem| format!("buffer {name}: {problem}"))
