@@ -1,8 +1,11 @@
-//! Makes true what the convergence analysis plans, and flags the blocks that are converged.
+//! The `reconverge` pass: carries out the plan of the convergence analysis.
 //!
-//! It places convergence barriers, gathers the warp with `WARPSYNC` where the analysis counts on a
-//! meeting, and lets polling loops yield. Afterwards the whole warp runs every instruction of a
-//! flagged block together: what gathers it ends the block before.
+//! It places convergence barriers, puts a `WARPSYNC` where the analysis counts on the warp
+//! reconverging, and puts a `YIELD` in polling loops.
+//!
+//! It needs selected code, and no later pass may remove a branch. It leaves a kernel's blocks split
+//! and flagged so that the whole warp runs every instruction of a flagged block together: whatever
+//! reconverges the warp ends the block before. No block of a callee is flagged.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use smallvec::SmallVec;
@@ -41,7 +44,7 @@ pub fn reconverge(function: &mut Function) {
         let entry = function.entry();
         function[entry].is_converged = true;
     } else {
-        function.calls.flow = Flow { parts: plan.returns_apart, ..Flow::within(function) };
+        function.calls.flow = Flow { parts: plan.returns_diverged, ..Flow::within(function) };
         // The flags permit lasting uniform values, whose registers belong to the kernel.
         function.blocks.values_mut().for_each(|block| block.is_converged = false);
     }
@@ -73,23 +76,23 @@ fn split_by_convergence(
     let (mut parts, first) = (SmallVec::new(), function.phi_count(block));
     for index in (first..function[block].insts.len()).rev() {
         let insts = &function[block].insts;
-        let (is_converged, gathers) =
-            (convergence.is_converged(insts[index]), plan.gathers.contains(insts[index]));
+        let is_converged = convergence.is_converged(insts[index]);
+        let needs_sync = plan.warp_syncs.contains(insts[index]);
         let starts_part = match index == first {
-            // A kernel's entry is converged even if its first instruction scatters the warp.
+            // A kernel's entry is converged even if the warp diverges at its first instruction.
             true if block == function.entry() => !is_converged && function.is_kernel(),
-            // The lanes are still apart at the join's `BSYNC`.
+            // The lanes are still diverged at the join's `BSYNC`.
             true => is_converged && is_sealed_join,
             false => !is_converged && convergence.is_converged(insts[index - 1]),
         };
-        if gathers || starts_part {
+        if needs_sync || starts_part {
             let part = cfg::split_block(function, block, index);
             function[part].is_converged = is_converged;
             parts.push(part);
         } else if index == first {
             function[block].is_converged = is_converged && !function.only_exits(block);
         }
-        if gathers {
+        if needs_sync {
             let wait =
                 effect(function, block, Op::machine(Opcode::WARPSYNC, &[Modifier::ALL]), &[]);
             function.append(block, [wait]);

@@ -1,8 +1,8 @@
 //! The dominators and loops of a function, computed once for as long as its edges stay the same.
 //!
 //! Most passes leave the edges alone. The cache keeps the edges that it was computed from and
-//! compares them, which costs far less than the analyses do. So no pass has to say what it preserves,
-//! and none can be given a stale answer.
+//! compares them, which costs far less than the analyses do. So no pass has to say what it
+//! preserves, and none can be given a stale answer.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

@@ -10,6 +10,12 @@ use super::{
 };
 use crate::Span;
 
+/// The selectors of `PRMT` that extend the sign of a word's low byte, and of its low half.
+const SIGN_EXTEND_BYTE: u32 = 0x8880;
+const SIGN_EXTEND_HALF: u32 = 0x9910;
+/// A substitution's table grows by this many entries at a time.
+const GROWTH_STEP: usize = 256;
+
 pub type Results = SmallVec<[Operand; 2]>;
 
 /// Somewhere to put new instructions, with shorthand for the common ones.
@@ -223,8 +229,8 @@ pub trait Build {
         match (sign, bits) {
             (_, 32..) => word,
             (Sign::Unsigned, _) => self.binary_with(Binary::And, word, (1 << bits) - 1),
-            (Sign::Signed, 8) => self.permute(word, Operand::ZERO, 0x8880),
-            (Sign::Signed, _) => self.permute(word, Operand::ZERO, 0x9910),
+            (Sign::Signed, 8) => self.permute(word, Operand::ZERO, SIGN_EXTEND_BYTE),
+            (Sign::Signed, _) => self.permute(word, Operand::ZERO, SIGN_EXTEND_HALF),
         }
     }
 
@@ -251,8 +257,7 @@ pub struct Substitution {
 impl Substitution {
     pub fn insert(&mut self, value: Value, replacement: Operand) {
         if self.replacements.get(value).is_none() {
-            // The table would otherwise grow by one entry at a time.
-            self.replacements.resize((value.as_u32() as usize + 1).next_multiple_of(256));
+            self.replacements.resize((value.as_u32() as usize + 1).next_multiple_of(GROWTH_STEP));
         }
         self.replacements[value] = Some(replacement);
         self.is_used = true;
@@ -327,7 +332,9 @@ impl<'f> Builder<'f> {
 
     /// Puts the result of a uniform instruction in the uniform registers.
     pub fn make_uniform(&mut self, result: Operand) -> Operand {
-        result.value().into_iter().for_each(|value| self.function[value].is_uniform = true);
+        if let Some(value) = result.value() {
+            self.function[value].is_uniform = true;
+        }
         result
     }
 

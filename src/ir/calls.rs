@@ -11,7 +11,8 @@ use super::{Block, Function, Inst, Operand, Operands, Role, Type, convergence::o
 /// The most words that go to a callee, or come back, in registers.
 pub const PASSED_WORDS: usize = 12;
 
-/// A function in a section of code. The kernel, or the function that the section is for, is the first.
+/// A function in a section of code. The kernel, or the function that the section is for, is the
+/// first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Unit(u32);
 entity_impl!(Unit, "unit");
@@ -92,13 +93,14 @@ pub struct Footprint {
 /// What becomes of lanes that enter a function together.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flow {
-    /// They may not return together.
+    /// They may be diverged when they return.
     pub parts: bool,
-    /// They may step aside for others, so that a convergence barrier stops waiting for them.
+    /// They may yield to other subwarps, so that a convergence barrier stops waiting for them.
     pub yields: bool,
-    /// They may wait for all the other lanes of the warp.
+    /// They may wait for the whole warp to reconverge.
     pub gathers: bool,
-    /// They may come to a `.sync` instruction or a barrier, and meet lanes that are elsewhere.
+    /// They may come to a `.sync` instruction or a barrier, and synchronize with lanes that are
+    /// elsewhere.
     pub meets: bool,
     /// They may look at what other threads do, so that a loop round the call may be polling.
     pub observes: bool,

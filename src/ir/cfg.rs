@@ -1,4 +1,4 @@
-//! Edits to the control-flow graph that keep the phis right.
+//! Edits to the control-flow graph that keep the phis right, among them the `split-edges` pass.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
@@ -57,13 +57,13 @@ pub fn retain_predecessors(function: &mut Function, block: Block, keep: impl Fn(
         let mut sources = sources.iter();
         function[phi].operands.retain(|_| sources.next().is_some_and(|&from| keep(from)));
     }
-    sources
-        .into_iter()
-        .filter(|&from| keep(from))
-        .for_each(|from| function.add_predecessor(block, from));
+    for from in sources.into_iter().filter(|&from| keep(from)) {
+        function.add_predecessor(block, from);
+    }
 }
 
-/// Whether `from` still has the edge that `to` lists. A switch loses all its edges but one, or none.
+/// Whether `from` still has the edge that `to` lists. A switch loses all its edges but one, or
+/// none.
 pub fn leads_to(function: &Function, from: Block, to: Block) -> bool {
     function[from].successors.len() > 2 || function[from].successors.contains(&to)
 }
@@ -101,7 +101,9 @@ pub fn split_edge(function: &mut Function, to: Block, index: usize) -> Block {
     middle
 }
 
-/// Gives each edge from a fork to a join a block, so that copies can be put on any edge.
+/// The `split-edges` pass: gives each critical edge, from a fork to a join, a block of its own.
+///
+/// It needs only SSA form, and leaves a graph in which a parallel copy can be put on any edge.
 pub fn split_critical_edges(function: &mut Function) {
     for to in function.order.clone() {
         if function[to].predecessors.len() > 1 {
@@ -136,16 +138,16 @@ pub fn move_successors(function: &mut Function, old: Block, new: Block) {
 }
 
 /// Sends the edges from `sources` to `to` through one new block, and returns it.
-pub fn gather(function: &mut Function, to: Block, sources: &[Block]) -> Block {
+pub fn merge_edges(function: &mut Function, to: Block, sources: &[Block]) -> Block {
     let join = function.add_block(function[to].rank);
     function[join].is_cold = function[to].is_cold;
-    let gathered: FxHashSet<Block> = sources.iter().copied().collect();
+    let redirected: FxHashSet<Block> = sources.iter().copied().collect();
     let edges = function[to].predecessors.clone();
     let mut merged = Vec::new();
     for phi in function.phis(to).to_vec() {
         let incoming = edges.iter().zip(&function[phi].operands);
         let operands: Operands =
-            incoming.filter(|(from, _)| gathered.contains(from)).map(|(_, &one)| one).collect();
+            incoming.filter(|(from, _)| redirected.contains(from)).map(|(_, &one)| one).collect();
         if operands.iter().all(|operand| *operand == operands[0]) {
             merged.push((phi, operands[0]));
         } else {
@@ -155,8 +157,8 @@ pub fn gather(function: &mut Function, to: Block, sources: &[Block]) -> Block {
             merged.push((phi, function.result(inner)));
         }
     }
-    retain_predecessors(function, to, |from| !gathered.contains(&from));
-    for from in edges.into_iter().filter(|from| gathered.contains(from)) {
+    retain_predecessors(function, to, |from| !redirected.contains(&from));
+    for from in edges.into_iter().filter(|from| redirected.contains(from)) {
         replace(&mut function[from].successors, to, join);
         function.add_predecessor(join, from);
     }
@@ -178,10 +180,10 @@ pub fn normalize_loops(function: &mut Function) {
         .collect();
     for (header, (latches, entries)) in edges {
         if latches.len() > 1 {
-            gather(function, header, &latches);
+            merge_edges(function, header, &latches);
         }
         if entries.len() > 1 || function[entries[0]].successors.len() > 1 {
-            gather(function, header, &entries);
+            merge_edges(function, header, &entries);
         }
     }
     if function.blocks.len() != blocks_before {

@@ -1,4 +1,8 @@
-//! Frees the instructions and values that are no longer part of a function.
+//! The `compact` pass: frees the instructions and values that are no longer part of a function.
+//! Passes leave most of the arenas dead, and new memory costs more than this does.
+//!
+//! It needs every value that is read to be defined in some block. It leaves the same code, numbered
+//! anew in its old order, so that any side table by instruction or value is void.
 
 use cranelift_entity::{
     EntityRef, PrimaryMap,
@@ -7,8 +11,6 @@ use cranelift_entity::{
 
 use super::{Function, Inst, Source, Value};
 
-/// Numbers the rest anew, in their old order. Passes leave most of the arenas dead, and new memory
-/// costs more than this does.
 pub fn compact(function: &mut Function) {
     let mut insts = Renumbering::<Inst>::new(function.insts.len());
     let mut values = Renumbering::<Value>::new(function.values.len());

@@ -111,7 +111,8 @@ impl Instruction {
         let store =
             |spaces| Facts::writing(if is_strong() { spaces | Spaces::ORDER } else { spaces });
         let effect = machine.opcode.row().effect;
-        // First come the instructions whose modifiers, traits or operands change their opcode's effect.
+        // First come the instructions whose modifiers, traits or operands change their opcode's
+        // effect.
         match (machine.opcode, effect) {
             _ if machine.traits.contains(Traits::COLLECTIVE) => Facts::fence().yielding(),
             (LDC, _) if self.uses().next().is_none() => Facts::default(),

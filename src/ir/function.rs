@@ -39,7 +39,8 @@ pub struct BlockData {
     pub is_cold: bool,
     /// Whether it heads a loop that must not be unrolled.
     pub keeps_rolled: bool,
-    /// Whether all the warp's living lanes are proved to run all of it together. `reconverge` sets this.
+    /// Whether all the warp's living lanes are proved to run all of it together. `reconverge` sets
+    /// this.
     pub is_converged: bool,
     /// How many of the kernel's highest registers the warp does not own here.
     pub withheld: u32,
@@ -50,9 +51,10 @@ pub struct ValueData {
     pub ty: Type,
     /// Whether it lives in the uniform datapath, once for the whole warp.
     pub is_uniform: bool,
-    /// Whether the emulator is to assert that it is the same in every lane wherever the warp is converged.
+    /// Whether the emulator is to assert that it is the same in every lane wherever the warp is
+    /// converged.
     pub is_same_in_warp: bool,
-    /// Whether a warpgroup product may be using its register, so that moving it costs a wait.
+    /// Whether a `wgmma` may be using its register, so that moving it costs a wait.
     pub is_pinned: bool,
     /// The one register of its file that it may live in. Keep such values short-lived.
     pub fixed: Option<u8>,
@@ -72,8 +74,8 @@ impl ValueData {
     }
 }
 
-/// A function in SSA form. What no block lists is not part of it, and stays in the arenas until they
-/// are compacted.
+/// A function in SSA form. What no block lists is not part of it, and stays in the arenas until
+/// they are compacted.
 #[derive(Clone, Debug, Default)]
 pub struct Function {
     pub blocks: PrimaryMap<Block, BlockData>,
@@ -301,8 +303,8 @@ impl Function {
         homes
     }
 
-    /// Whether the value may be read beyond its block. Lanes on other paths may overwrite any uniform
-    /// predicate, and the uniform registers that hold what only part of the warp wrote.
+    /// Whether the value may be read beyond its block. Lanes on other paths may overwrite any
+    /// uniform predicate, and the uniform registers that hold what only part of the warp wrote.
     pub fn outlasts_block(&self, homes: &Homes, value: Value) -> bool {
         !self[value].is_uniform
             || self[value].ty != Type::Predicate

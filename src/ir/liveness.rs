@@ -49,7 +49,8 @@ impl Liveness {
                 (homes[result], latest[result]) = (block.into(), block.into());
             }
         }
-        // One value is finished before the next, so the latest that an edge got tells whether it has it.
+        // One value is finished before the next, so the latest that an edge got tells whether it
+        // has it.
         needs.sort_unstable_by_key(|need| need.0);
         let mut latest = vec![[PackedOption::<Value>::default(); 2]; function.blocks.len()];
         let mut found = [(); 2].map(|()| Vec::with_capacity(2 * needs.len()));

@@ -15,6 +15,7 @@ mod facts;
 mod function;
 mod instruction;
 mod liveness;
+pub mod lut;
 mod op;
 mod operand;
 mod parse;
@@ -31,7 +32,8 @@ pub use calls::{
 };
 pub use compact::compact;
 pub use convergence::{
-    Convergence, Lockstep, Plan, Region, claim_uniform_values, verify as verify_convergence,
+    Convergence, Lockstep, Plan, Region, WHOLE_WARP_BOUNDS, claim_uniform_values,
+    verify as verify_convergence,
 };
 pub use facts::{Facts, Spaces};
 pub use function::{Function, Homes, Inst, Value};

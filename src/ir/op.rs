@@ -37,10 +37,10 @@ pub enum Op {
     Jump,
     /// Goes to the first successor if its operand is true, and otherwise to the second.
     Branch,
-    /// Goes to the first successor unless all the lanes of the warp are here together.
+    /// Goes to the first successor unless the whole warp is converged here.
     BranchIfDiverged,
     /// Takes all the lanes that are here to the first successor if its operand is true in any of
-    /// them, so that none part. That way must be right for every lane.
+    /// them, so that they do not diverge. That way must be right for every lane.
     BranchIfAny,
     /// Goes to the successor that its operand numbers.
     Switch,
@@ -149,6 +149,11 @@ pub enum Float {
 }
 
 impl Float {
+    /// The pair that has these bits in each half.
+    pub(crate) fn both_halves(half: u16) -> u32 {
+        u32::from(half) << u16::BITS | u32::from(half)
+    }
+
     pub fn is_pair(self) -> bool {
         matches!(self, Self::Halves | Self::Bfloats)
     }
@@ -160,10 +165,12 @@ impl Float {
             Self::Double => 1 << 63,
             Self::Halves | Self::Bfloats => 0x8000_8000,
         };
-        let bits = match () {
-            () if adjust.contains(Adjust::H0_H0) => (bits & 0xffff) * 0x1_0001,
-            () if adjust.contains(Adjust::H1_H1) => (bits >> 16) * 0x1_0001,
-            () => bits,
+        let bits = if adjust.contains(Adjust::H0_H0) {
+            (bits & 0xffff) * 0x1_0001
+        } else if adjust.contains(Adjust::H1_H1) {
+            (bits >> 16) * 0x1_0001
+        } else {
+            bits
         };
         let signs_if = |flag| if adjust.contains(flag) { signs } else { 0 };
         bits & !signs_if(Adjust::ABSOLUTE) ^ signs_if(Adjust::NEGATE)
@@ -180,13 +187,14 @@ bitflags::bitflags! {
     /// What PTX says about an instruction that its encoding does not.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Traits: u16 {
-        /// A product or sum with no explicit rounding, which may become part of a fused one.
+        /// A multiplication or addition with no explicit rounding, which may become part of an FMA.
         const CONTRACTIBLE = 1;
         /// Every lane of the warp executes it, and they must do so together.
         const ALIGNED = 1 << 1;
-        /// It meets lanes that wait at another instruction of its kind.
+        /// It synchronizes with lanes that wait at another instruction of its kind.
         const COLLECTIVE = 1 << 2;
-        /// The cubin points it out to tools, with the register of its implicit operand if it has one.
+        /// The cubin points it out to tools, with the register of its implicit operand if it has
+        /// one.
         const ANNOTATED = 1 << 3;
         /// A call whose results depend on its arguments alone, and that has no effect.
         const ROUTINE = 1 << 7;

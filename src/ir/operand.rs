@@ -39,8 +39,8 @@ impl Type {
     }
 }
 
-/// 64 bits with the alignment of 32. That makes an operand a third smaller, and passes spend much of
-/// their time waiting for instructions to come from memory.
+/// 64 bits with the alignment of 32. That makes an operand a third smaller, and passes spend much
+/// of their time waiting for instructions to come from memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C, packed(4))]
 pub struct Packed(pub u64);

@@ -21,6 +21,8 @@ use crate::Span;
 
 /// Blocks, values and callees have numbers below this.
 const MAX_NUMBER: usize = 1 << 22;
+/// The rank of a block whose number the text has skipped so far.
+const UNDECLARED: u32 = u32::MAX;
 
 /// Why a text is not a function.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,18 +63,22 @@ impl Function {
     fn declare(&mut self, line: &str) -> Parsed<()> {
         if let Some(head) = line.strip_suffix(':') {
             let block = numbered::<Block>(first_word(head).0, "block")?;
-            (self.blocks.len()..=block.index()).for_each(|_| _ = self.add_block(u32::MAX));
-            if std::mem::replace(&mut self.blocks[block].rank, self.order.len() as u32) != u32::MAX
-            {
+            while self.blocks.len() <= block.index() {
+                self.add_block(UNDECLARED);
+            }
+            if self.blocks[block].rank != UNDECLARED {
                 return Err(format!("{block} is defined twice"));
             }
+            self.blocks[block].rank = self.order.len() as u32;
             self.order.push(block);
             return Ok(());
         }
         for declaration in split_results(line).0 {
             let (name, words) = declaration.split_once(':').ok_or("a result needs a type")?;
             let value = numbered::<Value>(name, "v")?;
-            (self.values.len()..=value.index()).for_each(|_| _ = self.add_value(Type::Word));
+            while self.values.len() <= value.index() {
+                self.add_value(Type::Word);
+            }
             let mut words = words.split_whitespace();
             while let Some(word) = words.next() {
                 match word {
@@ -86,27 +92,36 @@ impl Function {
         Ok(())
     }
 
-    fn read_line(&mut self, line: &str, current: &mut Option<Block>) -> Parsed<()> {
-        if let Some(head) = line.strip_suffix(':') {
-            let mut words = head.split([' ', ',']).filter(|word| !word.is_empty());
-            let block = *current.insert(self.block(words.next().unwrap_or_default())?);
-            while let Some(word) = words.next() {
-                match word {
-                    "from" => {}
-                    "withholds" => self[block].withheld = number(words.next().unwrap_or_default())?,
-                    "cold" => self[block].is_cold = true,
-                    "converged" => self[block].is_converged = true,
-                    "rolled" => self[block].keeps_rolled = true,
-                    _ => self.block(word).map(|from| self.add_predecessor(block, from))?,
+    fn read_block_head(&mut self, head: &str) -> Parsed<Block> {
+        let mut words = head.split([' ', ',']).filter(|word| !word.is_empty());
+        let block = self.block(words.next().unwrap_or_default())?;
+        while let Some(word) = words.next() {
+            match word {
+                "from" => {}
+                "withholds" => self[block].withheld = number(words.next().unwrap_or_default())?,
+                "cold" => self[block].is_cold = true,
+                "converged" => self[block].is_converged = true,
+                "rolled" => self[block].keeps_rolled = true,
+                _ => {
+                    let from = self.block(word)?;
+                    self.add_predecessor(block, from);
                 }
             }
+        }
+        Ok(block)
+    }
+
+    fn read_line(&mut self, line: &str, current: &mut Option<Block>) -> Parsed<()> {
+        if let Some(head) = line.strip_suffix(':') {
+            *current = Some(self.read_block_head(head)?);
             return Ok(());
         }
         let block = current.ok_or("an instruction must follow a block's name")?;
         let (declarations, rest) = split_results(line);
         let (rest, successors) = rest.split_once(" to ").unwrap_or((rest, ""));
         for name in listed(successors) {
-            self.block(name).map(|next| self[block].successors.push(next))?;
+            let next = self.block(name)?;
+            self[block].successors.push(next);
         }
         let (guard, rest) = rest
             .strip_prefix('@')
@@ -129,9 +144,9 @@ impl Function {
         let inst = self.add_instruction(instruction);
         self[block].insts.push(inst);
         if let Some(callee) = self.call(inst).map(|call| call.callee.index().min(MAX_NUMBER)) {
-            let unknown = (CallTarget::Pointer, Footprint::default());
-            (self.calls.callees.len()..=callee)
-                .for_each(|_| _ = self.calls.callees.push(unknown.clone()));
+            while self.calls.callees.len() <= callee {
+                self.calls.callees.push((CallTarget::Pointer, Footprint::default()));
+            }
         }
         Ok(())
     }
@@ -153,7 +168,7 @@ impl Function {
 
     fn block(&self, name: &str) -> Parsed<Block> {
         let block = numbered(name, "block")?;
-        let is_defined = self.blocks.get(block).is_some_and(|data| data.rank != u32::MAX);
+        let is_defined = self.blocks.get(block).is_some_and(|data| data.rank != UNDECLARED);
         is_defined.then_some(block).ok_or_else(|| format!("there is no {block}"))
     }
 

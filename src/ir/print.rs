@@ -46,7 +46,9 @@ impl Function {
             let instruction = &self[inst];
             separated(out, "", instruction.results.iter().map(|&result| self.declaration(result)))?;
             out.write_str(if instruction.results.is_empty() { "" } else { " = " })?;
-            instruction.guard().iter().try_for_each(|guard| write!(out, "@{guard} "))?;
+            if let Some(guard) = instruction.guard() {
+                write!(out, "@{guard} ")?;
+            }
             write!(out, "{}", instruction.op)?;
             separated(out, " ", instruction.sources().iter().chain(instruction.tied()))
         })
@@ -58,7 +60,10 @@ impl Function {
             let datapath = if data.is_uniform { "uniform " } else { "" };
             let pin = if data.is_pinned { "pinned " } else { "" };
             write!(out, "{value}: {pin}{datapath}{}", lowercase(data.ty))?;
-            data.fixed.iter().try_for_each(|register| write!(out, " in {register}"))
+            if let Some(register) = data.fixed {
+                write!(out, " in {register}")?;
+            }
+            Ok(())
         })
     }
 }

@@ -120,8 +120,9 @@ pub fn repair(function: &mut Function, values: impl IntoIterator<Item = Value>) 
             let phis = function.phis(next).to_vec();
             if !phis.is_empty() {
                 let index = function.edge_index(block, next);
-                phis.into_iter()
-                    .for_each(|phi| rename(&mut variables, function, block, phi, index));
+                for phi in phis {
+                    rename(&mut variables, function, block, phi, index);
+                }
             }
         }
     }
@@ -215,7 +216,9 @@ impl Solver {
                 function[phi].operands.push(operand);
             }
         }
-        self.sites.drain(..).for_each(|site| _ = self.joins.remove(site.block));
+        for site in self.sites.drain(..) {
+            self.joins.remove(site.block);
+        }
     }
 
     fn find_sites(&mut self, function: &Function, history: &History) {
@@ -229,8 +232,11 @@ impl Solver {
         }));
         let mut next = 0;
         while let Some(&Site { block, .. }) = sites.get(next) {
-            let joins = frontiers[block].iter().filter(|&&join| self.joins.insert(join));
-            sites.extend(joins.map(|&block| Site { block, written: None, phi: None }));
+            for &join in &frontiers[block] {
+                if self.joins.insert(join) {
+                    sites.push(Site { block: join, written: None, phi: None });
+                }
+            }
             next += 1;
         }
         sites.sort_by_key(|site| dominators.subtree(site.block).start);

@@ -63,12 +63,11 @@ impl Storage {
         let most =
             entry.next_multiple_of(target.multiprocessor.register_step).max(self.largest_increase);
         match self.largest_decrease.filter(|&(count, _)| count > most) {
-            Some((count, span)) => Err(Diagnostic::error(
-                span,
-                format!(
-                    "'setmaxnreg.dec' to {count} registers, but the kernel never has more than {most}"
-                ),
-            )),
+            Some((count, span)) => {
+                let limit = format!("the kernel never has more than {most}");
+                let message = format!("'setmaxnreg.dec' to {count} registers, but {limit}");
+                Err(Diagnostic::error(span, message))
+            }
             None => Ok(()),
         }
     }

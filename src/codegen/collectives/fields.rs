@@ -2,7 +2,7 @@
 
 use warpsmith_isa::Opcode;
 
-use crate::ir::{Build, Builder, Function, Inst, Operand};
+use crate::ir::{Build, Builder, Function, Inst, Operand, lut};
 
 const LANE_MASK: u64 = 0x1f;
 /// The last lane of a segment, and the bits that number the segments.
@@ -11,8 +11,7 @@ const NUMBER_MASK: u64 = 0xf;
 const THREADS_MASK: u64 = 0xfff;
 /// Where the thread count lies in a register that holds the barrier's number too.
 const THREADS_SHIFT: u32 = 16;
-/// The lookup table of `a | b & c`.
-const INSERT: Operand = Operand::literal(0xf8);
+const INSERT: Operand = Operand::literal(lut::A | lut::B & lut::C);
 
 /// How many of the block's barriers the function may use.
 pub fn barriers_named(function: &Function) -> u8 {

@@ -1,11 +1,15 @@
-//! Makes the lanes that an instruction names arrive before it runs.
+//! The `collectives` pass: makes the lanes that a `.sync` instruction or a barrier names arrive
+//! before it runs.
 //!
-//! Where the warp is converged they have. Elsewhere `WARPSYNC` gathers the lanes that come to the
-//! same instruction. Lanes may also meet at different instructions of one kind, and that takes the
-//! collective form. It is slow, so it comes after a test of whether they happen to be together.
+//! Where the warp is converged they have. Elsewhere `WARPSYNC` reconverges the lanes that come to
+//! the same instruction. Lanes may also synchronize at different instructions of one kind, and that
+//! takes the collective form. It is slow, so it comes after a test of whether they are all here.
+//!
+//! It needs the blocks' flags from `reconverge`. It leaves no operand with the role `Members`, and
+//! the fields of shuffles and barriers as they are encoded.
 
+mod collective_form;
 mod fields;
-mod meeting;
 
 use std::cell::LazyCell;
 
@@ -13,7 +17,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use warpsmith_isa::{Modifier, Opcode, Target};
 
-use self::meeting::Stretch;
+use self::collective_form::Stretch;
 use crate::ir::{
     Block, Build, Builder, Convergence, Function, Inst, Op, Operand, Role, Substitution, cfg, ssa,
 };
@@ -64,17 +68,17 @@ pub fn synchronize_collectives(function: &mut Function, target: &Target) -> bool
         let is_dead = !instruction.results.is_empty()
             && instruction.results.iter().all(|&result| use_counts[result] == 0);
         match members {
-            Members::Anywhere => meeting::make_collective(builder, inst, mask, target),
-            Members::Coming if is_warp_barrier => gather(builder, mask),
+            Members::Anywhere => collective_form::make_collective(builder, inst, mask, target),
+            Members::Coming if is_warp_barrier => synchronize(builder, mask),
             Members::Coming => {
-                gather(builder, mask);
+                synchronize(builder, mask);
                 fields::keep_encodable(builder, inst);
             }
             Members::Among(_) if is_dead && !is_block_barrier => has_dropped = true,
-            Members::Among(present) if needs.turns.contains(inst) => {
+            Members::Among(present) if needs.exclusive.contains(inst) => {
                 builder.effect(Opcode::WARPSYNC, &[Modifier::EXCLUSIVE], &[mask]);
                 builder.keep(inst);
-                gather(builder, present);
+                synchronize(builder, present);
             }
             Members::Among(_) => {
                 if is_converged && mask == WHOLE_WARP {
@@ -107,10 +111,13 @@ fn merge_shuffles(function: &mut Function) {
             }
             let key = (shuffle.op, shuffle.operands.clone(), shuffle.results.len());
             let first = *earlier.entry(key).or_insert(inst);
-            let pairs =
-                shuffle.results.iter().zip(&function[first].results).filter(|_| first != inst);
-            pairs.for_each(|(&old, &new)| substitution.insert(old, function.operand(new)));
-            first == inst
+            if first == inst {
+                return true;
+            }
+            for (&old, &new) in shuffle.results.iter().zip(&function[first].results) {
+                substitution.insert(old, function.operand(new));
+            }
+            false
         });
         function[block].insts = insts;
     }
@@ -121,7 +128,7 @@ fn mask_of(function: &Function, inst: Inst) -> Option<Operand> {
     function[inst].position(Role::Members).map(|position| function[inst].operands[position].plain())
 }
 
-fn gather(builder: &mut Builder, mask: Operand) {
+fn synchronize(builder: &mut Builder, mask: Operand) {
     match mask {
         WHOLE_WARP => builder.effect(Opcode::WARPSYNC, &[Modifier::ALL], &[]),
         _ => builder.effect(Opcode::WARPSYNC, &[], &[mask]),
@@ -141,9 +148,9 @@ fn keep_result_uniform(function: &mut Function, inst: Inst) {
 struct Needs {
     /// Lanes that run them together may have different masks.
     groups: EntitySet<Inst>,
-    /// They combine all the lanes that run them, and their masks may name several groups, which must
-    /// take turns. Of the others, each lane can pick its own group's part.
-    turns: EntitySet<Inst>,
+    /// They combine all the lanes that run them, and their masks may name several groups, which
+    /// must run them one after another. Of the others, each lane can pick its own group's part.
+    exclusive: EntitySet<Inst>,
     /// Their lanes may not all be there, and need the collective form if so.
     test: EntitySet<Inst>,
 }
@@ -163,14 +170,16 @@ impl Needs {
                 opcode => opcode == Opcode::MATCH && machine.has(Modifier::ALL),
             };
             let has_groups = mask.value().is_some_and(|it| !convergence.is_uniform_at(inst, it));
-            needs.groups.extend(has_groups.then_some(inst));
+            if has_groups {
+                needs.groups.insert(inst);
+            }
             if combines
                 && has_groups
                 && function[inst].results.iter().any(|&result| use_counts[result] > 0)
             {
-                needs.turns.insert(inst);
+                needs.exclusive.insert(inst);
             }
-            if !function[block].is_converged && convergence.may_meet_elsewhere(function, inst) {
+            if !function[block].is_converged && convergence.may_sync_elsewhere(function, inst) {
                 needs.test.insert(inst);
             }
         }
@@ -182,26 +191,26 @@ impl Needs {
 /// do for them.
 fn add_tests(function: &mut Function, needs: &Needs) -> SecondaryMap<Block, Members> {
     let (mut knowledge, mut copied) = (SecondaryMap::new(), Vec::new());
-    if needs.turns.is_empty() && needs.test.is_empty() {
+    if needs.exclusive.is_empty() && needs.test.is_empty() {
         return knowledge;
     }
     for block in function.order.clone() {
         if function[block].is_converged {
-            // The warp is split while its groups take turns.
+            // The warp is diverged while its groups run one after another.
             for index in (0..function[block].insts.len()).rev() {
-                if needs.turns.contains(function[block].insts[index]) {
+                if needs.exclusive.contains(function[block].insts[index]) {
                     cfg::split_block(function, block, index + 1);
-                    let turns = cfg::split_block(function, block, index);
-                    (function[turns].is_converged, knowledge[turns]) =
-                        (false, Members::Among(WHOLE_WARP));
+                    let exclusive = cfg::split_block(function, block, index);
+                    function[exclusive].is_converged = false;
+                    knowledge[exclusive] = Members::Among(WHOLE_WARP);
                 }
             }
             continue;
         }
         for stretch in stretches(function, block, needs).into_iter().rev() {
-            let paths = meeting::add_test(function, block, stretch, &mut copied);
+            let paths = collective_form::add_test(function, block, stretch, &mut copied);
             knowledge[paths.together] = Members::Among(paths.present);
-            knowledge[paths.apart] = Members::Anywhere;
+            knowledge[paths.diverged] = Members::Anywhere;
         }
     }
     cfg::reorder(function);
@@ -216,7 +225,7 @@ fn stretches(function: &Function, block: Block, needs: &Needs) -> Vec<Stretch> {
     for (index, &inst) in function[block].insts.iter().enumerate() {
         match (mask_of(function, inst), stretches.last_mut()) {
             (Some(mask), Some(last)) if open == Some(mask) => last.range.end = index + 1,
-            (Some(mask), _) if needs.test.contains(inst) || needs.turns.contains(inst) => {
+            (Some(mask), _) if needs.test.contains(inst) || needs.exclusive.contains(inst) => {
                 let has_groups = needs.groups.contains(inst);
                 stretches.push(Stretch { range: index..index + 1, mask, has_groups });
                 open = Some(mask);

@@ -1,5 +1,6 @@
-//! Which values are the same in every lane that is on the same trip of each loop, and which blocks
-//! every lane runs equally often. Whether the lanes are there at the same time is not decided here.
+//! Uniformity analysis: which values are the same in every lane that is on the same trip of each
+//! loop, and which blocks every lane runs equally often. Whether the lanes are there at the same
+//! time is not decided here.
 //!
 //! Divergence starts at instructions that vary, and spreads along data. It spreads along control
 //! too: between a divergent branch and its post-dominator, lanes take different paths and make
@@ -15,7 +16,9 @@ use crate::ir::{
 };
 
 /// The last lane that a shuffle may read, when the whole warp is one segment.
-const WHOLE_WARP_BOUNDS: u64 = 0x1f;
+pub const WHOLE_WARP_BOUNDS: u32 = 0x1f;
+/// The position of those bounds among the operands of a `SHFL`.
+const SHUFFLE_BOUNDS: usize = 2;
 
 /// What holds if lanes that diverge wait for each other at the post-dominator.
 ///
@@ -37,7 +40,7 @@ impl Lockstep {
         !self.is_divergent[value]
     }
 
-    /// Whether the block's terminator may split lanes that run it together.
+    /// Whether lanes that run the block together may diverge at its terminator.
     pub fn diverges(&self, block: Block) -> bool {
         self.divergent_branches.contains(block)
     }
@@ -63,7 +66,7 @@ pub(super) struct Propagation<'f> {
     pub lockstep: Lockstep,
     /// The instructions that looked uniform, but are so only if the lanes run them together.
     pub timed: Vec<Inst>,
-    /// The instructions at which lanes may wait for others or step aside, in layout order.
+    /// The instructions at which lanes may wait for others or yield, in layout order.
     pub pauses: Vec<(Block, Inst)>,
     joins: Option<Dominators>,
     readers: Option<Users<(Block, Inst)>>,
@@ -165,9 +168,12 @@ impl<'f> Propagation<'f> {
     }
 
     fn mark(&mut self, inst: Inst) {
-        let is_new =
-            |result: &&Value| !std::mem::replace(&mut self.lockstep.is_divergent[**result], true);
-        self.pending.extend(self.function[inst].results.iter().filter(is_new));
+        for &result in &self.function[inst].results {
+            if !self.lockstep.is_divergent[result] {
+                self.lockstep.is_divergent[result] = true;
+                self.pending.push(result);
+            }
+        }
     }
 
     fn spread_control(&mut self, branch: Block) {
@@ -203,7 +209,8 @@ impl<'f> Propagation<'f> {
         let function = self.function;
         for &inst in &function[block].insts {
             let instruction = &function[inst];
-            // In a flagged block, scheduling may have moved others ahead of the aligned instruction.
+            // In a flagged block, scheduling may have moved others ahead of the aligned
+            // instruction.
             if instruction.is_aligned() || function[block].is_converged && instruction.op != Op::Phi
             {
                 return false;
@@ -224,7 +231,7 @@ fn combined_sources(instruction: &Instruction) -> Option<usize> {
         VOTE | VOTEU | REDUX | R2UR | USETMAXREG => 1,
         BAR => instruction.sources().len(),
         SHFL if machine.has(Modifier::IDX)
-            && instruction.operands[2].bits() == Some(WHOLE_WARP_BOUNDS) =>
+            && instruction.operands[SHUFFLE_BOUNDS].bits() == Some(WHOLE_WARP_BOUNDS.into()) =>
         {
             1
         }
@@ -261,7 +268,11 @@ fn post_dominators(function: &Function) -> Dominators {
     let (mut reaches_root, mut pending) = (EntitySet::new(), vec![root]);
     for &block in function.order.iter().rev() {
         while let Some(reached) = pending.pop() {
-            pending.extend(backward[reached].iter().filter(|&&from| reaches_root.insert(from)));
+            for &from in &backward[reached] {
+                if reaches_root.insert(from) {
+                    pending.push(from);
+                }
+            }
         }
         if let [header] = forward[block][..]
             && !reaches_root.contains(block)

@@ -1,31 +1,31 @@
-//! Where all the lanes of a warp are proved to run together, and which values they agree on.
+//! Divergence analysis: where a warp is proved to be converged, and which values are uniform.
 //!
-//! docs/internals/convergence.md has the hardware's rules. Under them the warp is converged in four ways: at
-//! a kernel's entry, after a sealed region that it entered converged, at an aligned instruction, and
-//! at a `.sync` instruction that the whole warp is sure to come to at once. It stays so until a
-//! branch diverges or an instruction scatters it.
+//! docs/internals/convergence.md has the hardware's rules. Under them the warp is converged in four
+//! ways: at a kernel's entry, after a sealed region that it entered converged, at an aligned
+//! instruction, and at a `.sync` instruction that the whole warp is sure to come to at once. It
+//! stays so until it diverges at a branch, a pause or a call.
 //!
-//! Before `reconverge` has run, the analysis plans the regions that the pass will place, and answers
-//! for the finished code. Afterwards it reads the blocks' flags, which [`verify`] proves.
+//! Before `reconverge` has run, the analysis plans the regions that the pass will place, and
+//! answers for the finished code. Afterwards it reads the blocks' flags, which [`verify`] proves.
 
 mod lockstep;
-mod meetings;
 mod polls;
 mod regions;
 mod spread;
+mod sync_sites;
 mod verify;
 
 use cranelift_entity::EntitySet;
 
 use self::{
     lockstep::Propagation,
-    meetings::Meetings,
     spread::{Outcome, Spread},
+    sync_sites::SyncSites,
 };
 use super::{Function, Inst, Op, Value};
 
 pub use self::{
-    lockstep::Lockstep,
+    lockstep::{Lockstep, WHOLE_WARP_BOUNDS},
     polls::observes_others,
     regions::Region,
     verify::{claim_uniform_values, verify},
@@ -37,9 +37,9 @@ const MAX_ROUNDS: usize = 4;
 
 pub struct Convergence {
     lockstep: Lockstep,
-    meetings: Meetings,
+    sync_sites: SyncSites,
     /// The instructions that only part of the warp may be running.
-    apart: EntitySet<Inst>,
+    diverged: EntitySet<Inst>,
     /// The values that are uniform in lockstep, but that lanes on different trips disagree on.
     per_trip: EntitySet<Value>,
 }
@@ -48,12 +48,13 @@ pub struct Convergence {
 #[derive(Default)]
 pub struct Plan {
     pub regions: Vec<Region>,
-    /// The instructions before which a `WARPSYNC` gathers the whole warp.
-    pub gathers: EntitySet<Inst>,
-    /// The instructions that wait for another thread, where lanes of the same warp may be waiting too.
+    /// The instructions before which a `WARPSYNC` reconverges the whole warp.
+    pub warp_syncs: EntitySet<Inst>,
+    /// The instructions that wait for another thread, where lanes of the same warp may be waiting
+    /// too.
     pub polls: EntitySet<Inst>,
-    /// Whether a function that the whole warp enters together may return in parts.
-    pub returns_apart: bool,
+    /// Whether a function that the warp enters converged may return diverged.
+    pub returns_diverged: bool,
 }
 
 impl Convergence {
@@ -64,27 +65,27 @@ impl Convergence {
             return Self::plan(function).0;
         }
         let mut propagation = Propagation::new(function);
-        let mut apart = EntitySet::new();
+        let mut diverged = EntitySet::new();
         for &block in function.order.iter().filter(|&&block| !function[block].is_converged) {
-            apart.extend(function[block].insts.iter().copied());
+            diverged.extend(function[block].insts.iter().copied());
         }
         let late =
-            Vec::from_iter(propagation.timed.iter().copied().filter(|&it| apart.contains(it)));
+            Vec::from_iter(propagation.timed.iter().copied().filter(|&it| diverged.contains(it)));
         propagation.add_divergent(late);
-        let meetings = Meetings::new(function, &propagation);
-        Self::finish(function, propagation.lockstep, meetings, apart)
+        let sync_sites = SyncSites::new(function, &propagation);
+        Self::finish(function, propagation.lockstep, sync_sites, diverged)
     }
 
     pub fn plan(function: &Function) -> (Self, Plan) {
         let mut propagation = Propagation::new(function);
         let mut graph = None;
         for round in 1.. {
-            let meetings = Meetings::new(function, &propagation);
-            let spread = Spread::new(function, &propagation, &meetings);
+            let sync_sites = SyncSites::new(function, &propagation);
+            let spread = Spread::new(function, &propagation, &sync_sites);
             if function.is_kernel() && !spread.has_source() {
                 let lockstep = propagation.lockstep;
                 return (
-                    Self::finish(function, lockstep, meetings, EntitySet::new()),
+                    Self::finish(function, lockstep, sync_sites, EntitySet::new()),
                     Plan::default(),
                 );
             }
@@ -95,22 +96,24 @@ impl Convergence {
                 (dominators, loops, polls)
             });
             let mut regions = regions::find(function, &propagation, dominators, loops, polls);
-            let Outcome { apart, gathers } = spread.follow(&regions, function.is_kernel());
+            let Outcome { diverged, warp_syncs } = spread.follow(&regions, function.is_kernel());
             let is_late = |&inst: &Inst| {
-                apart.contains(inst) && propagation.lockstep.is_uniform(function[inst].results[0])
+                diverged.contains(inst)
+                    && propagation.lockstep.is_uniform(function[inst].results[0])
             };
             let late = Vec::from_iter(propagation.timed.iter().copied().filter(is_late));
             if late.is_empty() {
-                let returns_apart = !function.is_kernel() && {
-                    let apart = spread.follow(&regions, true).apart;
+                let returns_diverged = !function.is_kernel() && {
+                    let diverged = spread.follow(&regions, true).diverged;
                     let mut returns = function.order.iter().filter(|&&it| function.returns(it));
-                    returns.any(|&block| apart.contains(function.terminator(block)))
+                    returns.any(|&block| diverged.contains(function.terminator(block)))
                 };
-                // An unsealed barrier has nothing to gather where the warp is whole anyway.
-                regions.retain(|it| it.is_sealed || apart.contains(function[it.join].insts[0]));
-                let mut plan = Plan { regions, gathers, returns_apart, ..Plan::default() };
-                plan.polls.extend(polls.iter().map(|poll| poll.1).filter(|&it| apart.contains(it)));
-                return (Self::finish(function, propagation.lockstep, meetings, apart), plan);
+                // An unsealed barrier has nothing to do where the warp is converged anyway.
+                regions.retain(|it| it.is_sealed || diverged.contains(function[it.join].insts[0]));
+                let mut plan = Plan { regions, warp_syncs, returns_diverged, ..Plan::default() };
+                plan.polls
+                    .extend(polls.iter().map(|poll| poll.1).filter(|&it| diverged.contains(it)));
+                return (Self::finish(function, propagation.lockstep, sync_sites, diverged), plan);
             }
             let late = if round < MAX_ROUNDS { late } else { propagation.timed.clone() };
             propagation.add_divergent(late);
@@ -121,25 +124,25 @@ impl Convergence {
     fn finish(
         function: &Function,
         lockstep: Lockstep,
-        meetings: Meetings,
-        apart: EntitySet<Inst>,
+        sync_sites: SyncSites,
+        diverged: EntitySet<Inst>,
     ) -> Self {
         // What the whole warp computes together, each lane holds from the same trip.
         let mut per_trip = EntitySet::new();
-        if !apart.is_empty() {
-            for (_, inst) in function.layout().filter(|&(_, inst)| apart.contains(inst)) {
+        if !diverged.is_empty() {
+            for (_, inst) in function.layout().filter(|&(_, inst)| diverged.contains(inst)) {
                 let instruction = &function[inst];
                 if instruction.op == Op::Phi || instruction.uses().any(|it| per_trip.contains(it)) {
                     per_trip.extend(instruction.results.iter().copied());
                 }
             }
         }
-        Self { lockstep, meetings, apart, per_trip }
+        Self { lockstep, sync_sites, diverged, per_trip }
     }
 
     /// Whether all the warp's living lanes run the instruction together.
     pub fn is_converged(&self, inst: Inst) -> bool {
-        !self.apart.contains(inst)
+        !self.diverged.contains(inst)
     }
 
     /// Whether the value is the same in every lane wherever the warp is converged.
@@ -153,7 +156,7 @@ impl Convergence {
     }
 
     /// Whether the lanes that a `.sync` instruction names may wait at another of its kind instead.
-    pub fn may_meet_elsewhere(&self, function: &Function, inst: Inst) -> bool {
-        self.meetings.has_rival(function, inst, &self.apart)
+    pub fn may_sync_elsewhere(&self, function: &Function, inst: Inst) -> bool {
+        self.sync_sites.has_partner_elsewhere(function, inst, &self.diverged)
     }
 }

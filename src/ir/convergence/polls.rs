@@ -1,6 +1,6 @@
 //! Finds where a loop may be waiting for another thread.
 //!
-//! Hardware runs one part of a warp until it yields. If that part waits for another, it must.
+//! Hardware runs one subwarp until it yields. So one that waits for another must yield.
 
 use cranelift_entity::EntitySet;
 use warpsmith_isa::Opcode;

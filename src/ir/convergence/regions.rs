@@ -11,8 +11,11 @@ use rustc_hash::FxHashSet;
 use super::{Lockstep, Propagation};
 use crate::ir::{Block, Dominators, Function, Inst, Loops, Op};
 
-/// A join that most ways pass by, as where one case falls into the next, is not worth their `BREAK`s.
+/// A join that most ways pass by, as where one case falls into the next, is not worth their
+/// `BREAK`s.
 const MAX_ESCAPES: usize = 4;
+/// A bit for each convergence barrier of a warp.
+const ALL_BARRIERS: u16 = u16::MAX;
 
 pub struct Region {
     pub opening: Block,
@@ -40,7 +43,7 @@ pub(super) fn find(
         dominators,
         loops,
         yielding: EntitySet::new(),
-        gathering: EntitySet::new(),
+        synchronizing: EntitySet::new(),
         in_use: SecondaryMap::new(),
     };
     let mut count = 0;
@@ -50,8 +53,12 @@ pub(super) fn find(
     }
     finder.yielding.extend(polls.iter().map(|poll| poll.0));
     for &(block, inst) in &propagation.pauses {
-        finder.yielding.extend(function.may_yield(inst).then_some(block));
-        finder.gathering.extend(function.waits_for_warp(inst).then_some(block));
+        if function.may_yield(inst) {
+            finder.yielding.insert(block);
+        }
+        if function.waits_for_warp(inst) {
+            finder.synchronizing.insert(block);
+        }
         finder.in_use[block] |= function.footprint(inst).map_or(0, |callee| callee.barriers);
     }
     // Outer regions close later, and have the first claim on the barriers.
@@ -76,16 +83,16 @@ struct Finder<'f> {
     forks_before: SecondaryMap<Block, u32>,
     dominators: &'f Dominators,
     loops: &'f Loops,
-    /// The blocks in which lanes may step aside, so that a barrier stops waiting for them.
+    /// The blocks in which lanes may yield, so that a barrier stops waiting for them.
     yielding: EntitySet<Block>,
     /// The blocks in which lanes wait for all the others of the warp.
-    gathering: EntitySet<Block>,
+    synchronizing: EntitySet<Block>,
     /// A bit for each barrier that is set at the end of the block.
     in_use: SecondaryMap<Block, u16>,
 }
 
 impl Finder<'_> {
-    /// The region that gathers the lanes which a call through a pointer sends to different
+    /// The region that reconverges the lanes which a call through a pointer sends to different
     /// functions, if the call has a block of its own.
     fn around_call(&self, block: Block, inst: Inst) -> Option<Region> {
         let (function, taken) = (self.function, self.in_use[block]);
@@ -97,7 +104,7 @@ impl Finder<'_> {
         let is_alone = function.body(block) == [inst]
             && function[opening].successors.len() == 1
             && function[join].predecessors.len() == 1;
-        (is_alone && function.is_indirect_call(inst) && taken != u16::MAX).then(|| Region {
+        (is_alone && function.is_indirect_call(inst) && taken != ALL_BARRIERS).then(|| Region {
             opening,
             join,
             barrier: taken.trailing_ones() as u8,
@@ -107,7 +114,8 @@ impl Finder<'_> {
         })
     }
 
-    fn region(&mut self, join: Block) -> Option<Region> {
+    /// Where the region that closes at `join` opens, if lanes may diverge in between.
+    fn opening_for(&self, join: Block) -> Option<Block> {
         let function = self.function;
         if function.only_exits(join) || self.loops.headed_by(join).is_some() {
             return None;
@@ -118,20 +126,22 @@ impl Finder<'_> {
         {
             opening = self.loops.preheader(function, left)?;
         }
-        let stays_together =
+        let stays_converged =
             !self.loops.is_irreducible && self.forks_before[opening] == self.forks_before[join];
-        if stays_together || function[join].predecessors[..] == [opening] {
-            return None;
-        }
+        (!stays_converged && function[join].predecessors[..] != [opening]).then_some(opening)
+    }
+
+    fn region(&mut self, join: Block) -> Option<Region> {
+        let (function, opening) = (self.function, self.opening_for(join)?);
         let (mut members, mut seen) = (vec![opening], FxHashSet::from_iter([opening]));
         let (mut pending, mut taken) = (function[join].predecessors.to_vec(), self.in_use[opening]);
         while let Some(block) = pending.pop() {
-            if block == join || taken == u16::MAX {
+            if block == join || taken == ALL_BARRIERS {
                 return None;
             }
             if seen.insert(block) {
-                // The whole warp meets there, which leaves nothing for a barrier to do.
-                if self.gathering.contains(block) {
+                // The whole warp reconverges there, which leaves nothing for a barrier to do.
+                if self.synchronizing.contains(block) {
                     return None;
                 }
                 members.push(block);
@@ -140,7 +150,7 @@ impl Finder<'_> {
             }
         }
         let is_inside = |block: Block| block == join || block != opening && seen.contains(&block);
-        let parts_lanes = |&block: &Block| {
+        let diverges_inside = |&block: &Block| {
             self.lockstep.diverges(block)
                 && function[block].successors.iter().filter(|&&next| is_inside(next)).count() > 1
         };
@@ -155,8 +165,8 @@ impl Finder<'_> {
             return None;
         }
         // In a cycle with several entries, lanes that escape could come back in.
-        if !members.iter().any(parts_lanes)
-            || taken == u16::MAX
+        if !members.iter().any(diverges_inside)
+            || taken == ALL_BARRIERS
             || self.loops.is_irreducible && !escapes.is_empty()
             || escapes.len() > MAX_ESCAPES.max(function[join].predecessors.len())
         {

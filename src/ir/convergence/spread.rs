@@ -1,26 +1,26 @@
-//! Follows the loss of convergence along the graph, from where it starts to where it is mended.
+//! Follows divergence along the graph, from where it starts to where the warp reconverges.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use warpsmith_isa::Opcode;
 
-use super::{Lockstep, Meetings, Propagation, Region};
+use super::{Lockstep, Propagation, Region, SyncSites};
 use crate::ir::{Block, Function, Inst, Op, Role};
 
 /// What an instruction does to the warp's convergence.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effect {
     /// The whole warp runs it together, after a `WARPSYNC` if need be.
-    Gathers,
+    Reconverges,
     /// Lanes that run it together may go on separately.
-    Scatters,
+    Diverges,
 }
 
 /// Whether lanes that run the instruction together may go on separately.
-pub fn scatters(function: &Function, lockstep: &Lockstep, inst: Inst) -> bool {
+pub fn causes_divergence(function: &Function, lockstep: &Lockstep, inst: Inst) -> bool {
     let instruction = &function[inst];
     match function.footprint(inst) {
         Some(callee) => callee.flow.parts,
-        // A callee does not know that its lanes are together, and its groups may take turns.
+        // A callee does not know that it is converged, and its groups may run one after another.
         None if instruction.position(Role::Members).is_some() => {
             !function.is_kernel() && !instruction.names_whole_warp()
         }
@@ -36,9 +36,9 @@ pub fn scatters(function: &Function, lockstep: &Lockstep, inst: Inst) -> bool {
 #[derive(Default)]
 pub struct Outcome {
     /// The instructions that only part of the warp may be running.
-    pub apart: EntitySet<Inst>,
-    /// Those that the warp comes to in parts, and runs as a whole.
-    pub gathers: EntitySet<Inst>,
+    pub diverged: EntitySet<Inst>,
+    /// Those that the warp comes to diverged, and runs converged.
+    pub warp_syncs: EntitySet<Inst>,
 }
 
 pub struct Spread<'a> {
@@ -49,38 +49,46 @@ pub struct Spread<'a> {
 }
 
 impl<'a> Spread<'a> {
-    pub fn new(function: &'a Function, propagation: &'a Propagation, meetings: &Meetings) -> Self {
+    pub fn new(
+        function: &'a Function,
+        propagation: &'a Propagation,
+        sync_sites: &SyncSites,
+    ) -> Self {
         let lockstep = &propagation.lockstep;
         let effect = |&(block, inst): &(Block, Inst)| {
             let instruction = &function[inst];
-            let gathers = instruction.is_aligned()
-                || instruction.names_whole_warp() && meetings.is_in_step(instruction);
-            let scatters = || scatters(function, lockstep, inst).then_some(Effect::Scatters);
-            Some((block, inst, if gathers { Effect::Gathers } else { scatters()? }))
+            let reconverges = instruction.is_aligned()
+                || instruction.names_whole_warp() && sync_sites.is_in_step(instruction);
+            if reconverges {
+                return Some((block, inst, Effect::Reconverges));
+            }
+            causes_divergence(function, lockstep, inst).then_some((block, inst, Effect::Diverges))
         };
         Self { function, lockstep, effects: propagation.pauses.iter().filter_map(effect).collect() }
     }
 
-    /// Whether anything can split the warp.
+    /// Whether anything can make the warp diverge.
     pub fn has_source(&self) -> bool {
         self.lockstep.has_divergent_branch()
-            || self.effects.iter().any(|&(.., effect)| effect == Effect::Scatters)
+            || self.effects.iter().any(|&(.., effect)| effect == Effect::Diverges)
     }
 
     pub fn follow(&self, regions: &[Region], enters_converged: bool) -> Outcome {
         let function = self.function;
-        let (entered_apart, sealed) = self.blocks_entered_apart(regions, enters_converged);
+        let (entered_diverged, sealed) = self.blocks_entered_diverged(regions, enters_converged);
         let (mut outcome, mut effects) = (Outcome::default(), self.effects.iter().peekable());
         for &block in &function.order {
-            let mut is_apart = entered_apart.contains(block);
+            let mut is_diverged = entered_diverged.contains(block);
             for &inst in &function[block].insts {
                 if let Some(&(.., effect)) = effects.next_if(|effect| effect.1 == inst) {
-                    outcome.gathers.extend((is_apart && effect == Effect::Gathers).then_some(inst));
-                    is_apart = effect == Effect::Scatters;
+                    if is_diverged && effect == Effect::Reconverges {
+                        outcome.warp_syncs.insert(inst);
+                    }
+                    is_diverged = effect == Effect::Diverges;
                 }
                 // A join's phis come before its `BSYNC`.
-                if is_apart || function[inst].op == Op::Phi && sealed.contains(block) {
-                    outcome.apart.insert(inst);
+                if is_diverged || function[inst].op == Op::Phi && sealed.contains(block) {
+                    outcome.diverged.insert(inst);
                 }
             }
         }
@@ -88,7 +96,7 @@ impl<'a> Spread<'a> {
     }
 
     /// Also returns the joins of sealed regions, which count as entered after their `BSYNC`.
-    fn blocks_entered_apart(
+    fn blocks_entered_diverged(
         &self,
         regions: &[Region],
         enters_converged: bool,
@@ -105,22 +113,22 @@ impl<'a> Spread<'a> {
         let unsealed_successors = |block: Block| {
             function[block].successors.iter().copied().filter(|&next| !sealed.contains(next))
         };
-        let after_leaving_apart =
+        let after_leaving_diverged =
             |block: Block| unsealed_successors(block).chain(closings[block].iter().copied());
         let mut pending = Vec::from_iter((!enters_converged).then(|| function.entry()));
         for &block in &function.order {
-            if last_effects[block] == Some(Effect::Scatters) {
-                pending.extend(after_leaving_apart(block));
+            if last_effects[block] == Some(Effect::Diverges) {
+                pending.extend(after_leaving_diverged(block));
             } else if self.lockstep.diverges(block) {
                 pending.extend(unsealed_successors(block));
             }
         }
-        let mut entered_apart = EntitySet::new();
+        let mut entered_diverged = EntitySet::new();
         while let Some(block) = pending.pop() {
-            if entered_apart.insert(block) && last_effects[block].is_none() {
-                pending.extend(after_leaving_apart(block));
+            if entered_diverged.insert(block) && last_effects[block].is_none() {
+                pending.extend(after_leaving_diverged(block));
             }
         }
-        (entered_apart, sealed)
+        (entered_diverged, sealed)
     }
 }

@@ -1,20 +1,21 @@
 //! Checks what the code claims about convergence, from the instructions that are really there.
 //!
 //! It knows nothing of how the regions were planned. A flagged block must follow from flagged ones
-//! or from an instruction that gathers the warp, and every uniform register must survive whatever
-//! other lanes do while it is live.
+//! or from an instruction that reconverges the warp, and every uniform register must survive
+//! whatever other lanes do while it is live.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 use warpsmith_isa::{Modifier, Opcode, RegisterFile};
 
-use super::{Convergence, Propagation, spread::scatters};
+use super::{Convergence, Propagation, spread::causes_divergence};
 use crate::ir::{Block, Function, Inst, Op, Source, Value};
 
 /// Says what the first false claim is. The function must have been through `reconverge`.
 pub fn verify(function: &Function) -> Result<(), String> {
     verify_uniform_lives(function)?;
-    // Once values have claimed their registers, nothing tells where a branch's condition comes from.
+    // Once values have claimed their registers, nothing tells where a branch's condition comes
+    // from.
     let names_register = |(_, inst): (Block, Inst)| {
         let mut sources = function[inst].operands.iter().map(|operand| operand.source);
         function[inst].op == Op::Claim
@@ -67,7 +68,7 @@ fn verify_flags(function: &Function) -> Result<(), String> {
                         && barrier_of(function, set) == barrier_of(function, inst)
                         && is_sealed(function, opening, set, block)
                 });
-            } else if scatters(function, &lockstep, inst) {
+            } else if causes_divergence(function, &lockstep, inst) {
                 is_converged = false;
             }
             if is_flagged && !is_converged {
@@ -113,8 +114,9 @@ fn is_sealed(function: &Function, opening: Block, set: Inst, join: Block) -> boo
         && function[join].predecessors.iter().all(|from| *from == opening || members.contains(from))
 }
 
-/// A warp has one copy of each uniform register, and lanes on another path may overwrite it whenever
-/// they run. Only a word that the converged warp wrote has a register that they leave alone.
+/// A warp has one copy of each uniform register, and lanes on another path may overwrite it
+/// whenever they run. Only a word that the converged warp wrote has a register that they leave
+/// alone.
 fn verify_uniform_lives(function: &Function) -> Result<(), String> {
     let homes = function.homes();
     let is_lasting = |value: Value| function.outlasts_block(&homes, value);

@@ -1,5 +1,5 @@
-//! The collective form, in which lanes meet although they wait at different instructions, and the
-//! test that avoids it.
+//! The collective form, in which lanes synchronize although they wait at different instructions,
+//! and the test that avoids it.
 
 use std::ops::Range;
 
@@ -10,28 +10,27 @@ use crate::{
     codegen::retarget::RETURN_ADDRESS,
     ir::{
         Block, Build, Builder, Function, Inst, Machine, Op, Operand, Operands, Results, Role,
-        Traits, Type, Value, cfg,
+        Traits, Type, Value, cfg, lut,
     },
 };
 
-/// One instruction runs for all the lanes that meet, so all of its kind use the same registers.
-/// These are the first general and predicate ones, for sources and for results.
+/// One instruction runs for all the lanes that synchronize, so all of its kind use the same
+/// registers. These are the first general and predicate ones, for sources and for results.
 const FIRST_SOURCES: [u8; 2] = [4, 0];
 const FIRST_RESULTS: [u8; 2] = [8, 1];
 /// Hardware looks for the masks of waiting lanes in the register that the arriving ones name, so
 /// every kind has its mask in this one.
 const MASK_REGISTER: u8 = 7;
-/// The lookup tables of `a`, of `a & b` and of `a & !b`.
-const COPY: Operand = Operand::literal(0xf0);
-const BOTH: Operand = Operand::literal(0xc0);
-const WITHOUT: Operand = Operand::literal(0x30);
+const COPY: Operand = Operand::literal(lut::A);
+const BOTH: Operand = Operand::literal(lut::A & lut::B);
+const WITHOUT: Operand = Operand::literal(lut::A & !lut::B);
 
 /// The two copies of a stretch of instructions.
 pub struct Paths {
     pub together: Block,
     /// The lanes that take that path.
     pub present: Operand,
-    pub apart: Block,
+    pub diverged: Block,
 }
 
 /// A run of instructions in a block, of which those that name lanes have the same mask.
@@ -52,23 +51,23 @@ pub fn add_test(
 ) -> Paths {
     let rest = cfg::split_block(function, block, range.end);
     let together = cfg::split_block(function, block, range.start);
-    let apart = function.add_block(u32::MAX);
-    function[apart].is_cold = true;
+    let diverged = function.add_block(u32::MAX);
+    function[diverged].is_cold = true;
     for inst in function.body(together).to_vec() {
         copied.extend(&function[inst].results);
         let copy = function.insts.push(function[inst].clone());
-        function[apart].insts.push(copy);
+        function[diverged].insts.push(copy);
     }
     let span = function[function.terminator(block)].span;
-    function.add_jump(apart, rest, span);
-    function.add_edge(block, apart);
+    function.add_jump(diverged, rest, span);
+    function.add_edge(block, diverged);
     function[block].successors.reverse();
     function[block].insts.pop();
     let mut builder = Builder::new(function);
     (builder.block, builder.span) = (block, span);
     if mask == WHOLE_WARP {
         builder.emit(Op::BranchIfDiverged, &[], &[]);
-        return Paths { together, present: WHOLE_WARP, apart };
+        return Paths { together, present: WHOLE_WARP, diverged };
     }
     let present = builder.word(Opcode::VOTE, &[Modifier::ANY], &[Operand::TRUE]);
     // A lane that is here with another mask is on another trip, and is still to be waited for.
@@ -81,15 +80,15 @@ pub fn add_test(
     );
     let lacks_any = builder.test(Opcode::VOTE, &[Modifier::ANY], &absent[1..]);
     builder.emit(Op::Branch, &[], &[lacks_any]);
-    Paths { together, present, apart }
+    Paths { together, present, diverged }
 }
 
-/// Replaces the instruction by its collective form. Lanes that meet run the code of only one of them,
-/// so that must depend on nothing but the kind of the PTX instruction.
+/// Replaces the instruction by its collective form. Lanes that synchronize run the code of only one
+/// of them, so that must depend on nothing but the kind of the PTX instruction.
 pub fn make_collective(builder: &mut Builder, inst: Inst, mask: Operand, target: &Target) {
     let machine = builder.function[inst].machine().expect("only machine instructions have members");
     let operands = builder.function[inst].operands.clone();
-    let meet = |builder: &mut Builder, machine, types: &[Type], operands: &[Operand]| {
+    let emit = |builder: &mut Builder, machine, types: &[Type], operands: &[Operand]| {
         collective(builder, machine, types, operands, mask, target)
     };
     let word_and_predicate = [Type::Word, Type::Predicate];
@@ -97,9 +96,9 @@ pub fn make_collective(builder: &mut Builder, inst: Inst, mask: Operand, target:
         Opcode::VOTE => {
             let ballot = Machine::new(Opcode::VOTE, Modifiers::new(&[Modifier::ANY]));
             let any =
-                |builder: &mut Builder, vote| meet(builder, ballot, &word_and_predicate, &[vote]);
-            let (aye, no) = (operands[0], operands[0].inverted());
-            let mut results = any(builder, if machine.has(Modifier::ALL) { no } else { aye });
+                |builder: &mut Builder, vote| emit(builder, ballot, &word_and_predicate, &[vote]);
+            let (yes, no) = (operands[0], operands[0].inverted());
+            let mut results = any(builder, if machine.has(Modifier::ALL) { no } else { yes });
             if machine.has(Modifier::EQ) {
                 let sources = [results[1], any(builder, no)[1], Operand::TRUE, BOTH];
                 results[1] = builder.test(Opcode::PLOP3, &[], &sources);
@@ -108,11 +107,11 @@ pub fn make_collective(builder: &mut Builder, inst: Inst, mask: Operand, target:
             results
         }
         // Another of its kind may want the predicate that this one does without.
-        Opcode::SHFL => meet(builder, machine, &word_and_predicate, &operands),
+        Opcode::SHFL => emit(builder, machine, &word_and_predicate, &operands),
         _ => {
             let results = builder.function[inst].results.iter();
             let types = Vec::from_iter(results.map(|&result| builder.function[result].ty));
-            meet(builder, machine, &types, &operands)
+            emit(builder, machine, &types, &operands)
         }
     };
     builder.replace(inst, &results);
@@ -129,8 +128,8 @@ fn collective(
 ) -> Results {
     let mut operands = Operands::from_slice(operands);
     if machine.opcode == Opcode::BAR {
-        operands[1] = fields::pack_barrier(builder, operands[0], operands[1]);
-        operands.remove(0);
+        let number = operands.remove(0);
+        operands[0] = fields::pack_barrier(builder, number, operands[0]);
     }
     let mut next = FIRST_SOURCES;
     for operand in &mut operands {

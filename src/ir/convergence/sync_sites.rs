@@ -1,7 +1,8 @@
 //! Which `.sync` instructions and barriers are sure to find their partners at the same instruction.
 //!
-//! PTX lets lanes meet at any two instructions of one kind. If every lane runs the same sequence of
-//! them, the n-th meets the n-th, which is the same one. So it does if there is no other.
+//! PTX lets lanes synchronize at any two instructions of one kind. If every lane runs the same
+//! sequence of them, the n-th pairs with the n-th, which is the same one. So it does if there is no
+//! other.
 
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
@@ -11,14 +12,14 @@ use warpsmith_isa::{Modifiers, Opcode};
 use super::Propagation;
 use crate::ir::{Function, Inst, Instruction, Role};
 
-/// Instructions that PTX lets meet have the same kind, whatever the form of their operands.
+/// Instructions that PTX lets synchronize have the same kind, whatever the form of their operands.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Kind(Opcode, Modifiers);
 
 impl Kind {
     fn of(instruction: &Instruction) -> Option<Self> {
         let machine = instruction.position(Role::Members).and(instruction.machine())?;
-        // Which vote is used depends on the mask, and all become ballots when they must meet.
+        // Which vote is used depends on the mask, and all become ballots in the collective form.
         let modifiers =
             if machine.opcode == Opcode::VOTE { Modifiers::NONE } else { machine.modifiers };
         Some(Self(machine.opcode, modifiers))
@@ -32,13 +33,13 @@ struct Sites {
     is_out_of_step: bool,
 }
 
-pub struct Meetings {
+pub struct SyncSites {
     sites: FxHashMap<Kind, Sites>,
     /// Whether lanes may be at such an instruction in a caller or a callee.
     has_other_functions: bool,
 }
 
-impl Meetings {
+impl SyncSites {
     pub fn new(function: &Function, propagation: &Propagation) -> Self {
         let mut sites = FxHashMap::<Kind, Sites>::default();
         for pauses in propagation.pauses.chunk_by(|left, right| left.0 == right.0) {
@@ -63,11 +64,18 @@ impl Meetings {
             && Kind::of(instruction).is_some_and(|kind| !self.sites[&kind].is_out_of_step)
     }
 
-    /// Those that the converged warp runs wait for nobody, and so are no rivals.
-    pub fn has_rival(&self, function: &Function, inst: Inst, apart: &EntitySet<Inst>) -> bool {
+    /// Whether its partners may wait at another instruction. One that the converged warp runs waits
+    /// for nobody, and so does not count.
+    pub fn has_partner_elsewhere(
+        &self,
+        function: &Function,
+        inst: Inst,
+        diverged: &EntitySet<Inst>,
+    ) -> bool {
         let Some(kind) = Kind::of(&function[inst]) else { return false };
         let Sites { insts, is_out_of_step } = &self.sites[&kind];
         self.has_other_functions
-            || *is_out_of_step && insts.iter().any(|&other| other != inst && apart.contains(other))
+            || *is_out_of_step
+                && insts.iter().any(|&other| other != inst && diverged.contains(other))
     }
 }
