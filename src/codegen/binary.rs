@@ -31,7 +31,7 @@ pub fn encode(
     };
     let mut addresses: PrimaryMap<Unit, Vec<u32>> =
         units.values().map(|code| code.blocks.iter().map(&mut place).collect()).collect();
-    share_meeting_places(&units, &mut addresses);
+    share_collective_routines(&units, &mut addresses);
     let starts: PrimaryMap<Unit, u32> = addresses.values().map(|blocks| blocks[0]).collect();
     for (unit, code) in units {
         for block in code.blocks {
@@ -56,15 +56,16 @@ pub fn encode(
     Ok(starts)
 }
 
-/// Sends all the calls to one kind of meeting place, from whichever function, to its first copy.
-fn share_meeting_places(
+/// Sends all the calls to one kind of collective routine, from whichever function, to its first
+/// copy.
+fn share_collective_routines(
     units: &PrimaryMap<Unit, Code>,
     addresses: &mut PrimaryMap<Unit, Vec<u32>>,
 ) {
     let mut firsts = FxHashMap::default();
     for (unit, code) in units {
         let blocks = code.blocks.iter().zip(&mut addresses[unit]);
-        for (block, address) in blocks.filter(|(block, _)| block.is_meeting_place) {
+        for (block, address) in blocks.filter(|(block, _)| block.is_collective_routine) {
             let Instruction { opcode, modifiers, .. } = &block.steps[1].instruction;
             *address = *firsts.entry((opcode, modifiers)).or_insert(*address);
         }
@@ -129,14 +130,7 @@ fn push(instruction: &Instruction, kernel: &mut cubin::Kernel) -> Result<(), isa
 fn note_requirements(instruction: &Instruction, kernel: &mut cubin::Kernel) {
     use {Opcode::*, cubin::InstructionClass};
     if instruction.modifiers.contains(Modifier::SP) {
-        kernel.sparse_mma_kinds |= match instruction.opcode {
-            QGMMA => 0x1,
-            HGMMA => 0x2,
-            IGMMA => 0x4,
-            HMMA => 0x10,
-            IMMA => 0x20,
-            _ => 0,
-        };
+        kernel.sparse_mma_kinds |= sparse_mma_kind(instruction.opcode);
     }
     let class = match instruction.opcode {
         S2R | S2UR if instruction.sources[..] == [Operand::Special(SpecialRegister::CTAID_Z)] => {
@@ -161,4 +155,16 @@ fn note_requirements(instruction: &Instruction, kernel: &mut cubin::Kernel) {
         _ => return,
     };
     kernel.requirements.class = kernel.requirements.class.max(class);
+}
+
+/// The bit by which a cubin says that its kernel has sparse instructions with this opcode.
+fn sparse_mma_kind(opcode: Opcode) -> u16 {
+    match opcode {
+        Opcode::QGMMA => 0x1,
+        Opcode::HGMMA => 0x2,
+        Opcode::IGMMA => 0x4,
+        Opcode::HMMA => 0x10,
+        Opcode::IMMA => 0x20,
+        _ => 0,
+    }
 }

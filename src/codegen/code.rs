@@ -15,7 +15,7 @@ use crate::{
     ir::{CallTarget, Symbol},
 };
 
-/// The registers of all files, numbered through.
+/// A *unit* is one register, in a numbering that runs through all the files. This bounds them.
 pub const UNITS: usize = 384;
 
 /// The numbers below [`UNITS`] of the registers in a run.
@@ -68,8 +68,9 @@ pub struct CodeBlock {
     pub successors: SmallVec<[usize; 2]>,
     /// Whether it has instructions that scheduling before allocation did not see.
     pub is_disturbed: bool,
-    /// Whether it is a subroutine in which lanes meet, which exists once in a kernel.
-    pub is_meeting_place: bool,
+    /// Whether it is a subroutine that stands in for the collective form. A kernel uses one of each
+    /// kind.
+    pub is_collective_routine: bool,
     /// What its last instruction calls, if that is a call.
     pub callee: Option<CallTarget>,
 }

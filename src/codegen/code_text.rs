@@ -48,7 +48,10 @@ impl Code {
                 return Err(format!("block{index}: a successor is no block"));
             }
             for instruction in block.steps.iter().map(|step| &step.instruction) {
-                let is_astray = |source: &Operand| matches!(*source, Operand::Target(target) if target as usize >= self.blocks.len());
+                let is_astray = |source: &Operand| match *source {
+                    Operand::Target(target) => target as usize >= self.blocks.len(),
+                    _ => false,
+                };
                 if instruction.sources.iter().any(is_astray) {
                     return Err(format!("block{index}: {instruction}: its target is no block"));
                 }

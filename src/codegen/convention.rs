@@ -1,32 +1,41 @@
-//! Which registers calls use, and the moves into and out of them.
+//! The `conventions` pass: applies the calling conventions, by copying arguments, results and
+//! return addresses into and out of their fixed registers.
+//!
+//! It needs selected code whose callees' footprints are known. It leaves each fixed value live for
+//! as short a time as can be, and each switch with the byte offset that `BRX` takes.
 //!
 //! Words are passed from R4 up under every convention. A private function finds its return address
 //! in R2, so that a small one touches only the first few registers. A standard one finds it in R20.
-//! Within a section that address is an offset, and from another section it is whole, in R20 and R21.
+//! Within a section that address is an offset, and from another section it is whole, in R20 and
+//! R21.
 
 use warpsmith_isa::{Generation, INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile};
 
-use super::regalloc::Allocation;
+use super::{
+    descriptor::{DESCRIPTOR, reads_descriptor},
+    regalloc::Allocation,
+};
 use crate::ir::{
-    Build, Builder, Call, CallTarget, Calls, Convention, Flow, Footprint, Function, Inst,
-    Instruction, Op, Operand, Operands, Role, STACK_POINTER, Source, SystemCall, Type, Value,
+    Build, Builder, Call, CallTarget, Calls, Convention, Flow, Footprint, Function, Inst, Op,
+    Operand, Operands, Role, STACK_POINTER, Source, SystemCall, Type, Value,
 };
 
-/// Holds nothing on entry to a function and at its return. It brings the address of stack arguments.
+/// Holds nothing on entry to a function and at its return. It brings the address of stack
+/// arguments.
 pub const SCRATCH: u8 = 0;
+/// The register of the first word of arguments or of results.
 const FIRST_PASSED: u8 = 4;
+/// The first register of the return address, under each convention.
+const PRIVATE_LINK: u8 = 2;
+const STANDARD_LINK: u8 = 20;
 /// A standard function preserves the uniform registers from this one on, and callees use no others.
 pub const FIRST_PRESERVED_UNIFORM: u32 = 36;
 /// A bit for each convergence barrier that a standard function may overwrite.
 pub const SCRATCH_BARRIERS: u16 = 0x3f;
 
-/// Holds the descriptor of global memory in a callee. Other parts of the warp may overwrite it, so
-/// it is loaded again wherever they may have run.
-pub const DESCRIPTOR: Register = Register { count: 2, ..Register::new(RegisterFile::Uniform, 4) };
-
 /// The pair that holds the return address.
 pub fn link_register(convention: Convention) -> u8 {
-    if convention == Convention::Private { 2 } else { 20 }
+    if convention == Convention::Private { PRIVATE_LINK } else { STANDARD_LINK }
 }
 
 /// How many words of that pair arrive.
@@ -45,6 +54,7 @@ pub fn uniform_temporary(function: &Function, generation: Generation) -> Registe
 
 /// Whether a standard function must leave a general register as it found it.
 pub fn is_preserved(register: u8) -> bool {
+    // From R32 on, groups of four are overwritten and preserved alternately.
     matches!(register, STACK_POINTER | 2 | 16..20 | 22..32) || register >= 32 && register & 4 != 0
 }
 
@@ -128,38 +138,6 @@ impl Footprint {
     }
 }
 
-/// Makes a callee's accesses name [`DESCRIPTOR`] in place of the constant at `offset` in bank 0.
-pub fn name_descriptor(function: &mut Function, offset: u32) {
-    for instruction in function.insts.values_mut() {
-        if let Some(position) = usual_descriptor(instruction, offset) {
-            let operands = &mut instruction.operands;
-            operands[position].source = Source::Register(DESCRIPTOR.file, DESCRIPTOR.index);
-            operands.remove(position + 1);
-        }
-    }
-}
-
-/// Makes them take the forms that have no descriptor.
-pub fn drop_descriptor(function: &mut Function, offset: u32) {
-    for instruction in function.insts.values_mut() {
-        if let Some(position) = usual_descriptor(instruction, offset) {
-            instruction.operands.drain(position..position + 2);
-        }
-    }
-}
-
-fn usual_descriptor(instruction: &Instruction, offset: u32) -> Option<usize> {
-    instruction.position(Role::Descriptor).filter(|&position| {
-        let Operand { source, ty, .. } = instruction.operands[position];
-        (source, ty) == (Source::Constant { bank: 0, offset }, Type::Word)
-    })
-}
-
-pub fn reads_descriptor(instruction: &Instruction) -> bool {
-    let named = Source::Register(DESCRIPTOR.file, DESCRIPTOR.index);
-    instruction.operands.iter().any(|operand| operand.source == named)
-}
-
 /// Gives calls, returns and switches the registers that they need, each for as short as can be.
 pub fn apply_conventions(function: &mut Function) {
     let is_switch = |&block: &_| function[function.terminator(block)].op == Op::Switch;
@@ -175,7 +153,7 @@ pub fn apply_conventions(function: &mut Function) {
         match (builder.function[inst].op, builder.function[inst].opcode()) {
             (Op::Claim, _) => {
                 let arrived = claim(builder, link, link_words(is_distant));
-                let stack = takes_stack.then(|| builder.function[inst].results.pop()).flatten();
+                let stack = if takes_stack { builder.function[inst].results.pop() } else { None };
                 let stack = stack.map(|value| (value, claim(builder, SCRATCH, 1)[0]));
                 receive(builder, inst);
                 if let Some((value, arrived)) = stack {

@@ -8,16 +8,16 @@ use warpsmith_isa::{Effect, Modifier, Modifiers, Opcode};
 
 use crate::ir::{Function, Instruction};
 
-/// Registers in flight start here, and accumulators at multiples of the alignment, as they do in all
-/// of ptxas's code.
+/// Registers in flight start here, and accumulators at multiples of the alignment, as they do in
+/// all of ptxas's code.
 pub const FIRST_REGISTER: u32 = 24;
 pub const ACCUMULATOR_ALIGNMENT: u32 = 4;
 
-/// The words of an operation's descriptors, and of a factor that it has in registers.
+/// The words of a `wgmma`'s two descriptors, and of an `A` fragment that it has in registers.
 const DESCRIPTOR_WORDS: usize = 4;
 const FRAGMENT_WORDS: usize = 4;
 
-/// The part that an instruction plays in a flight.
+/// The role of an instruction in the life of a `wgmma`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     /// Orders earlier accesses to the registers before the operations that follow.
@@ -53,7 +53,7 @@ impl Phase {
         })
     }
 
-    /// The positions of the descriptors of a start. Any words before them are a factor.
+    /// The positions of a `wgmma`'s descriptors. Any words before them are its `A` fragment.
     pub fn descriptor_positions(start: &Instruction) -> Range<usize> {
         let has_fragment = start.runs().nth(1).is_some_and(|run| run.len() > 1);
         let first = if has_fragment { FRAGMENT_WORDS } else { 0 };

@@ -1,8 +1,10 @@
-//! Improvements that depend on which registers were allocated.
+//! The peephole optimization that starts the `reschedule` pass: two moves of zero to an aligned
+//! pair of registers become one `CS2R`.
+//!
+//! It needs emitted code, and leaves the blocks that it changed marked for scheduling again.
 
 use warpsmith_isa::{
-    Address, Adjust, Instruction, Modifiers, Opcode, Operand, Register, RegisterFile,
-    SpecialRegister, Target, timing::Class,
+    Instruction, Modifiers, Opcode, Operand, Register, RegisterFile, SpecialRegister,
 };
 
 use super::code::{Code, Step, UNITS, reads, units};
@@ -50,41 +52,12 @@ pub fn pair_zeros(code: &mut Code) {
     }
 }
 
-/// Puts three loads that never run between any use of shared memory and an asynchronous copy to
-/// it, as ptxas does. Without transaction barriers, the arrival that follows such copies gets four.
-pub fn pad_copies(code: &mut Code, target: &Target) {
-    let is_arrival = |step: &Step| {
-        step.instruction.opcode == Opcode::ARRIVES && !target.has_opcode(Opcode::SYNCS)
-    };
-    let is_copy = |step: &Step| step.instruction.opcode == Opcode::LDGSTS || is_arrival(step);
-    for block in code.blocks.iter_mut().filter(|block| block.steps.iter().any(is_copy)) {
-        let mut is_clear = false;
-        for step in std::mem::take(&mut block.steps) {
-            if is_arrival(&step) || is_copy(&step) && !std::mem::replace(&mut is_clear, true) {
-                let nowhere =
-                    Address { descriptor: None, base: Register::RZ, uniform: None, offset: 0 };
-                let mut load = Instruction::new(
-                    Opcode::LDS,
-                    Modifiers::NONE,
-                    [Register::RZ],
-                    [Operand::Address(nowhere)],
-                );
-                load.guard.adjust = Adjust::NOT;
-                let loads = std::iter::repeat_n(load, 3 + usize::from(is_arrival(&step)));
-                block.steps.extend(loads.map(|load| Step::new(load, step.ordering, step.span)));
-            }
-            let is_generic =
-                matches!(step.instruction.opcode, Opcode::LD | Opcode::ST | Opcode::ATOM);
-            is_clear &= !is_generic
-                && !matches!(step.class, Class::Shared | Class::BlockBarrier | Class::Transaction);
-            block.steps.push(step);
-        }
-    }
-}
-
 fn cleared_register(step: &Step) -> Option<u8> {
     let instruction = &step.instruction;
-    let is_zero = |source: &Operand| matches!(source, Operand::Register(register) if register.is_null() && register.adjust.is_empty());
+    let is_zero = |source: &Operand| match source {
+        Operand::Register(register) => register.is_null() && register.adjust.is_empty(),
+        _ => false,
+    };
     let clears = matches!(instruction.opcode, Opcode::MOV | Opcode::IMAD)
         && instruction.guard == Register::PT
         && instruction.sources.iter().all(is_zero);

@@ -1,20 +1,25 @@
-//! The parts of a kernel that `setmaxnreg` gives different numbers of registers.
+//! The `regions` and `withhold` passes, for kernels whose register limit `setmaxnreg` changes.
 //!
-//! Allocation works with the kernel's highest limit. In a block with a lower one, the registers in
-//! between are withheld, so whatever lives there or across it stays below them.
+//! `regions` needs reconverged code. It leaves at most one change of the limit in each block, and a
+//! loop round each request for more registers.
+//!
+//! `withhold` needs those blocks, and runs again once edges are split. Allocation works with the
+//! kernel's highest limit, so it leaves on each block with a lower one the count of the registers
+//! in between. Whatever lives there or across it stays below them.
 
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::{Modifier, Opcode};
 
 use super::{RegisterPolicy, waterfall::open_loop};
-use crate::ir::{Block, Build, Builder, Function, Instruction, Op, Operand, Type, cfg};
+use crate::ir::{Block, Build, Builder, Function, Instruction, Op, Operand, Type, cfg, lut};
 
-/// The lookup table that is true where all three inputs are.
-const ALL_OF_THREE: u32 = 0x80;
+const ALL_OF_THREE: u32 = lut::A & lut::B & lut::C;
 
 fn new_limit(instruction: &Instruction) -> Option<u32> {
-    let count = || instruction.operands[0].bits().map(|count| count as u32);
-    (instruction.opcode() == Some(Opcode::USETMAXREG)).then(count)?
+    if instruction.opcode() != Some(Opcode::USETMAXREG) {
+        return None;
+    }
+    instruction.operands[0].bits().map(|count| count as u32)
 }
 
 /// The most registers that any `setmaxnreg` of the function asks for.
@@ -22,7 +27,7 @@ pub fn highest_register_limit(function: &Function) -> Option<u32> {
     function.layout().filter_map(|(_, inst)| new_limit(&function[inst])).max()
 }
 
-/// Starts a block at each change, and repeats each request until other warps have released enough.
+/// Starts a block at each change, and retries each request until other warps have released enough.
 pub fn divide_into_regions(function: &mut Function) {
     let mut builder = Builder::new(function);
     for block in builder.function.order.clone() {

@@ -1,6 +1,9 @@
-//! Gives texture and surface instructions their final operands.
+//! The `textures` pass: gives texture and surface instructions their final operands.
 //!
-//! Hopper reads their handle from a uniform register, so lanes whose handles may differ take turns.
+//! It needs selected code in which each has its handle as its last source. It leaves each with the
+//! sampler, index and component mask that it encodes, and without the components that nothing
+//! reads. Hopper reads the handle from a uniform register, so a handle that may differ between
+//! lanes gets a waterfall loop.
 
 use warpsmith_isa::{Feature, Modifier, Opcode, Target, timing::Class};
 
@@ -10,6 +13,8 @@ use crate::ir::{
 
 /// Which texture or surface is meant, counting from the handle's.
 const INDEX: Operand = Operand::literal(0);
+/// The most components that a texture fetch gives.
+const COMPONENTS: usize = 4;
 
 pub fn finish_textures(function: &mut Function, target: &Target) {
     let is_texture = |function: &Function, inst: Inst| {
@@ -23,14 +28,16 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
     cfg::normalize_loops(function);
     let has_uniform_handles = target.has(Feature::UNIFORM_TEXTURE_HANDLES);
     let (convergence, use_counts) = (Convergence::new(function), function.use_counts());
-    for block in function.order.clone().into_iter().filter(|_| has_uniform_handles) {
-        for (index, inst) in function[block].insts.clone().into_iter().enumerate().rev() {
-            if is_texture(function, inst)
-                && function[inst].operands[handle_position(function, inst)]
-                    .value()
-                    .is_some_and(|handle| !convergence.is_uniform_at(inst, handle))
-            {
-                add_waterfall_loop(function, block, index);
+    if has_uniform_handles {
+        for block in function.order.clone() {
+            for (index, inst) in function[block].insts.clone().into_iter().enumerate().rev() {
+                if is_texture(function, inst)
+                    && function[inst].operands[handle_position(function, inst)]
+                        .value()
+                        .is_some_and(|handle| !convergence.is_uniform_at(inst, handle))
+                {
+                    add_waterfall_loop(function, block, index);
+                }
             }
         }
     }
@@ -40,7 +47,7 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
             let results = &builder.function[inst].results;
             let used = results
                 .iter()
-                .take(4)
+                .take(COMPONENTS)
                 .rev()
                 .fold(0, |mask, &one| mask << 1 | u32::from(use_counts[one] > 0));
             // A handle in a general register is never read from the zero register.
@@ -63,18 +70,19 @@ fn handle_position(function: &Function, inst: Inst) -> usize {
     function[inst].sources().len() - 1
 }
 
-/// Puts a loop round an instruction, in which the lanes that have the first one's handle run it.
+/// Puts a loop round an instruction. On each trip, the lanes that have the first lane's handle run
+/// it and leave.
 fn add_waterfall_loop(function: &mut Function, block: Block, index: usize) {
     let rest = cfg::split_block(function, block, index + 1);
-    let turn = cfg::split_block(function, block, index);
-    let inst = function[turn].insts[0];
+    let body = cfg::split_block(function, block, index);
+    let inst = function[body].insts[0];
     let position = handle_position(function, inst);
     let (handle, guard) = (function[inst].operands[position], function[inst].guard());
     let mut builder = Builder::new(function);
-    builder.open(turn);
+    builder.open(body);
     builder.span = builder.function[inst].span;
     let first = builder.word(Opcode::R2UR, &[], &[handle]);
-    first.value().into_iter().for_each(|value| builder.function[value].is_uniform = true);
+    let first = builder.make_uniform(first);
     let mut is_same = |also| {
         builder.test(
             Opcode::ISETP,
@@ -88,15 +96,15 @@ fn add_waterfall_loop(function: &mut Function, block: Block, index: usize) {
     builder.function[inst].set_guard(runs);
     builder.keep(inst);
     builder.emit(Op::Branch, &[], &[is_done]);
-    debug_assert_eq!(function[turn].successors[..], [rest]);
-    function.add_edge(turn, turn);
+    debug_assert_eq!(function[body].successors[..], [rest]);
+    function.add_edge(body, body);
 }
 
 /// `used` has a bit for each of a texture's components that is wanted.
 fn complete(builder: &mut Builder, inst: Inst, used: u32) {
     let position = handle_position(builder.function, inst);
     let coordinates = builder.function[inst].runs().next().map_or(0, <[_]>::len);
-    // They cannot be read from the zero register.
+    // The coordinates cannot be read from the zero register.
     if builder.function[inst].operands[0].value().is_none() {
         let first = builder.function[inst].operands[0];
         builder.function[inst].operands[0] = builder.word(Opcode::MOV, &[], &[first]);
@@ -132,11 +140,11 @@ fn make_bindless(instruction: &mut Instruction) {
         Opcode::TXD | Opcode::TXQ => 0,
         _ => coordinates,
     };
-    // The handle, the sampler and the index come before the mask.
-    let end = last - 3;
-    operands.drain(end + 1..last);
-    operands[start..=end].rotate_right(1);
-    if start < end {
+    // The handle, the sampler and the index come before the mask, which is last.
+    let handle = last - 3;
+    operands.drain(handle + 1..last);
+    operands[start..=handle].rotate_right(1);
+    if start < handle {
         operands[start + 1].role = Role::Continued;
     }
 }

@@ -19,6 +19,11 @@ const BEYOND_BLOCK: u32 = 8;
 const SLOW: u32 = 200;
 const KEPT_FOR_QUICK: u8 = 2;
 const NEVER: u32 = u32::MAX;
+/// What a scoreboard costs that nothing is using. It is kept for later if sharing costs nothing.
+const FREE_COST: u32 = 1;
+/// What sharing costs for each cycle of delay, and for waits that are far from each other.
+const DELAY_COST: u32 = 2;
+const DISTANT_WAITS_COST: u32 = 2;
 
 /// When an instruction's results and its late sources are next needed, if they need a scoreboard.
 #[derive(Clone, Copy, Default)]
@@ -63,7 +68,7 @@ fn find_needs(code: &Code, touches: &Touches) -> Vec<Needs> {
     let mut end: u32 = code.blocks.iter().map(|block| block.steps.len() as u32).sum();
     let mut needs = vec![Needs::default(); end as usize];
     let mut next_touch = [NEVER; UNITS];
-    // With each write, whether it waits its turn behind the reads of shared memory.
+    // With each write, whether it is ordered behind the reads of shared memory.
     let mut next_write = [(NEVER, false); UNITS];
     // The first block and the end of each loop around the current block, the innermost last.
     let mut loops: Vec<(usize, u32)> = Vec::new();
@@ -116,11 +121,11 @@ fn share(bookings: &mut [Booking], now: u32, new: Booking) -> u8 {
         other.done.saturating_sub(waiter.done.max(waiter.awaited))
     };
     let cost = |old: Booking| match old.awaited <= now {
-        // A free one is kept for later if sharing costs nothing.
-        true => 1,
+        true => FREE_COST,
         false => {
-            2 * (delay(old, new) + delay(new, old))
-                + u32::from(old.awaited.abs_diff(new.awaited) > READ_LATENCY) * 2
+            let are_distant = old.awaited.abs_diff(new.awaited) > READ_LATENCY;
+            DELAY_COST * (delay(old, new) + delay(new, old))
+                + DISTANT_WAITS_COST * u32::from(are_distant)
         }
     };
     let index = (0..bookings.len()).min_by_key(|&index| cost(bookings[index])).unwrap_or(0);

@@ -1,4 +1,10 @@
-//! Control words: what each instruction waits for, and for how long it holds up the next.
+//! The `control` pass: gives each instruction the control word that keeps it free of hazards.
+//!
+//! It assigns scoreboards and their waits for variable latencies, stalls for fixed ones, and reuse
+//! flags. Without `overlap`, each instruction waits until the one before it has finished.
+//!
+//! It needs the target's own instructions in their final order, and leaves code that is ready to be
+//! encoded. It adds only the fillers that a long stall takes.
 
 mod bookings;
 mod reuse;

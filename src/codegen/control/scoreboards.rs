@@ -39,7 +39,7 @@ pub fn assign(code: &mut Code, touches: &Touches, pace: Pace) {
                 let control = &mut step.instruction.control;
                 control.write_scoreboard = writes.then_some(Scoreboard(first));
                 control.read_scoreboard = reads.then_some(Scoreboard(first + 1));
-                control.wait_mask = 0b11 << first;
+                control.wait_mask = 1 << first | 1 << (first + 1);
             }
         }
         Pace::Overlapped => {
@@ -86,7 +86,7 @@ pub fn has_late_effect(step: &Step) -> bool {
     }
 }
 
-/// Whether another part of the warp may run next. It would overwrite scratch uniform registers
+/// Whether another subwarp may run next. It would overwrite scratch uniform registers
 /// without knowing what still has to read them.
 fn hands_over(step: &Step) -> bool {
     use Opcode::*;
@@ -124,19 +124,20 @@ impl Pending {
     /// In `implied_by`, for a read that has no write scoreboard.
     const NEVER: u8 = 0x80;
 
-    /// What a warpgroup's fence must wait for, on behalf of the products that follow it.
+    /// What a warpgroup's fence must wait for, on behalf of the `wgmma`s that follow it.
     fn before_mma(&self, later: &[Step]) -> u8 {
-        let parts = later
+        let phases = later
             .iter()
             .filter_map(|step| Some((Phase::of_code(&step.instruction)?, &step.instruction)));
         let mut waits = 0;
-        for (_, product) in parts.take_while(|(part, _)| *part == Phase::Start) {
-            let fragments = product.reads().filter(|run| run.file == RegisterFile::General);
-            fragments.flat_map(units).for_each(|unit| waits |= self.writes[unit]);
-            product
-                .writes()
-                .flat_map(units)
-                .for_each(|unit| waits |= self.writes[unit] | self.reads[unit]);
+        for (_, wgmma) in phases.take_while(|(phase, _)| *phase == Phase::Start) {
+            let fragments = wgmma.reads().filter(|run| run.file == RegisterFile::General);
+            for unit in fragments.flat_map(units) {
+                waits |= self.writes[unit];
+            }
+            for unit in wgmma.writes().flat_map(units) {
+                waits |= self.writes[unit] | self.reads[unit];
+            }
         }
         waits
     }
@@ -227,6 +228,10 @@ fn add_waits(code: &mut Code, touches: &Touches) {
             let (steps, later) = block.steps.split_at_mut(position + 1);
             pending.step(&mut steps[position], touches.of(index, position), later);
         }
-        stale.extend(block.successors.iter().filter(|&&next| on_entry[next].include(&pending)));
+        for &next in &block.successors {
+            if on_entry[next].include(&pending) {
+                stale.insert(next);
+            }
+        }
     }
 }

@@ -45,9 +45,9 @@ struct History {
     writes: [[Access; 2]; UNITS],
     /// The last read by a plain arithmetic instruction, and the last by any other.
     reads: [[Access; 2]; UNITS],
-    /// The last fence and the last product of a warpgroup.
+    /// The last fence and the last `wgmma`.
     warpgroup: [Access; 2],
-    /// When the tensor cores can take another product. One that comes sooner would only wait.
+    /// When the tensor cores can take another `mma`. One that comes sooner would only wait.
     tensor_cores: Cycle,
     /// When the latest instruction issued.
     now: Cycle,
@@ -171,11 +171,9 @@ pub fn assign(code: &mut Code, touches: &Touches, pace: Pace) {
         }
         if !code.blocks[index].steps.is_empty() {
             let lacking = shortfall(code, touches, index, &history, clock);
-            code.blocks[index]
-                .steps
-                .last_mut()
-                .into_iter()
-                .for_each(|last| last.instruction.control.stall += lacking);
+            if let Some(last) = code.blocks[index].steps.last_mut() {
+                last.instruction.control.stall += lacking;
+            }
         }
     }
     code.blocks.iter_mut().for_each(|block| fit_into_control_words(&mut block.steps));
@@ -224,13 +222,9 @@ fn shortfall(code: &Code, touches: &Touches, block: usize, history: &History, en
             lacking = lacking.max(earliest.saturating_sub(cycle));
             cycle += Cycle::from(step.instruction.control.stall.max(1));
         }
-        paths.extend(
-            code.blocks[index]
-                .successors
-                .iter()
-                .filter(|_| is_in_reach(cycle))
-                .map(|&next| (next, cycle)),
-        );
+        if is_in_reach(cycle) {
+            paths.extend(code.blocks[index].successors.iter().map(|&next| (next, cycle)));
+        }
     }
     lacking as u8
 }
@@ -276,7 +270,8 @@ fn fit_into_control_words(steps: &mut Vec<Step>) {
         let control = &mut step.instruction.control;
         control.yields = control.stall > MAX_STALL_WITHOUT_YIELD
             || control.stall >= kept && step.class.has_fixed_latency();
-        // A stall of zero is a pause until the pipeline is empty, which ptxas always makes after these.
+        // A stall of zero is a pause until the pipeline is empty, which ptxas always makes after
+        // these.
         let Instruction { opcode, modifiers, control, .. } = &mut step.instruction;
         if *opcode == Opcode::ERRBAR || modifiers.contains(Modifier::DEALLOC) {
             (control.stall, control.yields) = (0, true);

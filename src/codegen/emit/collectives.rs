@@ -7,11 +7,11 @@ use super::{Emitter, instruction};
 use crate::codegen::{convention::uniform_temporary, schedule::Ordering};
 
 impl Emitter<'_> {
-    /// The lanes that meet run one copy of what lies between the brackets, and then each goes on
-    /// after its own. So nothing may be in flight at either end.
+    /// The lanes that synchronize run one copy of what lies between the brackets, and then each
+    /// goes on after its own. So nothing may be in flight at either end.
     pub(super) fn collective(&mut self, mut operation: Instruction) {
         let after = Operand::Target(self.blocks.len() as u32);
-        let meet = match operation.sources.pop() {
+        let sync = match operation.sources.pop() {
             Some(mask) => {
                 instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE], &[], &[mask, after])
             }
@@ -19,7 +19,7 @@ impl Emitter<'_> {
                 instruction(Opcode::WARPSYNC, &[Modifier::COLLECTIVE, Modifier::ALL], &[], &[after])
             }
         };
-        self.push(meet, Ordering::drain());
+        self.push(sync, Ordering::drain());
         self.push_warp_wide(operation, Ordering::fence());
         self.push(instruction(Opcode::ENDCOLLECTIVE, &[], &[], &[]), Ordering::drain());
         self.cut(true);
@@ -47,6 +47,8 @@ impl Emitter<'_> {
             _ => None,
         };
         self.push(operation, ordering);
-        fetch.into_iter().for_each(|fetch| self.push(fetch, ordering));
+        if let Some(fetch) = fetch {
+            self.push(fetch, ordering);
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! The stack frame, and the instructions that open and close it.
 //!
-//! From the stack pointer up, a frame holds what is passed to callees, the local variables, the spill
-//! slots, the registers and barriers that are saved for the caller, and the caller's stack pointer if it was realigned.
+//! From the stack pointer up, a frame holds what is passed to callees, the local variables, the
+//! spill slots, the registers and barriers that are saved for the caller, and the caller's stack
+//! pointer if it was realigned.
 
 use warpsmith_cubin::Unwinding;
 use warpsmith_isa::{Address, Adjust, Constant, Modifier, Opcode, Operand, Register, RegisterFile};
@@ -13,9 +14,10 @@ use crate::{
         regalloc::Allocation,
         schedule::Ordering,
     },
-    ir::{Calls, Convention, Footprint, STACK_ALIGNMENT, STACK_POINTER, Storage},
+    ir::{Calls, Convention, Footprint, STACK_ALIGNMENT, STACK_POINTER, Storage, lut},
 };
 
+pub const WORD_BYTES: u32 = 4;
 pub const STACK: Register = Register::new(RegisterFile::General, STACK_POINTER);
 pub const SPARE: Register = Register::new(RegisterFile::General, SCRATCH);
 
@@ -65,10 +67,11 @@ impl Frame {
         saved.extend(barriers.map(|index| Register::new(RegisterFile::Barrier, index)));
 
         let alignment = if storage.local_size > 0 { storage.local_alignment } else { 1 };
-        let first_slot = storage.local_size.next_multiple_of(4);
-        let first_size = saved.first().map_or(4, bytes_of);
-        let first_save = (first_slot + 4 * allocation.slot_count).next_multiple_of(first_size);
-        let chain_bytes = if !is_kernel && alignment > STACK_ALIGNMENT { 4 } else { 0 };
+        let first_slot = storage.local_size.next_multiple_of(WORD_BYTES);
+        let first_size = saved.first().map_or(WORD_BYTES, bytes_of);
+        let first_save =
+            (first_slot + WORD_BYTES * allocation.slot_count).next_multiple_of(first_size);
+        let chain_bytes = if !is_kernel && alignment > STACK_ALIGNMENT { WORD_BYTES } else { 0 };
         let size = (first_save + saved.iter().map(bytes_of).sum::<u32>() + chain_bytes)
             .next_multiple_of(STACK_ALIGNMENT);
         let is_needed = storage.keeps_stack_pointer;
@@ -92,8 +95,9 @@ impl Frame {
     /// What a debugger needs to know of it, without the places in the code.
     pub fn unwinding(&self, calls: &Calls) -> Option<Unwinding> {
         let general = self.saves().filter(|(register, _)| register.file == RegisterFile::General);
-        let saved = general
-            .flat_map(|(run, offset)| (run.index..run.index + run.count).zip([offset, offset + 4]));
+        let saved = general.flat_map(|(run, offset)| {
+            (run.index..run.index + run.count).zip([offset, offset + WORD_BYTES])
+        });
         self.is_described.then(|| Unwinding {
             frame_size: self.size,
             saved: saved.chain(self.chain().map(|offset| (STACK_POINTER, offset))).collect(),
@@ -130,10 +134,13 @@ impl Emitter<'_> {
             self.compute(Opcode::IADD3, STACK, &[STACK.into(), distance]);
         }
         if frame.alignment > STACK_ALIGNMENT {
-            let [mask, and] = [frame.alignment.wrapping_neg(), 0xc0].map(Operand::Immediate);
+            let [mask, and] =
+                [frame.alignment.wrapping_neg(), lut::A & lut::B].map(Operand::Immediate);
             self.compute(Opcode::LOP3, STACK, &[STACK.into(), mask, Register::RZ.into(), and]);
         }
-        frame.chain().into_iter().for_each(|offset| self.store(STACK, offset, SPARE));
+        if let Some(offset) = frame.chain() {
+            self.store(STACK, offset, SPARE);
+        }
         for ((mut register, offset), carrier) in frame.saves().zip(CARRIERS.into_iter().cycle()) {
             if register.file == RegisterFile::Barrier {
                 self.move_barrier(&[Modifier::CLEAR], carrier, register);
@@ -166,12 +173,15 @@ impl Emitter<'_> {
             self.frame.saves().partition(|save| save.0.file == RegisterFile::Barrier);
         // All that can be is in flight before the first barrier waits for its load.
         for batch in barriers.chunks(CARRIERS.len()) {
-            batch.iter().zip(CARRIERS).for_each(|(save, carrier)| self.load(carrier, save.1));
-            general.drain(..).for_each(|(register, offset)| self.load(register, offset));
-            batch
-                .iter()
-                .zip(CARRIERS)
-                .for_each(|(save, carrier)| self.move_barrier(&[], save.0, carrier));
+            for (&(_, offset), carrier) in batch.iter().zip(CARRIERS) {
+                self.load(carrier, offset);
+            }
+            for (register, offset) in general.drain(..) {
+                self.load(register, offset);
+            }
+            for (&(barrier, _), carrier) in batch.iter().zip(CARRIERS) {
+                self.move_barrier(&[], barrier, carrier);
+            }
         }
         general.into_iter().for_each(|(register, offset)| self.load(register, offset));
         self.find_caller_frame(STACK);
@@ -209,7 +219,7 @@ fn address(base: Register, offset: u32) -> Operand {
 }
 
 fn bytes_of(run: &Register) -> u32 {
-    4 * u32::from(run.count)
+    WORD_BYTES * u32::from(run.count)
 }
 
 fn width_of(run: Register) -> &'static [Modifier] {

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     codegen::{
-        convention::{DESCRIPTOR, link_register, reads_descriptor},
+        convention::link_register,
+        descriptor::{DESCRIPTOR, reads_descriptor},
         schedule::Ordering,
     },
     ir::{Call, CallTarget, Convention, Inst, Instruction, Spaces},
@@ -55,9 +56,11 @@ impl Emitter<'_> {
         }
     }
 
-    /// Loads a callee's descriptor of global memory, if the instruction needs it and it may be lost.
+    /// Loads a callee's descriptor of global memory, if the instruction needs it and it may be
+    /// lost.
     pub(super) fn provide_descriptor(&mut self, reader: &Instruction) {
-        if reads_descriptor(reader) && !std::mem::replace(&mut self.holds_descriptor, true) {
+        if reads_descriptor(reader) && !self.holds_descriptor {
+            self.holds_descriptor = true;
             let place = bank_word(self.target.bank0.global_descriptor);
             self.push(
                 instruction(Opcode::ULDC, &[_64], &[DESCRIPTOR], &[place]),

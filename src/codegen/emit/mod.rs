@@ -1,7 +1,13 @@
-//! From the allocated IR to machine instructions: the final layout, its branches, and the copies
-//! and spills that allocation asked for.
+//! The `emit` pass: turns the allocated IR into machine instructions.
+//!
+//! It lays the blocks out with the cold ones last, picks their branches, sequentializes the
+//! parallel copies of phis and runs, and adds the prologue and the epilogue.
+//!
+//! It needs an allocation for every value, and split critical edges. It leaves code that names only
+//! registers, and has neither control words nor addresses yet.
 
 mod collectives;
+mod copies;
 mod frame;
 mod jumps;
 mod operands;
@@ -15,10 +21,10 @@ use warpsmith_isa::{
     Target,
 };
 
-use self::{frame::STACK, operands::Translator};
+use self::operands::Translator;
 use super::{
     code::{Code, CodeBlock, Notes, Step},
-    regalloc::{Allocation, Transfer, sequence},
+    regalloc::{Allocation, CopyStep, sequentialize},
     schedule::Ordering,
 };
 use crate::{
@@ -124,13 +130,17 @@ impl Emitter<'_> {
 
     /// Has the linker complete the latest instruction.
     fn relocate(&mut self, symbol: Option<(Symbol, AddressPart)>) {
-        self.current().steps.last_mut().into_iter().for_each(|step| step.symbol = symbol);
+        if let Some(step) = self.current().steps.last_mut() {
+            step.symbol = symbol;
+        }
     }
 
     /// Starts a new block of code, and returns its index.
     fn cut(&mut self, falls_through: bool) -> usize {
         let next = self.blocks.len();
-        self.current().successors.extend(falls_through.then_some(next));
+        if falls_through {
+            self.current().successors.push(next);
+        }
         self.blocks.push(CodeBlock::default());
         self.holds_descriptor = false;
         next
@@ -158,7 +168,7 @@ impl Emitter<'_> {
     }
 
     /// The few copies that are all that an edge of a branch does.
-    fn guarded_copies(&self, block: Block) -> Option<Vec<Transfer>> {
+    fn guarded_copies(&self, block: Block) -> Option<Vec<CopyStep>> {
         let function = self.function;
         let [from] = function[block].predecessors[..] else { return None };
         let copies = self.allocation.copies_after(function, block);
@@ -166,7 +176,7 @@ impl Emitter<'_> {
             function[function.terminator(from)].op == Op::Branch && function.body(block).is_empty();
         let is_cheap = copies.len() <= MAX_GUARDED_COPIES
             && copies.iter().all(|copy| copy.file == RegisterFile::General);
-        (is_candidate && is_cheap).then(|| sequence(copies))
+        (is_candidate && is_cheap).then(|| sequentialize(copies))
     }
 
     fn destination(&self, mut block: Block) -> Destination {
@@ -188,12 +198,20 @@ impl Emitter<'_> {
         function.body(block).iter().for_each(|&inst| self.instruction(block, inst));
         // A terminator may take several branches, of which not every lane comes to the later ones.
         self.claims = Claims::default();
-        if function.returns(block) {
-            return;
+        if !function.returns(block) {
+            self.terminator(block, next);
         }
+    }
+
+    /// Ends the block. `next` is the one that follows it in the layout.
+    fn terminator(&mut self, block: Block, next: Option<Block>) {
+        let function = self.function;
         let terminator = function.terminator(block);
         self.span = function[terminator].span;
-        self.transfer(sequence(self.allocation.copies_after(function, block)), Register::PT);
+        self.emit_copies(
+            sequentialize(self.allocation.copies_after(function, block)),
+            Register::PT,
+        );
         let destinations: Vec<Destination> =
             function[block].successors.iter().map(|&to| self.destination(to)).collect();
         let next = next.map(Destination::Block);
@@ -204,11 +222,12 @@ impl Emitter<'_> {
                     function[block].successors.iter().zip([Adjust::empty(), Adjust::NOT])
                 {
                     let guard = Register { adjust: condition.adjust ^ adjust, ..condition };
-                    self.guarded_copies(to)
-                        .into_iter()
-                        .for_each(|copies| self.transfer(copies, guard));
+                    if let Some(copies) = self.guarded_copies(to) {
+                        self.emit_copies(copies, guard);
+                    }
                 }
-                // Lanes that end are never branched to their end: that would part the warp.
+                // Lanes that end take a guarded `EXIT`. A branch to one would make the warp
+                // diverge.
                 if first != Destination::Exit
                     && (second == Destination::Exit || Some(first) == next)
                 {
@@ -218,11 +237,11 @@ impl Emitter<'_> {
                 self.leave(first, condition);
                 second
             }
-            (Op::BranchIfDiverged, &[Destination::Block(parted), together]) => {
+            (Op::BranchIfDiverged, &[Destination::Block(diverged), together]) => {
                 let whole_warp = Register { adjust: Adjust::NOT, ..Register::URZ };
                 self.push_with_label(
                     instruction(Opcode::BRA, &[Modifier::DIV], &[], &[whole_warp.into()]),
-                    Label::Start(parted),
+                    Label::Start(diverged),
                 );
                 self.cut(true);
                 together
@@ -264,7 +283,7 @@ impl Emitter<'_> {
         self.span = source.span;
         let copies = self.allocation.copies_before(self.function, inst);
         if !copies.is_empty() {
-            self.transfer(sequence(copies), Register::PT);
+            self.emit_copies(sequentialize(copies), Register::PT);
         }
         let machine = match (source.op, self.function.call(inst)) {
             (_, Some(call)) => return self.call(inst, call),
@@ -300,7 +319,9 @@ impl Emitter<'_> {
             let first = self.current().steps.len();
             self.push_warp_wide(translated, ordering);
             self.current().steps[first].claims.uniform_source = self.uniform_source(inst, machine);
-            self.current().steps.last_mut().into_iter().for_each(|step| step.notes = notes);
+            if let Some(step) = self.current().steps.last_mut() {
+                step.notes = notes;
+            }
             self.relocate(source.operands.iter().find_map(|operand| operand.symbol()));
         }
         if machine.opcode == Opcode::BSYNC {
@@ -337,54 +358,6 @@ impl Emitter<'_> {
         notes
     }
 
-    fn access_slot(&mut self, inst: Inst) {
-        let (source, is_spill) = (&self.function[inst], self.function[inst].op == Op::Spill);
-        let [read, written] = [
-            self.allocation.source(self.function, inst, 0),
-            self.allocation.locations[source.results[0]],
-        ]
-        .map(|number| number.unwrap_or(0));
-        let (slot, register) = if is_spill { (written, read) } else { (read, written) };
-        let offset = self.frame.first_slot + 4 * slot;
-        let register = Register::new(RegisterFile::General, register as u8);
-        match is_spill {
-            true => self.store(STACK, offset, register),
-            false => self.load(register, offset),
-        }
-        self.current().is_disturbed = true;
-    }
-
-    fn transfer(&mut self, transfers: Vec<Transfer>, guard: Register) {
-        for transfer in transfers {
-            let (Transfer::Move { from, to } | Transfer::Swap(from, to)) = transfer;
-            let [copy, logic] = match to.file {
-                RegisterFile::General => [Opcode::MOV, Opcode::LOP3],
-                _ => [Opcode::UMOV, Opcode::ULOP3],
-            };
-            let xor = |into: Register| {
-                instruction(
-                    logic,
-                    &[],
-                    &[into],
-                    &[
-                        from.into(),
-                        to.into(),
-                        Register::null(to.file).into(),
-                        Operand::Immediate(0x3c),
-                    ],
-                )
-            };
-            let steps = match transfer {
-                Transfer::Move { .. } => vec![instruction(copy, &[], &[to], &[from.into()])],
-                Transfer::Swap(..) => vec![xor(from), xor(to), xor(from)],
-            };
-            steps
-                .into_iter()
-                .for_each(|step| self.push(Instruction { guard, ..step }, Ordering::default()));
-            self.current().is_disturbed = true;
-        }
-    }
-
     fn finish(mut self) -> Code {
         for (block, step, label) in self.references {
             let target = match label {
@@ -392,13 +365,12 @@ impl Emitter<'_> {
                 Label::Resumption(join) => self.resumptions[join],
             };
             let block = &mut self.blocks[block];
-            block.steps[step]
-                .instruction
-                .sources
-                .last_mut()
-                .into_iter()
-                .for_each(|last| *last = Operand::Target(target as u32));
-            block.successors.extend(matches!(label, Label::Start(_)).then_some(target));
+            if let Some(last) = block.steps[step].instruction.sources.last_mut() {
+                *last = Operand::Target(target as u32);
+            }
+            if let Label::Start(_) = label {
+                block.successors.push(target);
+            }
         }
         Code { blocks: self.blocks }
     }

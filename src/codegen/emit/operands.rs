@@ -73,19 +73,24 @@ impl Translator<'_> {
                 _ => translated.sources.push(register().into()),
             }
         }
+        self.adapt_results(&mut translated);
+        translated
+    }
+
+    /// `wgmma` and textures do not encode their results as the IR lists them.
+    fn adapt_results(&self, translated: &mut Instruction) {
         match Phase::of(&self.function[self.inst]) {
             Some(Phase::Fence | Phase::Wait) => translated.results.clear(),
-            Some(Phase::Start) => name_addend(&mut translated),
+            Some(Phase::Start) => name_addend(translated),
             Some(Phase::Commit) => translated.results.push(Register::RZ),
             None => {}
         }
         if matches!(
-            machine.opcode,
+            translated.opcode,
             Opcode::TEX | Opcode::TLD | Opcode::TLD4 | Opcode::TXD | Opcode::TXQ
         ) {
-            split_components(&mut translated);
+            split_components(translated);
         }
-        translated
     }
 
     /// The run of words, and then the predicates.
@@ -140,12 +145,14 @@ impl Translator<'_> {
     }
 }
 
-/// Puts a warpgroup product's accumulator in place of the stand-in, unless it never counts.
-fn name_addend(product: &mut Instruction) {
+/// Puts a `wgmma`'s accumulator in place of the `RZ` that stands in for it, unless it is never
+/// added.
+fn name_addend(wgmma: &mut Instruction) {
     let never = Operand::Register(Register { adjust: Adjust::NOT, ..Register::UPT });
-    if !product.sources.contains(&never) {
-        let stand_in = product.sources.iter_mut().find(|source| **source == Register::RZ.into());
-        stand_in.into_iter().for_each(|addend| *addend = product.results[0].into());
+    if !wgmma.sources.contains(&never)
+        && let Some(addend) = wgmma.sources.iter_mut().find(|it| **it == Register::RZ.into())
+    {
+        *addend = wgmma.results[0].into();
     }
 }
 

@@ -14,6 +14,13 @@ use super::{
 const LINGERING: Point = 64;
 /// How many registers above its needs even a small kernel may spend on preferences.
 const LEAST_SPARE: u32 = 3;
+/// A larger kernel may spend one more for each so many that it needs.
+const REGISTERS_PER_SPARE: u32 = 8;
+
+/// The orders to try, each with its most rounds. Those that usually gain more from rounds get more.
+const ROUNDS: [(Order, u32); 3] = [(Order::Widest, 6), (Order::Longest, 2), (Order::Earliest, 1)];
+/// Runs are sorted by how many times they hold this many words before any order has a say.
+const LONG_RUN: u32 = 8;
 
 /// An order that has stopped gaining is tried on only if it misses by no more registers than this.
 const NEAR_MISS: u32 = 2;
@@ -34,7 +41,7 @@ impl Assignment {
     }
 }
 
-/// The orders in which sets are placed. None is always best, so they are tried in turn.
+/// The orders in which sets are placed. None is always best, so each is tried.
 #[derive(Clone, Copy, PartialEq)]
 enum Order {
     /// Runs first, so that single words fill the holes between them.
@@ -55,6 +62,19 @@ struct Preferences<'r> {
     spares_late_reads: bool,
 }
 
+impl Preferences<'_> {
+    /// The spare registers of the bank in which the set has fewer conflicts, if one has.
+    fn quieter_registers(
+        self,
+        set: u32,
+        base_of: impl Fn(u32) -> Option<u32>,
+    ) -> Option<RegisterSet> {
+        let even = RegisterSet::multiples(2);
+        let is_even = self.conflicts.quieter_bank(set, base_of)? == 0;
+        Some(self.spare & if is_even { even } else { !even })
+    }
+}
+
 /// The assignment with the fewest registers, or the first that ends within `goal`. Without
 /// `conflicts` it is thrifty, and spends none on preferences.
 pub fn assign(
@@ -65,7 +85,9 @@ pub fn assign(
 ) -> Option<Assignment> {
     let assigner = Assigner { sets, available, hints: sets.hints().collect() };
     let spare = available
-        & RegisterSet::range(0..goal.min(sets.pressure + sets.pressure / 8 + LEAST_SPARE));
+        & RegisterSet::range(
+            0..goal.min(sets.pressure + sets.pressure / REGISTERS_PER_SPARE + LEAST_SPARE),
+        );
     let preferences = |spares_late_reads| {
         conflicts.map(|conflicts| Preferences { spare, conflicts, spares_late_reads })
     };
@@ -82,8 +104,7 @@ pub fn assign(
         }
         best = (!may_fit).then_some(attempt);
     }
-    // Each order gets more tries the more that it usually gains from them.
-    for (order, rounds) in [(Order::Widest, 6), (Order::Longest, 2), (Order::Earliest, 1)] {
+    for (order, rounds) in ROUNDS {
         urgencies.fill(0);
         let mut least = u32::MAX;
         for round in 0..if may_fit { rounds } else { 1 } {
@@ -113,32 +134,37 @@ pub fn assign(
     best.filter(|best| best.end <= NOWHERE)
 }
 
-/// The sets that were not merged, in their turns.
+/// The sets that were not merged, with their keys, in the order in which they are placed.
 fn queue_of(order: Order, sets: &Sets, urgencies: &[u32]) -> Vec<(u64, u32)> {
     let unmerged = sets.sets.iter().zip(urgencies).zip(0..).filter(|it| !it.0.0.lanes.is_empty());
     let mut queue = Vec::with_capacity(urgencies.len());
-    queue.extend(unmerged.map(|((set, &urgency), index)| (turn(order, sets, set, urgency), index)));
+    queue.extend(
+        unmerged.map(|((set, &urgency), index)| (sort_key(order, sets, set, urgency), index)),
+    );
     // Most are in their order already, which a stable sort makes use of.
     queue.sort_by_key(|entry| entry.0);
     queue
 }
 
-/// When a set is placed: the least goes first. It is one number, as that is much quicker to sort by.
-fn turn(order: Order, sets: &Sets, set: &Set, urgency: u32) -> u64 {
+/// When a set is placed: the least goes first. It is one number, as that is much quicker to sort
+/// by.
+fn sort_key(order: Order, sets: &Sets, set: &Set, urgency: u32) -> u64 {
     let ranges = || set.lanes.iter().flatten();
     let start = set.lanes.iter().filter_map(|lane| lane.first()).map(|range| range.start).min();
     let width = set.lanes.len() as u32;
     let rank = match order {
+        // Among sets of one width, those with more ranges than lanes are harder to place.
         Order::Widest => 2 * width + u32::from(ranges().nth(set.lanes.len()).is_some()),
         Order::Earliest => 0,
         Order::Longest => {
             ranges().map(|range| range.end - range.start).sum::<u32>().max(1).ilog2() / 2
         }
     };
+    // The claims to go early, the strongest first, each with the bits that it gets in the key.
     let claims = [
         (set.fixed.is_some().into(), 1),
         (sets.withheld_from(set), 8),
-        (width / 8, 6),
+        (width / LONG_RUN, 6),
         (urgency, 6),
         (rank, 10),
     ];
@@ -155,7 +181,7 @@ struct Assigner<'s> {
 }
 
 impl Assigner<'_> {
-    /// Places the sets in their turns, and gives up once one ends above `limit`.
+    /// Places the sets in the queue's order, and gives up once one ends above `limit`.
     fn run(
         &self,
         queue: &[(u64, u32)],
@@ -177,17 +203,17 @@ impl Assigner<'_> {
             if set.fixed.is_none() {
                 for &(point, registers) in std::mem::take(&mut clobbers) {
                     exact.block(point, registers);
-                    roomy.iter_mut().for_each(|roomy| roomy.block(point, registers));
+                    if let Some(roomy) = &mut roomy {
+                        roomy.block(point, registers);
+                    }
                 }
             }
             let (wanted, owned) = self.choices(set);
             let base_of =
                 |set: u32| Some(assignment.bases[set as usize]).filter(|&base| base != NOWHERE);
-            let bank = preferences.filter(|_| set.lanes.len() == 1).and_then(|preferences| {
-                let even = RegisterSet::multiples(2);
-                let is_even = preferences.conflicts.quieter_bank(index, base_of)? == 0;
-                Some(preferences.spare & if is_even { even } else { !even })
-            });
+            let bank = preferences
+                .filter(|_| set.lanes.len() == 1)
+                .and_then(|it| it.quieter_registers(index, base_of));
             let first_free = |occupancy: &Occupancy, wanted, among| {
                 let free = occupancy.candidates(set, wanted, among & owned);
                 let quiet = bank.unwrap_or_default();
@@ -205,7 +231,9 @@ impl Assigner<'_> {
             for (lane, register) in set.lanes.iter().zip(base..) {
                 for &range in lane {
                     exact.occupy(range, register);
-                    roomy.iter_mut().for_each(|roomy| roomy.occupy(range, register));
+                    if let Some(roomy) = &mut roomy {
+                        roomy.occupy(range, register);
+                    }
                 }
             }
             assignment.bases[index as usize] = base;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use cranelift_entity::{EntitySet, SecondaryMap};
 use warpsmith_isa::{Register, RegisterFile};
 
-use super::{Allocation, Transfer, parallel_copy::Copy, sequence};
+use super::{Allocation, CopyStep, parallel_copy::Copy, sequentialize};
 use crate::{
     codegen::in_flight::Phase,
     ir::{Block, Function, Homes, Inst, Role, Type, Value},
@@ -27,16 +27,19 @@ impl State {
 
     /// A value is being defined again, so what held it is out of date.
     fn forget(&mut self, value: Value) {
-        self.0.retain(|_, values| !(values.remove(&value) && values.is_empty()));
+        self.0.retain(|_, values| {
+            let was_last = values.remove(&value) && values.is_empty();
+            !was_last
+        });
     }
 
     fn run(&mut self, copies: Vec<Copy>) {
         let location = |register: Register| (Some(register.file), register.index.into());
-        for transfer in sequence(copies) {
-            let (Transfer::Move { from, to } | Transfer::Swap(from, to)) = transfer;
+        for step in sequentialize(copies) {
+            let (CopyStep::Move { from, to } | CopyStep::Swap(from, to)) = step;
             let moved = self.0.get(&location(from)).cloned().unwrap_or_default();
             let displaced = self.0.insert(location(to), moved).unwrap_or_default();
-            if matches!(transfer, Transfer::Swap(..)) {
+            if matches!(step, CopyStep::Swap(..)) {
                 self.0.insert(location(from), displaced);
             }
         }
@@ -84,7 +87,7 @@ pub fn check(function: &Function, allocation: &Allocation) -> Result<(), String>
     Ok(())
 }
 
-/// Part of a warp must not write the register of a lasting value, which its siblings may yet read.
+/// A subwarp must not write the register of a lasting value, which the others may yet read.
 fn check_uniform_copies(
     function: &Function,
     allocation: &Allocation,
@@ -152,8 +155,9 @@ impl Checker<'_> {
             let home = self.home(result).ok_or_else(|| format!("{result} has no register"))?;
             let is_misplaced =
                 function[result].fixed.is_some_and(|fixed| u32::from(fixed) != home.1);
-            let is_apart = previous.replace(home.1).is_some_and(|previous| previous + 1 != home.1);
-            if is_misplaced || is_apart && !Phase::only_renames(instruction) {
+            let is_detached = previous.is_some_and(|previous| previous + 1 != home.1);
+            previous = Some(home.1);
+            if is_misplaced || is_detached && !Phase::only_renames(instruction) {
                 return Err(format!("{result} is not in the register that it must be in"));
             }
             if !self.defined.insert(result) {
@@ -167,7 +171,6 @@ impl Checker<'_> {
     /// The state once the phis of `to` have taken their operands from `from`.
     fn cross(&self, mut state: State, from: Block, to: Block) -> Result<State, String> {
         let function = self.function;
-
         let mut arrivals = Vec::new();
         for &phi in function.phis(to) {
             let (result, incoming) =
@@ -175,17 +178,17 @@ impl Checker<'_> {
             let home = self
                 .home(result)
                 .filter(|&home| incoming.value().is_none_or(|value| state.holds(home, value)));
-            arrivals.push((
-                result,
-                home.ok_or_else(|| {
-                    format!("{}: nothing arrives from {from}", function.display(phi))
-                })?,
-            ));
+            let Some(home) = home else {
+                return Err(format!("{}: nothing arrives from {from}", function.display(phi)));
+            };
+            arrivals.push((result, home));
         }
-        arrivals.iter().for_each(|arrival| state.forget(arrival.0));
-        arrivals
-            .into_iter()
-            .for_each(|(result, home)| _ = state.0.insert(home, BTreeSet::from([result])));
+        for &(result, _) in &arrivals {
+            state.forget(result);
+        }
+        for (result, home) in arrivals {
+            state.0.insert(home, BTreeSet::from([result]));
+        }
         Ok(state)
     }
 }

@@ -1,10 +1,11 @@
-//! Gathers values into sets that are placed as one.
+//! Coalescing: merges values into sets that are placed as one.
 //!
-//! A set is a row of lanes, which become neighbouring registers. Values share a lane if their
-//! ranges do not overlap. The results of an instruction start out as one set. Each operand that is
-//! part of a run, or tied, starts out as a copy that lives for just that read, in the lane where
-//! the instruction needs it. Coalescing then tries to put the copied value in that lane too, and
-//! the operands of each phi in the lane of its result, the most frequent first.
+//! A set is a row of lanes, which become neighbouring registers and have nothing to do with a
+//! warp's lanes. Values share a lane if their ranges do not overlap. The results of an instruction
+//! start out as one set. Each operand that is part of a run, or tied, starts out as a copy that
+//! lives for just that read, in the lane where the instruction needs it. Coalescing then tries to
+//! put the copied value in that lane too, and the operands of each phi in the lane of its result,
+//! the most frequent first.
 
 use std::cmp::Reverse;
 
@@ -44,8 +45,17 @@ pub struct Set {
 struct Affinity {
     value: Value,
     place: Place,
-    /// Frequent copies first, and of those the long runs, and then the newest values.
-    priority: (u32, usize, Option<Value>),
+    priority: Priority,
+}
+
+/// The highest is served first: frequent copies, of those the long runs, and then the newest
+/// values.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Priority {
+    weight: u32,
+    /// It goes before the [`Demand`]s of its weight whose runs are no longer than this.
+    run_length: usize,
+    value: Option<Value>,
 }
 
 /// The most steps of a sum that are followed back to its phi.
@@ -54,7 +64,10 @@ const MAX_CHAIN: usize = 256;
 const MAX_RANGES: usize = 4096;
 
 /// The priority of a value that cannot be copied without a wait.
-const PINNED: (u32, usize, Option<Value>) = (u32::MAX, usize::MAX, None);
+const PINNED: Priority = Priority { weight: u32::MAX, run_length: usize::MAX, value: None };
+/// The run lengths that the operands of phis and of warpgroup fences rank with.
+const PHI_RUN_LENGTH: usize = 2;
+const FENCE_RUN_LENGTH: usize = 3;
 
 /// An operand that has a lane of its own unless coalescing frees it.
 struct Demand {
@@ -70,7 +83,6 @@ pub struct Sets {
     pub point_count: Point,
     /// No assignment takes fewer registers than this.
     pub pressure: u32,
-
     /// The points at which calls overwrite registers, and which those are.
     pub clobbers: Vec<(Point, RegisterSet)>,
     /// The registers that values are moved to or from, where being there would save the move.
@@ -102,7 +114,6 @@ impl Sets {
             sets: all,
             point_count,
             pressure,
-
             clobbers: Vec::new(),
             hints: Vec::new(),
             withheld,
@@ -110,58 +121,71 @@ impl Sets {
             members,
             copies: Vec::new(),
         };
+        let (affinities, demands) = sets.collect_wishes(function, loops);
+        sets.grant_wishes(function, affinities, demands);
+        sets.update_in_place(function, loops);
+        if file == RegisterFile::General {
+            sets.restrict_wgmma_operands(function);
+            sets.overwrite_late_sources(function);
+        }
+        sets
+    }
 
+    /// What the phis, the tied operands and the runs want, in layout order.
+    fn collect_wishes(
+        &mut self,
+        function: &Function,
+        loops: &Loops,
+    ) -> (Vec<Affinity>, Vec<Demand>) {
         let (mut affinities, mut demands) = (Vec::new(), Vec::new());
         for ((block, inst), number) in function.layout().zip(0..) {
             let instruction = &function[inst];
             if instruction.op == Op::Phi {
-                let Some(place) = sets.place(instruction.results[0]) else { continue };
+                let Some(place) = self.place(instruction.results[0]) else { continue };
                 for (operand, &from) in
                     instruction.operands.iter().zip(&function[block].predecessors)
                 {
-                    let priority = match operand.value() {
-                        Some(value) if function[value].is_pinned => PINNED,
-                        value => (loops.weight(function, from), 2, value),
+                    let Some(value) = operand.value() else { continue };
+                    let priority = if function[value].is_pinned {
+                        PINNED
+                    } else {
+                        let weight = loops.weight(function, from);
+                        Priority { weight, run_length: PHI_RUN_LENGTH, value: Some(value) }
                     };
-                    affinities.extend(operand.value().map(|value| Affinity {
-                        value,
-                        place,
-                        priority,
-                    }));
+                    affinities.push(Affinity { value, place, priority });
                 }
             } else {
-                sets.add_instruction(
-                    function,
-                    inst,
-                    2 * number,
-                    loops.weight(function, block),
-                    &mut affinities,
-                    &mut demands,
-                );
+                let (read, weight) = (2 * number, loops.weight(function, block));
+                self.add_instruction(function, inst, read, weight, &mut affinities, &mut demands);
             }
         }
+        (affinities, demands)
+    }
+
+    /// Merges sets for the wishes of both kinds, the most valuable first.
+    fn grant_wishes(
+        &mut self,
+        function: &Function,
+        mut affinities: Vec<Affinity>,
+        mut demands: Vec<Demand>,
+    ) {
         affinities.sort_by_key(|affinity| Reverse(affinity.priority));
         demands.sort_by_key(|demand| Reverse((demand.weight, demand.run.len())));
         let mut demands = demands.into_iter().peekable();
         for affinity in affinities {
             while let Some(demand) = demands.next_if(|next| {
-                (next.weight, next.run.len()) > (affinity.priority.0, affinity.priority.1)
+                (next.weight, next.run.len())
+                    > (affinity.priority.weight, affinity.priority.run_length)
             }) {
-                sets.satisfy(function, demand);
+                self.satisfy(function, demand);
             }
             let may_be_copied =
                 affinity.priority != PINNED && function[affinity.value].file().is_some();
-            if !(may_be_copied && sets.is_crowded(affinity.place)) {
-                sets.try_to_move(affinity.value, affinity.place);
+            if !(may_be_copied && self.is_crowded(affinity.place)) {
+                self.try_to_move(affinity.value, affinity.place);
             }
         }
-        demands.for_each(|demand| sets.satisfy(function, demand));
-        sets.update_in_place(function, loops);
-        if file == RegisterFile::General {
-            sets.restrict_products(function);
-            sets.overwrite_late_sources(function);
-        }
-        sets
+        demands.for_each(|demand| self.satisfy(function, demand));
     }
 
     /// Keeps what a loop accumulates in its phi's lane throughout, which would otherwise have a gap
@@ -198,24 +222,28 @@ impl Sets {
             else {
                 continue;
             };
-            if matches!(machine.class(), Class::Transcendental | Class::Shared) {
-                let lone = |value: Value| {
-                    self.place(value).filter(|place| {
-                    matches!(&self.sets[place.set as usize].lanes[..], [lane] if lane.len() == 1)
-                })
-                };
-                let source = instruction.uses().find_map(lone).filter(|_| lone(result).is_some());
-                source.into_iter().for_each(|place| self.try_to_move(result, place));
+            if matches!(machine.class(), Class::Transcendental | Class::Shared)
+                && let Some(place) = instruction.uses().find_map(|value| self.lone_place(value))
+                && self.lone_place(result).is_some()
+            {
+                self.try_to_move(result, place);
             }
         }
     }
 
-    /// Keeps the operands of warpgroup products in the registers that those can reach.
-    fn restrict_products(&mut self, function: &Function) {
-        let is_product = |inst: &Inst| Phase::of(&function[*inst]) == Some(Phase::Start);
-        let copies = self.copies.iter().filter(|copy| is_product(&copy.0.0));
-        let mut places: Vec<Place> = copies.map(|copy| self.resolve(copy.1)).collect();
-        for inst in function.layout().map(|(_, inst)| inst).filter(is_product) {
+    /// The value's place, if its set is a single range in a single lane.
+    fn lone_place(&self, value: Value) -> Option<Place> {
+        let place = self.place(value)?;
+        let [lane] = &self.sets[place.set as usize].lanes[..] else { return None };
+        (lane.len() == 1).then_some(place)
+    }
+
+    /// Keeps the operands of each `wgmma` in the registers that it can reach.
+    fn restrict_wgmma_operands(&mut self, function: &Function) {
+        let is_wgmma = |inst: &Inst| Phase::of(&function[*inst]) == Some(Phase::Start);
+        let copies = self.copies.iter().filter(|((inst, _), ..)| is_wgmma(inst));
+        let mut places: Vec<Place> = copies.map(|&(_, place, _)| self.resolve(place)).collect();
+        for inst in function.layout().map(|(_, inst)| inst).filter(is_wgmma) {
             places.extend(
                 function[inst].sources().iter().filter_map(|word| self.place(word.value()?)),
             );
@@ -224,9 +252,9 @@ impl Sets {
                 places.push(sum);
             }
         }
-        places
-            .iter()
-            .for_each(|place| self.sets[place.set as usize].least = in_flight::FIRST_REGISTER);
+        for place in places {
+            self.sets[place.set as usize].least = in_flight::FIRST_REGISTER;
+        }
     }
 
     fn add_instruction(
@@ -250,10 +278,9 @@ impl Sets {
         if results.len() > 1 && !Phase::only_renames(instruction) {
             let run = self.add_set(results.len());
             self.sets[run as usize].fixed = self.sets[results[0].set as usize].fixed;
-            results
-                .iter()
-                .zip(0..)
-                .for_each(|(result, lane)| self.absorb(result.set, Place { set: run, lane }));
+            for (result, lane) in results.iter().zip(0..) {
+                self.absorb(result.set, Place { set: run, lane });
+            }
         }
         let mut start = 0;
         for run in instruction.runs() {
@@ -278,8 +305,10 @@ impl Sets {
                     let priority = match Phase::of(instruction) {
                         _ if function[value].is_pinned => PINNED,
                         // The runs that the results are for come first.
-                        Some(Phase::Fence) => (weight, 3, None),
-                        _ => (weight, usize::MAX, None),
+                        Some(Phase::Fence) => {
+                            Priority { weight, run_length: FENCE_RUN_LENGTH, value: None }
+                        }
+                        _ => Priority { weight, run_length: usize::MAX, value: None },
                     };
                     affinities.push(Affinity { value, place, priority });
                 }
@@ -346,12 +375,14 @@ impl Sets {
             let set = self.add_set(words.len());
             let lanes =
                 || words.iter().map(|word| word.value()).zip((0..).map(|lane| Place { set, lane }));
-            lanes().zip(run).for_each(|((value, place), position)| {
-                self.reserve(place, (inst, position), read, value)
-            });
-            lanes().for_each(|(value, place)| {
-                value.into_iter().for_each(|value| self.try_to_move(value, place))
-            });
+            for ((value, place), position) in lanes().zip(run) {
+                self.reserve(place, (inst, position), read, value);
+            }
+            for (value, place) in lanes() {
+                if let Some(value) = value {
+                    self.try_to_move(value, place);
+                }
+            }
         }
     }
 

@@ -8,6 +8,8 @@ use crate::ir::{Block, Function, Loop, Loops, Op, Users, Value};
 
 /// What leaving a loop adds to a distance. It is more than any position.
 pub const LOOP_EXIT: u64 = 1 << 32;
+/// How many of the loops around a block are searched for a use on their next trip.
+const MAX_LOOP_LEVELS: usize = 8;
 
 /// Where values are used, by positions along the layout.
 pub struct Distances {
@@ -59,7 +61,9 @@ impl Distances {
     /// The position that the next use would have if loops were unrolled.
     pub fn next_use(&self, value: Value, block: Block, position: u32) -> u64 {
         let (ahead, mut exits) = (self.first_use(value, position), 0);
-        for (start, end) in self.loops.around(block).take(8).map(|this| self.loop_extents[this]) {
+        for (start, end) in
+            self.loops.around(block).take(MAX_LOOP_LEVELS).map(|this| self.loop_extents[this])
+        {
             if ahead.is_some_and(|next| next < end) {
                 break;
             }

@@ -13,7 +13,7 @@ use crate::{
     opt,
 };
 
-/// The registers below its goal that rematerialization aims at, in turn.
+/// How many registers below its goal rematerialization aims, on each try.
 const REMATERIALIZATION_SLACKS: [u32; 2] = [0, 2];
 /// How often spilling is tried again with more room for alignment.
 const MAX_SPILL_ROUNDS: u32 = 12;
@@ -97,7 +97,9 @@ impl Tactic {
     fn apply(self, function: &mut Function, loops: &Loops, has_frame: bool) -> Option<Allocation> {
         match self {
             Self::Rematerialize { limit, end } => {
-                spill::spill(function, limit, spill::Means::Rematerialization).then_some(())?;
+                if !spill::spill(function, limit, spill::Means::Rematerialization) {
+                    return None;
+                }
                 opt::remove_dead_code(function);
                 place(function, loops, general_ranges(function), end, end, has_frame)
             }
@@ -105,7 +107,9 @@ impl Tactic {
                 if isolates_runs {
                     isolate::isolate_runs(function);
                 }
-                spill::spill(function, limit, spill::Means::Memory).then_some(())?;
+                if !spill::spill(function, limit, spill::Means::Memory) {
+                    return None;
+                }
                 opt::remove_dead_code(function);
                 let (slots, slot_count) = slots::allocate_slots(function, loops);
                 let mut allocation =
@@ -144,7 +148,7 @@ fn place(
     // Every register that a function touches is lost to its callers.
     let conflicts = function.is_kernel().then(|| BankConflicts::new(function, loops, &sets));
     let assign = |available| assign::assign(&sets, available, goal, conflicts.as_ref());
-    let assignment = is_leaf.then(|| assign(unsaved())).flatten();
+    let assignment = if is_leaf { assign(unsaved()) } else { None };
     let assignment = assignment.or_else(|| assign(available))?;
     let least = if has_frame { u32::from(STACK_POINTER) + 1 } else { 0 };
     let mut allocation = Allocation {

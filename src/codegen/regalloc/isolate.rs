@@ -22,17 +22,17 @@ pub fn isolate_runs(function: &mut Function) {
         };
         let results = instruction.results.iter().map(|&result| function.operand(result));
         let words = results.filter(is_free).count();
-        let part = Phase::of(instruction);
+        let phase = Phase::of(instruction);
         let copies_results =
-            part.map_or((2..=LONGEST).contains(&words), |part| part == Phase::Wait);
+            phase.map_or((2..=LONGEST).contains(&words), |phase| phase == Phase::Wait);
         let copied_results = if copies_results { words } else { 0 };
         let enters_flight = |word: &Operand| {
             let source = function.definition(*word).and_then(Phase::of);
-            matches!(part, Some(Phase::Fence | Phase::Start))
+            matches!(phase, Some(Phase::Fence | Phase::Start))
                 && word.role == Role::Tied
                 && !matches!(source, Some(Phase::Fence | Phase::Start))
         };
-        let is_short = |run: &[Operand]| match part {
+        let is_short = |run: &[Operand]| match phase {
             Some(_) => enters_flight(&run[0]),
             None => {
                 (2..=LONGEST).contains(&run.len())

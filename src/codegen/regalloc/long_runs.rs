@@ -1,5 +1,5 @@
 //! Accumulators that are too long to lie side by side. A few words of one that stayed in their
-//! registers would leave no room for the other, so they take turns as wholes.
+//! registers would leave no room for the other, so they are spilled and reloaded as wholes.
 
 use cranelift_entity::EntitySet;
 

@@ -1,8 +1,12 @@
-//! Register allocation.
+//! The `allocate` pass: register allocation for the general and the uniform file.
 //!
-//! Predicates go first, through regalloc2, and those that it spills become words. Then each file
-//! of words takes three steps: spilling brings the pressure under the limit, coalescing gathers
-//! the values that want to share or adjoin registers into sets, and assignment places the sets.
+//! Spilling and rematerialization bring the general registers' pressure under the limit. In each
+//! file, coalescing then merges the values that want to share or adjoin registers into sets, and
+//! assignment places the sets.
+//!
+//! It needs legalized SSA with split critical edges, whose predicates have their registers. It
+//! leaves the function in SSA form with any spills and reloads, and an [`Allocation`] beside it,
+//! which also implies the parallel copies.
 
 mod assign;
 mod banks;
@@ -30,7 +34,7 @@ use super::budget::RegisterPolicy;
 use crate::ir::{Block, Function, Inst, Operand, Value};
 
 pub use check::check;
-pub use parallel_copy::{Transfer, sequence};
+pub use parallel_copy::{CopyStep, sequentialize};
 pub use predicates::allocate_predicates;
 pub use ranges::Ranges;
 
@@ -48,8 +52,8 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    /// That of a function whose values all name their registers, as in the text of an allocated one.
-    /// Fails with a value that is read and names none.
+    /// That of a function whose values all name their registers, as in the text of an allocated
+    /// one. Fails with a value that is read and names none.
     pub fn as_written(function: &Function) -> Result<Self, Value> {
         let mut allocation = Self::default();
         let mut read = function.layout().flat_map(|(_, inst)| function[inst].uses());
@@ -83,7 +87,7 @@ impl Allocation {
         copy.or_else(|| self.locations[function[inst].operands[position].value()?])
     }
 
-    /// The copies that happen all at once before `inst`.
+    /// The parallel copy before `inst`.
     pub fn copies_before(&self, function: &Function, inst: Inst) -> Vec<parallel_copy::Copy> {
         if self.copies.is_empty() || !function[inst].binds_operands() {
             return Vec::new();
@@ -95,7 +99,7 @@ impl Allocation {
         operands.filter_map(copy).collect()
     }
 
-    /// The copies that happen all at once at the end of `from`, for the phis of its successor.
+    /// The parallel copy at the end of `from`, for the phis of its successor.
     pub fn copies_after(&self, function: &Function, from: Block) -> Vec<parallel_copy::Copy> {
         let [to] = function[from].successors[..] else { return Vec::new() };
         let edge = if function.phi_count(to) == 0 { 0 } else { function.edge_index(from, to) };

@@ -1,7 +1,8 @@
-//! LongRuns copies that happen all at once into a sequence.
+//! Sequentializes a parallel copy: turns copies that take effect at once into moves and swaps.
 
 use warpsmith_isa::{Register, RegisterFile};
 
+/// One of the copies that make up a parallel copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Copy {
     pub file: RegisterFile,
@@ -10,14 +11,14 @@ pub struct Copy {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transfer {
+pub enum CopyStep {
     Move { from: Register, to: Register },
     Swap(Register, Register),
 }
 
-/// Transfers with the effect of `copies`, which have different destinations.
-pub fn sequence(mut copies: Vec<Copy>) -> Vec<Transfer> {
-    let mut transfers = Vec::with_capacity(copies.len());
+/// Steps with the effect of `copies`, which have different destinations.
+pub fn sequentialize(mut copies: Vec<Copy>) -> Vec<CopyStep> {
+    let mut steps = Vec::with_capacity(copies.len());
     copies.dedup();
     while !copies.is_empty() {
         let is_read = |copy: &Copy| {
@@ -27,17 +28,17 @@ pub fn sequence(mut copies: Vec<Copy>) -> Vec<Transfer> {
         let copy = copies.remove(free.unwrap_or(0));
         let [from, to] = [copy.from, copy.to].map(|index| Register::new(copy.file, index));
         if free.is_some() {
-            transfers.push(Transfer::Move { from, to });
+            steps.push(CopyStep::Move { from, to });
         } else {
             // Only cycles are left, and a swap makes one of them shorter.
-            transfers.push(Transfer::Swap(from, to));
+            steps.push(CopyStep::Swap(from, to));
             let readers =
                 copies.iter_mut().filter(|other| (other.file, other.from) == (copy.file, copy.to));
             readers.for_each(|other| other.from = copy.from);
         }
         copies.retain(|other| other.from != other.to && *other != copy);
     }
-    transfers
+    steps
 }
 
 #[cfg(test)]
@@ -51,12 +52,12 @@ mod tests {
             let copies = (0..).zip(sources).filter(|(to, from)| to != from);
             let copies = copies.map(|(to, from)| Copy { file: RegisterFile::General, from, to });
             let mut registers = [0, 1, 2, 3];
-            for transfer in sequence(copies.collect()) {
-                match transfer {
-                    Transfer::Move { from, to } => {
+            for step in sequentialize(copies.collect()) {
+                match step {
+                    CopyStep::Move { from, to } => {
                         registers[to.index as usize] = registers[from.index as usize]
                     }
-                    Transfer::Swap(left, right) => {
+                    CopyStep::Swap(left, right) => {
                         registers.swap(left.index.into(), right.index.into())
                     }
                 }

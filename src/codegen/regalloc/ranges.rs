@@ -63,18 +63,17 @@ impl Ranges {
                         .machine()
                         .is_some_and(|machine| machine.class().reads_late(RegisterFile::General))
                 };
-                instruction
-                    .uses()
-                    .filter(|&value| !is_phi && wanted(value))
-                    .for_each(|value| ranges.extend(value, read + 1, lingers()));
+                for value in instruction.uses().filter(|&value| !is_phi && wanted(value)) {
+                    ranges.extend(value, read + 1, lingers());
+                }
                 for &result in instruction.results.iter().filter(|&&result| wanted(result)) {
                     ranges.open(result, if is_phi { start } else { read + 1 });
                 }
                 ranges.point_count += 2;
             }
-            liveness.live_out[block]
-                .iter()
-                .for_each(|&value| ranges.extend(value, ranges.point_count, false));
+            for &value in &liveness.live_out[block] {
+                ranges.extend(value, ranges.point_count, false);
+            }
             let (points, count) = (start..ranges.point_count, function[block].withheld);
             match ranges.withheld.last_mut() {
                 Some(last) if last.count == count => last.points.end = points.end,
@@ -99,11 +98,10 @@ impl Ranges {
 
     fn extend(&mut self, value: Value, end: Point, lingers: bool) {
         let index = self.indices[value].expect("a value is live before it is read");
-        self.lists[index as usize]
-            .1
-            .last_mut()
-            .into_iter()
-            .for_each(|last| (last.end, last.lingers) = (end, lingers));
+        let (_, list) = &mut self.lists[index as usize];
+        if let Some(last) = list.last_mut() {
+            (last.end, last.lingers) = (end, lingers);
+        }
     }
 
     /// The most values that are live at once, of those that `counts` picks, with any that

@@ -18,6 +18,7 @@ impl RegisterSet {
 
     /// `step` is a power of two.
     pub fn multiples(step: u32) -> Self {
+        // Entry `n` has a bit set at each multiple of 2^n.
         const WORDS: [u64; 7] = [!0, !0 / 3, !0 / 15, !0 / 255, !0 / 0xffff, 1 << 32 | 1, 1];
         Self([WORDS[step.ilog2().min(6) as usize]; 4])
     }

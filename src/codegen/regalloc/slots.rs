@@ -25,10 +25,13 @@ pub fn allocate_slots(function: &mut Function, loops: &Loops) -> (Vec<(Value, u3
     hulls.sort_unstable();
     let (mut numbers, mut in_use) = (vec![0; sets.sets.len()], BinaryHeap::new());
     for (start, end, index) in hulls {
-        let is_free = in_use.peek().is_some_and(|&Reverse((until, _))| until <= start);
-        let count = in_use.len() as u32;
-        numbers[index] =
-            is_free.then(|| in_use.pop()).flatten().map_or(count, |Reverse((_, number))| number);
+        numbers[index] = match in_use.peek() {
+            Some(&Reverse((until, number))) if until <= start => {
+                in_use.pop();
+                number
+            }
+            _ => in_use.len() as u32,
+        };
         in_use.push(Reverse((end, numbers[index])));
     }
     (

@@ -2,7 +2,7 @@
 //!
 //! A walk down the layout keeps the set of values that are in registers, and when it is too large
 //! gives up the one whose next use is furthest. A value is stored once, where it is defined, unless
-//! its definition is cheap enough to repeat. Next uses are read off the layout, where leaving a
+//! it is cheap enough to rematerialize. Next uses are read off the layout, where leaving a
 //! loop counts as a long way.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
@@ -19,10 +19,12 @@ use crate::ir::{
     Value, ssa,
 };
 
-/// How much further away a use seems if the value can be computed again.
+/// How many times further away a use seems if the value can be rematerialized.
 const REMATERIALIZATION_BONUS: u64 = 8;
 /// How many uses suggest that the operand of a comparison is live anyway, or serves several.
 const MIN_SHARED_USES: u32 = 3;
+/// How many of a loop's blocks are looked at to estimate its pressure.
+const MAX_LOOP_BLOCKS: usize = 256;
 
 /// A limit that is always met: only what an instruction reads or writes is in registers. It is the
 /// last resort where a call's fixed registers leave no room for any value that lives longer.
@@ -51,12 +53,14 @@ pub fn spill(function: &mut Function, limit: u32, means: Means) -> bool {
     is_met
 }
 
-/// Repeats comparisons where there are too many predicates. That costs no more than a reload would,
-/// and many of them share an operand. What is still too many is left for regalloc2 to spill.
+/// Rematerializes comparisons where there are too many predicates. That costs no more than a reload
+/// would, and many of them share an operand. What is still too many is left for regalloc2 to spill.
 pub fn rematerialize_comparisons(function: &mut Function, limit: u32) {
     let mut spiller =
         Spiller::new(function, RegisterFile::Predicate, limit, Means::Rematerialization);
-    spiller.function.order.clone().into_iter().for_each(|block| _ = spiller.walk(block));
+    for block in spiller.function.order.clone() {
+        spiller.walk(block);
+    }
     spiller.finish();
 }
 
@@ -68,7 +72,7 @@ struct Spiller<'f> {
     is_last_resort: bool,
     liveness: Liveness,
     distances: Distances,
-    /// The definitions as they were before any was repeated.
+    /// The definitions as they were before any was rematerialized.
     definitions: SecondaryMap<Value, Option<Inst>>,
     rematerializable: EntitySet<Value>,
     long_runs: LongRuns,
@@ -80,7 +84,8 @@ struct Spiller<'f> {
     restored: Vec<Value>,
 }
 
-/// Whether the instruction is a comparison that keeps at most one word alive until it is repeated.
+/// Whether the instruction is a comparison that keeps at most one word alive until it is
+/// rematerialized.
 fn is_cheap_test(function: &Function, homes: &Homes, instruction: &Instruction) -> bool {
     let lasts = |value: Value| {
         let data = function[value];
@@ -114,10 +119,9 @@ pub fn is_rematerializable(instruction: &Instruction) -> bool {
 impl<'f> Spiller<'f> {
     fn new(function: &'f mut Function, file: RegisterFile, limit: u32, means: Means) -> Self {
         let mut definitions = function.value_map(None);
-        function
-            .values
-            .iter()
-            .for_each(|(value, data)| definitions[value] = data.definition.expand());
+        for (value, data) in &function.values {
+            definitions[value] = data.definition.expand();
+        }
         let mut rematerializable = EntitySet::new();
         let instructions = function.layout().map(|(_, inst)| &function[inst]);
         let homes =
@@ -171,8 +175,7 @@ impl<'f> Spiller<'f> {
         let distance = next_use.saturating_sub(position.into());
         match (self.rematerializable.contains(value), self.means) {
             _ if self.function[value].fixed.is_some() => None,
-
-            // Giving it up means waiting for the product that is using it.
+            // Giving it up means waiting for the `wgmma` that is using it.
             (_, means) if self.function[value].is_pinned => (means == Means::Memory).then_some(0),
             (true, _) => Some(distance.saturating_mul(REMATERIALIZATION_BONUS)),
             (false, Means::Memory) => Some(distance),
@@ -196,47 +199,12 @@ impl<'f> Spiller<'f> {
 
     fn walk(&mut self, block: Block) -> Option<()> {
         self.enter(block)?;
-        let (start, end) = self.distances.extents[block];
+        let (start, _) = self.distances.extents[block];
         let insts = std::mem::take(&mut self.function[block].insts);
         let mut output = Vec::with_capacity(insts.len());
         for (inst, position) in insts.into_iter().zip(start..) {
-            let instruction = &self.function[inst];
-            if instruction.op != Op::Phi {
-                let mut needed: SmallVec<[Value; 4]> =
-                    instruction.uses().filter(|&value| self.is_ours(value)).collect();
-                needed.sort_unstable();
-                needed.dedup();
-                let results: SmallVec<[Value; 4]> = instruction
-                    .results
-                    .iter()
-                    .copied()
-                    .filter(|&value| self.is_ours(value))
-                    .collect();
-                if self.long_runs.starts(instruction) {
-                    let long_runs = &self.long_runs;
-                    self.resident
-                        .retain(|(value, _)| !long_runs.has(*value) || needed.contains(value));
-                }
-                for &value in &needed {
-                    if self.resident.iter().all(|entry| entry.0 != value) {
-                        output.push(self.restore(value, inst));
-                        self.resident.push((value, 0));
-                    }
-                }
-                self.evict(self.limit, position, &needed)?;
-                self.resident.retain(|entry| !needed.contains(&entry.0));
-                self.admit(&needed, block, position + 1, end);
-                let room = match self.function.footprint(inst) {
-                    Some(callee) if self.file == RegisterFile::General => {
-                        self.limit.saturating_sub(callee.registers.len().max(results.len()))
-                    }
-                    _ => self
-                        .limit
-                        .checked_sub(results.len())
-                        .or(self.is_last_resort.then_some(0))?,
-                };
-                self.evict(room, position, &[])?;
-                self.admit(&results, block, position + 1, end);
+            if self.function[inst].op != Op::Phi {
+                self.visit(block, inst, position, &mut output)?;
             }
             output.push(inst);
         }
@@ -244,6 +212,46 @@ impl<'f> Spiller<'f> {
         let mut on_exit: Vec<Value> = self.resident.iter().map(|entry| entry.0).collect();
         on_exit.sort_unstable();
         self.on_exit[block] = Some(on_exit);
+        Some(())
+    }
+
+    /// Brings the instruction's sources into registers, by adding to `output`, and makes room for
+    /// its results.
+    fn visit(
+        &mut self,
+        block: Block,
+        inst: Inst,
+        position: u32,
+        output: &mut Vec<Inst>,
+    ) -> Option<()> {
+        let (instruction, (_, end)) = (&self.function[inst], self.distances.extents[block]);
+        let mut needed: SmallVec<[Value; 4]> =
+            instruction.uses().filter(|&value| self.is_ours(value)).collect();
+        needed.sort_unstable();
+        needed.dedup();
+        let results: SmallVec<[Value; 4]> =
+            instruction.results.iter().copied().filter(|&value| self.is_ours(value)).collect();
+        if self.long_runs.starts(instruction) {
+            let long_runs = &self.long_runs;
+            self.resident.retain(|(value, _)| !long_runs.has(*value) || needed.contains(value));
+        }
+        for &value in &needed {
+            if self.resident.iter().all(|entry| entry.0 != value) {
+                output.push(self.restore(value, inst));
+                self.resident.push((value, 0));
+            }
+        }
+        self.evict(self.limit, position, &needed)?;
+        self.resident.retain(|entry| !needed.contains(&entry.0));
+        self.admit(&needed, block, position + 1, end);
+        let room = match self.function.footprint(inst) {
+            Some(callee) if self.file == RegisterFile::General => {
+                self.limit.saturating_sub(callee.registers.len().max(results.len()))
+            }
+            _ => self.limit.checked_sub(results.len()).or(self.is_last_resort.then_some(0))?,
+        };
+        self.evict(room, position, &[])?;
+        self.admit(&results, block, position + 1, end);
         Some(())
     }
 
@@ -260,6 +268,38 @@ impl<'f> Spiller<'f> {
 
     /// Chooses the values that are in registers when the block starts.
     fn enter(&mut self, block: Block) -> Option<()> {
+        let mut resident = self.wanted_on_entry(block);
+        let (start, _) = self.distances.extents[block];
+        let header_of = self.distances.loops.headed_by(block);
+        // What only passes through a loop must leave room for what happens in it, or it would be
+        // reloaded for every trip.
+        let passing = resident.iter().filter(|entry| entry.1 >= LOOP_EXIT).count();
+        let all_passing = || {
+            self.liveness.live_in[block]
+                .iter()
+                .filter(|&&value| self.distances.next_use(value, block, start) >= LOOP_EXIT)
+                .count()
+        };
+        let excess = header_of.map_or(0, |this| {
+            (self.loop_pressure(this) + passing).saturating_sub(all_passing() + self.limit)
+        });
+        let room = self.limit.min(resident.len() - excess.min(passing));
+        resident.sort_by_cached_key(|&(value, next)| self.dispensability(value, next, start));
+        while resident.len() > room
+            && resident
+                .last()
+                .is_some_and(|last| self.dispensability(last.0, last.1, start).is_some())
+        {
+            resident.pop();
+        }
+        self.on_entry[block] = resident.iter().map(|entry| entry.0).collect();
+        self.on_entry[block].sort_unstable();
+        self.resident = resident;
+        if self.resident.len() <= self.limit { Some(()) } else { self.give_up() }
+    }
+
+    /// The values that the block would like to start with in registers, with their next uses.
+    fn wanted_on_entry(&self, block: Block) -> Vec<(Value, u64)> {
         let function = &*self.function;
         let (start, sources) = (self.distances.extents[block].0, &function[block].predecessors);
         let header_of = self.distances.loops.headed_by(block);
@@ -288,33 +328,11 @@ impl<'f> Spiller<'f> {
             .map(|&phi| function[phi].results[0])
             .filter(|&value| self.is_ours(value));
         resident.extend(phis.map(|value| (value, self.distances.next_use(value, block, start))));
+        // Of the accumulators that cannot lie side by side, only the one that is needed first
+        // stays.
         let first = resident.iter().filter(|it| self.long_runs.has(it.0)).map(|it| it.1).min();
         resident.retain(|&(value, next_use)| !self.long_runs.has(value) || Some(next_use) == first);
-        // What only passes through a loop must leave room for what happens in it, or it would be
-        // reloaded for every trip.
-        let passing = resident.iter().filter(|entry| entry.1 >= LOOP_EXIT).count();
-        let all_passing = || {
-            self.liveness.live_in[block]
-                .iter()
-                .filter(|&&value| self.distances.next_use(value, block, start) >= LOOP_EXIT)
-                .count()
-        };
-        let excess = header_of.map_or(0, |this| {
-            (self.loop_pressure(this) + passing).saturating_sub(all_passing() + self.limit)
-        });
-        let room = self.limit.min(resident.len() - excess.min(passing));
-        resident.sort_by_cached_key(|&(value, next)| self.dispensability(value, next, start));
-        while resident.len() > room
-            && resident
-                .last()
-                .is_some_and(|last| self.dispensability(last.0, last.1, start).is_some())
-        {
-            resident.pop();
-        }
-        self.on_entry[block] = resident.iter().map(|entry| entry.0).collect();
-        self.on_entry[block].sort_unstable();
-        self.resident = resident;
-        if self.resident.len() <= self.limit { Some(()) } else { self.give_up() }
+        resident
     }
 
     /// The most values that are live at once in a loop which has not been walked yet.
@@ -326,13 +344,15 @@ impl<'f> Spiller<'f> {
                 rustc_hash::FxHashSet::from_iter(self.liveness.live_out[block].iter().copied());
             let counts = function.body(block).iter().rev().map(|&inst| {
                 let before = live.len();
-                function[inst].results.iter().for_each(|result| _ = live.remove(result));
+                for result in &function[inst].results {
+                    live.remove(result);
+                }
                 live.extend(function[inst].uses().filter(|&value| self.is_ours(value)));
                 before.max(live.len())
             });
             counts.max().unwrap_or(0)
         };
-        blocks.iter().take(256).map(peak).max().unwrap_or(0)
+        blocks.iter().take(MAX_LOOP_BLOCKS).map(peak).max().unwrap_or(0)
     }
 
     fn slot(&mut self, value: Value) -> Operand {
@@ -340,7 +360,7 @@ impl<'f> Spiller<'f> {
         self.function.operand(slot)
     }
 
-    /// An instruction that defines `value` again, for the sake of `user`.
+    /// A rematerialization or a reload of `value`, for the sake of `user`.
     fn restore(&mut self, value: Value, user: Inst) -> Inst {
         self.restored.push(value);
         let instruction = self.rematerializable(value).cloned().unwrap_or_else(|| {

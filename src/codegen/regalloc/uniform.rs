@@ -1,14 +1,14 @@
 //! Allocates the uniform registers, of which a warp has one copy however it has diverged.
 //!
-//! Lasting values are written by the converged warp, and scratch values by part of it. Each kind has
-//! registers of its own, so that a part overwrites nothing that its siblings have yet to read.
+//! Lasting values are written by the converged warp, and scratch values by a subwarp. Each kind has
+//! registers of its own, so that a subwarp overwrites nothing that the others have yet to read.
 
 use cranelift_entity::EntitySet;
 use warpsmith_isa::{Generation, Opcode, RegisterFile};
 
 use super::{Allocation, Ranges, assign, coalesce::Sets, register_set::RegisterSet};
 use crate::{
-    codegen::convention::{DESCRIPTOR, uniform_temporary},
+    codegen::{convention::uniform_temporary, descriptor::DESCRIPTOR},
     ir::{Build, Function, Homes, Inst, Loops, Value},
 };
 
@@ -55,7 +55,7 @@ fn coalesce(function: &Function, loops: &Loops, homes: &Homes, is_lasting: bool)
     })
 }
 
-/// The instructions for which part of the warp would have to copy lasting values into a run.
+/// The instructions for which a subwarp would have to copy lasting values into a run.
 fn diverged_copiers(function: &Function, lasting: &Sets) -> Option<EntitySet<Inst>> {
     let (mut copiers, mut diverged) = (EntitySet::new(), EntitySet::new());
     let is_lasting = |&(inst, position): &(Inst, usize)| {
@@ -71,7 +71,8 @@ fn diverged_copiers(function: &Function, lasting: &Sets) -> Option<EntitySet<Ins
     (!diverged.is_empty()).then_some(diverged)
 }
 
-/// Gives each of these instructions its own scratch copy of every uniform word that it reads in a run.
+/// Gives each of these instructions its own scratch copy of every uniform word that it reads in a
+/// run.
 fn read_through_scratch(function: &mut Function, readers: &EntitySet<Inst>) {
     function.rewrite(|builder, inst| {
         if readers.contains(inst) {

@@ -1,11 +1,11 @@
-//! Respells finished code for a generation other than the reference, and refuses what that has no
-//! form for.
+//! The `retarget` pass: respells finished code for a generation other than the reference, and
+//! refuses what that has no form for.
 //!
 //! It needs emitted code without control words, and leaves every instruction one of the target's.
 
-mod meetings;
+mod collective_routines;
 
-pub use meetings::RETURN_ADDRESS;
+pub use collective_routines::RETURN_ADDRESS;
 
 use warpsmith_isa::{
     self as isa, Feature, Generation, Instruction, Modifier::*, Opcode, Operand, Register,
@@ -26,7 +26,7 @@ const SCRATCH: Register = Register::new(RegisterFile::Predicate, 0);
 pub fn retarget(code: &mut Code, target: &Target, is_kernel: bool) -> Result<(), Vec<Span>> {
     let (generation, mut lacking) = (target.generation, Vec::new());
     if !target.has(Feature::COLLECTIVE_FORM) {
-        meetings::outline(code);
+        collective_routines::outline(code);
     }
     if is_kernel && target.workarounds.resets_barriers {
         reset_barriers(code);

@@ -1,4 +1,8 @@
-//! Scheduling after allocation, which hides the latency of the reloads and copies that it added.
+//! The `reschedule` pass: list scheduling after allocation, which hides the latency of the reloads
+//! and copies that allocation added.
+//!
+//! It needs emitted code without control words. It leaves the blocks that got such instructions in
+//! a new order, with the same registers.
 
 use warpsmith_isa::timing::{Estimates, Read};
 
@@ -45,7 +49,8 @@ fn graph(steps: &[Step], estimates: &'static Estimates) -> Graph {
                         estimates.latency(graph.classes[writer], register.file, step.class, read);
                     graph.depend(writer, latency);
                 }
-                all_reads.push((node as u32, last_reads[unit].replace(all_reads.len() as u32)));
+                let previous = last_reads[unit].replace(all_reads.len() as u32);
+                all_reads.push((node as u32, previous));
             }
         });
         step.instruction.writes().flat_map(units).for_each(|unit| {

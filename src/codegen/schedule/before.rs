@@ -1,5 +1,12 @@
-//! Scheduling before allocation: first an order that needs few registers, then a budget for the
-//! kernel, and then as much latency hiding as the budget pays for.
+//! The `schedule` pass: list scheduling before allocation, within a register budget that it
+//! chooses.
+//!
+//! Each block first gets an order that needs few registers. A cost model then picks the kernel's
+//! budget, rematerializing values if that avoids spills or gains occupancy, and the list scheduler
+//! hides as much latency as the budget pays for.
+//!
+//! It needs legalized SSA. It leaves each block in its new order, and the budget for allocation to
+//! aim at. Only rematerialization moves work between blocks.
 
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::timing::{Class, Estimates, Read};
@@ -19,11 +26,24 @@ use crate::{
 
 /// Below this many registers occupancy is full, so no order is worth looking for.
 const ALWAYS_AFFORDABLE: i16 = 24;
+/// How many uniform registers and predicates a schedule may keep live.
 const UNIFORM_LIMIT: i16 = 48;
 const PREDICATE_LIMIT: i16 = 6;
+/// What a predicate that does not fit counts for, in general registers.
+const SPILLED_PREDICATE_COST: i16 = 2;
 
 /// The part of its estimated time that a kernel must save to be given another budget.
 const WORTHWHILE_GAIN: f64 = 0.04;
+/// A larger budget is tried only if blocks that hold back loads take more than one part in so many
+/// of a warp's time.
+const HELD_BACK_PARTS: f64 = 3.0;
+/// Nor is it tried once the resident warps together give the busiest unit this many times as much
+/// work as one warp takes on its own.
+const SATURATION: f64 = 2.0;
+/// How many steps of occupancy rematerialization may aim to gain.
+const MAX_OCCUPANCY_STEPS: usize = 2;
+/// The cycles for which a rematerialized instruction takes its pipe.
+const REMATERIALIZATION_CYCLES: f64 = 2.0;
 
 pub struct Scheduled {
     /// The number of general registers that it aimed at.
@@ -128,18 +148,20 @@ impl Outcome {
             let weighted = |cycles: u32| f64::from(cycles) * f64::from(weights[*block]);
             alone += weighted(schedule.cycles);
             busy += weighted(graph.busiest_unit());
-            held_back += if schedule.holds_back_loads { weighted(schedule.cycles) } else { 0.0 };
-            is_tight |= schedule.holds_back;
+            held_back += if schedule.held_back.loads { weighted(schedule.cycles) } else { 0.0 };
+            is_tight |= schedule.held_back.anything;
             orders.push(schedule.order);
         }
-        let may_gain = 3.0 * held_back > alone && 2.0 * alone > busy * policy.warps(budget);
+        let may_gain =
+            HELD_BACK_PARTS * held_back > alone && SATURATION * alone > busy * policy.warps(budget);
         Self { budget, orders, alone, busy, may_gain, is_tight }
     }
 }
 
 /// A predicate that does not fit takes a general register, and instructions to get there and back.
 fn cost(peak: Counts) -> i16 {
-    peak[GENERAL].saturating_add((peak[PREDICATE] - PREDICATE_LIMIT - 1).max(0).saturating_mul(2))
+    let spilled_predicates = (peak[PREDICATE] - PREDICATE_LIMIT - 1).max(0);
+    peak[GENERAL].saturating_add(spilled_predicates.saturating_mul(SPILLED_PREDICATE_COST))
 }
 
 struct Prepared {
@@ -175,7 +197,8 @@ impl<'f> Scheduler<'f> {
         blocks.map(|block| self.relieve(block, policy.usable() as i16)).collect()
     }
 
-    /// Repeats cheap instructions if that avoids spills or gains occupancy, and says whether it did.
+    /// Rematerializes cheap values if that avoids spills or gains occupancy, and says whether it
+    /// did.
     fn rematerialize(
         &mut self,
         blocks: &[Prepared],
@@ -189,23 +212,30 @@ impl<'f> Scheduler<'f> {
         } else if outcome.budget == policy.budget(peak(blocks)) {
             let to_beat = outcome.time(policy.warps(outcome.budget)) * (1.0 - WORTHWHILE_GAIN);
             let lower = |&budget: &u32| policy.step_down(budget);
-            for budget in std::iter::successors(lower(&outcome.budget), lower).take(2) {
-                // An added instruction takes a pipe for two cycles.
-                let allowance = (to_beat - outcome.time(policy.warps(budget))) / 2.0;
-                goals.extend(
-                    (allowance > 0.0).then_some((budget, Effort::Within(allowance as u64))),
-                );
+            for budget in
+                std::iter::successors(lower(&outcome.budget), lower).take(MAX_OCCUPANCY_STEPS)
+            {
+                let allowance =
+                    (to_beat - outcome.time(policy.warps(budget))) / REMATERIALIZATION_CYCLES;
+                if allowance > 0.0 {
+                    goals.push((budget, Effort::Within(allowance as u64)));
+                }
             }
         }
-        blocks.len() > 1
-            && goals.into_iter().rev().any(|(budget, effort)| {
-                let room = policy.schedulable(budget) as i16;
-                let excess = blocks
-                    .iter()
-                    .map(|one| (one.block, one.peak[GENERAL] + one.withheld as i16 - room));
-                let excess = excess.filter(|entry| entry.1 > 0).collect();
-                rematerialize(self.function, &self.liveness, weights, excess, effort)
-            })
+        if blocks.len() <= 1 {
+            return false;
+        }
+        for (budget, effort) in goals.into_iter().rev() {
+            let room = policy.schedulable(budget) as i16;
+            let excess = blocks
+                .iter()
+                .map(|one| (one.block, one.peak[GENERAL] + one.withheld as i16 - room));
+            let excess = excess.filter(|entry| entry.1 > 0).collect();
+            if rematerialize(self.function, &self.liveness, weights, excess, effort) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Moves what replaces a phi's value below the last reader of that value, so that the two can
@@ -222,12 +252,13 @@ impl<'f> Scheduler<'f> {
         );
         for (node, &inst) in body.iter().enumerate() {
             for value in function[inst].uses() {
-                readers
-                    .get_mut(&value)
-                    .into_iter()
-                    .for_each(|ends| ends.get_or_insert((node, node)).1 = node);
+                if let Some(ends) = readers.get_mut(&value) {
+                    let first = ends.map_or(node, |(first, _)| first);
+                    *ends = Some((first, node));
+                }
             }
         }
+        // A node that stays has the key `2 * node`, so an odd key falls just after one.
         let delayed = |node: Node| {
             let instruction = &function[body[node]];
             let [result] = instruction.results[..] else { return None };
@@ -242,10 +273,13 @@ impl<'f> Scheduler<'f> {
         self.reorder(block, &order);
         !order.is_sorted()
     }
+
     /// Gives the block the order that needs the fewest registers, if that is worth having.
     fn relieve(&mut self, block: Block, limit: i16) -> Prepared {
-        // What has moved may now be the last reader of another phi.
-        _ = self.delay_replacements(block) && self.delay_replacements(block);
+        if self.delay_replacements(block) {
+            // What has moved may now be the last reader of another phi.
+            self.delay_replacements(block);
+        }
         let mut best = self.prepare(block);
         if best.peak[PREDICATE] > PREDICATE_LIMIT {
             let order = best.usage.sunk_order(&best.graph, PREDICATE, false);
@@ -324,18 +358,18 @@ impl<'f> Scheduler<'f> {
             let fixed =
                 |value: Value| function[value].fixed.map(|index| (function[value].file(), index));
             for register in instruction.results.iter().copied().filter_map(fixed) {
-                holders
-                    .insert(register, vec![node])
-                    .into_iter()
-                    .flatten()
-                    .for_each(|holder| graph.follow(holder));
+                for holder in holders.insert(register, vec![node]).unwrap_or_default() {
+                    graph.follow(holder);
+                }
             }
             for register in instruction.uses().filter_map(fixed) {
                 holders.entry(register).or_default().push(node);
             }
             for operand in &instruction.operands {
                 let Some(value) = operand.value() else { continue };
-                readers.get_mut(&value).into_iter().for_each(|readers| readers.push(node));
+                if let Some(readers) = readers.get_mut(&value) {
+                    readers.push(node);
+                }
                 if let Some((_, writer)) = self.writers[value].filter(|writer| writer.0 == block) {
                     let source = graph.classes[writer as usize];
                     let read = if operand.role == Role::Guard { Read::Guard } else { Read::Data };
@@ -348,10 +382,9 @@ impl<'f> Scheduler<'f> {
                     graph.depend(writer as usize, latency);
                 }
             }
-            instruction
-                .results
-                .iter()
-                .for_each(|&result| self.writers[result] = Some((block, node as u32)));
+            for &result in &instruction.results {
+                self.writers[result] = Some((block, node as u32));
+            }
         }
         graph
     }

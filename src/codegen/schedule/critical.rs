@@ -160,11 +160,10 @@ pub fn has_mma(graph: &Graph) -> bool {
     graph.classes.iter().any(|class| class.pipe() == Pipe::Tensor)
 }
 
-/// A block that only starts warpgroup products has nothing to interleave.
+/// A block that only starts `wgmma`s has nothing to interleave.
 pub fn suits(graph: &Graph) -> bool {
-    let mut products = graph.classes.iter().filter(|class| class.pipe() == Pipe::Tensor);
-    products
-        .next()
+    let mut mmas = graph.classes.iter().filter(|class| class.pipe() == Pipe::Tensor);
+    mmas.next()
         .is_some_and(|&class| class != Class::MatrixAsync || graph.classes.contains(&Class::Float))
 }
 

@@ -1,4 +1,4 @@
-//! What orders the instructions around warpgroup products, besides their operands.
+//! What orders the instructions around `wgmma`s, besides their operands.
 
 use rustc_hash::FxHashMap;
 use warpsmith_isa::{Opcode, RegisterFile};
@@ -25,7 +25,7 @@ pub struct FlightOrder {
 }
 
 impl FlightOrder {
-    /// `None` for a block that starts no product.
+    /// `None` for a block that has neither a `wgmma` nor a fence for one.
     pub fn of(function: &Function, block: Block) -> Option<Self> {
         let mut purposes = None;
         for instruction in function.body(block).iter().map(|&inst| &function[inst]) {
@@ -56,21 +56,24 @@ impl FlightOrder {
         let node = graph.len() - 1;
         let earlier = match instruction.results.iter().find_map(|result| self.purposes.get(result))
         {
-            // One run of uniform registers serves product after product.
-            Some(Purpose::Descriptor) => self.last_start.map(|product| product.0),
+            // One run of uniform registers serves one `wgmma` after another.
+            Some(Purpose::Descriptor) => self.last_start.map(|(wgmma, _)| wgmma),
             // One word that comes early would claim a whole run while the last is still in use.
             Some(Purpose::Accumulator) => self.last_wait,
-            // It waits until the last trip's copy has read its register, which no product should.
-            Some(Purpose::Copy) => self.last_start.map(|product| product.0),
+            // It waits until the last trip's copy has read its register, which no `wgmma` should.
+            Some(Purpose::Copy) => self.last_start.map(|(wgmma, _)| wgmma),
             None => None,
         };
-        earlier.into_iter().for_each(|earlier| graph.follow(earlier));
+        if let Some(earlier) = earlier {
+            graph.follow(earlier);
+        }
         match Phase::of(instruction) {
             Some(Phase::Start) => {
                 // Half of its time, so that what is placed after it never starves the tensor cores.
                 let delay = instruction.results.len() as u16 / 2;
-                let earlier = self.last_start.replace((node, delay));
-                earlier.into_iter().for_each(|(earlier, delay)| graph.depend(earlier, delay));
+                if let Some((earlier, delay)) = self.last_start.replace((node, delay)) {
+                    graph.depend(earlier, delay);
+                }
             }
             Some(Phase::Wait) => self.last_wait = Some(node),
             _ => {}

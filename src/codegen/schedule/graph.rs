@@ -1,4 +1,4 @@
-//! What must come before what in one block.
+//! The dependence graph of one block.
 
 use strum::EnumCount;
 use warpsmith_graph::Buckets;
@@ -61,7 +61,8 @@ struct Extent {
 impl Ordering {
     pub fn of(instruction: &Instruction) -> Self {
         let mut facts = instruction.facts();
-        // What lanes do together stays behind the `WARPSYNC` that gathers them, and before the next.
+        // What lanes do together stays behind the `WARPSYNC` that reconverges them, and before the
+        // next.
         facts.reads.set(Spaces::ORDER, facts.is_convergent);
         Self { facts, extent: if facts.is_pure() { None } else { Extent::of(instruction) } }
     }
@@ -194,7 +195,9 @@ impl Graph {
             self.spaces = Default::default();
             return node;
         }
-        self.last_fence.into_iter().for_each(|fence| self.follow(fence));
+        if let Some(fence) = self.last_fence {
+            self.follow(fence);
+        }
         if (facts.reads | facts.writes).is_empty() {
             return node;
         }
@@ -204,9 +207,11 @@ impl Graph {
             let is_told_apart = extent.is_some() && space != Spaces::ORDER;
             let sweeps = writes
                 && (!is_told_apart || accesses.reads.len() + accesses.writes.len() > MAX_TRACKED);
-            let rivals = accesses.writes.iter().chain(accesses.reads.iter().filter(|_| writes));
-            let earlier =
-                rivals.filter(|rival| sweeps || may_overlap(rival.1, extent)).map(|rival| rival.0);
+            let reads = if writes { &accesses.reads[..] } else { &[] };
+            let conflicts = accesses.writes.iter().chain(reads);
+            let earlier = conflicts
+                .filter(|&&(_, other)| sweeps || may_overlap(other, extent))
+                .map(|&(other, _)| other);
             let edge = |from: Node| Edge { from: from as u32, latency: 1, is_data: false };
             self.edges.extend(earlier.chain(accesses.last_sweep).map(edge));
             match (sweeps, writes) {

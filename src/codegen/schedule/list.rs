@@ -67,9 +67,14 @@ pub struct Schedule {
     pub order: Vec<Node>,
     /// How long one warp takes on its own.
     pub cycles: u32,
-    /// Whether the constraint kept anything from going early, and whether it kept a load.
-    pub holds_back: bool,
-    pub holds_back_loads: bool,
+    pub held_back: HeldBack,
+}
+
+/// What the constraint kept from going early.
+#[derive(Default)]
+pub struct HeldBack {
+    pub anything: bool,
+    pub loads: bool,
 }
 
 /// What is known of a node, in one place since each step looks at many.
@@ -121,14 +126,53 @@ struct Ready {
 
 impl Ready {
     fn new(states: &[State]) -> Self {
-        let heights = Ranking::new(
-            states
-                .iter()
-                .take(if states.len() > 2 * NEAR { usize::MAX } else { 0 })
-                .map(|it| it.height),
-        );
+        let ranked = if states.len() > 2 * NEAR { states } else { &[] };
+        let heights = Ranking::new(ranked.iter().map(|state| state.height));
         let empty = OrderedSet::new(states.len());
         Self { by_order: [empty.clone(), empty.clone()], by_height: empty, heights }
+    }
+
+    /// The node that can `start` first, of those that may go before `front`, or else `front`
+    /// itself.
+    fn earliest(
+        &self,
+        states: &[State],
+        front: Node,
+        cycle: u32,
+        start: impl Fn(Node) -> u32,
+        constraint: &impl Constraint,
+        held_back: &mut HeldBack,
+    ) -> Node {
+        let (mut best, mut best_start) = (front, start(front) + 1);
+        for (set, most) in self.by_order.iter().zip([FAR_CANDIDATES, NEAR_CANDIDATES]) {
+            for node in set.iter().take(most) {
+                let reach = usize::from(states[node].reach);
+                if best_start == cycle || reach == NEAR && node - front > NEAR {
+                    break;
+                } else if node - front > reach || start(node) >= best_start {
+                    continue;
+                } else if node == front || constraint.allows(front, node, reach > SHARED_REACH) {
+                    (best, best_start) = (node, start(node));
+                } else {
+                    held_back.anything = true;
+                    held_back.loads |= reach >= SHARED_REACH;
+                }
+            }
+        }
+        best
+    }
+
+    /// A `suitable` node whose chain is at least as long as that of the `stalled` one, and so may
+    /// fill its stall even from far ahead.
+    fn longer_chain(
+        &self,
+        states: &[State],
+        stalled: Node,
+        suitable: impl Fn(Node) -> bool,
+    ) -> Option<Node> {
+        let ranks = self.by_height.iter().take(CHAIN_CANDIDATES);
+        let mut nodes = ranks.map(|rank| self.heights.nodes[rank] as usize);
+        nodes.find(|&node| states[node].height >= states[stalled].height && suitable(node))
     }
 
     fn update(&mut self, node: Node, state: &State, change: impl Fn(&mut OrderedSet, usize)) {
@@ -143,14 +187,15 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
     let (count, successors) = (graph.len(), graph.successors());
     let mut states = initial_states(graph);
     let mut ready = Ready::new(&states);
-    // Nodes whose operands are still on their way stay here, or they would crowd out the candidates.
+    // Nodes whose operands are still on their way stay here, or they would crowd out the
+    // candidates.
     let mut in_flight = BinaryHeap::new();
     for (node, state) in states.iter().enumerate().filter(|(_, state)| state.waiting_for == 0) {
         ready.update(node, state, OrderedSet::insert);
     }
     let (mut pipes, mut cycle) = ([0_u32; Pipe::COUNT], 0);
     let mut order = Vec::with_capacity(count);
-    let (mut holds_back, mut holds_back_loads) = (false, false);
+    let mut held_back = HeldBack::default();
     // The first unscheduled node waits for no other.
     let (mut front, mut horizon) = (0, 0);
     while front < count {
@@ -164,41 +209,23 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
         }
         let start =
             |node: Node| cycle.max(states[node].start).max(pipes[states[node].pipe as usize]);
-        let mut best = (start(front) + 1, front);
-        for (set, most) in ready.by_order.iter().zip([FAR_CANDIDATES, NEAR_CANDIDATES]) {
-            for node in set.iter().take(most) {
-                let reach = usize::from(states[node].reach);
-                if best.0 == cycle || reach == NEAR && node - front > NEAR {
-                    break;
-                } else if node - front > reach || start(node) >= best.0 {
-                    continue;
-                } else if node == front || constraint.allows(front, node, reach > SHARED_REACH) {
-                    best = (start(node), node);
-                } else {
-                    holds_back = true;
-                    holds_back_loads |= reach >= SHARED_REACH;
-                }
-            }
-        }
+        let mut node = ready.earliest(&states, front, cycle, start, constraint, &mut held_back);
         if let Some(&Reverse((arrival, _))) =
-            in_flight.peek().filter(|next| next.0.0 <= start(best.1))
+            in_flight.peek().filter(|next| next.0.0 <= start(node))
         {
             horizon = arrival + LOOKAHEAD;
             continue;
         }
-        // A stall is filled from another long chain, even one that starts far ahead.
-        if start(best.1) >= cycle + FILLED_STALL {
-            let ranks = ready.by_height.iter().take(CHAIN_CANDIDATES);
-            let filler = ranks.map(|rank| ready.heights.nodes[rank] as usize).find(|&node| {
-                states[node].height >= states[best.1].height
-                    && node - front <= CHAIN_REACH
-                    && start(node) <= cycle + 1
-                    && start(node) < start(best.1)
-                    && constraint.allows(front, node, false)
-            });
-            best.1 = filler.unwrap_or(best.1);
+        if start(node) >= cycle + FILLED_STALL {
+            let is_filler = |other: Node| {
+                other - front <= CHAIN_REACH
+                    && start(other) <= cycle + 1
+                    && start(other) < start(node)
+                    && constraint.allows(front, other, false)
+            };
+            node = ready.longer_chain(&states, node, is_filler).unwrap_or(node);
         }
-        let (issue, node) = (start(best.1), best.1);
+        let issue = start(node);
         constraint.commit(front, node);
         ready.update(node, &states[node], OrderedSet::remove);
         order.push(node);
@@ -219,5 +246,5 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
             }
         }
     }
-    Schedule { order, cycles: cycle, holds_back, holds_back_loads }
+    Schedule { order, cycles: cycle, held_back }
 }

@@ -12,5 +12,4 @@ mod rematerialize;
 
 pub use after::schedule_code;
 pub use before::schedule;
-
 pub use graph::Ordering;

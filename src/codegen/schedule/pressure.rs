@@ -14,6 +14,7 @@ use crate::ir::{Block, Function, Inst, Liveness, Value};
 /// A number for each of the general, uniform and predicate files.
 pub type Counts = [i16; 3];
 pub const GENERAL: usize = 0;
+const UNIFORM: usize = 1;
 pub const PREDICATE: usize = 2;
 /// How many predicates an early load from global memory may displace.
 const URGENT_PREDICATES: i16 = 3;
@@ -47,10 +48,20 @@ pub struct Usage {
 
 fn file_of(function: &Function, value: Value) -> u8 {
     match function[value].file() {
-        Some(RegisterFile::General) => 0,
-        Some(RegisterFile::Uniform) => 1,
-        _ => 2,
+        Some(RegisterFile::General) => GENERAL as u8,
+        Some(RegisterFile::Uniform) => UNIFORM as u8,
+        _ => PREDICATE as u8,
     }
+}
+
+fn counts_on_entry(function: &Function, liveness: &Liveness, block: Block) -> Counts {
+    let mut on_entry: Counts = [0; 3];
+    let phis = function.phis(block).iter().map(|&phi| function[phi].results[0]);
+    for value in liveness.live_in[block].iter().copied().chain(phis) {
+        let count = &mut on_entry[usize::from(file_of(function, value))];
+        *count = count.saturating_add(1);
+    }
+    on_entry
 }
 
 fn highest(counts: impl Iterator<Item = Counts>) -> Counts {
@@ -66,12 +77,6 @@ impl Usage {
         body: &[Inst],
         numbers: &mut SecondaryMap<Value, Option<u32>>,
     ) -> Self {
-        let mut on_entry: Counts = [0; 3];
-        let phis = function.phis(block).iter().map(|&phi| function[phi].results[0]);
-        for value in liveness.live_in[block].iter().copied().chain(phis) {
-            let count = &mut on_entry[usize::from(file_of(function, value))];
-            *count = count.saturating_add(1);
-        }
         let room = 2 * body.len();
         let (mut locals, mut values) = (Vec::with_capacity(room), Vec::with_capacity(room));
         let (mut reads, mut effects) = (Vec::with_capacity(room), Vec::with_capacity(body.len()));
@@ -96,7 +101,9 @@ impl Usage {
                 }
             }
             let first = locals.len() as u32;
-            function[inst].results.iter().for_each(|&result| _ = number(&mut locals, result));
+            for &result in &function[inst].results {
+                number(&mut locals, result);
+            }
             let (reads, definitions) =
                 (first_read as u32..reads.len() as u32, first..locals.len() as u32);
             effects.push(Effect { reads, definitions, gain: [0; 3] });
@@ -107,7 +114,10 @@ impl Usage {
             .chain(function[function.terminator(block)].uses());
         for local in leaving.filter_map(|value| numbers[value]) {
             let local = &mut locals[local as usize];
-            local.readers += u32::from(!std::mem::replace(&mut local.is_live_out, true));
+            if !local.is_live_out {
+                local.is_live_out = true;
+                local.readers += 1;
+            }
         }
         values.into_iter().for_each(|value| numbers[value] = None);
         for effect in &mut effects {
@@ -115,7 +125,12 @@ impl Usage {
                 effect.gain[usize::from(local.file)] += i16::from(local.readers > 0);
             }
         }
-        let usage = Self { locals, effects, reads, counts: vec![on_entry] };
+        let usage = Self {
+            locals,
+            effects,
+            reads,
+            counts: vec![counts_on_entry(function, liveness, block)],
+        };
         Self { counts: usage.profile(0..body.len()).collect(), ..usage }
     }
 
@@ -164,9 +179,9 @@ impl Usage {
     /// than it defines sits right above its first use.
     pub fn sunk_order(&self, graph: &Graph, file: usize, sinks_loads: bool) -> Vec<Node> {
         let mut followers = vec![0_u32; graph.len()];
-        (0..graph.len())
-            .flat_map(|node| graph.edges_into(node))
-            .for_each(|edge| followers[edge.from as usize] += 1);
+        for edge in (0..graph.len()).flat_map(|node| graph.edges_into(node)) {
+            followers[edge.from as usize] += 1;
+        }
         let mut ready: BinaryHeap<Node> =
             (0..graph.len()).filter(|&node| followers[node] == 0).collect();
         let mut is_live: Vec<bool> = self.locals.iter().map(|local| local.is_live_out).collect();
@@ -178,22 +193,8 @@ impl Usage {
                 let from = edge.from as usize;
                 followers[from] -= 1;
                 if followers[from] == 0 {
-                    let is_counted =
-                        |local: &u32| usize::from(self.locals[*local as usize].file) == file;
-                    let revived = self
-                        .reads(from)
-                        .iter()
-                        .filter(|local| is_counted(local) && !is_live[**local as usize])
-                        .count();
-                    let defined = self.effects[from].definitions.clone().filter(is_counted).count();
-                    // A predicate that waits for its use is worse than one more that is needed early.
-                    let is_predicate = self.effects[from]
-                        .definitions
-                        .clone()
-                        .any(|local| usize::from(self.locals[local as usize].file) == PREDICATE);
-                    let saves =
-                        revived < defined || is_predicate && (file == PREDICATE || revived == 0);
-                    match saves && (sinks_loads || graph.classes[from] != Class::Global) {
+                    let may_sink = sinks_loads || graph.classes[from] != Class::Global;
+                    match may_sink && self.saves_by_sinking(from, file, &is_live) {
                         true => eager.push(from),
                         false => ready.push(from),
                     }
@@ -202,6 +203,18 @@ impl Usage {
         }
         order.reverse();
         order
+    }
+
+    /// Whether fewer registers of `file` are live above `node` than below, where `is_live` holds.
+    fn saves_by_sinking(&self, node: Node, file: usize, is_live: &[bool]) -> bool {
+        let file_of = |local: u32| usize::from(self.locals[local as usize].file);
+        let is_revived = |&&local: &&u32| file_of(local) == file && !is_live[local as usize];
+        let revived = self.reads(node).iter().filter(is_revived).count();
+        let definitions = || self.effects[node].definitions.clone();
+        let defined = definitions().filter(|&local| file_of(local) == file).count();
+        // A predicate that waits for its use is worse than one more that is needed early.
+        let is_predicate = definitions().any(|local| file_of(local) == PREDICATE);
+        revived < defined || is_predicate && (file == PREDICATE || revived == 0)
     }
 
     /// An order in which nothing is computed until an effect or a result of the block needs it.
@@ -236,7 +249,8 @@ impl Usage {
                 stack.push((node, true));
                 let first = stack.len();
                 stack.extend(graph.edges_into(node).iter().map(|edge| (edge.from as usize, false)));
-                // The deepest source goes first, so that the others do not wait for it in registers.
+                // The deepest source goes first, so that the others do not wait for it in
+                // registers.
                 stack[first..]
                     .sort_by_key(|&(source, _)| (depths[source], std::cmp::Reverse(source)));
             }

@@ -1,4 +1,5 @@
-//! Frees registers in crowded blocks by computing cheap values again where they are used.
+//! Rematerialization: frees registers in crowded blocks by computing cheap values where they are
+//! used.
 //!
 //! Producers work out a thread's indices and addresses once, at the top of the kernel. Most of them
 //! are a few operations on the thread's number, or on something that is live anyway.
@@ -15,7 +16,7 @@ use crate::{
 
 /// The most instructions that stand in for one value at one place.
 const MAX_LENGTH: usize = 8;
-/// The most blocks that a value is computed again in.
+/// The most blocks that a value is rematerialized in.
 const MAX_PLACES: usize = 8;
 
 /// How far to go.
@@ -33,7 +34,7 @@ struct Plan {
     /// The weighted instructions that it adds.
     cost: u64,
     /// The values that are computed on the way, itself included.
-    repeated: SmallVec<[Value; 8]>,
+    rematerialized: SmallVec<[Value; 8]>,
     /// The values that it starts from, which have to stay live.
     anchors: SmallVec<[Value; 4]>,
 }
@@ -120,9 +121,9 @@ impl Planner<'_> {
         }
         let mut plan = Plan::default();
         for &place in places.iter().filter(|&&place| place != home) {
-            plan.repeated.clear();
+            plan.rematerialized.clear();
             self.extend(&mut plan, value, place)?;
-            plan.cost += plan.repeated.len() as u64 * u64::from(self.weights[place]);
+            plan.cost += plan.rematerialized.len() as u64 * u64::from(self.weights[place]);
         }
         let saved = if places.contains(&home) { 0 } else { self.weights[home] };
         Some(Plan { cost: plan.cost.saturating_sub(saved.into()), ..plan })
@@ -130,21 +131,25 @@ impl Planner<'_> {
 
     /// Adds what it takes to compute `value` in `place`.
     fn extend(&self, plan: &mut Plan, value: Value, place: Block) -> Option<()> {
-        plan.repeated.push(value);
+        plan.rematerialized.push(value);
         for source in self.function[self.definition(value)?].uses() {
             if self.function[source].is_uniform {
-                self.function.outlasts_block(&self.homes, source).then_some(())?;
+                if !self.function.outlasts_block(&self.homes, source) {
+                    return None;
+                }
             } else if !self.chosen.contains(source) && self.liveness.is_live_in(place, source) {
                 plan.anchors.push(source);
-            } else if !plan.repeated.contains(&source) {
-                (plan.repeated.len() < MAX_LENGTH).then_some(())?;
+            } else if !plan.rematerialized.contains(&source) {
+                if plan.rematerialized.len() >= MAX_LENGTH {
+                    return None;
+                }
                 self.extend(plan, source, place)?;
             }
         }
         Some(())
     }
 
-    /// The instruction that computes the value, if it may be repeated.
+    /// The instruction that computes the value, if it may be rematerialized.
     fn definition(&self, value: Value) -> Option<Inst> {
         let (function, inst) = (self.function, self.function[value].definition.expand()?);
         let (instruction, machine) = (&function[inst], function[inst].machine()?);
@@ -171,7 +176,7 @@ struct Rewriter<'a> {
     liveness: &'a Liveness,
     homes: Homes,
     chosen: EntitySet<Value>,
-    /// What has been computed again in the current block.
+    /// What has been rematerialized in the current block.
     copies: FxHashMap<Value, Value>,
     /// What each copy stands for, in any block.
     originals: FxHashMap<Value, Value>,
@@ -214,13 +219,13 @@ impl Rewriter<'_> {
             && self.chosen.contains(value)
             && self.homes[value] != block.into()
         {
-            let copy = self.repeat(function, block, value, output);
+            let copy = self.rematerialize(function, block, value, output);
             function[inst].operands[index].source = Source::Value(copy);
         }
     }
 
     /// Follows the choices of [`Planner::extend`].
-    fn repeat(
+    fn rematerialize(
         &mut self,
         function: &mut Function,
         block: Block,
@@ -237,8 +242,11 @@ impl Rewriter<'_> {
             let source = self.originals.get(&source).copied().unwrap_or(source);
             let is_at_hand = function[source].is_uniform
                 || !self.chosen.contains(source) && self.liveness.is_live_in(block, source);
-            let source =
-                if is_at_hand { source } else { self.repeat(function, block, source, output) };
+            let source = if is_at_hand {
+                source
+            } else {
+                self.rematerialize(function, block, source, output)
+            };
             function[copy].operands[index].source = Source::Value(source);
         }
         output.push(copy);

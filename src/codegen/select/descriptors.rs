@@ -1,9 +1,9 @@
-//! Computes the descriptors of warpgroup products on the uniform datapath.
+//! Computes the descriptors of each `wgmma` on the uniform datapath.
 //!
 //! Every lane of the warp is promised to give the same descriptor, so it can be computed from what
-//! the first lane holds, whether or not anything proves that uniform. The last steps are repeated
-//! beside the product: they cost no more than copies into its run of registers would. Products share
-//! that run, so a word that the last one left there costs nothing.
+//! the first lane holds, whether or not anything proves that uniform. The last steps are
+//! rematerialized beside the `wgmma`: they cost no more than copies into its run of registers
+//! would. All share that run, so a word that the last one left there costs nothing.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::{
     opt,
 };
 
-/// How many instructions above a product are followed.
+/// How many instructions above a `wgmma` are followed.
 const MAX_DEPTH: u32 = 12;
 
 pub fn compute_descriptors(function: &mut Function) {
@@ -41,9 +41,9 @@ pub fn compute_descriptors(function: &mut Function) {
                 mirror.serve(inst);
             }
             // The copies are scratch values, which a callee or other lanes may overwrite.
-            let is_apart = !mirror.function[block].is_converged;
+            let is_diverged = !mirror.function[block].is_converged;
             if mirror.function.call(inst).is_some()
-                || is_apart && mirror.function[inst].facts().lets_others_run
+                || is_diverged && mirror.function[inst].facts().lets_others_run
             {
                 (mirror.lanes, mirror.local) = Default::default();
             }
@@ -54,7 +54,9 @@ pub fn compute_descriptors(function: &mut Function) {
     let crossings = mirror.crossings;
     function.rewrite(|builder, inst| {
         builder.keep(inst);
-        crossings.get(&inst).into_iter().flatten().for_each(|&crossing| builder.keep(crossing));
+        for &crossing in crossings.get(&inst).into_iter().flatten() {
+            builder.keep(crossing);
+        }
     });
     for block in function.order.clone() {
         let insts = &function.insts;
@@ -67,7 +69,7 @@ struct Mirror<'f> {
     function: &'f mut Function,
     loops: Arc<Loops>,
     homes: SecondaryMap<Value, PackedOption<Block>>,
-    /// The block of the current product, and its instructions so far.
+    /// The block of the current `wgmma`, and its instructions so far.
     block: Block,
     output: Vec<Inst>,
     /// What each word of the last descriptors stands for, and the value that holds it.
@@ -80,28 +82,28 @@ struct Mirror<'f> {
 }
 
 impl Mirror<'_> {
-    fn serve(&mut self, product: Inst) {
-        for (lane, position) in Phase::descriptor_positions(&self.function[product]).enumerate() {
-            let word = self.function[product].operands[position].bare();
+    fn serve(&mut self, wgmma: Inst) {
+        for (lane, position) in Phase::descriptor_positions(&self.function[wgmma]).enumerate() {
+            let word = self.function[wgmma].operands[position].bare();
             let copy = match self.lanes[lane] {
                 _ if word.is_undefined() => continue,
                 Some((source, copy)) if source == word.source => copy,
-                _ => self.private_copy(word, self.function[product].span),
+                _ => self.private_copy(word, self.function[wgmma].span),
             };
             self.lanes[lane] = Some((word.source, copy));
-            self.function[product].operands[position].source = Source::Value(copy);
+            self.function[wgmma].operands[position].source = Source::Value(copy);
         }
     }
 
-    /// A uniform value that equals `word`, and that only products will read.
+    /// A uniform value that equals `word`, and that only `wgmma`s will read.
     fn private_copy(&mut self, word: Operand, span: Span) -> Value {
         let (opcode, source) = match word.source {
             Source::Value(value) => {
                 let definition = self.definition(value);
                 let is_cheap = self.function[definition].uses().count() == 1
                     && self.function[definition].results.len() == 1;
-                if is_cheap && self.can_repeat(definition) {
-                    let copy = self.repeat(definition, MAX_DEPTH);
+                if is_cheap && self.can_rematerialize(definition) {
+                    let copy = self.rematerialize(definition, MAX_DEPTH);
                     return self.function[copy].results[0];
                 }
                 let source = self.uniform(value, MAX_DEPTH);
@@ -127,7 +129,7 @@ impl Mirror<'_> {
     }
 
     /// Whether the uniform datapath can do the same, and get the predicates that it needs.
-    fn can_repeat(&self, inst: Inst) -> bool {
+    fn can_rematerialize(&self, inst: Inst) -> bool {
         let has_twin = |instruction: &Instruction| {
             let is_bare = |one: &Operand| !matches!(one.source, Source::Register(..));
             let has_uniform_form = instruction
@@ -157,11 +159,12 @@ impl Mirror<'_> {
         }
         let (home, definition) = (self.homes[value].unwrap(), self.definition(value));
         let is_invariant = self.loops.depth(home) < self.loops.depth(self.block);
-        let is_worth_repeating = depth > 0 && !(is_invariant && self.function[home].is_converged);
+        let is_worth_rematerializing =
+            depth > 0 && !(is_invariant && self.function[home].is_converged);
         if self.function[value].ty == Type::Predicate
-            || is_worth_repeating && self.can_repeat(definition)
+            || is_worth_rematerializing && self.can_rematerialize(definition)
         {
-            let copy = self.repeat(definition, depth.saturating_sub(1));
+            let copy = self.rematerialize(definition, depth.saturating_sub(1));
             let [old, new] =
                 [definition, copy].map(|inst| self.function[inst].results.iter().copied());
             self.local.extend(old.zip(new));
@@ -184,8 +187,8 @@ impl Mirror<'_> {
         copy
     }
 
-    /// Repeats an instruction here, on the uniform datapath.
-    fn repeat(&mut self, original: Inst, depth: u32) -> Inst {
+    /// Rematerializes an instruction here, on the uniform datapath.
+    fn rematerialize(&mut self, original: Inst, depth: u32) -> Inst {
         let copy = self.function.duplicate(original);
         for position in 0..self.function[copy].operands.len() {
             if let Some(source) = self.function[copy].operands[position].value() {
@@ -203,7 +206,8 @@ impl Mirror<'_> {
         copy
     }
 
-    /// Repeats a shuffle before the loops in which it always gives the same, if the warp is whole.
+    /// Rematerializes a shuffle before the loops in which it is invariant, if the warp is
+    /// converged.
     fn hoist_broadcast(&mut self, inst: Inst, home: Block) -> Option<Inst> {
         let (function, instruction) = (&*self.function, &self.function[inst]);
         instruction.machine().filter(|machine| {

@@ -1,8 +1,11 @@
-//! Expands the divisions that folding has left, since the machine has no instruction for them.
+//! The `divisions` pass: expands integer division and remainder, which the machine lacks.
 //!
 //! A floating-point reciprocal that errs low is refined by Newton's method in fixed point. The
 //! quotient that it gives is at most two too small. What depends only on the divisor is shared and
 //! hoisted like any other code.
+//!
+//! It runs on neutral arithmetic after `simplify`, which has cheaper code for constant divisors. It
+//! leaves no division or remainder.
 
 use warpsmith_isa::{Modifier::*, Opcode::*};
 
@@ -76,11 +79,13 @@ fn divide_unsigned(builder: &mut Builder, dividend: Operand, divisor: Operand) -
 
 /// A little less than `2^bits / divisor`.
 fn estimate_reciprocal(builder: &mut Builder, divisor: Operand) -> Operand {
+    /// Adding this to the bits of a single doubles it.
     const EXPONENT_UNIT: u32 = 1 << 23;
+    /// More units in the last place than the approximation can have added.
+    const MARGIN: u32 = 2;
     let (from, to) = if divisor.ty == Type::Wide { (FROM_U64, U64) } else { (FROM_U32, U32) };
     let rounded_up = builder.word(I2F, &[from, RP], &[divisor]);
     let inverse = builder.word(MUFU, &[RCP], &[rounded_up]);
-    // One sum scales it, and takes off more than the approximation can have added.
-    let scaled = builder.add(inverse, Operand::word(divisor.ty.bits() * EXPONENT_UNIT - 2));
+    let scaled = builder.add(inverse, Operand::word(divisor.ty.bits() * EXPONENT_UNIT - MARGIN));
     builder.value(Op::machine(F2I, &[to, TRUNC]), divisor.ty, &[scaled])
 }

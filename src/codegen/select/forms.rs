@@ -7,10 +7,16 @@ use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 use warpsmith_isa::{Adjust, Generation, Modifier, Opcode, OperandKind, RegisterFile};
 
-use super::logic::{INPUTS, compose};
+use super::logic::compose;
 use crate::ir::{
-    Float, Function, Instruction, Machine, Operand, Packed, Role, Source, Type, Value,
+    Float, Function, Instruction, Machine, Operand, Packed, Role, Source, Type, Value, lut::INPUTS,
 };
+
+/// The place of an `mma`'s addend among its sources.
+const MMA_ADDEND: usize = 2;
+/// The positions of the predicate of a `SEL`, and of the lookup table of a `LOP3`.
+const SEL_PREDICATE: usize = 2;
+const LOP3_TABLE: usize = 3;
 
 /// The operands that make one source in the encoding.
 #[derive(Clone, Copy)]
@@ -59,7 +65,9 @@ pub fn plan(
         (0..slots.len()).filter(|&index| is_away(&slots[index])).collect();
     let accepts = |kinds: &[OperandKind], exchange: Option<[usize; 2]>| {
         let mut kinds = SmallVec::<[OperandKind; 8]>::from_slice(kinds);
-        exchange.into_iter().for_each(|[left, right]| kinds.swap(left, right));
+        if let Some([left, right]) = exchange {
+            kinds.swap(left, right);
+        }
         generation.accepts(machine.opcode, machine.modifiers, &kinds)
     };
     if away.is_empty() && !machine.opcode.row().needs_uniform_sources {
@@ -85,26 +93,31 @@ pub fn plan(
             .map(|index| (slots[index], home == OperandKind::Uniform));
         Some(Plan { exchange, moves: moves.collect() })
     });
-    plain.or_else(|| {
-        // Some vector instructions take certain sources only from uniform registers.
-        let movable: ArrayVec<usize, 8> =
-            (0..slots.len()).filter(|&index| slots[index].is_movable).collect();
-        (1..1_u32 << movable.len()).find_map(|choice| {
-            let mut kinds: SmallVec<[Option<OperandKind>; 8]> =
-                slots.iter().map(|slot| slot.kind).collect();
-            let mut moves = SmallVec::new();
-            for (bit, &index) in movable.iter().enumerate() {
-                let to_uniform = choice >> bit & 1 != 0;
-                let wanted =
-                    Some(if to_uniform { OperandKind::Uniform } else { OperandKind::General });
-                moves.extend(
-                    (std::mem::replace(&mut kinds[index], wanted) != wanted)
-                        .then_some((slots[index], to_uniform)),
-                );
+    plain.or_else(|| plan_with_uniform_sources(&slots, |kinds| accepts(kinds, None)))
+}
+
+/// Some vector instructions take certain sources only from uniform registers. This tries each
+/// choice of a file for each source.
+fn plan_with_uniform_sources(
+    slots: &[Slot],
+    accepts: impl Fn(&[OperandKind]) -> bool,
+) -> Option<Plan> {
+    let movable: ArrayVec<usize, 8> =
+        (0..slots.len()).filter(|&index| slots[index].is_movable).collect();
+    (1..1_u32 << movable.len()).find_map(|choice| {
+        let mut kinds: SmallVec<[Option<OperandKind>; 8]> =
+            slots.iter().map(|slot| slot.kind).collect();
+        let mut moves = SmallVec::new();
+        for (bit, &index) in movable.iter().enumerate() {
+            let to_uniform = choice >> bit & 1 != 0;
+            let wanted = Some(if to_uniform { OperandKind::Uniform } else { OperandKind::General });
+            if kinds[index] != wanted {
+                kinds[index] = wanted;
+                moves.push((slots[index], to_uniform));
             }
-            let kinds: SmallVec<[OperandKind; 8]> = kinds.into_iter().flatten().collect();
-            accepts(&kinds, None).then_some(Plan { exchange: None, moves })
-        })
+        }
+        let kinds: SmallVec<[OperandKind; 8]> = kinds.into_iter().flatten().collect();
+        accepts(&kinds).then_some(Plan { exchange: None, moves })
     })
 }
 
@@ -139,9 +152,9 @@ fn slots(
                     OperandKind::Predicate
                 })
             }
-            // A product's addend may be the null register, however long it is.
+            // An `mma`'s addend may be the null register, however long it is.
             (Role::Plain, _)
-                if slots.len() == 2
+                if slots.len() == MMA_ADDEND
                     && machine.class().is_mma_in_registers()
                     && run.iter().all(|word| word.is_zero()) =>
             {
@@ -251,13 +264,16 @@ pub fn exchange(instruction: &mut Instruction, [left, right]: [usize; 2]) {
     let Some(machine) = instruction.machine() else { return };
     match machine.opcode {
         Opcode::SEL | Opcode::USEL | Opcode::FSEL => {
-            instruction.operands[2] = instruction.operands[2].inverted()
+            let predicate = &mut instruction.operands[SEL_PREDICATE];
+            *predicate = predicate.inverted();
         }
         Opcode::LOP3 | Opcode::ULOP3 => {
             let mut inputs = INPUTS;
             inputs.swap(left, right);
-            let table = instruction.operands[3].bits().expect("a lookup table is a literal");
-            instruction.operands[3] = Operand::literal(compose(table as u8, inputs).into());
+            let table =
+                instruction.operands[LOP3_TABLE].bits().expect("a lookup table is a literal");
+            instruction.operands[LOP3_TABLE] =
+                Operand::literal(compose(table as u8, inputs).into());
         }
         _ => {
             let mirrors = [[LT, GT], [LE, GE], [LTU, GTU], [LEU, GEU]];

@@ -1,6 +1,7 @@
-//! Copies once a fragment that several products read, and that was loaded in another order.
+//! The `fragments` pass: copies once a fragment that several `mma`s of a block read, and that was
+//! loaded in another order. Otherwise the allocator would copy its words into a run for each.
 //!
-//! Otherwise the allocator would gather its words again for each product.
+//! It needs selected code, whose runs list their words. It leaves those `mma`s reading the copy.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -41,11 +42,11 @@ pub fn share_fragments(function: &mut Function) {
 }
 
 /// The position and the words of each factor that cannot be read where it was loaded.
-fn misplaced_factors(function: &Function, product: &Instruction) -> SmallVec<[(usize, Words); 2]> {
+fn misplaced_factors(function: &Function, mma: &Instruction) -> SmallVec<[(usize, Words); 2]> {
     let (mut found, mut start) = (SmallVec::new(), 0);
     let factors =
-        if product.machine().is_some_and(|it| it.class().is_mma_in_registers()) { 2 } else { 0 };
-    for run in product.runs().take(factors) {
+        if mma.machine().is_some_and(|it| it.class().is_mma_in_registers()) { 2 } else { 0 };
+    for run in mma.runs().take(factors) {
         let words: Option<Words> = run.iter().map(|word| word.value()).collect();
         found.extend(words.filter(|words| !is_in_place(function, words)).map(|it| (start, it)));
         start += run.len();

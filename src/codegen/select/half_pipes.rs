@@ -5,7 +5,7 @@
 
 use warpsmith_isa::{Adjust, Modifier, Opcode, timing::Class};
 
-use crate::ir::{Function, Instruction, Machine, Op, Operand, Operands, Role};
+use crate::ir::{Float, Function, Instruction, Machine, Op, Operand, Operands, Role};
 
 /// The fewest instructions on halves that make a block worth the trouble.
 const MIN_COUNT: usize = 8;
@@ -47,7 +47,7 @@ fn on_other_pipe(function: &Function, instruction: &Instruction) -> Option<(Op, 
         Opcode::HFMA2 => {}
         Opcode::HMUL2 => operands.insert(2, Operand::ZERO.negated()),
         _ if is_register(operands[1]) => {
-            operands.insert(1, Operand::literal(0x1_0001 * u32::from(one)))
+            operands.insert(1, Operand::literal(Float::both_halves(one)))
         }
         _ => return None,
     }

@@ -1,5 +1,6 @@
 //! Pairs of instructions that the machine has one instruction for: extremes of three terms or of
-//! a sum, comparisons that give 1.0 or a bound, negated products, and conversions to packed bytes.
+//! a sum, comparisons that give 1.0 or a bound, negated multiplications, and conversions to packed
+//! bytes.
 
 use warpsmith_isa::{
     Adjust, Feature,
@@ -37,7 +38,9 @@ impl Selector<'_, '_> {
 
     /// The instruction that computes `operand` for no other reader.
     fn feeder(&mut self, operand: Operand) -> Option<(Machine, Operands)> {
-        self.is_sole_use(operand).then_some(())?;
+        if !self.is_sole_use(operand) {
+            return None;
+        }
         self.selected(operand).map(|(machine, operands, _)| (machine, operands))
     }
 
@@ -120,6 +123,7 @@ impl Selector<'_, '_> {
             sides.reverse();
         }
         let takes_limit = sides == [limit, value];
+        // The bits of an index into this list say what the relation is like.
         let relations = [LT, LTU, LE, LEU, GT, GTU, GE, GEU];
         let is = |relation| comparison.modifiers == Modifiers::new(&[relation, AND]);
         let index = relations
@@ -139,15 +143,16 @@ impl Selector<'_, '_> {
             .then(|| (Machine::new(FMNMX, keeps_nan.into_iter().collect()), operands[..].into()))
     }
 
-    /// A product's negation is the product with one factor negated.
+    /// A negated `FMUL` is the `FMUL` with one factor negated.
     fn sign_change(&mut self, change: Machine, term: Operand) -> Option<(Machine, Operands)> {
-        let (product, mut factors) = self.feeder(term).filter(|_| term.adjust == Adjust::NEGATE)?;
-        let is_plain = product.modifiers.without(FTZ).is_empty();
-        if product.opcode != FMUL || !is_plain || product.modifiers != change.modifiers {
+        let (multiply, mut factors) =
+            self.feeder(term).filter(|_| term.adjust == Adjust::NEGATE)?;
+        let is_plain = multiply.modifiers.without(FTZ).is_empty();
+        if multiply.opcode != FMUL || !is_plain || multiply.modifiers != change.modifiers {
             return None;
         }
         factors[0] = factors[0].negated();
-        Some((product, factors))
+        Some((multiply, factors))
     }
 
     fn packed_bytes(

@@ -1,7 +1,10 @@
-//! Keeps the doubles that are no immediates in a constant bank.
+//! The `literals` pass: makes a constant pool of the doubles that do not fit an immediate.
 //!
 //! An immediate holds only the high word of a double, so each coefficient of a polynomial would
 //! cost two moves. As an operand in a bank it costs nothing.
+//!
+//! It needs selected code that has not been legalized, and a kernel with a bank of its own. It
+//! leaves those operands naming places in the bank, and their values in [`Literals`].
 
 use rustc_hash::FxHashMap;
 

@@ -8,10 +8,9 @@ use rustc_hash::FxHashMap;
 use warpsmith_isa::{Adjust, Modifier, Opcode};
 
 use super::word::Selector;
-use crate::ir::{Binary, Build, Inst, Op, Operand, Type, Value};
+use crate::ir::{Binary, Build, Inst, Op, Operand, Type, Value, lut::INPUTS};
 
-/// The truth tables of the three inputs.
-pub const INPUTS: [u8; 3] = [0xf0, 0xcc, 0xaa];
+/// How many covers each operation keeps.
 const KEPT: usize = 4;
 
 /// What `table` gives when its inputs have the truth tables `inputs`.
@@ -93,7 +92,7 @@ impl Selector<'_, '_> {
 
     /// The operand as an input, and the ways in which it can be absorbed.
     fn covers_of(&self, operand: Operand) -> ArrayVec<Cover, { KEPT + 1 }> {
-        // Recomputing a predicate would keep more of those few registers alive.
+        // Absorbing a shared predicate would keep more of those few registers alive.
         let may_absorb = if operand.ty == Type::Predicate {
             self.is_sole_use(operand)
         } else {

@@ -23,7 +23,6 @@ mod word;
 pub use division::expand_divisions;
 pub use fragments::share_fragments;
 pub use literals::{Literals, pool_literals};
-pub use logic::INPUTS;
 pub use null::define_operands;
 pub use operands::{legalize_operands, verify_operands};
 pub use pipes::balance_pipes;

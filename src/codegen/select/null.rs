@@ -1,4 +1,8 @@
-//! Operands that have no register: undefined ones, and zeros where `RZ` is not allowed.
+//! The `define` pass: gives a meaning to operands that have no register.
+//!
+//! It needs selected code. It leaves a zero for each encoded source that was wholly undefined, as
+//! one may be in code that never runs, so that later passes have one case to handle. A 64-bit
+//! address of zero gets registers, since several forms cannot name `RZ` as a pair.
 
 use std::ops::Range;
 
@@ -6,8 +10,6 @@ use warpsmith_isa::Opcode;
 
 use crate::ir::{Build, Builder, Function, Inst, Operand, Role, Type};
 
-/// Makes a zero of each encoded source that is wholly undefined, as it may be in code that never
-/// runs. Later passes then have one case to handle, and not two.
 pub fn define_operands(function: &mut Function) {
     function.rewrite(|builder, inst| {
         let instruction = &mut builder.function[inst];
@@ -20,7 +22,6 @@ pub fn define_operands(function: &mut Function) {
                 {
                     run.iter_mut().for_each(|word| word.source = Operand::ZERO.source);
                 }
-                // Several forms cannot name `RZ` as a pair, and nothing is lost at address zero.
                 if run[0].role == Role::Base && run.len() == 2 && run.iter().all(is_null) {
                     null_address = start..start + 2;
                 }

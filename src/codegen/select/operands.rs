@@ -1,6 +1,11 @@
-//! Moves into registers the operands that no encoding has room for.
+//! The `legalize` pass: moves into registers the operands that no encoding has room for.
 //!
-//! Afterwards a run, a tied operand and the operand of a phi hold only values of the right file.
+//! It commutes sources where that saves a move, shares moves within a block, and hoists those of
+//! constants out of loops.
+//!
+//! It needs machine instructions whose values have their datapaths. It leaves every instruction
+//! with a form that takes its operands as they are. A run, a tied operand and the operand of a phi
+//! then hold only values of the right file.
 
 use std::sync::Arc;
 
@@ -9,13 +14,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use warpsmith_isa::{Adjust, Generation, Modifier, Opcode, OperandKind};
 
-use super::{
-    forms::{self, constant, immediate, kind_of},
-    logic::INPUTS,
-};
+use super::forms::{self, constant, immediate, kind_of};
 use crate::ir::{
     Block, Builder, Function, Homes, Inst, Instruction, Loops, Machine, Op, Operand, Operands,
-    Packed, Role, Source, Traits, Type, Value,
+    Packed, Role, Source, Traits, Type, Value, lut,
 };
 
 /// How many moves may be hoisted in front of one loop.
@@ -125,13 +127,13 @@ impl Legalizer {
         if !builder.function[builder.block].is_converged {
             self.copy_to_scratch(builder, inst);
         }
-        plan.exchange
-            .into_iter()
-            .for_each(|pair| forms::exchange(&mut builder.function[inst], pair));
+        if let Some(pair) = plan.exchange {
+            forms::exchange(&mut builder.function[inst], pair);
+        }
         Some(())
     }
 
-    /// Part of a warp may write only scratch uniform registers, so that is where its runs are put
+    /// A subwarp may write only scratch uniform registers, so that is where its runs are put
     /// together. One that was computed as a whole stays where it is.
     fn copy_to_scratch(&self, builder: &mut Builder, inst: Inst) {
         let function = &*builder.function;
@@ -199,7 +201,6 @@ impl Legalizer {
     ) {
         let words: Words =
             builder.function[inst].operands[run.clone()].iter().map(|word| word.bare()).collect();
-        let is_fixed = words.iter().all(|word| word.value().is_none());
         let guard = builder.function[inst]
             .guard()
             .filter(|&guard| to_uniform && is_general(builder.function, guard));
@@ -209,31 +210,9 @@ impl Legalizer {
         let moved = if let Some(guard) =
             guard.filter(|_| words.iter().any(|&it| is_general(builder.function, it)))
         {
-            // `R2UR` takes any lane that runs it, and only those that pass the guard have the value.
-            let guarded_copy = |&word: &Operand| {
-                let copy = create_move(builder, word, true);
-                if builder.function[copy].opcode() == Some(Opcode::R2UR) {
-                    builder.function[copy].set_guard(guard);
-                }
-                builder.keep(copy);
-                builder.function.result(copy)
-            };
-            words.iter().map(guarded_copy).collect()
+            words.iter().map(|&word| guarded_uniform_copy(builder, word, guard)).collect()
         } else if words.len() <= 2 && words.iter().all(is_foreign) {
-            // A uniform register is written only where the whole warp is, or right before its use.
-            let may_hoist =
-                |&block: &Block| is_fixed && (!to_uniform || builder.function[block].is_converged);
-            let place = self
-                .preheader(builder.function, builder.block, &words, to_uniform)
-                .filter(may_hoist)
-                .or_else(|| {
-                    // Where the warp may have parted, each use would otherwise need a move of its own.
-                    let entry = builder.function.entry();
-                    let is_diverged = to_uniform && !builder.function[builder.block].is_converged;
-                    Some(entry).filter(|entry| {
-                        is_diverged && may_hoist(entry) && self.has_room(*entry, &words, true)
-                    })
-                });
+            let place = self.hoisting_place(builder.function, builder.block, &words, to_uniform);
             self.shared_move(builder, place, words, to_uniform)
         } else {
             let own = |words: &Words, builder: &mut Builder| -> Words {
@@ -247,8 +226,8 @@ impl Legalizer {
                 false => own(&words, builder),
             }
         };
-        // Any lane's cache policy will do. Other operands come here only if they are uniform, though
-        // they may be undefined under a guard.
+        // Any lane's cache policy will do. Other operands come here only if they are uniform,
+        // though they may be undefined under a guard.
         let instruction = &builder.function[inst];
         if to_uniform
             && instruction.guard().is_none()
@@ -264,6 +243,28 @@ impl Legalizer {
         for (operand, word) in builder.function[inst].operands[run].iter_mut().zip(moved) {
             operand.source = word.source;
         }
+    }
+
+    /// An earlier block in which to move `words` for a reader in `block`, if they are constants.
+    fn hoisting_place(
+        &self,
+        function: &Function,
+        block: Block,
+        words: &Words,
+        to_uniform: bool,
+    ) -> Option<Block> {
+        if words.iter().any(|word| word.value().is_some()) {
+            return None;
+        }
+        // A uniform register is written only where the warp is converged, or right before its use.
+        let may_hoist = |&place: &Block| !to_uniform || function[place].is_converged;
+        self.preheader(function, block, words, to_uniform).filter(may_hoist).or_else(|| {
+            // Where the warp may have diverged, each use would otherwise need a move of its own.
+            let is_diverged = to_uniform && !function[block].is_converged;
+            Some(function.entry()).filter(|entry| {
+                is_diverged && may_hoist(entry) && self.has_room(*entry, words, true)
+            })
+        })
     }
 
     /// The block before the outermost loop around `block`, if it has or can take the move.
@@ -333,6 +334,16 @@ fn is_general(function: &Function, operand: Operand) -> bool {
     operand.value().is_some_and(|value| !function[value].is_uniform)
 }
 
+/// `R2UR` takes any lane that runs it, and only those that pass the guard have the value.
+fn guarded_uniform_copy(builder: &mut Builder, word: Operand, guard: Operand) -> Operand {
+    let copy = create_move(builder, word, true);
+    if builder.function[copy].opcode() == Some(Opcode::R2UR) {
+        builder.function[copy].set_guard(guard);
+    }
+    builder.keep(copy);
+    builder.function.result(copy)
+}
+
 /// The operand as a plain value of the given datapath, through a move that nothing shares.
 fn own_register(builder: &mut Builder, operand: Operand, is_uniform: bool) -> Operand {
     let is_in_place =
@@ -349,7 +360,7 @@ fn own_register(builder: &mut Builder, operand: Operand, is_uniform: bool) -> Op
 
 fn create_move(builder: &mut Builder, source: Operand, to_uniform: bool) -> Inst {
     if source.ty == Type::Predicate {
-        let operands = [source, Operand::TRUE, Operand::TRUE, Operand::literal(INPUTS[0].into())];
+        let operands = [source, Operand::TRUE, Operand::TRUE, Operand::literal(lut::A)];
         let opcode = if to_uniform { Opcode::UPLOP3 } else { Opcode::PLOP3 };
         return create(
             builder,
@@ -383,9 +394,8 @@ fn create(
 ) -> Inst {
     let function = &mut *builder.function;
     let inst = function.create(op, types, operands, builder.span);
-    function.insts[inst]
-        .results
-        .iter()
-        .for_each(|&result| function.values[result].is_uniform = is_uniform);
+    for &result in &function.insts[inst].results {
+        function.values[result].is_uniform = is_uniform;
+    }
     inst
 }

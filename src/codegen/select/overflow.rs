@@ -8,8 +8,11 @@ use crate::{
     ir::{Build, Function, Op, Operand, Role, Value},
 };
 
-/// The rest of the file is for constants, for the copies that runs need, and for alignment.
+/// The remaining uniform registers hold constants and the copies that runs need, or go to
+/// alignment.
 const MAX_LIVE: usize = 40;
+/// What a use costs that needs the value copied back, where a definition costs one.
+const COPY_BACK_COST: f64 = 4.0;
 
 pub fn move_overflow(function: &mut Function) {
     let victims = choose_victims(function);
@@ -35,7 +38,7 @@ pub fn move_overflow(function: &mut Function) {
             let Some((mut copy, _)) = value.and_then(|value| copies[value]) else { continue };
             if reads_uniform {
                 copy = builder.word(Opcode::R2UR, &[], &[copy]);
-                copy.value().into_iter().for_each(|back| builder.function[back].is_uniform = true);
+                builder.make_uniform(copy);
             }
             builder.function[inst].operands[position].source = copy.source;
         }
@@ -61,7 +64,7 @@ fn choose_victims(function: &Function) -> Vec<Value> {
         for run in instruction.runs() {
             let cost = match run[0].role {
                 Role::Descriptor | Role::UniformBase => f64::INFINITY,
-                _ if needs_uniform || run.len() > 2 => 4.0 * weight,
+                _ if needs_uniform || run.len() > 2 => COPY_BACK_COST * weight,
                 _ => 0.0,
             };
             run.iter().filter_map(|word| word.value()).for_each(|value| costs[value] += cost);

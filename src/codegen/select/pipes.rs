@@ -1,7 +1,10 @@
-//! Shares integer work between the two pipes that can do it.
+//! The `pipes` pass: shares integer work between the two pipes that can do it.
 //!
 //! Each takes a warp's instruction every other cycle, so a block that keeps only one of them busy
 //! runs at half speed. Moves, plain sums and left shifts can all be written as multiplications.
+//! Arithmetic on pairs of halves is shared between its two pipes likewise.
+//!
+//! It needs legalized code, and leaves it legal, with the same values in the same order.
 
 use warpsmith_isa::{
     Modifier, Opcode,
@@ -55,23 +58,24 @@ fn as_multiply(function: &Function, instruction: &Instruction) -> Option<(Op, Op
     let power = |distance: Operand| {
         distance.bits().filter(|&bits| bits < 31).map(|bits| Operand::literal(1 << bits))
     };
-    let product = |sources: [Operand; 3]| {
+    let imad = |sources: [Operand; 3]| {
         Some((Op::machine(Opcode::IMAD, &[Modifier::U32]), sources[..].into()))
     };
     match (machine.opcode, instruction.sources()) {
         (Opcode::MOV, &[source]) if !matches!(source.source, Source::Register(..)) => {
-            product([zero, zero, source])
+            imad([zero, zero, source])
         }
         (Opcode::IADD3, &[first, second, third])
             if machine.modifiers.is_empty() && third.is_zero() =>
         {
-            match () {
-                () if is_factor(first) && is_register(second) => product([first, one, second]),
-                () if is_factor(second) && is_register(first) => product([second, one, first]),
-                () if is_factor(first) && second.role == Role::Literal => {
-                    Some((Op::machine(Opcode::VIADD, &[]), [first, second][..].into()))
-                }
-                () => None,
+            if is_factor(first) && is_register(second) {
+                imad([first, one, second])
+            } else if is_factor(second) && is_register(first) {
+                imad([second, one, first])
+            } else if is_factor(first) && second.role == Role::Literal {
+                Some((Op::machine(Opcode::VIADD, &[]), [first, second][..].into()))
+            } else {
+                None
             }
         }
         (Opcode::IADD3, &[first, second, third, carry, Operand::FALSE]) if is_factor(carry) => {
@@ -91,12 +95,12 @@ fn as_multiply(function: &Function, instruction: &Instruction) -> Option<(Op, Op
         (Opcode::SHF, &[low, distance, _])
             if machine.has(Modifier::L) && !machine.has(Modifier::HI) && is_factor(low) =>
         {
-            product([low, power(distance)?, zero])
+            imad([low, power(distance)?, zero])
         }
         (Opcode::LEA, &[shifted, addend, distance])
             if is_factor(shifted) && is_register(addend) =>
         {
-            product([shifted, power(distance)?, addend])
+            imad([shifted, power(distance)?, addend])
         }
         _ => None,
     }

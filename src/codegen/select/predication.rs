@@ -1,4 +1,8 @@
-//! LongRuns a selection between a new and an old value into a guard on what computes the new one.
+//! The `guards` pass: predication. It turns a selection between a new and an old value into a guard
+//! on the instruction that computes the new one.
+//!
+//! It needs selected code, and takes a `SEL` that is the only use of a value from its own block. It
+//! leaves that value's instruction guarded, with its result tied to the old value, and no `SEL`.
 
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::Opcode;
@@ -44,10 +48,9 @@ impl Fuser<'_> {
                     |&value: &Value| self.places[value].is_some_and(|place| place.0 == block);
                 instruction.uses().filter(is_local).for_each(|value| self.uses_seen[value] += 1);
             }
-            instruction
-                .results
-                .iter()
-                .for_each(|&result| self.places[result] = Some((block, index)));
+            for &result in &instruction.results {
+                self.places[result] = Some((block, index));
+            }
             let (Some(Opcode::SEL), &[left, right, predicate]) =
                 (instruction.opcode(), &instruction.operands[..])
             else {

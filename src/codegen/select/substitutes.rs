@@ -1,14 +1,18 @@
-//! Replaces the selected instructions that the target lacks by others that it has.
+//! The `older` pass: replaces the selected instructions that the target lacks by others that it
+//! has.
 //!
-//! Selection picks the instructions of the reference generation. This runs before legalization,
-//! since a substitute may have other operands. What changes only an instruction's spelling waits until
-//! the code is final: see `codegen::retarget`.
+//! It needs selected code, which has the instructions of the reference generation, and runs before
+//! legalization, since a substitute may have other operands. It leaves to `retarget` what changes
+//! only an instruction's spelling, and to `legalize` and `retarget` the refusal of what has no
+//! substitute.
 
 use half::bf16;
 use warpsmith_isa::{Feature, Modifier::*, Modifiers, Opcode, Target};
 
 use super::null::avoid_null_registers;
-use crate::ir::{Build, Builder, Function, Inst, Machine, Op, Operand, Role, Source, Traits};
+use crate::ir::{
+    Build, Builder, Float, Function, Inst, Machine, Op, Operand, Role, Source, Traits,
+};
 
 /// The selector of `PRMT` that joins the low halves of two words.
 const LOW_HALVES: Operand = Operand::word(0x5410);
@@ -33,7 +37,7 @@ pub fn substitute_instructions(function: &mut Function, target: &Target) {
                 as_opcode(Opcode::I2F).without(F32).without(FROM_S32)
             }
             Opcode::HADD2 if machine.has(BF16_V2) && !target.has(Feature::BFLOAT_ARITHMETIC) => {
-                let ones = Operand::word(0x1_0001 * u32::from(bf16::ONE.to_bits()));
+                let ones = Operand::word(Float::both_halves(bf16::ONE.to_bits()));
                 instruction.operands.insert(1, ones);
                 as_opcode(Opcode::HFMA2)
             }
@@ -50,11 +54,9 @@ pub fn substitute_instructions(function: &mut Function, target: &Target) {
                 if machine.has(CAS) && !target.has(Feature::NULL_SWAP_OPERANDS) =>
             {
                 let end = instruction.sources().len();
-                avoid_null_registers(
-                    builder,
-                    inst,
-                    end - if machine.has(_64) { 4 } else { 2 }..end,
-                );
+                // The words that it compares and those that it stores are its last sources.
+                let data_words = if machine.has(_64) { 4 } else { 2 };
+                avoid_null_registers(builder, inst, end - data_words..end);
                 with_descriptor(builder.function, inst, machine, target)
             }
             _ => with_descriptor(builder.function, inst, machine, target),

@@ -1,4 +1,8 @@
-//! Picks a cheaper form for each instruction that has results which nothing reads.
+//! The `trim` pass: picks a cheaper form for each instruction that has results which nothing reads.
+//!
+//! It needs selected code without dead instructions, since it goes by counts of uses. It leaves
+//! `IMAD` or `IMAD.HI` for half of an `IMAD.WIDE`, a reduction for an atomic whose old value is
+//! unused, and no unread carries.
 
 use warpsmith_isa::{
     Modifier::{self, *},
@@ -6,6 +10,9 @@ use warpsmith_isa::{
 };
 
 use crate::ir::{Function, Machine, Role, Traits, Type};
+
+/// The position of the high word of the addend of an `IMAD.WIDE`.
+const HIGH_ADDEND: usize = 3;
 
 pub fn trim_results(function: &mut Function) {
     let mut use_counts = function.use_counts();
@@ -17,20 +24,16 @@ pub fn trim_results(function: &mut Function) {
             instruction.results.get(index).is_none_or(|&result| use_counts[result] == 0)
         };
         let is_all_dead = (0..instruction.results.len()).all(is_dead);
-        let is_plain_product =
-            machine.has(WIDE) && !machine.has(X) && instruction.results.len() == 2;
+        let is_plain_wide = machine.has(WIDE) && !machine.has(X) && instruction.results.len() == 2;
         match machine.opcode {
-            IMAD if is_plain_product && is_dead(1) => {
+            IMAD if is_plain_wide && is_dead(1) => {
                 instruction.op = machine.without(WIDE).without(U32).into();
                 instruction.results.pop();
-                instruction
-                    .operands
-                    .remove(3)
-                    .value()
-                    .into_iter()
-                    .for_each(|high| use_counts[high] -= 1);
+                if let Some(high) = instruction.operands.remove(HIGH_ADDEND).value() {
+                    use_counts[high] -= 1;
+                }
             }
-            IMAD if is_plain_product && is_dead(0) => {
+            IMAD if is_plain_wide && is_dead(0) => {
                 instruction.op = machine.without(WIDE).with(HI).into();
                 instruction.results.remove(0);
             }

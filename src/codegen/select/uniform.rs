@@ -1,8 +1,13 @@
-//! Moves work that is the same for the whole warp to the uniform datapath.
+//! The `uniform` pass: scalarization. It moves work that is the same for the whole warp to the
+//! uniform datapath.
 //!
 //! A warp has one copy of each uniform register, whichever of its lanes are running, so only
 //! blocks that all of them run together may write one. What is moved saves a register in every
 //! thread and a slot in the arithmetic pipes, unless its users have to copy it back.
+//!
+//! It needs the blocks' flags from `reconverge`. It leaves the moved instructions with their
+//! uniform opcodes and their values marked as uniform, and copies to general registers those that
+//! would overflow the uniform file. `legalize` adds the other copies between the datapaths.
 
 use cranelift_entity::EntitySet;
 use warpsmith_isa::{self as isa, Generation, Opcode};
@@ -16,9 +21,11 @@ use crate::{
     },
 };
 
-/// How many reads pay for a copy to a uniform register, and how many values may get one.
+/// How many reads of a float pay for its copy to a uniform register.
 const MIN_CROSSING_USES: usize = 16;
+/// How many uniform instructions that read a loaded word pay for its copy.
 const MIN_UNIFORM_USES: usize = 4;
+/// How many values of either kind may get a copy.
 const MAX_CROSSINGS: usize = 8;
 
 pub fn use_uniform_datapath(function: &mut Function, generation: Generation) {
@@ -45,10 +52,9 @@ pub fn use_uniform_datapath(function: &mut Function, generation: Generation) {
         if let Some(machine) = function[inst].machine().and_then(twin) {
             function[inst].op = machine.into();
         }
-        function.insts[inst]
-            .results
-            .iter()
-            .for_each(|&result| function.values[result].is_uniform = true);
+        for &result in &function.insts[inst].results {
+            function.values[result].is_uniform = true;
+        }
     }
     cross_over(function, &crossing);
     if has_flights(function) {
@@ -142,7 +148,7 @@ impl Chooser<'_> {
             let instruction = &function[inst];
             let has_twin = match instruction.op {
                 Op::Machine(machine) => twin(machine).is_some() && instruction.facts().is_pure(),
-                // Its operands are copied on the edges, so the warp must be together there too.
+                // Its operands are copied on the edges, so the warp must be converged there too.
                 Op::Phi => {
                     function[instruction.results[0]].ty == Type::Word
                         && function[block]
@@ -216,7 +222,11 @@ impl Chooser<'_> {
         let function = self.function;
         let is_candidate = |&(block, inst): &(Block, Inst)| {
             let instruction = &function[inst];
-            matches!(instruction.results[..], [result] if self.convergence.is_uniform(result) && self.users.of(result).len() >= MIN_CROSSING_USES && function[result].ty == Type::Word && function[result].fixed.is_none())
+            let [result] = instruction.results[..] else { return false };
+            self.convergence.is_uniform(result)
+                && self.users.of(result).len() >= MIN_CROSSING_USES
+                && function[result].ty == Type::Word
+                && function[result].fixed.is_none()
                 && function[block].is_converged
                 && instruction.guard().is_none()
                 && instruction.machine().is_some_and(|machine| machine.float_sources().is_some())
@@ -227,8 +237,8 @@ impl Chooser<'_> {
             let reads_well = |user: Inst| {
                 let is_float =
                     function[user].machine().is_some_and(|it| it.float_sources().is_some());
-                let has_rival = function[user].uses().any(|value| crossing.contains(&value));
-                is_float && !has_rival && self.reads_freely(user, inst)
+                let reads_another = function[user].uses().any(|value| crossing.contains(&value));
+                is_float && !reads_another && self.reads_freely(user, inst)
             };
             if self.users_of(function[inst].results[0]).all(reads_well) {
                 crossing.push(function[inst].results[0]);

@@ -1,7 +1,9 @@
-//! Splits wide values into words.
+//! The `split` pass: type legalization. It splits 64-bit values into pairs of words.
 //!
 //! What needs a carry or a pair of registers is selected here, while whole values can still be
 //! matched. The rest becomes neutral operations on words, which folding then gets another look at.
+//!
+//! It needs divisions to have been expanded, and leaves no value of type `Wide`.
 
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::{Adjust, Modifier::*, Opcode::*};
@@ -159,9 +161,9 @@ impl Splitter<'_, '_> {
     /// A wide value as the product of two words. An extension is a product with one.
     fn factors(&self, wide: Operand) -> Option<(Sign, Pair)> {
         let function = &*self.builder.function;
-        let product =
+        let multiplied =
             |sign| Some((sign, function.matches(wide, Op::Binary(Binary::MultiplyWide(sign)))?));
-        product(Sign::Signed).or_else(|| product(Sign::Unsigned)).or_else(|| {
+        multiplied(Sign::Signed).or_else(|| multiplied(Sign::Unsigned)).or_else(|| {
             let [low, high] = function.matches(wide, Op::Pack)?;
             let sign_word = function.matches(high, Op::Binary(Binary::ShiftRight(Sign::Signed)));
             (sign_word == Some([low, Operand::word(31)]))
@@ -206,7 +208,7 @@ impl Splitter<'_, '_> {
     fn add_three(&mut self, sum: Operand, third: Operand) -> Option<Pair> {
         let [first, second] = self.sole(sum, Binary::Add)?;
         let terms = [first, second, third].map(|term| self.pair(term));
-        // A sum that went into a product, a shift or an earlier three is as short already.
+        // A sum that went into a multiplication, a shift or an earlier three is as short already.
         let low = self.builder.function.definition(self.pair(sum)[0])?;
         let is_plain = low.opcode() == Some(IADD3) && low.results.len() == 2;
         if !is_plain || terms.iter().any(|term| term[0].value().is_none()) {

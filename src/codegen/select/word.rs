@@ -1,7 +1,10 @@
-//! Selects machine instructions for the neutral operations on words and predicates.
+//! The `select` pass: instruction selection for the neutral operations on words and predicates.
 //!
-//! The walk goes down, so an operand has been selected before its use looks at it. An instruction
-//! that is fused into its only use is left for dead code removal.
+//! The walk goes down, so an operand has been selected before its use looks at it. With `fusion`,
+//! several operations of one block may become one instruction, such as `IMAD`, `LEA` or `LOP3`.
+//!
+//! It needs wide values to have been split. It leaves no neutral arithmetic, only machine
+//! instructions whose operands need not be legal yet. What was fused is left for dead code removal.
 
 use cranelift_entity::{SecondaryMap, packed_option::PackedOption};
 use warpsmith_isa::{Adjust, Generation, Modifier::*, Modifiers, Opcode::*};
@@ -107,7 +110,7 @@ impl Selector<'_, '_> {
                 let wants_minimum = Operand::TRUE.inverted_if(binary == Binary::Maximum(sign));
                 self.fused(with_sign(VIMNMX, &[], sign), &[left, right, wants_minimum])
             }
-            _ => unreachable!("logic and wide products are selected elsewhere"),
+            _ => unreachable!("logic and wide multiplies are selected elsewhere"),
         }
     }
 

@@ -1,4 +1,7 @@
-//! Keeps `IMAD.WIDE` out of the loops of warpgroup products, which it slows down.
+//! The `shifts` pass: strength reduction in the loops of `wgmma`, which `IMAD.WIDE` slows down.
+//!
+//! It needs selected code. In those loops it leaves two `LEA`s for each wide multiply by a power of
+//! two.
 
 use cranelift_entity::EntitySet;
 use warpsmith_isa::{Modifier, Opcode};
@@ -8,8 +11,8 @@ use crate::ir::{Build, Builder, Function, Inst, Op, Operand, Type};
 
 pub fn shift_addresses(function: &mut Function) {
     let (loops, mut busy) = (function.loops(), EntitySet::new());
-    let products = function.layout().filter(|&(_, inst)| Phase::of(&function[inst]).is_some());
-    busy.extend(products.filter_map(|(block, _)| loops.innermost(block)));
+    let wgmmas = function.layout().filter(|&(_, inst)| Phase::of(&function[inst]).is_some());
+    busy.extend(wgmmas.filter_map(|(block, _)| loops.innermost(block)));
     function.rewrite(|builder, inst| {
         let is_busy = loops.innermost(builder.block).is_some_and(|this| busy.contains(this));
         if !is_busy || shift_instead(builder, inst).is_none() {
@@ -18,7 +21,7 @@ pub fn shift_addresses(function: &mut Function) {
     });
 }
 
-/// Replaces a wide product by a power of two.
+/// Replaces the instruction, if it is a wide multiply whose factor is a power of two.
 fn shift_instead(builder: &mut Builder, inst: Inst) -> Option<()> {
     use Modifier::*;
     let instruction = &builder.function[inst];
@@ -29,7 +32,9 @@ fn shift_instead(builder: &mut Builder, inst: Inst) -> Option<()> {
         return None;
     };
     let factor = factor.bits().filter(|&bits| bits.is_power_of_two() && bits < 1 << 31)?;
-    [index, low, high].iter().all(|word| word.adjust.is_empty()).then_some(())?;
+    if [index, low, high].iter().any(|word| !word.adjust.is_empty()) {
+        return None;
+    }
     let distance = Operand::literal(factor.ilog2());
     let types = [Type::Word, Type::Predicate];
     let sum = builder.emit(Op::machine(Opcode::LEA, &[]), &types, &[index, low, distance]);

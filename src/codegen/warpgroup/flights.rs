@@ -8,11 +8,12 @@ use warpsmith_isa::Modifier;
 use super::{Age, OLDEST, Phase, repair::Word};
 use crate::ir::{Block, Function, Instruction, Liveness, Role, Value};
 
-/// The positions of the words that a product reads while it is in flight, its addend apart.
-pub fn held_positions(product: &Instruction) -> impl Iterator<Item = usize> + use<> {
-    let is_sparse = product.machine().is_some_and(|machine| machine.has(Modifier::SP));
-    (0..Phase::descriptor_positions(product).start)
-        .chain(is_sparse.then(|| product.sources().len() - 2))
+/// The positions of the words that a `wgmma` reads while it is in flight, other than its addend:
+/// those of its `A` fragment, and the metadata of a sparse one.
+pub fn held_positions(wgmma: &Instruction) -> impl Iterator<Item = usize> + use<> {
+    let is_sparse = wgmma.machine().is_some_and(|machine| machine.has(Modifier::SP));
+    let metadata = is_sparse.then(|| wgmma.sources().len() - 2);
+    (0..Phase::descriptor_positions(wgmma).start).chain(metadata)
 }
 
 /// A value in flight.
@@ -38,7 +39,7 @@ impl Flights {
         self.0.keys().copied()
     }
 
-    /// A register of the earliest product, and one of its `A` if that has any.
+    /// A register of the earliest `wgmma`, and one of its `A` if that has any.
     pub fn oldest(&self) -> Option<Word> {
         let rank = |flight: &&Flight| (std::cmp::Reverse(flight.age), flight.word);
         self.0.values().min_by_key(rank).map(|flight| flight.word)
@@ -49,34 +50,14 @@ impl Flights {
         match Phase::of(instruction) {
             Some(Phase::Fence) => {
                 for (old, &new) in instruction.tied().iter().zip(&instruction.results) {
-                    let flight = old.value().and_then(|old| self.0.remove(&old));
-                    self.0.extend(flight.map(|flight| (new, flight)));
-                }
-            }
-            Some(Phase::Start) => {
-                let addend = instruction.tied().iter().filter_map(|word| word.value());
-                addend.for_each(|old| _ = self.0.remove(&old));
-                let flight = |is_written, index: usize, count: usize| {
-                    let (index, count) = (index as u8, count as u8);
-                    Flight {
-                        age: 0,
-                        word: Word { product: instruction.span, is_written, index, count },
+                    if let Some(old) = old.value()
+                        && let Some(flight) = self.0.remove(&old)
+                    {
+                        self.0.insert(new, flight);
                     }
-                };
-                let (fragment, sum) =
-                    (Phase::descriptor_positions(instruction).start, &instruction.results);
-                for at in held_positions(instruction) {
-                    let flight = if at < fragment {
-                        flight(false, at, fragment)
-                    } else {
-                        flight(false, 0, 1)
-                    };
-                    self.0.extend(instruction.operands[at].value().map(|value| (value, flight)));
                 }
-                self.0.extend(
-                    sum.iter().enumerate().map(|(at, &value)| (value, flight(true, at, sum.len()))),
-                );
             }
+            Some(Phase::Start) => self.start(instruction),
             Some(Phase::Commit) => {
                 self.0.values_mut().for_each(|flight| flight.age = OLDEST.min(flight.age + 1));
             }
@@ -92,6 +73,26 @@ impl Flights {
             None => {}
         }
         retired
+    }
+
+    fn start(&mut self, wgmma: &Instruction) {
+        for old in wgmma.tied().iter().filter_map(|word| word.value()) {
+            self.0.remove(&old);
+        }
+        let flight = |is_written, index: usize, count: usize| {
+            let (index, count) = (index as u8, count as u8);
+            Flight { age: 0, word: Word { product: wgmma.span, is_written, index, count } }
+        };
+        let fragment = Phase::descriptor_positions(wgmma).start;
+        for at in held_positions(wgmma) {
+            let (index, count) = if at < fragment { (at, fragment) } else { (0, 1) };
+            if let Some(value) = wgmma.operands[at].value() {
+                self.0.insert(value, flight(false, index, count));
+            }
+        }
+        for (index, &value) in wgmma.results.iter().enumerate() {
+            self.0.insert(value, flight(true, index, wgmma.results.len()));
+        }
     }
 
     /// What is in flight, under its new names, once the phis of `to` have taken their operands.
@@ -110,11 +111,14 @@ impl Flights {
 
     /// Adds what is in flight on another path, and says whether that was news.
     fn include(&mut self, other: Self) -> bool {
-        other.0.into_iter().fold(false, |is_news, (value, flight)| {
-            let is_younger = self.0.get(&value).is_none_or(|known| flight < *known);
-            self.0.extend(is_younger.then_some((value, flight)));
-            is_news || is_younger
-        })
+        let mut is_news = false;
+        for (value, flight) in other.0 {
+            if self.0.get(&value).is_none_or(|known| flight < *known) {
+                self.0.insert(value, flight);
+                is_news = true;
+            }
+        }
+        is_news
     }
 }
 
@@ -126,10 +130,16 @@ pub fn flights_on_entry(function: &Function, liveness: &Liveness) -> SecondaryMa
     while let Some(position) = stale.pop_first() {
         let block = function.order[position as usize];
         let mut flights = on_entry[block].clone();
-        function.body(block).iter().for_each(|&inst| _ = flights.step(&function[inst]));
-        for &next in function[block].successors.iter().filter(|_| !flights.0.is_empty()) {
-            let is_news = on_entry[next].include(flights.across(function, liveness, block, next));
-            stale.extend(is_news.then_some(positions[next]));
+        for &inst in function.body(block) {
+            flights.step(&function[inst]);
+        }
+        if flights.0.is_empty() {
+            continue;
+        }
+        for &next in &function[block].successors {
+            if on_entry[next].include(flights.across(function, liveness, block, next)) {
+                stale.insert(positions[next]);
+            }
         }
     }
     on_entry

@@ -1,8 +1,13 @@
-//! Makes fences and waits name the values that they are about, which PTX does not.
+//! The `pin` pass: makes the fences and waits of `wgmma` name the values that they are about, which
+//! PTX does not.
 //!
-//! A fence renames what the products after it read, so that any copy comes before it. A wait
+//! A fence renames what the `wgmma`s after it read, so that any copy comes before it. A wait
 //! defines again the accumulators that it retires, so that their readers come after it, and reads
 //! the `A` fragments, so that they keep their registers until then.
+//!
+//! It needs selected code. It leaves those dependences in SSA form, the values in flight marked as
+//! pinned, and more waits where those would not fit the registers. Without `flights`, there is a
+//! wait after every `wgmma`.
 
 use std::collections::BTreeSet;
 
@@ -55,7 +60,7 @@ fn find_retirements(function: &Function) -> Vec<(Inst, Retired)> {
     function.layout().map(step).filter(|(_, retired)| !retired.is_empty()).collect()
 }
 
-/// Gives a product the uniform predicate that it needs, now that constants are known.
+/// Gives a `wgmma` the uniform predicate that it needs, now that constants are known.
 fn complete_operands(builder: &mut Builder, inst: Inst) {
     let never = Operand::new(
         Source::Register(RegisterFile::UniformPredicate, Register::NULL),
@@ -71,7 +76,9 @@ fn complete_operands(builder: &mut Builder, inst: Inst) {
             instruction.operands.extend([nothing.with_role(Role::Literal), Operand::ZERO, never]);
         }
         (Some(Phase::Start), Some(position)) => match instruction.operands[position] {
-            Operand::TRUE => _ = instruction.operands.remove(position),
+            Operand::TRUE => {
+                instruction.operands.remove(position);
+            }
             Operand::FALSE => {
                 instruction.operands.retain(|operand| operand.role != Role::Tied);
                 instruction.operands[position] = never;
@@ -80,8 +87,7 @@ fn complete_operands(builder: &mut Builder, inst: Inst) {
             }
             condition => {
                 let vote = builder.test(Opcode::VOTEU, &[Modifier::ANY], &[condition]);
-                vote.value().into_iter().for_each(|vote| builder.function[vote].is_uniform = true);
-                builder.function[inst].operands[position] = vote;
+                builder.function[inst].operands[position] = builder.make_uniform(vote);
             }
         },
         _ => {}
@@ -89,7 +95,7 @@ fn complete_operands(builder: &mut Builder, inst: Inst) {
     builder.keep(inst);
 }
 
-/// Has each product read, through the fence before it, the words that are there by then. That
+/// Has each `wgmma` read, through the fence before it, the words that are there by then. That
 /// keeps even the registers of an undefined addend clear from the fence on.
 /// A value that `is_private` to one reader costs no copy to rename. Others are only read.
 fn rename_at_fences(function: &mut Function, block: Block, is_private: impl Fn(Value) -> bool) {
@@ -98,9 +104,9 @@ fn rename_at_fences(function: &mut Function, block: Block, is_private: impl Fn(V
         match (Phase::of(&function[inst]), fence) {
             (Some(Phase::Fence), _) => (fence, newer) = (Some(inst), BTreeSet::new()),
             (Some(Phase::Start), Some(fence)) => {
-                let product = &function[inst];
-                let addend = product.sources().len()..product.operands.len();
-                for position in Vec::from_iter(held_positions(product).chain(addend)) {
+                let wgmma = &function[inst];
+                let addend = wgmma.sources().len()..wgmma.operands.len();
+                for position in Vec::from_iter(held_positions(wgmma).chain(addend)) {
                     let old = function[inst].operands[position];
                     match old.value() {
                         Some(value) if newer.contains(&value) => {}
@@ -122,11 +128,13 @@ fn rename_at_fences(function: &mut Function, block: Block, is_private: impl Fn(V
             (Some(Phase::Wait), _) => fence = None,
             _ => {}
         }
-        newer.extend(function[inst].results.iter().filter(|_| fence.is_some()));
+        if fence.is_some() {
+            newer.extend(&function[inst].results);
+        }
     }
 }
 
-/// Marks the products' values, and the phis and fences that pass them on.
+/// Marks the values of each `wgmma`, and the phis and fences that pass them on.
 fn mark_pinned(function: &mut Function) {
     let (mut pinned, mut renamings) = (Vec::new(), Vec::new());
     for instruction in function.layout().map(|(_, inst)| &function[inst]) {

@@ -1,8 +1,11 @@
-//! Adds the fences and waits that the machine code lacks, whether the PTX or the allocator is to
-//! blame. Nothing before this pass has to be right about what is in flight.
+//! The `protect` pass: adds the fences and waits for `wgmma` that the machine code lacks, whether
+//! the PTX or the allocator is to blame.
 //!
-//! Products come in batches that a fence opens and the end of a group closes, within one block.
+//! `wgmma`s come in batches that a fence opens and the end of a group closes, within one block.
 //! Closing more groups than the PTX does only makes its waits stricter.
+//!
+//! It needs emitted code in its final order, and no earlier pass has to be right about what is in
+//! flight. It leaves code that touches no register in flight, and a list of repairs for the user.
 
 use std::collections::BTreeSet;
 
@@ -17,13 +20,14 @@ use crate::codegen::{
     schedule::Ordering,
 };
 
-/// What a product of nothing writes.
+/// What the empty `wgmma` of a commit writes.
 const NULL: usize = Register::NULL as usize;
 const REGISTERS: usize = NULL + 1;
 
 #[derive(Clone, PartialEq)]
 struct State {
-    /// For each register, its least age and its use, by a product that writes it and one that reads.
+    /// For each register, its least age and its use, by a `wgmma` that reads it and one that writes
+    /// it.
     flights: [[Option<(Age, Word)>; 2]; REGISTERS],
     /// Whether other instructions have read it, and written it, since the last fence.
     touched: [[bool; 2]; REGISTERS],
@@ -36,7 +40,11 @@ pub fn protect_registers(code: &mut Code) -> Vec<Repair> {
     while let Some(index) = stale.pop_first() {
         let block = &code.blocks[index];
         let state = Walk::new(on_entry[index].clone(), &block.steps).state;
-        stale.extend(block.successors.iter().filter(|&&next| on_entry[next].include(&state)));
+        for &next in &block.successors {
+            if on_entry[next].include(&state) {
+                stale.insert(next);
+            }
+        }
     }
     let mut repairs = Vec::new();
     for (block, state) in code.blocks.iter_mut().zip(on_entry) {
@@ -53,6 +61,7 @@ impl State {
     fn is_busy(&self) -> bool {
         self.flights.iter().flatten().any(Option::is_some)
     }
+
     /// Adds another path, and says whether that was news.
     fn include(&mut self, other: &Self) -> bool {
         let before = self.clone();
@@ -79,10 +88,14 @@ impl Edit {
         let (modifiers, pending): (&[Modifier], _) = match self {
             Self::InsertFence => (&[ARRIVE], None),
             Self::InsertWait(age) => (&[DEPBAR, LE, gsb0], Some(Operand::Immediate(age.into()))),
-            Self::Remove => return drop(steps.remove(position)),
+            Self::Remove => {
+                steps.remove(position);
+                return;
+            }
             Self::CloseGroup => {
-                let product = &mut steps[position].instruction;
-                return product.modifiers = product.modifiers.with(gsb0);
+                let wgmma = &mut steps[position].instruction;
+                wgmma.modifiers = wgmma.modifiers.with(gsb0);
+                return;
             }
         };
         let added = Instruction::new(Opcode::WARPGROUP, Modifiers::new(modifiers), [], pending);
@@ -95,15 +108,15 @@ struct Walk {
     state: State,
     /// Whether anything is in flight.
     is_busy: bool,
-    /// Whether a fence has opened a batch, and the position of the last product in it.
+    /// Whether a fence has opened a batch, and the position of the last `wgmma` in it.
     is_open: bool,
-    last_product: Option<usize>,
+    last_wgmma: Option<usize>,
     /// By position. Those at one position apply last first.
     edits: Vec<(usize, Edit)>,
     repairs: Vec<Repair>,
 }
 
-/// The general registers that an instruction reads and writes, as if it were a product.
+/// The general registers that an instruction reads and writes, as if it were a `wgmma`.
 fn words(step: &Step) -> impl Iterator<Item = (usize, Word)> {
     let instruction = &step.instruction;
     let runs = instruction
@@ -123,11 +136,11 @@ impl Walk {
     fn new(state: State, steps: &[Step]) -> Self {
         let (edits, repairs) = Default::default();
         let is_busy = state.is_busy();
-        let mut walk = Self { state, is_busy, is_open: false, last_product: None, edits, repairs };
+        let mut walk = Self { state, is_busy, is_open: false, last_wgmma: None, edits, repairs };
         for (position, step) in steps.iter().enumerate() {
             match Phase::of_code(&step.instruction) {
                 Some(Phase::Fence) => walk.open_batch(),
-                Some(Phase::Start) => walk.start_product(step, position),
+                Some(Phase::Start) => walk.start_wgmma(step, position),
                 Some(Phase::Commit) => walk.commit(step, position),
                 Some(Phase::Wait) => {
                     let [Operand::Immediate(pending)] = step.instruction.sources[..] else {
@@ -148,7 +161,7 @@ impl Walk {
     }
 
     fn close_batch(&mut self) {
-        if let Some(position) = self.last_product.take() {
+        if let Some(position) = self.last_wgmma.take() {
             self.edits.push((position, Edit::CloseGroup));
             self.count_group();
         }
@@ -161,11 +174,13 @@ impl Walk {
     }
 
     fn commit(&mut self, step: &Step, position: usize) {
-        if self.last_product.is_some() {
+        if self.last_wgmma.is_some() {
             self.close_batch();
             self.edits.push((position, Edit::Remove));
         } else {
-            self.edits.extend((!self.is_open).then_some((position, Edit::InsertFence)));
+            if !self.is_open {
+                self.edits.push((position, Edit::InsertFence));
+            }
             let nothing = Word { product: step.span, is_written: true, index: 0, count: 0 };
             self.state.flights[NULL][1] = Some((0, nothing));
             self.is_busy = true;
@@ -181,17 +196,17 @@ impl Walk {
         self.is_busy = self.state.is_busy();
     }
 
-    /// Waits for the products that are using the step's registers in a way that `clashes` with it.
-    fn wait_for_rivals(
+    /// Waits for the `wgmma`s that are using the step's registers in a way that `clashes` with it.
+    fn wait_for_conflicts(
         &mut self,
         step: &Step,
         position: usize,
         clashes: impl Fn(Word, Word) -> bool,
     ) {
-        let rivals = words(step).flat_map(|(register, own)| {
-            self.state.flights[register].into_iter().flatten().map(move |rival| (rival, own))
+        let flights = words(step).flat_map(|(register, own)| {
+            self.state.flights[register].into_iter().flatten().map(move |other| (other, own))
         });
-        let clashing = rivals.filter(|&((_, rival), own)| clashes(rival, own));
+        let clashing = flights.filter(|&((_, other), own)| clashes(other, own));
         let Some(((age, cause), _)) = clashing.min() else { return };
         let pending = age.saturating_sub(1);
         self.retire(pending);
@@ -201,7 +216,9 @@ impl Walk {
 
     fn touch(&mut self, step: &Step, position: usize) {
         if self.is_busy {
-            self.wait_for_rivals(step, position, |rival, own| rival.is_written || own.is_written);
+            self.wait_for_conflicts(step, position, |other, own| {
+                other.is_written || own.is_written
+            });
         }
         // Other code may use any register, and a warp that ends gives its registers away.
         use Opcode::*;
@@ -216,11 +233,11 @@ impl Walk {
         }
     }
 
-    fn start_product(&mut self, step: &Step, position: usize) {
-        // Products of one shape update an accumulator in their order.
-        self.wait_for_rivals(step, position, |rival, own| {
-            let is_same_word = Word { product: own.product, ..rival } == own;
-            (rival.is_written || own.is_written) && !is_same_word
+    fn start_wgmma(&mut self, step: &Step, position: usize) {
+        // `wgmma`s of one shape update an accumulator in their order.
+        self.wait_for_conflicts(step, position, |other, own| {
+            let is_same_word = Word { product: own.product, ..other } == own;
+            (other.is_written || own.is_written) && !is_same_word
         });
         let stale = words(step).find(|&(register, word)| {
             let [was_read, was_written] = self.state.touched[register];
@@ -238,6 +255,6 @@ impl Walk {
         for (register, word) in words(step) {
             self.state.flights[register][usize::from(word.is_written)] = Some((0, word));
         }
-        (self.last_product, self.is_busy) = (Some(position), true);
+        (self.last_wgmma, self.is_busy) = (Some(position), true);
     }
 }

@@ -12,9 +12,10 @@ pub struct Repair {
     pub cause: Word,
 }
 
-/// One register of a product.
+/// One register of a `wgmma`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Word {
+    /// The `wgmma` that it belongs to.
     pub product: Span,
     /// Whether it is part of the accumulator, and not of `A` or its metadata.
     pub is_written: bool,
@@ -28,6 +29,6 @@ pub enum Remedy {
     Fence,
     /// A wait for a register that is touched.
     Wait,
-    /// A wait for registers that the next product needs.
+    /// A wait for registers that the next `wgmma` needs.
     Room,
 }

@@ -1,4 +1,4 @@
-//! Waits early where the registers in flight would leave no room for the next product's.
+//! Waits early where the registers in flight would leave no room for those of the next `wgmma`.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpsmith_isa::{Modifier, Modifiers, Opcode};
@@ -13,13 +13,13 @@ use crate::{
     ir::{Block, Function, Inst, Liveness, Lockstep, Machine, Operand, Traits, Type, Value},
 };
 
-/// Adds the waits that keep the products within `limit` general registers.
+/// Adds the waits that keep the `wgmma`s within `limit` general registers.
 pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
     let (liveness, lockstep) = (Liveness::new(function, |_| true), Lockstep::new(function));
     let mut repairs = Vec::new();
     for (block, flights) in flights_on_entry(function, &liveness).iter() {
-        let is_product = |&inst: &Inst| Phase::of(&function[inst]) == Some(Phase::Start);
-        if !function[block].insts.iter().any(is_product) {
+        let is_wgmma = |&inst: &Inst| Phase::of(&function[inst]) == Some(Phase::Start);
+        if !function[block].insts.iter().any(is_wgmma) {
             continue;
         }
         let is_general =
@@ -31,7 +31,8 @@ pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
             let next = function[block].insts[position];
             let (span, needs_fence) =
                 (function[next].span, Phase::of(&function[next]) != Some(Phase::Fence));
-            let (wait, fence) = (wait(function, span), needs_fence.then(|| fence(function, span)));
+            let wait = wait(function, span);
+            let fence = if needs_fence { Some(fence(function, span)) } else { None };
             function[block].insts.splice(position..position, std::iter::once(wait).chain(fence));
             repairs.push(Repair { remedy: Remedy::Room, span, cause });
         }
@@ -43,11 +44,11 @@ pub fn make_room(function: &mut Function, limit: u32) -> Vec<Repair> {
 pub fn wait_after_each_mma(function: &mut Function) -> Vec<Repair> {
     let mut repairs = Vec::new();
     function.rewrite(|builder, inst| {
-        let (product, span) = (&builder.function[inst], builder.function[inst].span);
-        match Phase::of(product) {
+        let (wgmma, span) = (&builder.function[inst], builder.function[inst].span);
+        match Phase::of(wgmma) {
             Some(Phase::Start) => {
                 let mut flights = Flights::default();
-                flights.step(product);
+                flights.step(wgmma);
                 let repair = |cause| Repair { remedy: Remedy::Room, span, cause };
                 repairs.extend(flights.oldest().map(repair));
                 let steps = [fence(builder.function, span), inst, wait(builder.function, span)];
@@ -79,7 +80,7 @@ fn create(
     function.create(machine.with_traits(Traits::ALIGNED).into(), &[], sources.into(), span)
 }
 
-/// The general registers that a block needs, apart from those that only products keep busy.
+/// The general registers that a block needs, apart from those that only `wgmma`s keep busy.
 struct Demand {
     /// After each instruction.
     counts: Vec<u32>,
@@ -99,7 +100,9 @@ impl Demand {
         let mut counts = vec![0; function[block].insts.len()];
         for (position, &inst) in function[block].insts.iter().enumerate().rev() {
             counts[position] = live.len() as u32;
-            function[inst].results.iter().for_each(|result| _ = live.remove(result));
+            for result in &function[inst].results {
+                live.remove(result);
+            }
             for value in function[inst].uses().filter(|&value| is_general(value)) {
                 live.insert(value);
                 last_uses.entry(value).or_insert(position);
@@ -136,9 +139,11 @@ impl Demand {
                     };
                     let is_crowded = self.counts[position] + held(&flights) > limit
                         && held(&batch) < held(&flights);
-                    if let Some(fence) = fence.take_if(|_| {
-                        (is_crowded || is_full(&flights)) && batch.len() < flights.len()
-                    }) {
+                    let would_gain = batch.len() < flights.len();
+                    if (is_crowded || is_full(&flights))
+                        && would_gain
+                        && let Some(fence) = fence.take()
+                    {
                         places.push((fence, cause));
                         flights = batch.clone();
                     }

@@ -106,9 +106,9 @@ impl Compilation<'_> {
             (Body::Machine(_), Some(_), _) | (Body::Emitting(_), None, Some(_)) => Ok(()),
             (Body::Machine(_), None, _) => Err(format!("the pass '{name}' must come after 'emit'")),
             (Body::Emitting(_), None, None) => {
-                let allocation = Allocation::as_written(&self.function).map_err(|value| {
-                    format!("{value} has no register: give it one with `in`, or run 'predicates' and 'allocate'")
-                })?;
+                let advice = "give it one with `in`, or run 'predicates' and 'allocate'";
+                let allocation = Allocation::as_written(&self.function)
+                    .map_err(|value| format!("{value} has no register: {advice}"))?;
                 self.context.allocation = Some(allocation);
                 Ok(())
             }

@@ -1,5 +1,5 @@
-//! The passes: [`table`] says what each is, [`order`] when it runs, and [`retry`] what is done again
-//! when a function does not fit its registers.
+//! The passes: [`table`] says what each is, [`order`] when it runs, and [`retry`] what is done
+//! again when a function does not fit its registers.
 
 mod added;
 mod alone;

@@ -153,7 +153,7 @@ impl Pass {
             Pin               => (Selection,    None,     Ir(glue::pin)),
             Reconverge        => (Selection,    None,     Ir(glue::reconverge)),
             Collectives       => (Selection,    None,     Reporting(glue::collectives)),
-            Serialize         => (Selection,    None,     Ir(|f, cx| codegen::serialize(f, cx.target))),
+            Serialize         => (Selection,    None,     Ir(|f, cx| codegen::add_waterfall_loops(f, cx.target))),
             Literals          => (Selection,    Some(O1), Ir(|f, cx| select::pool_literals(f, cx.literals))),
             Uniform           => (Selection,    Some(O2), Ir(glue::use_uniform_datapath)),
             Shifts            => (Selection,    Some(O2), Plain(warpgroup::shift_addresses)),

@@ -42,21 +42,7 @@ impl View {
                 || instruction.opcode() == Some(Opcode::CALL)
         };
         let seen = Vec::from_iter(function.layout().map(|(_, inst)| inst).filter(is_seen));
-        for instruction in seen.iter().map(|&inst| &function[inst]) {
-            let is_kept =
-                |&result: &Value| instruction.op == Op::Phi || function[result].fixed.is_some();
-            let kept =
-                instruction.uses().chain(instruction.results.iter().copied().filter(is_kept));
-            for value in kept.filter(|&value| function[value].ty == Type::Predicate) {
-                view.registers[value].get_or_insert_with(|| {
-                    view.register_count += 1;
-                    VReg::new(
-                        view.register_count - 1,
-                        if function[value].is_uniform { RegClass::Float } else { RegClass::Int },
-                    )
-                });
-            }
-        }
+        view.number_predicates(function, &seen);
         let positions = function.positions();
         let mut seen = seen.into_iter().filter(|&inst| function[inst].op != Op::Phi);
         let numbers = |blocks: &[Block]| {
@@ -97,22 +83,38 @@ impl View {
         view
     }
 
+    /// Gives a virtual register to each predicate that is read, fixed or the result of a phi.
+    fn number_predicates(&mut self, function: &Function, seen: &[Inst]) {
+        for instruction in seen.iter().map(|&inst| &function[inst]) {
+            let is_kept =
+                |&result: &Value| instruction.op == Op::Phi || function[result].fixed.is_some();
+            let kept =
+                instruction.uses().chain(instruction.results.iter().copied().filter(is_kept));
+            for value in kept.filter(|&value| function[value].ty == Type::Predicate) {
+                self.registers[value].get_or_insert_with(|| {
+                    self.register_count += 1;
+                    VReg::new(
+                        self.register_count - 1,
+                        if function[value].is_uniform { RegClass::Float } else { RegClass::Int },
+                    )
+                });
+            }
+        }
+    }
+
     fn add(&mut self, function: &Function, inst: Inst) {
         use allocator::Operand as Use;
         let instruction = &function[inst];
         let operand = |value: Value, is_definition| {
             let register = self.registers[value]?;
-            Some(
-                match (
-                    function[value].fixed.map(|index| PReg::new(index.into(), register.class())),
-                    is_definition,
-                ) {
-                    (Some(fixed), true) => Use::reg_fixed_def(register, fixed),
-                    (Some(fixed), false) => Use::reg_fixed_use(register, fixed),
-                    (None, true) => Use::reg_def(register),
-                    (None, false) => Use::reg_use(register),
-                },
-            )
+            let fixed =
+                function[value].fixed.map(|index| PReg::new(index.into(), register.class()));
+            Some(match (fixed, is_definition) {
+                (Some(fixed), true) => Use::reg_fixed_def(register, fixed),
+                (Some(fixed), false) => Use::reg_fixed_use(register, fixed),
+                (None, true) => Use::reg_def(register),
+                (None, false) => Use::reg_use(register),
+            })
         };
         let definitions = instruction.results.iter().filter_map(|&result| operand(result, true));
         let operands: SmallVec<_> = instruction
@@ -130,7 +132,8 @@ impl View {
         }
     }
 
-    /// Writes the allocations, which are in the order that [`Self::add`] gave, into the instruction.
+    /// Writes the allocations, which are in the order that [`Self::add`] gave, into the
+    /// instruction.
     pub fn rename(&self, function: &mut Function, inst: Inst, allocations: &[Allocation]) {
         let mut registers = allocations.iter().filter_map(|allocation| allocation.as_reg());
         let instruction = &mut function.insts[inst];

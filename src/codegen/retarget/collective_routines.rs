@@ -1,7 +1,7 @@
 //! Lanes that wait at different instructions, on machines that have no collective form.
 //!
-//! There they meet only at one address. So each kind of collective becomes a subroutine, which all
-//! its uses call. Their operands are already in the same registers.
+//! There they synchronize only at one address. So each kind of collective becomes a subroutine,
+//! which all its uses call. Their operands are already in the same registers.
 
 use warpsmith_isa::{Modifier::*, Opcode, Operand, Register, RegisterFile};
 
@@ -30,12 +30,16 @@ pub fn outline(code: &mut Code) {
         steps.push(fenced(instruction(Opcode::MOV, &[], &[RETURN_ADDRESS], &[after]), span));
         steps.push(fenced(call, span));
 
-        // A reduction combines all the lanes that run it, so groups must take turns.
+        // A reduction combines all the lanes that run it, so groups must run it one after another.
         let combines = body[1].instruction.opcode == Opcode::REDUX;
         let manner = if combines { &[EXCLUSIVE][..] } else { &[] };
         let link = [Register { count: 2, ..RETURN_ADDRESS }.into(), Operand::Target(0)];
         body[0] = fenced(instruction(Opcode::WARPSYNC, manner, &[], &[mask]), span);
         body[last] = fenced(instruction(Opcode::RET, &[REL, NODEC], &[], &link), span);
-        code.blocks.push(CodeBlock { steps: body, is_meeting_place: true, ..CodeBlock::default() });
+        code.blocks.push(CodeBlock {
+            steps: body,
+            is_collective_routine: true,
+            ..CodeBlock::default()
+        });
     }
 }
