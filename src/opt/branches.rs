@@ -1,4 +1,8 @@
-//! Simplifies the control-flow graph: decided branches, empty blocks and straight chains.
+//! The `branches` pass: simplifies the control-flow graph.
+//!
+//! It folds branches on constants, threads jumps through empty blocks, and merges straight chains
+//! of blocks. It needs only SSA form, though it finds more after `simplify`. It leaves no
+//! unreachable block, and the layout in order.
 
 use crate::ir::{Block, Function, Op, Substitution, cfg};
 
@@ -6,7 +10,11 @@ pub fn simplify_branches(function: &mut Function) {
     if function.order.len() == 1 {
         return;
     }
-    if function.order.clone().into_iter().fold(false, |any, block| decide(function, block) | any) {
+    let mut has_decided = false;
+    for block in function.order.clone() {
+        has_decided |= decide(function, block);
+    }
+    if has_decided {
         cfg::prune_edges(function);
         cfg::reorder(function);
     }
@@ -60,7 +68,8 @@ fn bypass(function: &mut Function, block: Block) {
         }
         let phis = function.phis(target).to_vec();
         if function[from].successors.contains(&target) {
-            // Both ways lead to one place, so the branch is needed only to choose the phis' operands.
+            // Both ways lead to one place, so the branch is needed only to choose the phis'
+            // operands.
             let edges = [from, block].map(|source| function.edge_index(source, target));
             let is_same = |&phi: &_| {
                 function.insts[phi].operands[edges[0]] == function.insts[phi].operands[edges[1]]

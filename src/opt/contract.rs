@@ -1,8 +1,11 @@
-//! Fuses products into the sums that use them.
+//! The `contract` pass: fuses floating-point multiplications into the additions that use them.
 //!
-//! The choices are those that ptxas makes, so that results keep their bits: a product is fused
-//! only if every use of it is a sum in its own block that can take it. A sum of two such takes the
-//! one with fewer uses left, or else the left one, and the other is then fused nowhere.
+//! The choices are those that ptxas makes, so that results keep their bits: a multiplication is
+//! fused only if every use of it is a sum in its own block that can take it. A sum of two such
+//! takes the one with fewer uses left, or else the left one, and the other is then fused nowhere.
+//!
+//! It needs the trait `CONTRACTIBLE` from lowering, and equal multiplications not to have been
+//! merged. It leaves FMAs in place of the sums, and the multiplications for dead code removal.
 
 use warpsmith_isa::{Adjust, Modifier, Opcode};
 
@@ -16,14 +19,16 @@ pub fn contract(function: &mut Function) {
     let (homes, mut uses) = (function.homes(), function.use_counts());
     let mut takers = function.value_map(0);
     for &(block, sum) in &sums {
-        let local = products(function, sum).filter(|term| homes[term.product] == block.into());
+        let local = fusible_terms(function, sum).filter(|term| homes[term.product] == block.into());
         local.for_each(|term| takers[term.product] += 1);
     }
     for (_, sum) in sums {
         let candidates =
-            products(function, sum).filter(|term| takers[term.product] == uses[term.product]);
+            fusible_terms(function, sum).filter(|term| takers[term.product] == uses[term.product]);
         let Some(fused) = candidates.min_by_key(|term| uses[term.product]) else { continue };
-        fused.addend.value().into_iter().for_each(|other| takers[other] = 0);
+        if let Some(other) = fused.addend.value() {
+            takers[other] = 0;
+        }
         takers[fused.product] -= 1;
         uses[fused.product] -= 1;
         let Some(machine) = function[sum].machine() else { continue };
@@ -37,14 +42,14 @@ pub fn contract(function: &mut Function) {
     }
 }
 
-/// A product that a sum could take.
+/// A multiplication that a sum could take.
 struct Term {
     product: Value,
     factors: [Operand; 2],
     addend: Operand,
 }
 
-fn products(function: &Function, sum: Inst) -> impl Iterator<Item = Term> {
+fn fusible_terms(function: &Function, sum: Inst) -> impl Iterator<Item = Term> {
     let sum = &function[sum];
     [[0, 1], [1, 0]].into_iter().filter_map(move |order| {
         let [term, addend] = order.map(|index| sum.operands[index]);
@@ -56,7 +61,7 @@ fn contractible(instruction: &Instruction) -> Option<Machine> {
     instruction.machine().filter(|machine| machine.traits.contains(Traits::CONTRACTIBLE))
 }
 
-pub fn is_product(instruction: &Instruction) -> bool {
+pub fn is_contractible_multiply(instruction: &Instruction) -> bool {
     contractible(instruction).is_some() && !is_sum(instruction)
 }
 
@@ -69,14 +74,14 @@ fn is_sum(instruction: &Instruction) -> bool {
 fn factors(function: &Function, sum: &Instruction, term: Operand) -> Option<[Operand; 2]> {
     let definition = function.definition(term)?;
     let is_doubled = sum.operands[0].source == sum.operands[1].source;
-    let (sum, product) = (sum.machine()?, contractible(definition)?);
+    let (sum, multiply) = (sum.machine()?, contractible(definition)?);
     let is_pair = matches!(
-        (product.opcode, sum.opcode),
+        (multiply.opcode, sum.opcode),
         (Opcode::FMUL, Opcode::FADD)
             | (Opcode::DMUL, Opcode::DADD)
             | (Opcode::HMUL2, Opcode::HADD2)
     );
-    let agree = product.modifiers == sum.modifiers.without(Modifier::SAT);
+    let agree = multiply.modifiers == sum.modifiers.without(Modifier::SAT);
     let [first, second] = definition.operands[..] else { return None };
     (is_pair && agree && !is_doubled && !term.adjust.contains(Adjust::ABSOLUTE))
         .then(|| [first.adjusted(term.adjust), second.adjusted(term.adjust & Adjust::HALVES)])

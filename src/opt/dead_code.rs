@@ -1,4 +1,7 @@
-//! Removes the instructions that no effect depends on.
+//! The `dead-code` pass: dead code elimination, by marking from the instructions that have effects.
+//!
+//! It needs only SSA form, and runs on both sides of selection. It leaves the instructions that
+//! some effect or branch depends on, and every block and edge.
 
 use cranelift_entity::SecondaryMap;
 

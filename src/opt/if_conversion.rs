@@ -1,5 +1,9 @@
-//! Replaces short branches by straight code: effects get a guard, the rest runs regardless, and
-//! phis become selections.
+//! The `if-conversion` pass: replaces short branches by straight code.
+//!
+//! Instructions that are not pure are predicated, pure ones are speculated, and phis become
+//! selections. It needs each arm to be one block, as `branches` leaves it, with nothing in it that
+//! depends on which lanes run together. It leaves the head of each such diamond or triangle jumping
+//! to its join, or merged with it.
 
 use super::branches::absorb_successor;
 use crate::ir::{
@@ -10,6 +14,12 @@ use crate::ir::{
 /// arms anyway, and would need a convergence barrier too.
 const DIVERGENT_LIMIT: usize = 24;
 const UNIFORM_LIMIT: usize = 12;
+/// The most instructions of a join that is merged into its head.
+const MAX_JOIN_LENGTH: usize = 2 * DIVERGENT_LIMIT;
+/// How many instructions of the arms are priced one by one.
+const MAX_PRICED: usize = 4 * DIVERGENT_LIMIT;
+/// However cheap their instructions are, the arms cost one for each so many.
+const MAX_LENGTH_PER_COST: usize = 3;
 
 pub fn convert_ifs(function: &mut Function) {
     if function.order.iter().all(|&head| Diamond::find(function, head).is_none()) {
@@ -24,7 +34,7 @@ pub fn convert_ifs(function: &mut Function) {
         {
             diamond.flatten(function);
             // A short join becomes part of the head, which may then be an arm in its turn.
-            if function[diamond.join].insts.len() > 2 * DIVERGENT_LIMIT
+            if function[diamond.join].insts.len() > MAX_JOIN_LENGTH
                 || !absorb_successor(function, head, &mut substitution)
             {
                 break;
@@ -67,9 +77,9 @@ impl Diamond {
 
     fn cost(&self, function: &Function) -> usize {
         let insts = self.arms.iter().flatten().flat_map(|&arm| function.body(arm));
-        let costs = insts.take(4 * DIVERGENT_LIMIT).map(|&inst| cost(&function[inst]));
+        let costs = insts.take(MAX_PRICED).map(|&inst| cost(&function[inst]));
         let length: usize = self.arms.iter().flatten().map(|&arm| function[arm].insts.len()).sum();
-        costs.fold(0, usize::saturating_add).max(length / 3)
+        costs.fold(0, usize::saturating_add).max(length / MAX_LENGTH_PER_COST)
     }
 
     fn flatten(&self, function: &mut Function) {
@@ -80,17 +90,8 @@ impl Diamond {
         let mut builder = Builder::new(function);
         (builder.block, builder.span) = (head, span);
         for (arm, taken) in arms.into_iter().zip([condition, condition.inverted()]) {
-            let mut combined = None;
-            for inst in arm.map_or(Vec::new(), |arm| builder.function.body(arm).to_vec()) {
-                if !builder.function[inst].facts().is_pure() {
-                    let guard = match (builder.function[inst].guard(), combined) {
-                        (None, _) => taken,
-                        (Some(own), Some((same, both))) if own == same => both,
-                        (Some(own), _) => combined.insert((own, builder.and(taken, own))).1,
-                    };
-                    builder.function[inst].set_guard(guard);
-                }
-                builder.keep(inst);
+            if let Some(arm) = arm {
+                predicate_arm(&mut builder, arm, taken);
             }
         }
         let sources = arms.map(|arm| arm.unwrap_or(head));
@@ -98,20 +99,40 @@ impl Diamond {
         let mut merged: Vec<(_, Operand)> = Vec::new();
         for phi in builder.function.phis(join).to_vec() {
             let [if_true, if_false] = edges.map(|edge| builder.function[phi].operands[edge]);
-            merged.push((
-                phi,
-                if if_true == if_false {
-                    if_true
-                } else {
-                    builder.select(condition, if_true, if_false)
-                },
-            ));
+            let operand = if if_true == if_false {
+                if_true
+            } else {
+                builder.select(condition, if_true, if_false)
+            };
+            merged.push((phi, operand));
         }
         cfg::retain_predecessors(function, join, |from| !sources.contains(&from));
         function[head].successors.clear();
         function.add_jump(head, join, span);
         merged.into_iter().for_each(|(phi, operand)| function[phi].operands.push(operand));
         arms.into_iter().flatten().for_each(|arm| function[arm].successors.clear());
+    }
+}
+
+/// Moves the arm's instructions to the builder's block, where those that are not pure run only if
+/// the arm is `taken`.
+fn predicate_arm(builder: &mut Builder, arm: Block, taken: Operand) {
+    // The latest guard that an instruction had of its own, and its conjunction with `taken`.
+    let mut combined = None;
+    for inst in builder.function.body(arm).to_vec() {
+        if !builder.function[inst].facts().is_pure() {
+            let guard = match (builder.function[inst].guard(), combined) {
+                (None, _) => taken,
+                (Some(own), Some((same, both))) if own == same => both,
+                (Some(own), _) => {
+                    let both = builder.and(taken, own);
+                    combined = Some((own, both));
+                    both
+                }
+            };
+            builder.function[inst].set_guard(guard);
+        }
+        builder.keep(inst);
     }
 }
 

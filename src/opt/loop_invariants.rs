@@ -1,4 +1,8 @@
-//! Moves pure instructions whose operands do not change in a loop to the block before it.
+//! The `invariants` pass: loop-invariant code motion.
+//!
+//! It hoists pure, unguarded instructions whose operands do not change in a loop, up to a limit for
+//! each loop, and none from cold blocks. It needs wide values to have been split, since it counts
+//! registers by instructions. It leaves every loop with a preheader, which holds what was hoisted.
 
 use cranelift_entity::SecondaryMap;
 

@@ -1,7 +1,10 @@
-//! Gives neighbouring divisions and roots one branch to their rare paths.
+//! The `rare-paths` pass: gives neighbouring divisions and roots one branch to their rare paths.
 //!
 //! Each is a long chain of dependent steps, and the branch after it would keep the next from
 //! starting. A rare path is right in every lane, so one branch can lead through several.
+//!
+//! It needs the `BranchIfAny` detours that lowering makes for them. It leaves up to four fast paths
+//! in one block, where the scheduler can interleave them.
 
 use rustc_hash::FxHashSet;
 

@@ -1,7 +1,11 @@
-//! Turns generic accesses into those of one state space, where the address must have come from it.
+//! The `address-spaces` pass: address space inference. It turns generic accesses into those of one
+//! state space, where the address must have come from it.
 //!
-//! The steps that led to an address of known [`Provenance`] are repeated on the address within the
+//! The steps that led to an address of known [`Provenance`] are rebuilt on the address within the
 //! space, so that the conversion dies.
+//!
+//! It needs the `Generic` operations that lowering makes of `cvta`, and neutral arithmetic on whole
+//! addresses. It leaves the old arithmetic for dead code removal, and other accesses generic.
 
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::{Modifier, Opcode};
@@ -65,11 +69,12 @@ impl Narrower {
             && let Some(space) = self.provenance.space_of(builder.function.operand(result))
         {
             let ty = if space == Spaces::GLOBAL { Type::Wide } else { Type::Word };
-            self.narrowed[result] = Some(self.repeat(builder, inst, ty));
+            self.narrowed[result] = Some(self.rebuild(builder, inst, ty));
         }
     }
 
-    /// The local address, if the instruction computes it from a generic one that is known to be local.
+    /// The local address, if the instruction computes it from a generic one that is known to be
+    /// local.
     fn undone_conversion(&self, function: &Function, inst: Inst) -> Option<Operand> {
         let [_, generic] = function
             .matches(function.operand(*function[inst].results.first()?), Op::FromGeneric)?;
@@ -78,7 +83,7 @@ impl Narrower {
     }
 
     /// Does to addresses within a space, of type `ty`, what `inst` does to generic ones.
-    fn repeat(&mut self, builder: &mut Builder, inst: Inst, ty: Type) -> Operand {
+    fn rebuild(&mut self, builder: &mut Builder, inst: Inst, ty: Type) -> Operand {
         let Instruction { op, operands, .. } = builder.function[inst].clone();
         match op {
             Op::Generic(_) => operands[1],

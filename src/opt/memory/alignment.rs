@@ -9,7 +9,7 @@ use crate::ir::{Binary, Function, Instruction, Op, Operand, Packed, Source, Valu
 
 /// No vector needs more low zeros than this.
 const ENOUGH_ZEROS: u8 = 4;
-/// After this many rounds, nothing is hoped of a phi.
+/// After this many rounds, no phi is taken to be aligned.
 const MAX_ROUNDS: usize = 8;
 
 pub struct Alignments<'a> {
@@ -19,7 +19,7 @@ pub struct Alignments<'a> {
 }
 
 impl<'a> Alignments<'a> {
-    /// It starts by hoping for the best round each loop.
+    /// The analysis is optimistic: what comes round a loop counts as aligned until shown otherwise.
     pub fn new(function: &Function, given: &'a FxHashMap<Source, u32>) -> Self {
         let mut alignments = Self { zeros: function.value_map(ENOUGH_ZEROS), given };
         let has_cycle = function.has_cycle();

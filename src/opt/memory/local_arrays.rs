@@ -1,7 +1,11 @@
-//! Keeps a function's local variables in registers, if they are only ever accessed at fixed places.
+//! The `local-arrays` pass: scalar replacement. It keeps a function's local variables in registers,
+//! if they are only ever accessed at fixed places.
 //!
 //! Producers put all their variables into one array, and constants move freely between a pointer
 //! and its offset, so one address that is computed or passed on may reach any of them.
+//!
+//! It needs constant indices to have been folded into offsets from the stack pointer. It leaves an
+//! SSA value for each word and no access to the variables, or else the function as it was.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

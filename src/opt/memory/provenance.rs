@@ -1,9 +1,10 @@
 //! Which state space each generic address is proven to point into.
 //!
-//! A pointer starts at an [`Op::Generic`] and keeps its space through selections, phis, alignment and
-//! the addition of an offset. Not every number is an offset: the distance between two spaces takes a
-//! pointer from one to the other, and it may arrive by any arithmetic, by a parameter or through
-//! memory. Such a distance does not fit in a word, so only what is computed from words counts.
+//! A pointer starts at an [`Op::Generic`] and keeps its space through selections, phis, alignment
+//! and the addition of an offset. Not every number is an offset: the distance between two spaces
+//! takes a pointer from one to the other, and it may arrive by any arithmetic, by a parameter or
+//! through memory. Such a distance does not fit in a word, so only what is computed from words
+//! counts.
 
 use cranelift_entity::SecondaryMap;
 

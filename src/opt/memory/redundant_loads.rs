@@ -1,7 +1,11 @@
-//! Replaces a load by what an earlier load or store of the same place left in registers.
+//! The `redundant-loads` pass: redundant load elimination and store-to-load forwarding. It replaces
+//! a load by what an earlier load or store of the same place left in registers.
 //!
 //! One walk down the layout suffices. Every path from an access to one that it dominates lies
 //! between the two in the layout unless it takes a back edge, whose target then counts as a write.
+//!
+//! It needs addresses as a base and a constant offset, with equal bases merged, as `simplify`
+//! leaves them. It leaves every store, and every volatile or ordered load.
 
 use std::sync::Arc;
 
@@ -44,11 +48,7 @@ struct Writes {
 }
 
 pub fn remove_redundant_loads(function: &mut Function) {
-    let mut seen = rustc_hash::FxHashSet::default();
-    let is_repeat = |access: Access| {
-        cells(access).fold(false, |any, cell| !seen.insert(cell) | any) && !access.is_store()
-    };
-    if !function.layout().filter_map(|(_, inst)| Access::of(&function[inst])).any(is_repeat) {
+    if !loads_a_cell_again(function) {
         return;
     }
     let mut memory = Memory {
@@ -74,6 +74,21 @@ pub fn remove_redundant_loads(function: &mut Function) {
             None => builder.keep(inst),
         }
     });
+}
+
+/// Whether some load reads a cell that an earlier access in the layout names.
+fn loads_a_cell_again(function: &Function) -> bool {
+    let mut seen = rustc_hash::FxHashSet::default();
+    for access in function.layout().filter_map(|(_, inst)| Access::of(&function[inst])) {
+        let mut is_known = false;
+        for cell in cells(access) {
+            is_known |= !seen.insert(cell);
+        }
+        if is_known && !access.is_store() {
+            return true;
+        }
+    }
+    false
 }
 
 fn cells(Access { origin, offset, bytes, sign, .. }: Access) -> impl Iterator<Item = Cell> {
@@ -119,9 +134,12 @@ impl Memory {
         if access.is_store() {
             let is_exact = is_in_words && access.bytes >= 4 && access.offset % 4 == 0;
             self.note_write(facts.writes, is_exact.then_some(access.origin));
-            is_exact.then_some(())?;
+            if !is_exact {
+                return None;
+            }
+        } else if !is_in_words {
+            return None;
         } else {
-            is_in_words.then_some(())?;
             let known = cells(access).map(|cell| self.look_up(cell, facts.reads, block, guard));
             if let known @ Some(_) = known.collect() {
                 return known;

@@ -1,7 +1,11 @@
-//! Merges loads or stores of neighbouring words into one of two or four.
+//! The `vectors` pass: load and store vectorization. It merges accesses to neighbouring words in a
+//! block into one of two or four.
 //!
 //! A vector must be aligned, so this needs the low bits of the addresses to be known. Loads move up
 //! to the first of them and stores down to the last, past nothing that could touch the same bytes.
+//!
+//! It also needs addresses as a base and a constant offset, as `simplify` leaves them. It leaves
+//! 64- and 128-bit accesses, and generic and volatile ones as they were.
 
 use rustc_hash::FxHashMap;
 use warpsmith_isa::{Modifier, Opcode};
@@ -16,6 +20,10 @@ use crate::ir::{
 
 /// The sizes of vectors in bytes, the best first.
 const VECTORS: [(i32, Modifier); 2] = [(16, Modifier::_128), (8, Modifier::_64)];
+/// The bytes of the narrowest and of the widest, and of the widest in a constant bank.
+const MIN_BYTES: i32 = 8;
+const MAX_BYTES: i32 = 16;
+const MAX_CONSTANT_BYTES: i32 = 8;
 /// How many stores are looked at together.
 const MAX_STORES: usize = 64;
 /// How many families may be open at once. Beyond that, the oldest is closed.
@@ -77,7 +85,7 @@ impl Merger<'_> {
                 continue;
             }
             let found = candidate(instruction)
-                .filter(|access| self.alignments.bytes(access.origin) >= 8)
+                .filter(|access| self.alignments.bytes(access.origin) >= MIN_BYTES)
                 .map(|access| {
                     let descriptor =
                         Some(instruction.operands[0]).filter(|one| one.role == Role::Descriptor);
@@ -113,7 +121,8 @@ impl Merger<'_> {
     }
 
     fn merge(&mut self, Family { kinship: (_, origin, _), mut members, .. }: Family) {
-        let widest = self.alignments.bytes(origin).min(if origin.bank.is_some() { 8 } else { 16 });
+        let limit = if origin.bank.is_some() { MAX_CONSTANT_BYTES } else { MAX_BYTES };
+        let widest = self.alignments.bytes(origin).min(limit);
         members.sort_by_key(|member| member.access.offset);
         members.dedup_by_key(|member| member.access.offset);
         let mut rest = &members[..];
@@ -121,7 +130,9 @@ impl Merger<'_> {
             let fits = |size: i32| size <= widest && first.access.offset % size == 0;
             let vector = (VECTORS.into_iter().filter(|vector| fits(vector.0)))
                 .find_map(|(size, modifier)| Some((tiling(rest, size)?, modifier)));
-            vector.into_iter().for_each(|(parts, modifier)| self.join(parts, modifier));
+            if let Some((parts, modifier)) = vector {
+                self.join(parts, modifier);
+            }
             rest = &rest[vector.map_or(1, |(parts, _)| parts.len())..];
         }
     }
@@ -146,9 +157,9 @@ impl Merger<'_> {
 impl Family {
     /// Stores change places, so they must not overlap.
     fn admits(&self, new: Access) -> bool {
-        let is_apart =
+        let is_disjoint =
             |old: &Member| old.access.end() <= new.offset || new.end() <= old.access.offset;
-        !new.is_store() || self.members.len() < MAX_STORES && self.members.iter().all(is_apart)
+        !new.is_store() || self.members.len() < MAX_STORES && self.members.iter().all(is_disjoint)
     }
 }
 

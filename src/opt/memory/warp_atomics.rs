@@ -1,16 +1,20 @@
-//! Has one lane do the atomics that a warp's lanes all aim at the same address.
+//! The `warp-atomics` pass: warp aggregation. One lane does the atomics that a warp's lanes all aim
+//! at the same address, which memory would otherwise take one after another.
 //!
-//! Memory would otherwise take them one after another.
+//! It needs a target with `REDUX`, and a 32-bit integer atomic whose address is uniform among the
+//! active lanes. It leaves a count or a reduction of their operands, one guarded atomic, and for a
+//! count the shuffle that gives each lane its old value.
 
 use warpsmith_isa::{Modifier, Opcode, SpecialRegister};
 
 use crate::ir::{
     Binary, Block, Build, Builder, Condition, Convergence, Function, Inst, Machine, Op, Operand,
-    Role, Sign, Type, cfg,
+    Role, Sign, Type, WHOLE_WARP_BOUNDS, cfg,
 };
 
 /// How many branches above an atomic are searched for one that lets a single lane through.
 const MAX_BRANCHES: usize = 4;
+/// How many steps of arithmetic may lie between a thread's number and that branch's test.
 const MAX_STEPS: u32 = 4;
 
 /// How the lanes' operands make one.
@@ -68,19 +72,20 @@ fn reduction_for(function: &Function, inst: Inst) -> Option<Combination> {
     let machine = function[inst]
         .machine()
         .filter(|one| matches!(one.opcode, Opcode::ATOMG | Opcode::ATOMS))?;
-    let reductions: [(_, &[Modifier], _); 8] = match machine.has(S32) {
-        _ if machine.has(RN) || machine.has(_64) || machine.has(S64) => return None,
-        is_signed => [
-            (machine.has(ADD), &[SUM], 0),
-            (machine.has(AND), &[], u32::MAX),
-            (machine.has(OR), &[OR], 0),
-            (machine.has(XOR), &[XOR], 0),
-            (machine.has(MIN) && is_signed, &[MIN, S32], i32::MAX as u32),
-            (machine.has(MAX) && is_signed, &[MAX, S32], i32::MIN as u32),
-            (machine.has(MIN), &[MIN], u32::MAX),
-            (machine.has(MAX), &[MAX], 0),
-        ],
-    };
+    if machine.has(RN) || machine.has(_64) || machine.has(S64) {
+        return None;
+    }
+    let is_signed = machine.has(S32);
+    let reductions: [(_, &[Modifier], _); 8] = [
+        (machine.has(ADD), &[SUM], 0),
+        (machine.has(AND), &[], u32::MAX),
+        (machine.has(OR), &[OR], 0),
+        (machine.has(XOR), &[XOR], 0),
+        (machine.has(MIN) && is_signed, &[MIN, S32], i32::MAX as u32),
+        (machine.has(MAX) && is_signed, &[MAX, S32], i32::MIN as u32),
+        (machine.has(MIN), &[MIN], u32::MAX),
+        (machine.has(MAX), &[MAX], 0),
+    ];
     let (_, modifiers, neutral) = reductions.into_iter().find(|reduction| reduction.0)?;
     let reduction = Machine::new(Opcode::REDUX, modifiers.iter().copied().collect());
     Some(Combination::Reduce { reduction, neutral })
@@ -158,8 +163,11 @@ fn combine(builder: &mut Builder, inst: Inst, combination: Combination) {
     builder.keep(combined);
     if let Combination::Count = combination {
         let old = builder.function.result(combined);
-        let first =
-            builder.word(Opcode::SHFL, &[Modifier::IDX], &[old, leader, Operand::word(0x1f)]);
+        let first = builder.word(
+            Opcode::SHFL,
+            &[Modifier::IDX],
+            &[old, leader, Operand::word(WHOLE_WARP_BOUNDS)],
+        );
         let below = special(builder, SpecialRegister::LTMASK);
         let earlier = builder.and(takers, below);
         let ahead = sum_over(builder, earlier);

@@ -5,6 +5,9 @@ use warpsmith_isa::{Modifier, Opcode};
 use super::Simplifier;
 use crate::ir::{Binary, Build, Condition, Op, Operand, Packed, Sign, Source, Type};
 
+/// How many uses of a factor pay for its negation.
+const MIN_NEGATED_USES: u32 = 4;
+
 impl Simplifier<'_> {
     pub fn fold_binary(
         &mut self,
@@ -38,6 +41,13 @@ impl Simplifier<'_> {
         {
             return Some(joined);
         }
+        self.fold_identity(binary, left, right)
+    }
+
+    /// The rules that need no immediate on the right.
+    fn fold_identity(&mut self, binary: Binary, left: Operand, right: Operand) -> Option<Operand> {
+        use Binary::*;
+        let ty = left.ty;
         match binary {
             And | Or | Minimum(_) | Maximum(_) if left == right => Some(left),
             Xor | Subtract if left == right && !left.is_undefined() => {
@@ -67,16 +77,16 @@ impl Simplifier<'_> {
             }
             Subtract => match self.matches(left, Op::Binary(Add)) {
                 Some([kept, cancelled] | [cancelled, kept]) if cancelled == right => Some(kept),
-                _ => self.fold_subtracted_product(left, right),
+                _ => self.fold_subtracted_multiply(left, right),
             },
             Add => [(left, right), (right, left)].into_iter().find_map(|(difference, other)| {
                 let [minuend, subtrahend] = self.matches(difference, Op::Binary(Subtract))?;
-                match () {
-                    () if subtrahend == other => Some(minuend),
-                    () if minuend.is_zero() && other.bits().is_none() => {
-                        Some(self.subtract(other, subtrahend))
-                    }
-                    () => None,
+                if subtrahend == other {
+                    Some(minuend)
+                } else if minuend.is_zero() && other.bits().is_none() {
+                    Some(self.subtract(other, subtrahend))
+                } else {
+                    None
                 }
             }),
             _ => None,
@@ -149,15 +159,15 @@ impl Simplifier<'_> {
         Some(self.pack(halves[0], halves[1]))
     }
 
-    /// A product can be added as it is made, but not subtracted. A factor that many products share
-    /// is negated once for them all.
-    fn fold_subtracted_product(&mut self, minuend: Operand, product: Operand) -> Option<Operand> {
+    /// `IMAD` can add its product, but not subtract it. A factor that many multiplications share is
+    /// negated once for them all.
+    fn fold_subtracted_multiply(&mut self, minuend: Operand, product: Operand) -> Option<Operand> {
         let uses =
             |operand: &Operand| operand.value().map_or(u32::MAX, |value| self.use_counts[value]);
         let mut factors = self.matches::<2>(product, Op::Binary(Binary::Multiply))?;
         factors.sort_by_key(uses);
         if uses(&product) != 1
-            || uses(&factors[1]) < 4
+            || uses(&factors[1]) < MIN_NEGATED_USES
             || product.ty != Type::Word
             || minuend.is_zero()
         {
@@ -181,7 +191,7 @@ impl Simplifier<'_> {
             Multiply if bits.is_power_of_two() => {
                 return Some(self.binary_with(ShiftLeft, left, bits.ilog2().into()));
             }
-            // With no carry between them, the words are added apart.
+            // With no carry between them, the words are added separately.
             Add if ty == Type::Wide
                 && bits >> 32 != 0
                 && possible.saturating_add(bits & Type::Word.mask()) >> 32 == 0 =>

@@ -6,6 +6,10 @@
 use super::Simplifier;
 use crate::ir::{Binary, Build, Condition, Op, Operand, Sign, Type};
 
+fn truth(holds: bool) -> Operand {
+    Operand::TRUE.inverted_if(!holds)
+}
+
 impl Simplifier<'_> {
     pub fn fold_comparison(
         &mut self,
@@ -16,7 +20,7 @@ impl Simplifier<'_> {
     ) -> Option<Operand> {
         use Condition::*;
         let ty = left.ty;
-        let truth = |holds: bool| Operand::TRUE.inverted_if(!holds);
+
         let holds = |left, right| condition.holds(sign.number(ty, left), sign.number(ty, right));
         match (left.bits(), right.bits()) {
             (Some(left), Some(right)) => return Some(truth(holds(left, right))),
@@ -42,6 +46,20 @@ impl Simplifier<'_> {
                 }
             }
         }
+        self.fold_with_bound(condition, sign, left, right)
+    }
+
+    /// The rules for a comparison with an immediate.
+    fn fold_with_bound(
+        &mut self,
+        condition: Condition,
+        sign: Sign,
+        left: Operand,
+        right: Operand,
+    ) -> Option<Operand> {
+        use Condition::*;
+        let ty = left.ty;
+        let holds = |left, right| condition.holds(sign.number(ty, left), sign.number(ty, right));
         let (bits, possible) = (right.bits()?, self.possible(left));
         if let Some([predicate, if_true, if_false]) = self.matches(left, Op::Select)
             && let (Some(if_true), Some(if_false)) = (if_true.bits(), if_false.bits())

@@ -8,6 +8,9 @@ use crate::ir::{
     Binary, Build, Float, Inst, Machine, Op, Operand, Operands, Packed, Sign, Source, Traits, Type,
 };
 
+/// From this power of two on, a term is so large that adding a subnormal single changes nothing.
+const LARGE_EXPONENT: i32 = -64;
+
 impl Simplifier<'_> {
     /// Folds what it can into the instruction's operands, and perhaps replaces its one result.
     pub fn fold_float(&mut self, inst: Inst) -> Option<Operand> {
@@ -63,7 +66,7 @@ impl Simplifier<'_> {
 
     /// In `1 + ex2(x)` and its like a subnormal power counts for nothing, so it may be flushed.
     fn fold_tiny_power(&mut self, sum: Machine, term: Operand, other: Operand) -> Option<Operand> {
-        let is_large = constant(Float::Single, other)?.abs() >= 2_f64.powi(-64);
+        let is_large = constant(Float::Single, other)?.abs() >= 2_f64.powi(LARGE_EXPONENT);
         if !is_large || !sum.modifiers.is_empty() || self.use_counts[term.value()?] > 1 {
             return None;
         }
@@ -76,7 +79,7 @@ impl Simplifier<'_> {
             return None;
         };
         let [is_halved, half, whole] = self.matches(scaled, Op::Select)?;
-        let factors = [square, half].map(|product| self.matches(product, Op::machine(FMUL, &[])));
+        let factors = [square, half].map(|result| self.matches(result, Op::machine(FMUL, &[])));
         let is_scaling = factors == [Some([power, power]), Some([exponent, Operand::float(0.5)])]
             && (is_halved, limit) == (is_low, Operand::float(f32::MIN_EXP as f32 - 1.0))
             && self.fold_sign(sum, Float::Single, whole).unwrap_or(whole) == exponent;
@@ -124,10 +127,12 @@ impl Simplifier<'_> {
             .filter(|_| is(FROM_S64) || is(FROM_U64))?;
         let [low, high] = self.matches(wide, Op::Pack)?;
         let sign_of = self.matches(high, Op::Binary(Binary::ShiftRight(Sign::Signed)));
-        let from = match () {
-            () if high.is_zero() => FROM_U32,
-            () if is(FROM_S64) && sign_of == Some([low, Operand::word(31)]) => FROM_S32,
-            () => return None,
+        let from = if high.is_zero() {
+            FROM_U32
+        } else if is(FROM_S64) && sign_of == Some([low, Operand::word(31)]) {
+            FROM_S32
+        } else {
+            return None;
         };
         Some(self.word(I2FP, &[F32, from], &[low]))
     }
@@ -139,7 +144,7 @@ impl Simplifier<'_> {
         let can_clamp = matches!(machine.opcode, FADD | FMUL | FFMA)
             && (machine.has(FTZ) || !clamp.has(FTZ))
             && definition.guard().is_none();
-        // A sum that is free to fuse with this product is left to do that.
+        // A sum that is free to fuse with this multiplication is left to do that.
         let is_plain = value.adjust.is_empty() && clamp.traits.is_empty();
         let operands: Operands = definition.operands.clone();
         (can_clamp && is_plain && self.use_counts[value.value()?] == 1)

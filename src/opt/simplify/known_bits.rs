@@ -1,4 +1,4 @@
-//! Which bits of a value may be set. The rest are known to be zero.
+//! Known-bits analysis: which bits of a value may be set. The rest are known to be zero.
 
 use warpsmith_isa::{Modifier, Opcode, SpecialRegister};
 
@@ -82,6 +82,7 @@ impl Simplifier<'_> {
                 self.possible_after(Binary::ShiftLeft, low, distance)
             }
             (S2R, [register]) => match register.source {
+                // The limits on the size of a block, a warp and a grid.
                 Source::Special(TID_X | TID_Y) => 0x3ff,
                 Source::Special(TID_Z) => 0x3f,
                 Source::Special(LANEID) => 0x1f,

@@ -1,7 +1,11 @@
-//! Folding and value numbering, in one walk down the layout.
+//! The `simplify` pass: constant folding, algebraic simplification and global value numbering, in
+//! one walk down the layout.
 //!
 //! Each instruction is offered to the rules, whose new instructions are offered to them in turn.
 //! What no rule replaces is looked up among the pure instructions that dominate it.
+//!
+//! It needs only SSA form. It leaves immediates on the right, the constant parts of addresses in
+//! their offset fields, and the same graph of blocks. What it made unused is left for `dead-code`.
 
 mod address;
 mod algebra;
@@ -28,7 +32,7 @@ use crate::ir::{
 /// How many rules may be under way at once. It keeps the work for one instruction bounded.
 const MAX_NESTING: u32 = 8;
 
-/// While the function `awaits_contraction`, equal multiplications stay apart: their uses decide
+/// While the function `awaits_contraction`, equal multiplications are not merged: their uses decide
 /// which of them are fused.
 pub fn simplify(function: &mut Function, awaits_contraction: bool) {
     let mut simplifier = Simplifier {
@@ -87,7 +91,9 @@ impl Simplifier<'_> {
 
     fn replace(&mut self, inst: Inst, replacements: &[Operand]) {
         for (&old, new) in self.builder.function[inst].results.iter().zip(replacements) {
-            new.value().into_iter().for_each(|new| self.use_counts[new] += self.use_counts[old]);
+            if let Some(new) = new.value() {
+                self.use_counts[new] += self.use_counts[old];
+            }
         }
         self.builder.replace(inst, replacements);
     }
@@ -201,7 +207,7 @@ impl Simplifier<'_> {
         if instruction.op == Op::Phi
             || instruction.guard().is_some()
             || !instruction.facts().is_pure()
-            || self.awaits_contraction && super::contract::is_product(instruction)
+            || self.awaits_contraction && super::contract::is_contractible_multiply(instruction)
         {
             return None;
         }

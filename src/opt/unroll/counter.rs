@@ -68,7 +68,8 @@ impl Counter {
         (0..MAX_TRIPS).find(|trip| !goes_on(trip)).map(|last| last + 1)
     }
 
-    /// Whether the loop goes on after each of so many `trips`, the first of which starts at `count`.
+    /// Whether the loop goes on after each of so many `trips`, the first of which starts at
+    /// `count`.
     pub fn outlasts(self, builder: &mut Builder, count: Operand, trips: usize) -> Operand {
         (0..trips).fold(Operand::TRUE, |so_far, trip| {
             let count = builder.binary_with(Binary::Add, count, self.advance(trip));

@@ -1,9 +1,13 @@
-//! Unrolls short counted loops: whole if they make a few trips, and otherwise if they wait for
-//! memory, so that several trips' loads are in flight.
+//! The `unroll` pass: unrolls short counted loops, whole if they make a few trips, and otherwise if
+//! they wait for memory, so that several trips' loads are in flight.
 //!
 //! The copies of the body are not separated by branches. Unless they divide a known number of
 //! trips, each is guarded by the condition that the loop would have got to it, which depends only
 //! on the counter and so is known early. That needs no second loop for the remainder.
+//!
+//! It needs a loop to be one block, as `if-conversion` may make it, with a counter of constant
+//! step. It leaves the copies in that block, for `simplify` to fold their counters. A body with
+//! guards of its own also gets a loop of unguarded copies in front.
 
 mod counter;
 
@@ -50,9 +54,11 @@ pub fn unroll_loops(function: &mut Function, wanted_copies: Option<u8>) {
                 .value()
                 .and_then(|value| homes[value].expand())
                 .filter(|&home| home != block);
-            home.and_then(|home| escaping.get_mut(&home))
-                .into_iter()
-                .for_each(|uses| uses.push((inst, index)));
+            if let Some(home) = home
+                && let Some(uses) = escaping.get_mut(&home)
+            {
+                uses.push((inst, index));
+            }
         }
     }
     for (block, unrolling) in candidates {
@@ -90,10 +96,9 @@ fn copies_for(function: &Function, block: Block, wanted_copies: Option<u8>) -> O
             return None;
         }
         written |= facts.writes;
-        loads.extend(
-            (instruction.opcode() == Some(Opcode::LDG))
-                .then_some((facts.reads, instruction.results.len())),
-        );
+        if instruction.opcode() == Some(Opcode::LDG) {
+            loads.push((facts.reads, instruction.results.len()));
+        }
     }
     if let Some(wanted) = wanted_copies {
         let copies = usize::from(wanted).min(MAX_WANTED_LENGTH / data.insts.len());
@@ -140,10 +145,9 @@ impl Trip {
             Self(phis.map(|&phi| builder.function[phi].results[0]).zip(carried).collect());
         for &inst in body {
             let copy = builder.function.duplicate(inst);
-            builder.function[copy]
-                .operands
-                .iter_mut()
-                .for_each(|operand| *operand = trip.read(*operand));
+            for operand in &mut builder.function[copy].operands {
+                *operand = trip.read(*operand);
+            }
             if is_reached != Operand::TRUE && !builder.function[copy].facts().is_pure() {
                 let guard = builder.function[copy].guard();
                 let guard = guard.map_or(is_reached, |own| builder.and(is_reached, own));
