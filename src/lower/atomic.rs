@@ -20,6 +20,11 @@ use crate::{
     ptx::{self, Modifier, Space},
 };
 
+/// The selectors of `PRMT` that put a second word's low half in place of a first word's low half,
+/// and of its high half.
+const REPLACE_LOW_HALF: Operand = Operand::word(0x3254);
+const REPLACE_HIGH_HALF: Operand = Operand::word(0x5410);
+
 pub const OPERATIONS: [(Modifier, M); 10] = [
     (Modifier::Add, M::ADD),
     (Modifier::Min, M::MIN),
@@ -125,7 +130,9 @@ impl Lowering<'_> {
         let machine = atomic_instruction(place, data.with(update.operation), update.scope);
         update.arguments.iter().for_each(|words| operands.extend(Operand::run(words.clone())));
         let mut types = vec![Type::Word; update.bytes as usize / 4];
-        types.extend(reports.then_some(Type::Predicate));
+        if reports {
+            types.push(Type::Predicate);
+        }
         self.emit(machine.into(), &types, &operands).into_iter().collect()
     }
 
@@ -193,7 +200,7 @@ impl Lowering<'_> {
         let byte = self.binary_with(Binary::And, low_address, 2);
         let (shift, is_high) =
             (self.binary_with(Binary::ShiftLeft, byte, 3), self.is_nonzero(byte));
-        let selector = self.select(is_high, Operand::word(0x5410), Operand::word(0x3254));
+        let selector = self.select(is_high, REPLACE_HIGH_HALF, REPLACE_LOW_HALF);
         let load = self.annotated(place.load(4, false), Annotation::HalfAtomic);
         let mut address = self.address_operands(place);
         address.push(witness(low_address));

@@ -35,8 +35,9 @@ impl Lowering<'_> {
         for (operand, number) in operands.iter_mut().zip(numbers) {
             *operand = self.read(number, ptx::Type::U32)?;
         }
-        operands
-            .extend(reduced.map(|predicate| self.read(predicate, ptx::Type::Pred)).transpose()?);
+        if let Some(predicate) = reduced {
+            operands.push(self.read(predicate, ptx::Type::Pred)?);
+        }
         if self.take(Modifier::Aligned) || instruction.opcode == ptx::Opcode::Bar {
             barrier = barrier.with_traits(Traits::ALIGNED);
         } else {

@@ -113,8 +113,9 @@ impl Lowering<'_> {
     fn policy_range(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
         use {Binary::*, Sign::*};
         let start = self.place(&instruction.operands[1])?.address;
-        let primary_size = self.read(&instruction.operands[2], ptx::Type::U32)?;
-        let total_size = self.read(&instruction.operands[3], ptx::Type::U32)?;
+        let (primary_size, total_size) = (&instruction.operands[2], &instruction.operands[3]);
+        let primary_size = self.read(primary_size, ptx::Type::U32)?;
+        let total_size = self.read(total_size, ptx::Type::U32)?;
         let last_byte = self.binary_with(Subtract, total_size, 1);
         let top_bit = self.word(Opcode::FLO, &[M::U32], &[last_byte]);
         let page_bits = self.binary_with(Subtract, top_bit, PAGE_BITS - 1);

@@ -224,9 +224,9 @@ impl<'m> Lowering<'m> {
         {
             if let Some((id, _)) = self.passed_variable(operand)? {
                 self.placement.note_size(id, 4 * words.len() as u64);
-                (0..)
-                    .zip(words)
-                    .for_each(|(index, &word)| self.write_parameter_word(id, index, word));
+                for (index, &word) in (0..).zip(words) {
+                    self.write_parameter_word(id, index, word);
+                }
             } else if held_in(ty) == Type::Predicate {
                 let truth =
                     if words[0].ty == Type::Word { self.is_nonzero(words[0]) } else { words[0] };

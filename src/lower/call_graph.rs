@@ -1,4 +1,8 @@
-//! Who calls whom, and which calls are inlined.
+//! The call graph, and the `inline` pass, which decides from it what is inlined in each kernel.
+//!
+//! A function is inlined if it is small or its copies add little, and never if it closes a cycle.
+//! That needs only the checked module. It leaves the functions that are still called, each with its
+//! convention, and lowering expands the others where they are called.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +33,8 @@ pub struct CallGraph {
     pub gradient_functions: BTreeSet<String>,
     /// The parameters of functions that live in local memory, as their addresses are taken.
     pub addressed: FxHashSet<VariableId>,
-    /// Whether there is a `mapa`, after which a word can hold the distance to another block's memory.
+    /// Whether there is a `mapa`, after which a word can hold the distance to another block's
+    /// memory.
     pub maps_addresses: bool,
     /// In a relocatable module, the functions that get sections of their own, and whether calls go
     /// there. If not, each caller has a copy.
@@ -65,7 +70,6 @@ impl CallGraph {
                 }
             }
         }
-
         graph
     }
 
@@ -183,7 +187,9 @@ impl CallGraph {
                 match sizes.get(&callee) {
                     Some(inlined) => size += inlined,
                     // It closes a cycle, so it cannot be compiled before all of its callers.
-                    None => _ = outlined.0.insert(callee, Convention::Standard),
+                    None => {
+                        outlined.0.insert(callee, Convention::Standard);
+                    }
                 }
             }
             let growth = size.saturating_mul(copies.get(&id).map_or(0, |count| count - 1));

@@ -92,7 +92,7 @@ impl Lowering<'_> {
         let is_high = self.take_any(&[Modifier::Lo, Modifier::Hi]) == Some(Modifier::Hi);
         if left.ty == Type::Wide {
             let product = match is_high {
-                true => self.upper_product(sign, left, right),
+                true => self.multiply_high(sign, left, right),
                 false => self.binary(Binary::Multiply, left, right),
             };
             return Ok(self.chain(product, addend, false, carry_in));
@@ -108,7 +108,7 @@ impl Lowering<'_> {
             self.write(&ptx::Operand::Register(low.destination.1), results[0])?;
             return Ok(Sum { value: results[1], carry: results[2] });
         }
-        // Both halves are asked for, so that the step that needs the other one shares the product.
+        // Both halves are asked for, so that the step that needs the other one shares the multiply.
         let product =
             self.wide_multiply_add(sign, factors, [Operand::ZERO; 2], None, &[Type::Word; 2]);
         let result = self.chain(product[usize::from(is_high)], addend, false, carry_in);
@@ -121,7 +121,7 @@ impl Lowering<'_> {
     }
 
     /// The upper half of a product.
-    pub fn upper_product(&mut self, sign: Sign, left: Operand, right: Operand) -> Operand {
+    pub fn multiply_high(&mut self, sign: Sign, left: Operand, right: Operand) -> Operand {
         // Algebra drops the terms of a word that is zero, but only from neutral operations.
         let is_short = |factor: Operand| {
             let words = self.function.matches::<2>(factor, Op::Pack);

@@ -48,6 +48,9 @@ const COMBINATIONS: [(Modifier, (M, Binary)); 3] = [
     (Modifier::Xor, (M::XOR, Binary::Xor)),
 ];
 
+/// The position of what `selp` and `slct` choose by, and what `setp` and `set` combine with.
+const CONDITION: usize = 3;
+
 /// The `.and p` of a comparison: its name, its meaning, and the predicate.
 type Combination = (M, Binary, Operand);
 
@@ -104,7 +107,7 @@ impl Lowering<'_> {
 
     fn combination(&mut self, instruction: &ptx::Instruction) -> Outcome<Option<Combination>> {
         let Some((name, binary)) = self.choose(&COMBINATIONS) else { return Ok(None) };
-        Ok(Some((name, binary, self.read(&instruction.operands[3], ptx::Type::Pred)?)))
+        Ok(Some((name, binary, self.read(&instruction.operands[CONDITION], ptx::Type::Pred)?)))
     }
 
     fn combined(&mut self, outcome: Operand, combination: Option<Combination>) -> Operand {
@@ -141,14 +144,14 @@ impl Lowering<'_> {
     }
 
     pub fn select_by_predicate(&mut self, instruction: &ptx::Instruction) -> Outcome {
-        let predicate = self.read(&instruction.operands[3], ptx::Type::Pred)?;
+        let predicate = self.read(&instruction.operands[CONDITION], ptx::Type::Pred)?;
         self.finish_selection(instruction, predicate)
     }
 
     /// `slct`, which takes its first source if its last is not below zero.
     pub fn select_by_sign(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let ty = instruction.types[1];
-        let decider = self.read(&instruction.operands[3], ty)?;
+        let decider = self.read(&instruction.operands[CONDITION], ty)?;
         let predicate = if ty.is_float() {
             let comparison =
                 Machine::new(Opcode::FSETP, self.take_flush().with(M::GE).with(M::AND));

@@ -63,6 +63,7 @@ impl<'m> Frame<'m> {
     pub fn past(&self) -> impl Iterator<Item = &'m Statement> {
         self.body.statements[..self.next_statement].iter().rev()
     }
+
     pub fn new(id: FunctionId, body: &'m ptx::Body<'m>) -> Self {
         Self {
             id,
@@ -152,7 +153,9 @@ impl<'m> Lowering<'m> {
             self.frame.next_statement += 1;
             match statement {
                 Some(Statement::Instruction(instruction)) => {
-                    errors.extend(self.instruction(instruction).err());
+                    if let Err(error) = self.instruction(instruction) {
+                        errors.push(error);
+                    }
                 }
                 Some(&Statement::Label(label)) => {
                     let block = self.label(label);
@@ -244,7 +247,7 @@ impl<'m> Lowering<'m> {
         self.next_rank += 1;
     }
 
-    /// Whether `block` has had its turn, so that a jump to it goes backwards.
+    /// Whether `block` has been started, so that a jump to it goes backwards.
     pub fn has_started(&self, block: Block) -> bool {
         self.function[block].rank != u32::MAX
     }
@@ -287,7 +290,7 @@ impl<'m> Lowering<'m> {
         }
     }
 
-    /// Computes a value at the function's entry. In a kernel, the whole warp is together there.
+    /// Computes a value at the function's entry. In a kernel, the warp is converged there.
     pub fn at_entry(&mut self, build: impl FnOnce(&mut ir::Builder) -> Operand) -> Operand {
         let mut builder = ir::Builder::new(&mut self.function);
         builder.span = self.span;

@@ -28,8 +28,14 @@ impl Lowering<'_> {
     #[deny(clippy::wildcard_enum_match_arm, reason = "no pragma may be dropped unseen")]
     pub fn pragma(&mut self, pragma: Pragma) {
         let ignored = match pragma {
-            Pragma::NoUnroll => return self.function[self.block].keeps_rolled = true,
-            Pragma::UsedBytesMask(mask) => return self.used_bytes = Some(mask),
+            Pragma::NoUnroll => {
+                self.function[self.block].keeps_rolled = true;
+                return;
+            }
+            Pragma::UsedBytesMask(mask) => {
+                self.used_bytes = Some(mask);
+                return;
+            }
             Pragma::EnableSharedSpilling => "enable_smem_spilling",
             Pragma::MmaThroughput => "mma_throughput",
             Pragma::Frequency(_) => "frequency",

@@ -1,7 +1,9 @@
-//! Turns a call through a pointer into a choice among direct calls, where there are few candidates.
+//! The `devirtualize` pass: turns a call through a pointer into a choice among direct calls, where
+//! there are few candidates. Lanes with different pointers diverge either way, but a direct call
+//! can be inlined, and needs no registers saved.
 //!
-//! A whole program shows every function whose address is taken. Lanes with different pointers take
-//! turns either way, but a direct call can be inlined, and needs no registers saved.
+//! It needs the checked PTX of a whole program, which shows every function whose address is taken.
+//! It leaves PTX with a chain of comparisons and direct calls, and a trap for any other pointer.
 
 use super::{call_graph::CallGraph, symbols::prototype_of};
 use crate::ptx::{

@@ -15,7 +15,8 @@ use crate::{
     ptx::{self, Modifier, Space},
 };
 
-const RANK_SHIFT: u64 = 24;
+/// Where a block's rank in its cluster lies in a shared address.
+pub const RANK_SHIFT: u32 = 24;
 
 impl Lowering<'_> {
     /// The generic address of address zero in local, constant or parameter space.
@@ -126,8 +127,8 @@ impl Lowering<'_> {
         self.low(generic)
     }
 
-    /// The shared address of an operand. It counts as generic unless its space is still to be taken,
-    /// which on Hopper makes no difference.
+    /// The shared address of an operand. It counts as generic unless its space is still to be
+    /// taken, which on Hopper makes no difference.
     pub fn shared_address(&mut self, operand: &ptx::Operand) -> Outcome<Operand> {
         let Place { space, address } = self.place(operand)?;
         Ok(if space.is_none() { self.shared_part(address) } else { address })
@@ -205,7 +206,7 @@ impl Lowering<'_> {
         let address = self.cluster_address(instruction)?;
         let rank = self.read(&instruction.operands[2], ptx::Type::U32)?;
         let mut words = self.words_of(address);
-        words[0] = self.insert_bytes(words[0], rank, 3, 1);
+        words[0] = self.insert_bytes(words[0], rank, RANK_SHIFT / u8::BITS, 1);
         self.write_packed(&instruction.operands[0], instruction.types[0], &words)
     }
 
@@ -213,7 +214,7 @@ impl Lowering<'_> {
     pub fn rank_of_address(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let address = self.cluster_address(instruction)?;
         let low = self.resize(address, Type::Word, Sign::Unsigned);
-        let rank = self.binary_with(Binary::ShiftRight(Sign::Unsigned), low, RANK_SHIFT);
+        let rank = self.binary_with(Binary::ShiftRight(Sign::Unsigned), low, RANK_SHIFT.into());
         self.finish_with(instruction, rank)
     }
 }

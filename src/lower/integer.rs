@@ -8,6 +8,9 @@ use crate::{
     ptx::{self, Modifier, Opcode},
 };
 
+/// The position of the addend of `mad`, `mad24` and `sad`.
+const ADDEND: usize = 3;
+
 /// The modifier that has an instruction read its words as unsigned.
 pub fn unsigned_if(sign: Sign) -> &'static [M] {
     if sign == Sign::Unsigned { &[M::U32] } else { &[] }
@@ -27,11 +30,11 @@ impl Lowering<'_> {
                 let binary = if opcode == Opcode::Add { Binary::Add } else { Binary::Subtract };
                 self.sum(binary, left, right)
             }
-            Opcode::Mul | Opcode::Mul24 => self.product(instruction)?,
+            Opcode::Mul | Opcode::Mul24 => self.multiply_integers(instruction)?,
             Opcode::Mad | Opcode::Mad24 => {
-                let product = self.product(instruction)?;
+                let product = self.multiply_integers(instruction)?;
                 let ty = if product.ty == Type::Wide { ptx::Type::B64 } else { ptx::Type::B32 };
-                let addend = self.read(&operands[3], ty)?;
+                let addend = self.read(&operands[ADDEND], ty)?;
                 self.sum(Binary::Add, product, addend)
             }
             Opcode::Div | Opcode::Rem => {
@@ -42,7 +45,7 @@ impl Lowering<'_> {
             Opcode::Min | Opcode::Max => self.extreme(instruction)?,
             Opcode::Sad => {
                 let [left, right] = self.extended_pair(instruction)?;
-                let addend = self.read(&operands[3], ty)?;
+                let addend = self.read(&operands[ADDEND], ty)?;
                 self.add_distance(sign_of(ty), left, right, addend)
             }
             Opcode::Neg => {
@@ -81,7 +84,7 @@ impl Lowering<'_> {
     }
 
     /// The `.lo`, `.hi` or `.wide` product of the first two sources.
-    fn product(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
+    fn multiply_integers(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
         let (ty, sign) = (instruction.types[0], sign_of(instruction.types[0]));
         let part = self.take_any(&[Modifier::Lo, Modifier::Hi, Modifier::Wide]);
         let (bits, [left, right]) = match (instruction.opcode, part) {
@@ -99,7 +102,7 @@ impl Lowering<'_> {
                 let high = self.binary_with(Binary::ShiftRight(Sign::Unsigned), product, 16);
                 self.resize(high, Type::Word, sign)
             }
-            (Some(Modifier::Hi), _) => self.upper_product(sign, left, right),
+            (Some(Modifier::Hi), _) => self.multiply_high(sign, left, right),
             (Some(Modifier::Wide), 32) => self.binary(Binary::MultiplyWide(sign), left, right),
             _ => self.binary(Binary::Multiply, left, right),
         })
@@ -142,11 +145,13 @@ impl Lowering<'_> {
 
     /// Whether the producer has just tested for small operands itself, as LLVM does.
     fn follows_size_test(&self) -> bool {
+        /// How many statements back such a test is looked for.
         const REACH: usize = 16;
         let high_word = ptx::Operand::Immediate(u64::MAX << 32);
         self.frame.past().take(REACH).any(|statement| {
-matches!(statement, ptx::Statement::Instruction(test) if test.opcode == Opcode::And && test.operands[2] == high_word)
-})
+            let ptx::Statement::Instruction(test) = statement else { return false };
+            test.opcode == Opcode::And && test.operands[2] == high_word
+        })
     }
 
     fn extreme(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {

@@ -12,6 +12,10 @@ use crate::{
     ptx::{self, Base, Modifier, Space},
 };
 
+/// The most bytes that one access moves, and that one load from a constant bank does.
+const MAX_ACCESS_BYTES: u32 = 16;
+const MAX_CONSTANT_BYTES: u32 = 8;
+
 pub const SPACES: [(Modifier, Space); 9] = [
     (Modifier::Global, Space::Global),
     (Modifier::Shared, Space::Shared),
@@ -105,11 +109,13 @@ impl Lowering<'_> {
         let base = match base {
             Base::Register(register) if space.is_some_and(|it| self.is_generic_already(it)) => {
                 space = Some(Space::Global);
-                Some(self.register(register)).filter(|base| base.ty == Type::Wide).ok_or_else(|| {
+                let base = self.register(register);
+                if base.ty != Type::Wide {
                     let message = "The address of a constant needs 64 bits in a module that has a \
                         '.ptr .const' parameter";
-                    Refusal::Because(message.into())
-                })?
+                    return Err(Refusal::Because(message.into()));
+                }
+                base
             }
             Base::Register(register) => self.register(register),
             Base::Absolute => Operand::ZERO,
@@ -183,24 +189,23 @@ impl Lowering<'_> {
         let place = self.data_place(instruction, &instruction.operands[1])?;
         let (count, bytes) = (elements(data).len(), elements(data).len() as u32 * ty.bytes());
         let is_in_bank = matches!(place.space, Some(Space::Const | Space::Param));
-        let piece = bytes.min(if is_in_bank { 8 } else { 16 });
+        let piece = bytes.min(if is_in_bank { MAX_CONSTANT_BYTES } else { MAX_ACCESS_BYTES });
         let load = place.load(piece, count == 1 && ty.is_signed());
         let (load, address) = self.qualify(instruction, place, order, load)?;
         let types = &[Type::Word; 4][..piece.div_ceil(4) as usize];
         let partial = self.used_bytes.map(|mask| (instruction.span, (types.len() as u8, mask)));
         self.placement.storage.used_bytes.extend(partial);
         let mut words = Words::from_slice(&self.emit(load.into(), types, &address));
-        match bytes {
-            17.. => return Err(Refusal::Unsupported),
-            _ if piece == bytes => {}
-            _ => {
-                let address = self.binary_with(Binary::Add, place.address, piece.into());
-                words.extend(self.emit(
-                    load.into(),
-                    types,
-                    &Place { address, ..place }.bare_operands(),
-                ));
-            }
+        if bytes > MAX_ACCESS_BYTES {
+            return Err(Refusal::Unsupported);
+        }
+        if piece != bytes {
+            let address = self.binary_with(Binary::Add, place.address, piece.into());
+            words.extend(self.emit(
+                load.into(),
+                types,
+                &Place { address, ..place }.bare_operands(),
+            ));
         }
         self.end_access(order, &words);
         match bytes < 4 && count == 1 {
@@ -220,7 +225,7 @@ impl Lowering<'_> {
         }
         let place = self.data_place(instruction, &instruction.operands[0])?;
         let bytes = elements(data).len() as u32 * ty.bytes();
-        if bytes > 16 || matches!(place.space, Some(Space::Const | Space::Param)) {
+        if bytes > MAX_ACCESS_BYTES || matches!(place.space, Some(Space::Const | Space::Param)) {
             return Err(Refusal::Unsupported);
         }
         let (store, mut operands) = self.qualify(instruction, place, order, place.store(bytes))?;

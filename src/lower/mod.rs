@@ -1,7 +1,7 @@
-//! From checked PTX to the IR, with a file for each family of instructions.
+//! The `lower` pass: from checked PTX to the IR, with a file for each family of instructions.
 //!
 //! It needs a checked module and its layout. It leaves a kernel and its callees in SSA form, with
-//! neutral integer arithmetic, and machine instructions for all else.
+//! neutral integer arithmetic, and the reference generation's machine instructions for all else.
 
 mod annotations;
 mod asynchronous;

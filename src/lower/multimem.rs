@@ -18,8 +18,8 @@ impl Lowering<'_> {
         let ty = instruction.types[0];
         let kind = self.take_any(&[Modifier::LdReduce, Modifier::St, Modifier::Red]);
         let is_load = kind == Some(Modifier::LdReduce);
-        let [data, address] =
-            [!is_load, is_load].map(|index| &instruction.operands[usize::from(index)]);
+        let (first, second) = (&instruction.operands[0], &instruction.operands[1]);
+        let (data, address) = if is_load { (first, second) } else { (second, first) };
         let bytes = elements(data).len() as u32 * ty.bytes();
         self.take_any(&[Modifier::V2, Modifier::V4, Modifier::V8]);
         let order = self.take_order((kind == Some(Modifier::Red)).then_some(Scope::System));
@@ -51,7 +51,8 @@ impl Lowering<'_> {
                 address.insert(1, Operand::wide(0).with_role(Role::UniformBase));
                 let types = &[Type::Word; 4][..bytes as usize / 4];
                 let words = self.emit(load.with_traits(Traits::VOLATILE).into(), types, &address);
-                // It passes the first-level cache by, which even an acquire within the block must empty.
+                // It passes the first-level cache by, which even an acquire within the block must
+                // empty.
                 self.end_access(Order { scope: Some(Scope::System), ..order }, &words);
                 return self.write_packed(data, ty, &words);
             }

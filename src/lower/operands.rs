@@ -216,6 +216,7 @@ impl Lowering<'_> {
 
     /// `count` bytes of `word` from number `first` on, extended by `sign`.
     pub fn extract_bytes(&mut self, word: Operand, first: u32, count: u32, sign: Sign) -> Operand {
+        // A selector's digit 4 is a byte of the zero word, and adding 8 asks for a byte's sign.
         let filler = if sign == Sign::Signed { 8 + first + count - 1 } else { 4 };
         let source = |byte| if byte < count { first + byte } else { filler };
         self.permute(word, Operand::ZERO, (0..4).map(|byte| source(byte) << (4 * byte)).sum())

@@ -146,7 +146,9 @@ impl Lowering<'_> {
             Some(Modifier::SharedCta) => (Some(M::CTA), M::S),
             _ => (Some(M::GPU), M::S),
         };
-        barrier.into_iter().for_each(|scope| self.effect(Opcode::MEMBAR, &[M::ALL, scope], &[]));
+        if let Some(scope) = barrier {
+            self.effect(Opcode::MEMBAR, &[M::ALL, scope], &[]);
+        }
         self.effect(Opcode::FENCE, &[M::VIEW, M::ASYNC, view], &[]);
     }
 }

@@ -1,4 +1,5 @@
-//! Real calls: how the words of arguments and results travel, on the caller's and the callee's side.
+//! Real calls: how the words of arguments and results travel, on the caller's and the callee's
+//! side.
 //!
 //! This is NVIDIA's ABI. Each value takes the first free passing registers that suit its alignment,
 //! or else goes on the stack, from the caller's stack pointer up. A result that is too large for
@@ -13,6 +14,8 @@ use crate::ir::{
 };
 
 const PADDING: Operand = Operand::undefined(Type::Word);
+/// Offsets and alignments are capped here, so that sums do not overflow. No frame is this large.
+const TOO_LARGE: u32 = 1 << 30;
 
 /// What decides how a parameter or a result travels.
 #[derive(Clone, Copy)]
@@ -80,8 +83,7 @@ impl Area {
 
     fn take_memory(&mut self, shape: Shape) -> Home {
         let offset = self.bytes.checked_next_multiple_of(shape.alignment.max(1));
-        // What is this large is refused, as too much for a frame.
-        let offset = offset.unwrap_or(u32::MAX).min(1 << 30);
+        let offset = offset.unwrap_or(u32::MAX).min(TOO_LARGE);
         self.bytes = offset + 4 * shape.words as u32;
         self.alignment = shape.alignment.max(self.alignment);
         Home::Memory(offset)
@@ -103,7 +105,7 @@ impl Lowering<'_> {
     ) -> Vec<Words> {
         self.unguard();
         let [sent, returned] = Area::of_call(argument_shapes, result_shapes);
-        let buffer_offset = sent.bytes.next_multiple_of(returned.alignment.min(1 << 30));
+        let buffer_offset = sent.bytes.next_multiple_of(returned.alignment.min(TOO_LARGE));
         let bytes = (buffer_offset + returned.bytes).next_multiple_of(STACK_ALIGNMENT);
         let stack_top = self.callee_stack(bytes, sent.alignment.max(returned.alignment));
         let mut words = self.send(&sent, arguments, stack_top);
@@ -132,7 +134,8 @@ impl Lowering<'_> {
         returned.places.into_iter().map(fetch).collect()
     }
 
-    /// The stack pointer for a call that passes `bytes` in memory, or undefined if it plays no part.
+    /// The stack pointer for a call that passes `bytes` in memory, or undefined if it plays no
+    /// part.
     fn callee_stack(&mut self, bytes: u32, alignment: u32) -> Operand {
         let top = self.stack_top();
         if top.is_undefined() {

@@ -34,7 +34,9 @@ impl Lowering<'_> {
     }
 
     pub fn set_stack_top(&mut self, address: Operand) {
-        self.stack_top.into_iter().for_each(|top| self.set(top, address));
+        if let Some(top) = self.stack_top {
+            self.set(top, address);
+        }
     }
 
     pub fn manage_stack(&mut self, instruction: &ptx::Instruction) -> Outcome {

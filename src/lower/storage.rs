@@ -10,6 +10,7 @@ use warpsmith_isa::{
 
 use super::{
     Lowering, Outcome, Refusal,
+    generic::RANK_SHIFT,
     memory::Place,
     units::Surroundings,
     variables::{ADDRESS_BANK, VARIABLE_BANK},
@@ -22,6 +23,11 @@ use crate::{
     },
     ptx::{self, Space, VariableId},
 };
+
+/// Sizes are capped here, far above any limit, so that aligning them does not overflow.
+const TOO_LARGE: u64 = 1 << 62;
+/// The least alignment of the shared memory that is sized at launch.
+const DYNAMIC_SHARED_ALIGNMENT: u32 = 16;
 
 /// Values that stand for the offsets of variables, which are fixed last.
 pub type StandIns = BTreeMap<VariableId, Value>;
@@ -94,7 +100,7 @@ fn describe_pointee(pointee: ptx::Pointee) -> cubin::Pointee {
 /// Puts `size` bytes at the next aligned place from `end`, and returns that place.
 fn append(end: &mut u64, size: u64, alignment: u32) -> u32 {
     let offset = end.next_multiple_of(alignment.into());
-    *end = offset.saturating_add(size).min(1 << 62);
+    *end = offset.saturating_add(size).min(TOO_LARGE);
     offset as u32
 }
 
@@ -153,7 +159,8 @@ impl Placement {
         *most = size.max(*most);
     }
 
-    /// Fixes the offsets in the frame, and returns the part of the storage that is the function's own.
+    /// Fixes the offsets in the frame, and returns the part of the storage that is the function's
+    /// own.
     pub fn place_locals(
         &mut self,
         function: &mut ir::Function,
@@ -210,7 +217,7 @@ pub fn place_shared<'f>(
     }
     // Every array that is sized at launch starts at the same place.
     if let Some(alignment) = strictest(&dynamic) {
-        let offset = append(&mut end, 0, alignment.max(16));
+        let offset = append(&mut end, 0, alignment.max(DYNAMIC_SHARED_ALIGNMENT));
         offsets.extend(dynamic.iter().map(|&id| (id, offset)));
     }
     let size = within(kernel, "shared data", end - start, target.limits.static_shared_bytes);
@@ -219,9 +226,9 @@ pub fn place_shared<'f>(
     storage.shared_alignment = strictest(&sized).max(strictest(&dynamic)).unwrap_or(1);
     for (function, stand_ins) in functions {
         let mut substitution = Substitution::default();
-        stand_ins
-            .iter()
-            .for_each(|(id, &value)| substitution.insert(value, Operand::word(offsets[id])));
+        for (id, &value) in stand_ins {
+            substitution.insert(value, Operand::word(offsets[id]));
+        }
         substitution.apply(function);
     }
     Ok(())
@@ -325,12 +332,12 @@ impl Lowering<'_> {
         // A callee may be entered by part of a warp, so it keeps nothing in uniform registers.
         if !self.function.is_kernel() {
             let rank = self.word(Opcode::S2R, &[], &[rank]);
-            return self.binary_with(ir::Binary::ShiftLeft, rank, 24);
+            return self.binary_with(ir::Binary::ShiftLeft, rank, RANK_SHIFT.into());
         }
         let window = self.placement.shared_window.unwrap_or_else(|| {
             self.at_entry(|entry| {
                 let rank = entry.word(Opcode::S2UR, &[], &[rank]);
-                let shift = [entry.make_uniform(rank), Operand::word(24), Operand::ZERO];
+                let shift = [entry.make_uniform(rank), Operand::word(RANK_SHIFT), Operand::ZERO];
                 let window = entry.word(Opcode::USHF, &[Modifier::L, Modifier::U32], &shift);
                 entry.make_uniform(window)
             })

@@ -1,4 +1,5 @@
-//! Loads, stores and reductions on surfaces. Their operands are coordinates, any data, and a handle.
+//! Loads, stores and reductions on surfaces. Their operands are coordinates, any data, and a
+//! handle.
 
 use warpsmith_isa::{Modifier as M, Opcode};
 
@@ -27,8 +28,8 @@ impl Lowering<'_> {
     /// `suld`, `sust` and `sured`
     pub fn access_surface(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let (ty, is_load) = (instruction.types[0], instruction.opcode == ptx::Opcode::Suld);
-        let [data, texel] =
-            [!is_load, is_load].map(|index| &instruction.operands[usize::from(index)]);
+        let (first, second) = (&instruction.operands[0], &instruction.operands[1]);
+        let (data, texel) = if is_load { (first, second) } else { (second, first) };
         let (shape, count, is_array) = self.choose(&GEOMETRIES).ok_or(Refusal::Unsupported)?;
         let (handle, mut coordinates) = self.texel(texel)?;
         coordinates.truncate(count);
@@ -51,12 +52,14 @@ impl Lowering<'_> {
             None if is_raw => {
                 modifiers.extend(size_modifier(bytes, false).into_iter().chain([M::D]))
             }
-            None => modifiers.extend(
-                [(4, M::R), (8, M::RG), (bytes, M::P)]
-                    .iter()
-                    .filter(|one| one.0 == bytes)
-                    .map(|one| one.1),
-            ),
+            None => {
+                match bytes {
+                    4 => modifiers.push(M::R),
+                    8 => modifiers.push(M::RG),
+                    _ => {}
+                }
+                modifiers.push(M::P);
+            }
         }
         let mut operands: Operands = Operand::run(coordinates).collect();
         if !is_load {

@@ -67,7 +67,10 @@ impl ModuleLayout {
         }
         for (index, (_, variable)) in linked().enumerate() {
             for fixup in variable.initializer.iter().flat_map(|initializer| &initializer.fixups) {
-                let is_kernel = matches!(fixup.symbol, ptx::Symbol::Function(id) if module.functions[id].is_kernel);
+                let is_kernel = match fixup.symbol {
+                    ptx::Symbol::Function(id) => module.functions[id].is_kernel,
+                    ptx::Symbol::Variable(_) => false,
+                };
                 let Some(symbol) =
                     symbols.get(fixup.symbol).filter(|_| !is_kernel || fixup.size == 8)
                 else {

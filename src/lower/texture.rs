@@ -74,7 +74,8 @@ impl Lowering<'_> {
         let ptx::Variable { name, element, .. } = module.variables[id];
         let Some(&index) = layout.reference_indices.get(&id) else {
             return Err(Refusal::Because(format!(
-                "The reference '{name}' is not supported: only a whole program can have a .global .texref or .surfref, in texmode_unified"
+                "The reference '{name}' is not supported: only a whole program can have a \
+                 .global .texref or .surfref, in texmode_unified"
             )));
         };
         let storage = &mut self.placement.storage;
@@ -123,12 +124,9 @@ impl Lowering<'_> {
         // An array of one dimension is laid out as one row of two.
         if geometry.shape == M::_1D && is_filtered {
             geometry.shape = M::_2D;
-            fetch
-                .gradients
-                .iter_mut()
-                .flatten()
-                .chain([&mut fetch.point])
-                .for_each(|one| one.push(Operand::ZERO));
+            for vector in fetch.gradients.iter_mut().flatten().chain([&mut fetch.point]) {
+                vector.push(Operand::ZERO);
+            }
         }
         if matches!(geometry.shape, M::CUBE | M::ARRAY_CUBE) {
             self.project_onto_cube(&mut fetch.point);
@@ -147,11 +145,13 @@ impl Lowering<'_> {
         operands.push(handle);
         let [data, is_resident] = sides(&instruction.operands[0]);
         let mut types = vec![Type::Word; 4];
-        types.extend((*is_resident != ptx::Operand::Sink).then_some(Type::Predicate));
+        if *is_resident != ptx::Operand::Sink {
+            types.push(Type::Predicate);
+        }
         let results = self.emit(machine.with(geometry.shape).into(), &types, &operands);
-        results
-            .get(4)
-            .map_or(Ok(()), |has_faulted| self.write(is_resident, has_faulted.inverted()))?;
+        if let Some(has_faulted) = results.get(4) {
+            self.write(is_resident, has_faulted.inverted())?;
+        }
         let ty = instruction.types[0];
         let words: Words = match ty {
             ptx::Type::F16 | ptx::Type::F16x2 => (results[..4].chunks(2))
@@ -171,10 +171,15 @@ impl Lowering<'_> {
         coordinates: &[Operand],
     ) -> Outcome<Fetch> {
         let (mut fetch, mut coordinates) = (Fetch::default(), coordinates.iter().copied());
-        fetch.sample = geometry.is_multisampled.then(|| coordinates.next()).flatten();
-        let layer = geometry.is_array.then(|| coordinates.next()).flatten();
-        fetch.layer =
-            layer.map(|layer| self.binary_with(Binary::Minimum(Sign::Unsigned), layer, LAST_LAYER));
+        if geometry.is_multisampled {
+            fetch.sample = coordinates.next();
+        }
+        if geometry.is_array
+            && let Some(layer) = coordinates.next()
+        {
+            fetch.layer =
+                Some(self.binary_with(Binary::Minimum(Sign::Unsigned), layer, LAST_LAYER));
+        }
         fetch.point = coordinates.take(geometry.axes).collect();
         let mode = self.take_any(&[Modifier::Base, Modifier::Level, Modifier::Grad]);
         let mut vector = |operand| -> Outcome<Words> {

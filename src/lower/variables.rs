@@ -25,6 +25,8 @@ pub const POINTER_BANK: u8 = 2;
 pub const VARIABLE_BANK: u8 = 3;
 /// The constant bank of the addresses that the loader fills in.
 pub const ADDRESS_BANK: u8 = 4;
+/// The size of an address in those banks.
+const ADDRESS_BYTES: u32 = 8;
 /// The variable that holds the addresses for which that bank has no room. No PTX can name it.
 const DISTANT_ADDRESSES: &str = ".addresses";
 
@@ -104,9 +106,10 @@ impl ModuleLayout {
             layout.variables.push(described);
         }
         layout.add_addresses(module, globals)?;
-        if let Some(&id) = layout.graph.pointed_to.get(limit as usize / 8 - 1) {
-            let message =
-                format!("File takes the addresses of more than {} functions", limit / 8 - 1);
+        // No function has the number zero.
+        let most = limit / u64::from(ADDRESS_BYTES) - 1;
+        if let Some(&id) = layout.graph.pointed_to.get(most as usize) {
+            let message = format!("File takes the addresses of more than {most} functions");
             return Err(Diagnostic::error(module.functions[id].span, message));
         }
         for (index, (_, variable)) in defined().enumerate() {
@@ -125,7 +128,7 @@ impl ModuleLayout {
         module: &ptx::Module,
         mut globals: Vec<(VariableId, usize)>,
     ) -> Result<(), Diagnostic> {
-        let slots = self.bank_size as usize / 8;
+        let slots = self.bank_size as usize / ADDRESS_BYTES as usize;
         let Some(room) = slots.checked_sub(self.address_table.len() + 1) else {
             let message = format!("File takes the addresses of more than {} kernels", slots - 1);
             return Err(Diagnostic::new(Severity::Error, None, message));
@@ -137,7 +140,7 @@ impl ModuleLayout {
             distant = globals.split_off(room);
         }
         for (id, index) in globals {
-            self.offsets[id] = Some(8 * self.address_table.len() as u32);
+            self.offsets[id] = Some(self.next_address_offset());
             self.address_table.push(cubin::Symbol::Variable(index));
         }
         let Some(first) = distant.first().map(|it| &module.variables[it.0]) else { return Ok(()) };
@@ -145,8 +148,9 @@ impl ModuleLayout {
             let message = format!("File has more than {room} managed variables");
             return Err(Diagnostic::error(first.span, message));
         }
-        let (slot, mut addresses) = (8 * self.address_table.len() as u32, Vec::new());
-        for ((id, index), offset) in distant.into_iter().zip((0..).step_by(8)) {
+        let (slot, mut addresses) = (self.next_address_offset(), Vec::new());
+        for ((id, index), offset) in distant.into_iter().zip((0..).step_by(ADDRESS_BYTES as usize))
+        {
             self.distant_offsets.insert(id, [slot, offset]);
             let (offset, symbol) = (offset.into(), cubin::Symbol::Variable(index));
             addresses.push(StoredAddress {
@@ -161,8 +165,8 @@ impl ModuleLayout {
         self.variables.push(cubin::Variable {
             name: DISTANT_ADDRESSES.into(),
             storage: cubin::Storage::Global,
-            size: 8 * addresses.len() as u64,
-            alignment: 8,
+            size: u64::from(ADDRESS_BYTES) * addresses.len() as u64,
+            alignment: ADDRESS_BYTES,
             linkage: cubin::Linkage::Local,
             contents: Some(Vec::new()),
             addresses,
@@ -170,10 +174,15 @@ impl ModuleLayout {
         Ok(())
     }
 
+    /// Where the next entry of the address table will lie in its bank.
+    fn next_address_offset(&self) -> u32 {
+        ADDRESS_BYTES * self.address_table.len() as u32
+    }
+
     /// Gives a slot in the address table to each kernel whose address is taken.
     fn add_named_kernels(&mut self, module: &ptx::Module) {
         for &id in &self.graph.named_kernels {
-            self.kernel_offsets.insert(id, 8 * self.address_table.len() as u32);
+            self.kernel_offsets.insert(id, self.next_address_offset());
             self.address_table.push(cubin::Symbol::Function(module.functions[id].name.into()));
         }
     }
@@ -245,8 +254,9 @@ impl ModuleLayout {
 
     /// The fix-up, made generic if it is of a constant and those have generic addresses.
     pub(super) fn widened(&self, module: &ptx::Module, fixup: &ptx::Fixup) -> ptx::Fixup {
+        let is_constant = |id| module.variables[id].space == Space::Const;
         let is_generic = self.has_generic_constants
-            && matches!(fixup.symbol, ptx::Symbol::Variable(id) if module.variables[id].space == Space::Const);
+            && matches!(fixup.symbol, ptx::Symbol::Variable(id) if is_constant(id));
         ptx::Fixup { is_generic: is_generic || fixup.is_generic, ..*fixup }
     }
 
@@ -296,7 +306,7 @@ impl ModuleLayout {
     pub(super) fn pointer_to(&self, module: &ptx::Module, id: FunctionId) -> Result<u64, String> {
         let name = module.functions[id].name;
         match self.graph.number(id) {
-            Some(number) => Ok(8 * number as u64),
+            Some(number) => Ok(u64::from(ADDRESS_BYTES) * number as u64),
             None if self.kernel_offsets.contains_key(&id) => {
                 Err(format!("Part of the address of kernel '{name}' is not supported"))
             }

@@ -12,6 +12,8 @@ use crate::{
 
 /// The width of a scalar instruction's signed result before it is clamped or combined.
 const INTERMEDIATE_BITS: u32 = 34;
+/// The position of the source that a result is combined with or merged into.
+const ACCUMULATOR: usize = 3;
 
 const SECONDARY: [(Modifier, Binary); 3] = [
     (Modifier::Add, Binary::Add),
@@ -123,12 +125,12 @@ impl Lowering<'_> {
             value = self.clamp(Sign::Signed, value, limits);
         }
         if let Some(secondary) = secondary {
-            let other = self.part(&operands[3], sign)?;
+            let other = self.part(&operands[ACCUMULATOR], sign)?;
             value = self.binary(secondary, value, other);
         }
         let mut result = self.low(value);
         if let Some((first, count)) = place.map(bytes) {
-            let base = self.read(&operands[3], ptx::Type::B32)?;
+            let base = self.read(&operands[ACCUMULATOR], ptx::Type::B32)?;
             result = self.insert_bytes(base, result, first, count);
         }
         self.write(&destination, result)
@@ -143,7 +145,7 @@ impl Lowering<'_> {
         let sign = Sign::of(!is_product_unsigned || subtracts_product || subtracts_addend);
         let (left, right) =
             (self.part(&operands[1], left_sign)?, self.part(&operands[2], right_sign)?);
-        let addend = self.part(&operands[3], sign)?;
+        let addend = self.part(&operands[ACCUMULATOR], sign)?;
         let saturates = self.take(Modifier::Sat);
         let mut product = self.binary(Binary::Multiply, left, right);
         if saturates && is_product_unsigned && sign == Sign::Signed {
@@ -173,9 +175,9 @@ impl Lowering<'_> {
         let [(destination, mask, _), (first, left_parts, _), (second, right_parts, _)] =
             [0, 1, 2].map(|index| undecorated(&operands[index]));
         let words = [self.read(&first, ptx::Type::B32)?, self.read(&second, ptx::Type::B32)?];
-        let base = self.read(&operands[3], ptx::Type::B32)?;
-        let left = left_parts.map_or(words[0], |parts| self.gather(words, parts));
-        let right = right_parts.map_or(words[1], |parts| self.gather(words, parts));
+        let base = self.read(&operands[ACCUMULATOR], ptx::Type::B32)?;
+        let left = left_parts.map_or(words[0], |parts| self.selected_parts(words, parts));
+        let right = right_parts.map_or(words[1], |parts| self.selected_parts(words, parts));
         let is_written = |lane: &u32| {
             mask.is_none_or(|mask| mask.parts[..mask.count.into()].contains(&(*lane as u8)))
         };
@@ -206,7 +208,7 @@ impl Lowering<'_> {
     }
 
     /// The parts of two words that a selector lists.
-    fn gather(&mut self, [low, high]: [Operand; 2], selector: Selector) -> Operand {
+    fn selected_parts(&mut self, [low, high]: [Operand; 2], selector: Selector) -> Operand {
         let width = u32::from(selector.bits / 8);
         let source =
             |byte: u32| u32::from(selector.parts[(byte / width) as usize]) * width + byte % width;

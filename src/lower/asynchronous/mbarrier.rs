@@ -13,7 +13,11 @@ use crate::{
     ptx::{self, Modifier},
 };
 
-const COUNT_RANGE: Operand = Operand::word(1 << 20);
+/// The width of each count.
+const COUNT_BITS: u32 = 20;
+const COUNT_RANGE: Operand = Operand::word(1 << COUNT_BITS);
+/// How many instructions back an initialization looks for another, whose fence serves both.
+const FENCE_REACH: usize = 32;
 const EXPECTED_SHIFT: u64 = 1;
 const PENDING_SHIFT: u64 = 11;
 const PARITY_SHIFT: u64 = 31;
@@ -84,7 +88,7 @@ impl Lowering<'_> {
                 let high = self.high(state);
                 let field =
                     self.binary_with(Binary::ShiftRight(Sign::Unsigned), high, PENDING_SHIFT);
-                let negated = self.binary_with(Binary::And, field, (1 << 20) - 1);
+                let negated = self.binary_with(Binary::And, field, (1 << COUNT_BITS) - 1);
                 let count = self.subtract(COUNT_RANGE, negated);
                 self.finish_with(instruction, count)
             }
@@ -112,7 +116,8 @@ impl Lowering<'_> {
         let exchange = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::EXCH, M::_64]));
         let exchange = Op::from(self.on_mbarrier(exchange, MbarrierOperation::Init));
         let earlier = self.function[self.block].insts.iter().map(|&inst| &self.function[inst]);
-        let last_access = earlier.rev().take(32).find(|earlier| !earlier.facts().is_pure());
+        let last_access =
+            earlier.rev().take(FENCE_REACH).find(|earlier| !earlier.facts().is_pure());
         if last_access.is_none_or(|access| access.op != exchange) {
             let guard = self.guard.take();
             self.effect(Opcode::FENCE, &[M::VIEW, M::ASYNC, M::S], &[]);
@@ -154,15 +159,16 @@ impl Lowering<'_> {
             let state = self.value(machine, Type::Wide, &operands);
             return self.finish_with(instruction, state);
         }
-        // Lanes that arrive together get one state, and each is owed the count that it found.
+        // Lanes that arrive together get one state, but each is owed the count that it found. So
+        // they arrive one at a time, in a waterfall loop.
         self.unguard();
-        let (turn, done) = (self.new_block(), self.new_block());
-        self.jump(turn);
-        self.start(turn);
+        let (body, done) = (self.new_block(), self.new_block());
+        self.jump(body);
+        self.start(body);
         let is_first = self.test(Opcode::ELECT, &[], &[]);
         let state = self
             .only_where(is_first, |this| this.value(machine.with(M::TMASK), Type::Wide, &operands));
-        self.fork(is_first, done, turn);
+        self.fork(is_first, done, body);
         self.start(done);
         self.finish_with(instruction, state)
     }

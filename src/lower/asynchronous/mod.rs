@@ -1,7 +1,7 @@
 //! Hopper's asynchronous units, and the instructions that coordinate with them.
 //!
 //! Many of them run on the uniform datapath. Here they still mean what PTX says, once for each lane
-//! that passes the guard; `codegen::serialize` makes that so.
+//! that passes the guard; `codegen::waterfall` makes that so.
 
 mod ampere;
 mod bulk;

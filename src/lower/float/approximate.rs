@@ -115,7 +115,7 @@ impl Lowering<'_> {
         let tiny = may_be_tiny.then(|| (self.is_tiny(divisor), 2_f32.powi(LIFT)));
         let limit = Operand::float(GREATEST_DIVISOR);
         let huge = is_full.then(|| (self.holds(divisor.absolute(), M::GT, limit), SHRINK));
-        let product = Machine::new(FMUL, mode).with_traits(Traits::CONTRACTIBLE);
+        let multiply = Machine::new(FMUL, mode).with_traits(Traits::CONTRACTIBLE);
         let [dividend, divisor] = match (tiny, huge) {
             (None, None) => [dividend, divisor],
             (Some((is_extreme, factor)), None) | (None, Some((is_extreme, factor))) => {
@@ -128,11 +128,11 @@ impl Lowering<'_> {
             (Some((is_tiny, lift)), Some((is_huge, shrink))) => {
                 let factor = self.select(is_tiny, Operand::float(lift), Operand::float(1.0));
                 let factor = self.select(is_huge, Operand::float(shrink), factor);
-                [dividend, divisor].map(|value| self.value(product, Type::Word, &[value, factor]))
+                [dividend, divisor].map(|value| self.value(multiply, Type::Word, &[value, factor]))
             }
         };
         let reciprocal = self.estimate(M::RCP, divisor);
-        self.value(product, Type::Word, &[dividend, reciprocal])
+        self.value(multiply, Type::Word, &[dividend, reciprocal])
     }
 
     fn is_tiny(&mut self, single: Operand) -> Operand {

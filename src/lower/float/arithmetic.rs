@@ -1,4 +1,4 @@
-//! Sums, products, extremes, signs and classes, in every format.
+//! Addition, multiplication, extremes, signs and classes, in every format.
 
 use warpsmith_isa::{Modifier as M, Modifiers, Opcode::*};
 

@@ -57,7 +57,13 @@ fn spread(value: Operand, ty: ptx::Type) -> Operand {
 impl Lowering<'_> {
     /// Takes the PTX modifiers among `flags`, and gives the machine's words for them.
     pub fn take_flags(&mut self, flags: &[(Modifier, M)]) -> Modifiers {
-        flags.iter().filter(|flag| self.take(flag.0)).map(|flag| flag.1).collect()
+        let mut modifiers = Modifiers::NONE;
+        for &(flag, modifier) in flags {
+            if self.take(flag) {
+                modifiers = modifiers.with(modifier);
+            }
+        }
+        modifiers
     }
 
     pub fn take_flush(&mut self) -> Modifiers {
@@ -123,7 +129,7 @@ impl Lowering<'_> {
     }
 
     /// `usual` if `is_usual` holds in every lane, and else what `rare` computes in a cold block.
-    /// That must be right for usual operands too: the lanes stay together.
+    /// That must be right for usual operands too, since the lanes do not diverge.
     fn or_rarely(
         &mut self,
         is_usual: Operand,

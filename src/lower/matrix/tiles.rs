@@ -1,10 +1,10 @@
-//! `wmma`: fragments that are those of one or two `mma` products, and their loads and stores.
+//! `wmma`: fragments that are those of one or two `mma`s, and their loads and stores.
 //!
-//! A product with 8 rows and 32 columns is computed as its transpose.
+//! A result with 8 rows and 32 columns is computed as its transpose.
 
-use warpsmith_isa::{Adjust, Modifier as M, Opcode};
+use warpsmith_isa::{Adjust, Modifier as M, Opcode, WARP_SIZE};
 
-use super::{Fragment, aligned, warp::Product};
+use super::{Fragment, aligned, warp::Mma};
 use crate::{
     ir::{Binary, Build, Operand, Sign, Type},
     lower::{Lowering, Outcome, Refusal, memory::Place},
@@ -13,6 +13,8 @@ use crate::{
 
 /// The lines of a tile. Each is in four neighbouring lanes.
 const BAND: u32 = 8;
+/// The bits that a warp holds in one register of each lane.
+const WARP_WORD_BITS: usize = (WARP_SIZE * u32::BITS) as usize;
 
 /// A matrix as tiles of eight lines, in each of which a lane holds one run of elements.
 #[derive(Clone, Copy)]
@@ -62,15 +64,15 @@ struct Stored {
 }
 
 impl Stored {
-    /// A tile of halves is moved as it lies in memory, and turned in registers.
-    fn is_turned(&self) -> bool {
+    /// A tile of halves is moved as it lies in memory, and transposed in registers.
+    fn is_transposed(&self) -> bool {
         !self.is_contiguous && self.tiling.bits == 16
     }
 
     /// The bytes of one access.
     fn size(&self) -> u32 {
         let Tiling { bits, run, .. } = self.tiling;
-        if self.is_contiguous || self.is_turned() { run * bits / 8 } else { bits / 8 }
+        if self.is_contiguous || self.is_transposed() { run * bits / 8 } else { bits / 8 }
     }
 }
 
@@ -86,7 +88,8 @@ impl Lowering<'_> {
         };
         let (ty, operands) = (instruction.types[0], &instruction.operands);
         let is_store = action == Some(Store);
-        let (address, data) = (&operands[usize::from(!is_store)], &operands[usize::from(is_store)]);
+        let (address, data) =
+            if is_store { (&operands[0], &operands[1]) } else { (&operands[1], &operands[0]) };
         let tiling = Tiling::new(matrix, shape, ty);
         let is_contiguous = self.take_layouts()[0] == tiling.has_rows;
         let stride = match operands.get(2) {
@@ -104,7 +107,7 @@ impl Lowering<'_> {
             return Ok(());
         }
         let words = match (stored.place.space, stored.size()) {
-            (Some(Space::Shared), 4) if is_contiguous || stored.is_turned() => {
+            (Some(Space::Shared), 4) if is_contiguous || stored.is_transposed() => {
                 self.load_shared_tiles(&stored)
             }
             _ => self.load_tiles(&stored),
@@ -129,7 +132,7 @@ impl Lowering<'_> {
             std::mem::swap(&mut a, &mut b);
         }
         let [lines, length] = [shape.m.max(shape.n), shape.m.min(shape.n)];
-        let product = Product {
+        let mma = Mma {
             rows: lines.min(16),
             depth: shape.k,
             factors: [left, right],
@@ -138,16 +141,17 @@ impl Lowering<'_> {
             sparsity: None,
         };
         let c = self.read_fragment(c, addend)?;
-        let c = if addend == product.sum { c } else { self.widen_halves(&c) };
-        let words_for = |lines: u16| usize::from(lines * shape.k) * left.bits() as usize / 1024;
-        let lefts = a.chunks(words_for(product.rows)).take((lines / product.rows).into());
+        let c = if addend == mma.sum { c } else { self.widen_halves(&c) };
+        let words_for =
+            |lines: u16| usize::from(lines * shape.k) * left.bits() as usize / WARP_WORD_BITS;
+        let lefts = a.chunks(words_for(mma.rows)).take((lines / mma.rows).into());
         let rights = b.chunks(words_for(8)).take((length / 8).into());
         let pairs: Vec<_> = lefts.flat_map(|a| rights.clone().map(move |b| (a, b))).collect();
         let mut words = Fragment::new();
         for (&(a, b), c) in pairs.iter().zip(c.chunks(c.len() / pairs.len())) {
-            words.extend(self.multiply(product, [a, b, c])?);
+            words.extend(self.multiply(mma, [a, b, c])?);
         }
-        if sum != product.sum {
+        if sum != mma.sum {
             words = self.narrow_singles(&words);
         }
         self.write_fragment(d, sum, &words)
@@ -183,7 +187,7 @@ impl Lowering<'_> {
         let (line, member) = (self.masked(lane, 2, 7), self.masked(lane, 0, 3));
         let mut scaled =
             |word, factor: u32| self.binary_with(Binary::Multiply, word, factor.into());
-        let (own, count) = match stored.is_contiguous || stored.is_turned() {
+        let (own, count) = match stored.is_contiguous || stored.is_transposed() {
             true => ([line, scaled(member, stored.size())], 1),
             false => ([scaled(member, run), scaled(line, stored.size())], run),
         };
@@ -196,10 +200,10 @@ impl Lowering<'_> {
         starts.map(|start| self.place_in(stored, own, start)).collect()
     }
 
-    fn turn(&mut self, stored: &Stored, words: Fragment) -> Fragment {
-        let transpose = aligned(Opcode::MOVM, [M::_16, M::MT88]);
-        let turn = |word| self.value(transpose, Type::Word, &[word]);
-        if stored.is_turned() { words.into_iter().map(turn).collect() } else { words }
+    fn transpose_if_needed(&mut self, stored: &Stored, words: Fragment) -> Fragment {
+        let machine = aligned(Opcode::MOVM, [M::_16, M::MT88]);
+        let transpose = |word| self.value(machine, Type::Word, &[word]);
+        if stored.is_transposed() { words.into_iter().map(transpose).collect() } else { words }
     }
 
     fn load_tiles(&mut self, stored: &Stored) -> Fragment {
@@ -214,7 +218,7 @@ impl Lowering<'_> {
                 _ => words.extend(loaded),
             }
         }
-        self.turn(stored, words)
+        self.transpose_if_needed(stored, words)
     }
 
     /// Loads up to four tiles at a time, with each lane naming one line of one of them.
@@ -246,7 +250,8 @@ impl Lowering<'_> {
     }
 
     fn store_tiles(&mut self, stored: &Stored, words: Fragment) {
-        let (store, words) = (stored.place.store(stored.size()), self.turn(stored, words));
+        let (store, words) =
+            (stored.place.store(stored.size()), self.transpose_if_needed(stored, words));
         let pieces = words.chunks(stored.size() as usize / 4);
         for (place, piece) in self.tile_places(stored).into_iter().zip(pieces) {
             let mut operands = self.address_operands(place);

@@ -1,4 +1,4 @@
-//! `mma`: products that one warp computes, dense and sparse.
+//! `mma`: the matrix multiply-accumulate of one warp, dense and sparse.
 
 use warpsmith_isa::{Feature, Modifier as M, Opcode};
 
@@ -9,9 +9,9 @@ use crate::{
     ptx::{self, Modifier},
 };
 
-/// A product with eight columns.
+/// What an `mma` computes. Its result has eight columns.
 #[derive(Clone, Copy)]
-pub struct Product {
+pub struct Mma {
     pub rows: u16,
     pub depth: u16,
     pub factors: [ptx::Type; 2],
@@ -28,7 +28,7 @@ pub struct Sparsity {
     pub selector: u32,
 }
 
-impl Product {
+impl Mma {
     fn shape(self) -> Option<M> {
         Some(match (self.sum == ptx::Type::F64, self.rows, self.depth) {
             (true, 8, 4) => M::_8x8x4,
@@ -68,14 +68,8 @@ impl Lowering<'_> {
             _ => None,
         };
         let manner = self.take_manner();
-        let product = Product {
-            rows: shape.m,
-            depth: shape.k,
-            factors: [left, right],
-            sum,
-            manner,
-            sparsity,
-        };
+        let mma =
+            Mma { rows: shape.m, depth: shape.k, factors: [left, right], sum, manner, sparsity };
         let a = self.read_fragment(a, left)?;
         let b = self.read_fragment(b, right)?;
         let c = self.read_fragment(c, addend)?;
@@ -83,7 +77,7 @@ impl Lowering<'_> {
             (ptx::Type::F16, 8) => {
                 self.multiply_in_quad_pairs(by_rows, [sum, addend], [&a, &b, &c])
             }
-            _ => self.multiply(product, [&a, &b, &c])?,
+            _ => self.multiply(mma, [&a, &b, &c])?,
         };
         self.write_fragment(d, sum, &words)
     }
@@ -101,43 +95,33 @@ impl Lowering<'_> {
     }
 
     /// `m16n8k16` on Turing, which has half the depth for halves and half the rows for bytes.
-    fn multiply_in_two(
-        &mut self,
-        product: Product,
-        [a, b, c]: [&[Operand]; 3],
-    ) -> Outcome<Fragment> {
+    fn multiply_in_two(&mut self, mma: Mma, [a, b, c]: [&[Operand]; 3]) -> Outcome<Fragment> {
         let (a0, a1) = a.split_at(a.len() / 2);
-        if product.factors[0] == ptx::Type::F16 {
-            let half = Product { depth: product.depth / 2, ..product };
+        if mma.factors[0] == ptx::Type::F16 {
+            let half = Mma { depth: mma.depth / 2, ..mma };
             let sum = self.multiply(half, [a0, &b[..1], c])?;
             return self.multiply(half, [a1, &b[1..], &sum]);
         }
-        let half = Product { rows: product.rows / 2, ..product };
+        let half = Mma { rows: mma.rows / 2, ..mma };
         Ok([self.multiply(half, [a0, b, &c[..2]])?, self.multiply(half, [a1, b, &c[2..]])?]
             .concat())
     }
 
     /// `a * b + c`
-    pub(super) fn multiply(
-        &mut self,
-        product: Product,
-        fragments: [&[Operand]; 3],
-    ) -> Outcome<Fragment> {
+    pub(super) fn multiply(&mut self, mma: Mma, fragments: [&[Operand]; 3]) -> Outcome<Fragment> {
         use ptx::Type::*;
         let target = self.surroundings.target;
         let is_native = target.has(Feature::NARROW_MMA);
-        let opcode = match product.factors[0] {
-            F16 | S8 | U8
-                if !target.has(Feature::DEEP_MMA) && product.rows * product.depth == 256 =>
-            {
-                return self.multiply_in_two(product, fragments);
+        let opcode = match mma.factors[0] {
+            F16 | S8 | U8 if !target.has(Feature::DEEP_MMA) && mma.rows * mma.depth == 16 * 16 => {
+                return self.multiply_in_two(mma, fragments);
             }
             E4m3 | E5m2 if is_native => Opcode::QMMA,
             S4 | U4 if is_native => Opcode::IMMA,
             B1 if is_native => Opcode::BMMA,
-            E4m3 | E5m2 => return self.multiply_small_floats(product, fragments),
-            S4 | U4 => return self.multiply_nibbles(product, fragments),
-            B1 if product.manner.is_some() => return self.count_differences(product, fragments),
+            E4m3 | E5m2 => return self.multiply_small_floats(mma, fragments),
+            S4 | U4 => return self.multiply_nibbles(mma, fragments),
+            B1 if mma.manner.is_some() => return self.count_differences(mma, fragments),
             B1 => Opcode::BMMA,
             S8 | U8 => Opcode::IMMA,
             F64 => Opcode::DMMA,
@@ -145,16 +129,16 @@ impl Lowering<'_> {
             _ => return Err(Refusal::Unsupported),
         };
         let modifiers = [
-            Some(product.shape().ok_or(Refusal::Unsupported)?),
-            sum_modifier(product.sum),
-            product.manner,
-            product.sparsity.map(|_| M::SP),
+            Some(mma.shape().ok_or(Refusal::Unsupported)?),
+            sum_modifier(mma.sum),
+            mma.manner,
+            mma.sparsity.map(|_| M::SP),
         ];
-        let modifiers = modifiers.into_iter().flatten().chain(factor_modifiers(product.factors));
-        let modifiers = modifiers.filter(|&it| it != M::AND || product.manner != Some(M::XOR));
+        let modifiers = modifiers.into_iter().flatten().chain(factor_modifiers(mma.factors));
+        let modifiers = modifiers.filter(|&it| it != M::AND || mma.manner != Some(M::XOR));
         let mut operands: Vec<Operand> =
             fragments.iter().flat_map(|words| Operand::run(words.iter().copied())).collect();
-        if let Some(Sparsity { metadata, selector }) = product.sparsity {
+        if let Some(Sparsity { metadata, selector }) = mma.sparsity {
             operands.extend([metadata, Operand::literal(selector)]);
         }
         let types = vec![Type::Word; fragments[2].len()];

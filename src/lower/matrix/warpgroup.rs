@@ -1,6 +1,6 @@
-//! `wgmma`: products that four warps start together and wait for later.
+//! `wgmma`: a matrix multiply-accumulate that four warps start together and wait for later.
 //!
-//! Here a product gives its results at once. `codegen::warpgroup` deals with the time between.
+//! Here it gives its results at once. `codegen::warpgroup` deals with the time between.
 
 use warpsmith_isa::{Adjust, Modifier as M, Opcode};
 
@@ -25,11 +25,11 @@ impl Lowering<'_> {
                 aligned(Opcode::WARPGROUP, [M::DEPBAR, M::LE, M::gsb0]),
                 vec![Operand::literal(pending.min(MAX_PENDING) as u32)],
             ),
-            // Only a product can close a group, so this is one that computes nothing.
+            // Only a `wgmma` can close a group, so this is one that computes nothing.
             (Some(CommitGroup), _) => {
                 (aligned(Opcode::HGMMA, [M::_64x8x16, M::F16, M::gsb0]), vec![])
             }
-            _ => return self.start_product(instruction),
+            _ => return self.start_wgmma(instruction),
         };
         self.emit(machine.into(), &[], &operands);
         Ok(())
@@ -37,7 +37,7 @@ impl Lowering<'_> {
 
     /// The sources are `A` if it is in registers, the descriptors, a stand-in for the addend,
     /// whether that counts, and the sparsity. The addend itself is tied to the results.
-    fn start_product(&mut self, instruction: &ptx::Instruction) -> Outcome {
+    fn start_wgmma(&mut self, instruction: &ptx::Instruction) -> Outcome {
         use ptx::Type::*;
         let (Some(shape), &[sum, left, right], [d, a, b, rest @ ..]) =
             (instruction.shape, &instruction.types[..], &instruction.operands[..])
@@ -93,7 +93,9 @@ impl Lowering<'_> {
 /// What the last immediates ask for: two scales, and a transposition for each described factor.
 fn adjustments(immediates: &[ptx::Operand], is_in_registers: bool) -> Adjust {
     let mut meanings = vec![(Adjust::NEGATE_A, 1), (Adjust::NEGATE_B, 1)];
-    meanings.extend((!is_in_registers).then_some((Adjust::TRANSPOSE_A, 0)));
+    if !is_in_registers {
+        meanings.push((Adjust::TRANSPOSE_A, 0));
+    }
     meanings.push((Adjust::TRANSPOSE_B, 0));
     let pairs = immediates.iter().zip(meanings);
     let unusual = pairs.filter(|(given, (_, usual))| **given != ptx::Operand::Immediate(*usual));

@@ -1,13 +1,13 @@
-//! The warp-level products that Hopper has no instruction for, made of those that it has.
+//! The forms of `mma` that Hopper has no instruction for, made of those that it has.
 //!
 //! A sum does not depend on the order of its terms, so the elements of `A` and `B` may be dealt
-//! out to two products in any way that treats both alike.
+//! out to two `mma`s in any way that treats both alike.
 
 use warpsmith_isa::{Adjust, Modifier as M, Opcode};
 
-use super::{Fragment, warp::Product};
+use super::{Fragment, warp::Mma};
 use crate::{
-    ir::{Binary, Build, Operand, Role, Sign, Type},
+    ir::{Binary, Build, Operand, Role, Sign, Type, WHOLE_WARP_BOUNDS},
     lower::{Lowering, Outcome, Refusal},
     ptx::{
         self,
@@ -16,14 +16,14 @@ use crate::{
 };
 
 impl Lowering<'_> {
-    /// Two products of half the depth, from zero. `part` gives one half of a word of one factor.
+    /// Two `mma`s of half the depth, from zero. `part` gives one half of a word of one factor.
     fn multiply_halves(
         &mut self,
-        product: Product,
+        mma: Mma,
         [a, b, c]: [&[Operand]; 3],
         part: impl Fn(&mut Self, Operand, usize, bool) -> Operand,
     ) -> Outcome<Fragment> {
-        let half = Product { depth: product.depth / 2, manner: None, ..product };
+        let half = Mma { depth: mma.depth / 2, manner: None, ..mma };
         [false, true].into_iter().try_fold(vec![Operand::ZERO; c.len()], |sum, is_high| {
             let [a, b] = [(a, 0), (b, 1)].map(|(words, factor)| {
                 Fragment::from_iter(words.iter().map(|&word| part(self, word, factor, is_high)))
@@ -35,22 +35,22 @@ impl Lowering<'_> {
     /// Eight-bit floats become halves, which hold them exactly.
     pub(super) fn multiply_small_floats(
         &mut self,
-        product: Product,
+        mma: Mma,
         [a, b, c]: [&[Operand]; 3],
     ) -> Outcome<Fragment> {
-        if let Some(sparsity) = product.sparsity {
+        if let Some(sparsity) = mma.sparsity {
             let a = self.spread_sparse_bytes(a, sparsity.metadata);
-            let dense = Product { depth: product.depth / 2, sparsity: None, ..product };
+            let dense = Mma { depth: mma.depth / 2, sparsity: None, ..mma };
             let sum = self.multiply(dense, [&a[..4], &b[..2], c])?;
             return self.multiply(dense, [&a[4..], &b[2..], &sum]);
         }
-        let widened = Product { factors: [F16; 2], ..product };
+        let widened = Mma { factors: [F16; 2], ..mma };
         let terms = self.multiply_halves(widened, [a, b, c], |this, word, factor, is_high| {
-            let format = if product.factors[factor] == E4m3 { M::FROM_E4M3 } else { M::FROM_E5M2 };
+            let format = if mma.factors[factor] == E4m3 { M::FROM_E4M3 } else { M::FROM_E5M2 };
             let pair = if is_high { word.adjusted(Adjust::H1) } else { word };
             this.word(Opcode::F2FP, &[M::F16, format, M::UNPACK_B], &[pair])
         })?;
-        let add = if product.sum == F16 { Opcode::HADD2 } else { Opcode::FADD };
+        let add = if mma.sum == F16 { Opcode::HADD2 } else { Opcode::FADD };
         Ok(terms.into_iter().zip(c).map(|(term, &old)| self.word(add, &[], &[term, old])).collect())
     }
 
@@ -84,18 +84,18 @@ impl Lowering<'_> {
     /// Nibbles become the high halves of bytes, which keeps their signs and scales them by 16.
     pub(super) fn multiply_nibbles(
         &mut self,
-        product: Product,
+        mma: Mma,
         fragments: [&[Operand]; 3],
     ) -> Outcome<Fragment> {
-        let factors = product.factors.map(|ty| if ty.is_signed() { S8 } else { U8 });
-        let widened = Product { factors, ..product };
+        let factors = mma.factors.map(|ty| if ty.is_signed() { S8 } else { U8 });
+        let widened = Mma { factors, ..mma };
         let terms = self.multiply_halves(widened, fragments, |this, word, _, is_high| {
             let word = if is_high { word } else { this.binary_with(Binary::ShiftLeft, word, 4) };
             this.binary_with(Binary::And, word, 0xf0f0_f0f0)
         })?;
         let add = |(scaled, &old): (Operand, &Operand)| {
             let term = self.binary_with(Binary::ShiftRight(Sign::Signed), scaled, 8);
-            let old = if product.manner == Some(M::SAT) { self.make_room(old, term) } else { old };
+            let old = if mma.manner == Some(M::SAT) { self.make_room(old, term) } else { old };
             self.add(old, term)
         };
         Ok(terms.into_iter().zip(fragments[2]).map(add).collect())
@@ -117,20 +117,20 @@ impl Lowering<'_> {
     /// Two bits differ where one is set and the other is clear.
     pub(super) fn count_differences(
         &mut self,
-        product: Product,
+        mma: Mma,
         [a, b, c]: [&[Operand]; 3],
     ) -> Outcome<Fragment> {
-        if product.manner != Some(M::XOR) {
+        if mma.manner != Some(M::XOR) {
             return Err(Refusal::Unsupported);
         }
         let [not_a, not_b] =
             [a, b].map(|words| Fragment::from_iter(words.iter().map(|&word| self.not(word))));
-        let common = Product { manner: None, ..product };
+        let common = Mma { manner: None, ..mma };
         let sum = self.multiply(common, [a, &not_b, c])?;
         self.multiply(common, [&not_a, b, &sum])
     }
 
-    /// `m8n8k4` on halves: four products side by side, each in lanes `4n..4n + 4` and those 16 on.
+    /// `m8n8k4` on halves: four `mma`s side by side, each in lanes `4n..4n + 4` and those 16 on.
     pub(super) fn multiply_in_quad_pairs(
         &mut self,
         [a_by_rows, b_by_rows]: [bool; 2],
@@ -213,6 +213,7 @@ impl Lowering<'_> {
         let first = self.or(pair, quad);
         let source = self.or(first, holder);
         let [low, high] = [words[0], words[1]].map(|word| self.fetch(word, source));
+        // The selector of half `n` has the digits `2n + 1` and `2n`.
         let bytes = self.binary_with(Binary::Multiply, half, 0x22);
         let selector = self.binary_with(Binary::Add, bytes, 0x10);
         let picked = self.word(Opcode::PRMT, &[], &[low, selector, high]);
@@ -222,7 +223,7 @@ impl Lowering<'_> {
     /// What `word` is in another lane.
     fn fetch(&mut self, word: Operand, lane: Operand) -> Operand {
         let whole_warp = Operand::word(u32::MAX).with_role(Role::Members);
-        let operands = [word, lane, Operand::word(0x1f), whole_warp];
+        let operands = [word, lane, Operand::word(WHOLE_WARP_BOUNDS), whole_warp];
         self.value(super::aligned(Opcode::SHFL, [M::IDX]), Type::Word, &operands)
     }
 

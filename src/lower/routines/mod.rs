@@ -2,7 +2,8 @@
 //!
 //! A file is parsed when one of its routines is first called, so each should be small. It is a
 //! whole module without variables, whose functions take and return `.reg` parameters. Calls between
-//! them are inlined. A routine touches no memory, and gives the same results for the same arguments.
+//! them are inlined. A routine touches no memory, and gives the same results for the same
+//! arguments.
 
 use std::{hash::Hash, sync::OnceLock};
 
