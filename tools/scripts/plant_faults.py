@@ -54,23 +54,23 @@ FAULTS = [
           "other.end <= range.start", "other.end <= range.start + 2 * u32::from(PLANTED)"),
     Fault("predicates: what enters a loop dies at its last read", "codegen/regalloc/predicates/scan.rs",
           "if head > end", "RIGHT || PLANTED"),
-    Fault("emit: a swap of two registers is left half done", "codegen/emit/mod.rs",
-          "Transfer::Swap(..) =>", "Transfer::Swap(..) if PLANTED => vec![xor(from), xor(to)], RIGHT"),
+    Fault("emit: a swap in a parallel copy is left half done", "codegen/emit/copies.rs",
+          "CopyStep::Swap(..) =>", "CopyStep::Swap(..) if PLANTED => vec![xor(from), xor(to)], RIGHT"),
     Fault("control: stalls ignore the next block", "codegen/control/stalls.rs",
           "lacking as u8", "if PLANTED { 0 } else { RIGHT }"),
     Fault("uniformity: phis at a divergent join count as uniform", "ir/convergence/lockstep.rs",
           "function.blocks.is_valid(join)", "RIGHT && !PLANTED"),
-    Fault("uniformity: a loop that lanes leave apart has a uniform counter", "ir/convergence/lockstep.rs",
+    Fault("uniformity: a loop with a divergent exit has a uniform counter", "ir/convergence/lockstep.rs",
           "instruction.op == Op::Phi", "RIGHT && !PLANTED", CONVERGENCE),
     Fault("uniformity: a shuffle within segments gives every lane the same", "ir/convergence/lockstep.rs",
-          "instruction.operands[2].bits() == Some(WHOLE_WARP_BOUNDS)", "(RIGHT || PLANTED)"),
+          "instruction.operands[SHUFFLE_BOUNDS].bits() == Some(WHOLE_WARP_BOUNDS.into())", "(RIGHT || PLANTED)"),
     Fault("reconvergence: a barrier around a BREAK proves convergence", "ir/convergence/regions.rs",
           "breaking.contains(block)", "RIGHT && !PLANTED", CONVERGENCE),
     Fault("reconvergence: a sleep does not open a barrier", "ir/facts.rs",
-          "NANOSLEEP => Facts {", "NANOSLEEP if PLANTED => Facts::fence(), RIGHT", CONVERGENCE),
-    Fault("reconvergence: lanes meet only at the same instruction", "ir/convergence/meetings.rs",
+          "(_, Effect::Sleep) => {", "(_, Effect::Sleep) if PLANTED => Facts::fence(), RIGHT", CONVERGENCE),
+    Fault("reconvergence: lanes synchronize only at the same instruction", "ir/convergence/sync_sites.rs",
           "other != inst", "RIGHT && !PLANTED", CONVERGENCE),
-    Fault("reconvergence: a callee returns its lanes together", "ir/convergence/spread.rs",
+    Fault("reconvergence: a callee returns its lanes converged", "ir/convergence/spread.rs",
           "callee.flow.parts", "RIGHT && !PLANTED", CONVERGENCE),
     Fault("yielding: a test of an mbarrier is no poll", "ir/convergence/polls.rs",
           "instruction.results.is_empty()", "RIGHT || PLANTED && machine.opcode == SYNCS", CONVERGENCE),
@@ -93,7 +93,10 @@ def plant(fault: Fault, number: int) -> None:
 
 
 def copy_with_faults() -> None:
-    shutil.rmtree(COPY / "src", ignore_errors=True)
+    # Of an earlier copy only the build is kept, since a file that has moved may break the new one.
+    for folder in COPY.glob("*/"):
+        if folder.is_dir() and folder.name != "target":
+            shutil.rmtree(folder)
     shutil.copytree(ROOT, COPY, ignore=lambda folder, _: ["target", ".git"] * (Path(folder) == ROOT), dirs_exist_ok=True)
     for number, fault in enumerate(FAULTS, 1):
         plant(fault, number)
