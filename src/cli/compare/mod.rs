@@ -61,6 +61,9 @@ pub struct Arguments {
     choices: Choices,
 }
 
+/// A launch file's path, and what it says apart from its buffers.
+type Case = (PathBuf, Result<LaunchFile, Failure>);
+
 /// What both assemblers made of one module, and what its PTX shows of each kernel.
 struct Builds {
     theirs: Result<Build, String>,
@@ -114,7 +117,7 @@ impl Arguments {
     }
 
     /// Each launch file that is wanted, read without its buffers.
-    fn cases(&self) -> Result<Vec<(PathBuf, Result<LaunchFile, Failure>)>, String> {
+    fn cases(&self) -> Result<Vec<Case>, String> {
         let mut paths = Vec::new();
         for path in &self.paths {
             if path.is_file() {
@@ -139,7 +142,7 @@ impl Arguments {
     /// Assembles each module once, with just the kernels that are launched.
     fn assemble<'c>(
         &self,
-        cases: &'c [(PathBuf, Result<LaunchFile, Failure>)],
+        cases: &'c [Case],
     ) -> Result<BTreeMap<(&'c PathBuf, &'c Vec<String>), Builds>, String> {
         let programs = self.setup.programs()?;
         let mut modules = BTreeMap::<_, (&LaunchFile, BTreeSet<&str>)>::new();

@@ -81,7 +81,7 @@ impl Flights {
         }
         let flight = |is_written, index: usize, count: usize| {
             let (index, count) = (index as u8, count as u8);
-            Flight { age: 0, word: Word { product: wgmma.span, is_written, index, count } }
+            Flight { age: 0, word: Word { wgmma: wgmma.span, is_written, index, count } }
         };
         let fragment = Phase::descriptor_positions(wgmma).start;
         for at in held_positions(wgmma) {

@@ -126,7 +126,7 @@ fn words(step: &Step) -> impl Iterator<Item = (usize, Word)> {
     let runs = instruction.writes().map(|run| (run, true)).chain(runs);
     runs.filter(|(run, _)| run.file == RegisterFile::General).flat_map(
         move |(run @ Register { count, .. }, is_written)| {
-            let word = move |index| Word { product: step.span, is_written, index, count };
+            let word = move |index| Word { wgmma: step.span, is_written, index, count };
             run.indices().zip((0..).map(word))
         },
     )
@@ -181,7 +181,7 @@ impl Walk {
             if !self.is_open {
                 self.edits.push((position, Edit::InsertFence));
             }
-            let nothing = Word { product: step.span, is_written: true, index: 0, count: 0 };
+            let nothing = Word { wgmma: step.span, is_written: true, index: 0, count: 0 };
             self.state.flights[NULL][1] = Some((0, nothing));
             self.is_busy = true;
             self.count_group();
@@ -236,7 +236,7 @@ impl Walk {
     fn start_wgmma(&mut self, step: &Step, position: usize) {
         // `wgmma`s of one shape update an accumulator in their order.
         self.wait_for_conflicts(step, position, |other, own| {
-            let is_same_word = Word { product: own.product, ..other } == own;
+            let is_same_word = Word { wgmma: own.wgmma, ..other } == own;
             (other.is_written || own.is_written) && !is_same_word
         });
         let stale = words(step).find(|&(register, word)| {

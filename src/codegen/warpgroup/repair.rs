@@ -16,7 +16,7 @@ pub struct Repair {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Word {
     /// The `wgmma` that it belongs to.
-    pub product: Span,
+    pub wgmma: Span,
     /// Whether it is part of the accumulator, and not of `A` or its metadata.
     pub is_written: bool,
     pub index: u8,

@@ -31,11 +31,11 @@ pub fn describe_repairs(mut repairs: Vec<Repair>, module: &ptx::Module) -> Vec<D
     repairs.into_iter().take(MAX_NOTES).map(describe).collect()
 }
 
-/// What the PTX calls a register of a product.
+/// What the PTX calls a register of a wgmma.
 fn name<'m>(word: Word, module: &'m ptx::Module) -> Option<&'m str> {
     module.functions.values().filter_map(|function| function.body.as_ref()).find_map(|body| {
-        let product = body.statements.iter().find_map(|statement| match statement {
-            Statement::Instruction(found) if found.span == word.product => Some(found),
+        let wgmma = body.statements.iter().find_map(|statement| match statement {
+            Statement::Instruction(found) if found.span == word.wgmma => Some(found),
             _ => None,
         })?;
         let position = match word {
@@ -43,7 +43,7 @@ fn name<'m>(word: Word, module: &'m ptx::Module) -> Option<&'m str> {
             Word { count: 1, .. } => 3,
             _ => 1,
         };
-        let operand = match product.operands.get(position)? {
+        let operand = match wgmma.operands.get(position)? {
             ptx::Operand::Vector(words) => words.get(usize::from(word.index))?,
             scalar => scalar,
         };
