@@ -23,7 +23,14 @@ impl Scene {
         );
         // A shell writes it, since a file that this process has open cannot be run by its threads.
         fs::write(self.path("text"), text).unwrap();
-        assert!(std::process::Command::new("cp").args(["text", "faulty"]).current_dir(&self.0).status().unwrap().success());
+        assert!(
+            std::process::Command::new("cp")
+                .args(["text", "faulty"])
+                .current_dir(&self.0)
+                .status()
+                .unwrap()
+                .success()
+        );
         fs::set_permissions(self.path("faulty"), fs::Permissions::from_mode(0o755)).unwrap();
     }
 }
@@ -31,7 +38,8 @@ impl Scene {
 #[test]
 fn a_program_is_captured_and_compared_in_one_command() {
     let Some(scene) = Scene::with_program() else { return };
-    let ending = scene.judge(&[&["compare", "--json=all.json", "--markdown=all.md"], &PROGRAM[..]].concat());
+    let ending =
+        scene.judge(&[&["compare", "--json=all.json", "--markdown=all.md"], &PROGRAM[..]].concat());
     assert_eq!(ending.status, 0, "{}", ending.errors);
     assert_has(&ending.output, "same bits\n1 same, 0 differ\n");
     assert_has(&scene.read("all.md"), "| 0001-follow | - |");

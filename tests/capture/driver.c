@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { NOT_FOUND = 500, MAJOR = 75, MAX_ALLOCATIONS = 16 };
+enum { INVALID_VALUE = 1, NOT_FOUND = 500, MAJOR = 75, MAX_ALLOCATIONS = 16 };
 
 static struct { uintptr_t start, size; } allocations[MAX_ALLOCATIONS];
 static int allocation_count, is_recording;
@@ -21,10 +21,20 @@ int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
 int cuDeviceGetAttribute(int *value, int which) { *value = which == MAJOR ? 9 : 0; return 0; }
 int cuStreamBeginCapture(void) { is_recording = 1; return 0; }
 int cuStreamIsCapturing(void *stream, int *status) { *status = is_recording; return 0; }
-int cuMemcpyAsync(void *to, void *from, size_t size) { memcpy(to, from, size); return 0; }
+
+// As in the real driver, allocations may touch, and no copy may span two of them.
+int cuMemcpyAsync(void *to, void *from, size_t size) {
+    for (int i = 0; i < allocation_count; i++)
+        if (allocations[i].start - 1 - (uintptr_t)from < size - 1) return INVALID_VALUE;
+    memcpy(to, from, size);
+    return 0;
+}
 
 int cuMemAlloc_v2(void **address, size_t size) {
-    *address = memset(aligned_alloc(256, 256 + size), 0, size);
+    static _Alignas(256) char pool[1 << 16];
+    static size_t used;
+    *address = pool + used;
+    used += (size + 255) / 256 * 256;
     allocations[allocation_count].start = (uintptr_t)*address;
     allocations[allocation_count++].size = size;
     return 0;

@@ -5,7 +5,11 @@ mod common;
 mod comparing;
 mod launch_files;
 
-use std::{fs, path::{Path, PathBuf}, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use tempfile::TempDir;
 
@@ -61,7 +65,8 @@ impl Scene {
         let mut command = Command::new(WARPSMITH);
         command.args(arguments).current_dir(&self.0).env("LD_LIBRARY_PATH", self.0.path());
         let ended = command.output().unwrap();
-        let [output, errors] = [ended.stdout, ended.stderr].map(|it| String::from_utf8(it).unwrap());
+        let [output, errors] =
+            [ended.stdout, ended.stderr].map(|it| String::from_utf8(it).unwrap());
         Ending { status: ended.status.code().unwrap(), output, errors }
     }
 
@@ -92,16 +97,20 @@ fn a_captured_launch_replays_with_its_pointers_and_variables() {
 #[test]
 fn launches_are_chosen_by_count_and_equal_data_is_stored_once() {
     let Some(scene) = Scene::with_program() else { return };
-    assert_has(&scene.capture(&["--skip=1", "--launches=5", "--kernel=oll"]).errors, "2 launches of 1 kernel");
+    assert_has(
+        &scene.capture(&["--skip=1", "--launches=5", "--kernel=oll"]).errors,
+        "2 launches of 1 kernel",
+    );
     assert_has(&scene.warpsmith(&["run", "--emulate", "cases"]).output, "2 passed, 0 failed");
-    // The module, `in`, the table, `bias`, and three states of `out`.
-    assert_eq!(fs::read_dir(scene.path("cases/data")).unwrap().count(), 7);
+    // The module, `bias`, `in` with the table that it touches, and three states of `out`.
+    assert_eq!(fs::read_dir(scene.path("cases/data")).unwrap().count(), 6);
 }
 
 #[test]
 fn the_program_keeps_its_results_and_status_when_nothing_can_be_captured() {
     let Some(scene) = Scene::with_program() else { return };
-    let arguments = [&["capture", "cases", "--max-launch-size=0"], &PROGRAM[..], &["fail"]].concat();
+    let arguments =
+        [&["capture", "cases", "--max-launch-size=0"], &PROGRAM[..], &["fail"]].concat();
     let Ending { status, output, errors } = scene.warpsmith(&arguments);
     assert_eq!((status, output.as_str()), (7, "324\n"));
     assert_has(&errors, "1 kernel over the limit on the bytes of a launch: follow");

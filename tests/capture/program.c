@@ -19,8 +19,8 @@ int main(int count, char **words) {
     CALL(cuModuleGetFunction, &in_graph, module, "in_graph");
     CALL(cuModuleGetGlobal_v2, &bias, &size, module, "bias");
     CALL(cuMemAlloc_v2, &in, (size_t)4096);
-    CALL(cuMemAlloc_v2, &out, (size_t)4 * BLOCKS * THREADS);
     CALL(cuMemAlloc_v2, &table, sizeof *table);
+    CALL(cuMemAlloc_v2, &out, (size_t)4 * BLOCKS * THREADS);
     for (int i = 0; i < 1024; i++) in[i] = i;
     *table = in + 3;
     *bias = 100;

@@ -16,6 +16,8 @@ const ALLOCATION_ALIGNMENT: u64 = 256;
 struct Region {
     source: Source,
     size: u64,
+    /// Where each allocation after its first starts. The driver copies from one at a time.
+    seams: Vec<u64>,
     /// Before the launch.
     contents: Vec<u8>,
 }
@@ -52,13 +54,17 @@ impl Region {
     }
 
     fn read(&self, pending: &mut Pending) -> Result<Vec<u8>, Obstacle> {
-        let reply = match self.source {
-            Source::Allocation(start) | Source::Variable(start, _) => {
-                pending.ask(Request::Memory, &[start, self.size])
-            }
-            Source::Array(words) => pending.ask(Request::Texels, &words),
+        let start = match self.source {
+            Source::Allocation(start) | Source::Variable(start, _) => start,
+            Source::Array(words) => return Ok(pending.ask(Request::Texels, &words)?.bytes),
         };
-        Ok(reply?.bytes)
+        let bounds = [&[start], &self.seams[..], &[start + self.size]].concat();
+        let mut read = |ends: &[u64]| pending.ask(Request::Memory, &[ends[0], ends[1] - ends[0]]);
+        let mut bytes = read(&bounds)?.bytes;
+        for ends in bounds[1..].windows(2) {
+            bytes.append(&mut read(ends)?.bytes);
+        }
+        Ok(bytes)
     }
 }
 
@@ -75,7 +81,7 @@ impl Memory {
 
     fn add(&mut self, pending: &mut Pending, source: Source, size: u64) -> Result<(), Obstacle> {
         self.room = self.room.checked_sub(size).ok_or(Obstacle::TooLarge)?;
-        let region = Region { source, size, contents: Vec::new() };
+        let region = Region { source, size, seams: Vec::new(), contents: Vec::new() };
         self.regions.push(Region { contents: region.read(pending)?, ..region });
         Ok(())
     }
@@ -176,7 +182,8 @@ impl Memory {
         self.regions.dedup_by(|next, first| {
             let touches = matches!((&first.source, &next.source), (&Source::Allocation(start), &Source::Allocation(end)) if start + first.size == end);
             if touches {
-                first.size += next.size;
+                first.seams.extend(next.range().map(|range| range.start));
+first.size += next.size;
                 first.contents.append(&mut next.contents);
             }
             touches
