@@ -95,6 +95,15 @@ fn a_captured_launch_replays_with_its_pointers_and_variables() {
 }
 
 #[test]
+fn a_cubin_that_ptxas_makes_meanwhile_brings_its_ptx_and_options() {
+    let Some((scene, ptxas)) = Scene::with_program().zip(common::tool("ptxas")) else { return };
+    let script = "$0 --gpu-name=sm_90a -v -O2 kernel.ptx -o k.cubin && ./program k.cubin";
+    scene.warpsmith(&["capture", "cases", "--", "sh", "-c", script, ptxas.to_str().unwrap()]);
+    assert_has(&scene.read("cases/0001-follow.toml"), r#"options = ["--gpu-name=sm_90a", "-O2"]"#);
+    assert_has(&scene.warpsmith(&["compare", "--emulate", "cases"]).output, "1 same, 0 differ");
+}
+
+#[test]
 fn launches_are_chosen_by_count_and_equal_data_is_stored_once() {
     let Some(scene) = Scene::with_program() else { return };
     assert_has(

@@ -9,12 +9,12 @@
 enum { BLOCKS = 4, THREADS = 32, STATUS = 7 };
 
 int main(int count, char **words) {
-    static char ptx[1 << 16];
-    fread(ptx, 1, sizeof ptx - 1, fopen(words[1], "r"));
+    static _Alignas(8) char image[1 << 16];
+    fread(image, 1, sizeof image - 1, fopen(words[1], "r"));
     void *driver = dlopen("libcuda.so.1", RTLD_NOW), *module, *follow, *in_graph;
     uint32_t *in, *out, *bias, **table;
     size_t size;
-    CALL(cuModuleLoadData, &module, ptx);
+    CALL(cuModuleLoadData, &module, image);
     CALL(cuModuleGetFunction, &follow, module, "follow");
     CALL(cuModuleGetFunction, &in_graph, module, "in_graph");
     CALL(cuModuleGetGlobal_v2, &bias, &size, module, "bias");

@@ -143,7 +143,7 @@ fn a_bad_option_is_named_and_nothing_is_written() {
         ("-o", "argument expected after '-o'"),
         ("-v=1", "no argument expected after '-v'"),
         ("-g -O3", "Optimized debugging not supported"),
-        ("-preserve-relocs", "Option '--preserve-relocs' (-preserve-relocs) is not supported"),
+        ("-sp-bounds-check", "Option '--sp-bounds-check' (-sp-bounds-check) is not supported"),
         ("-dlcm=wb", "Value 'wb' is not a cache operator of a load"),
         ("-maxregcount=9", "Unknown option '-maxregcount'; did you mean -maxrregcount?"),
         ("-optf missing", "Could not open options file 'missing'"),

@@ -104,8 +104,7 @@ pub(super) static PASSIVE_OPTIONS: &[PassiveOption] = &[
     flag("gno-tensor-memory-access-check", "gno-tmem-access-check", Ignored),
     plain("legacy-bar-warp-wide-behavior", Ignored),
     valued("position-independent-code", "pic", Boolean, Ignored),
-    // Other kinds of output.
-    plain("preserve-relocs", Refused),
+    plain("preserve-relocs", Ignored),
     // Checks at run time.
     valued("device-stack-protector", "device-stack-protector", Boolean, RefusedUnless("false")),
     plain("make-errors-visible-at-exit", Refused),
