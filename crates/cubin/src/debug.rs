@@ -104,12 +104,16 @@ pub struct DebugSection {
     pub references: Vec<Reference>,
 }
 
+pub(crate) const SOURCE_LINES: &str = ".debug_line";
+pub(crate) const PTX_LINES: &str = ".nv_debug_line_sass";
+pub(crate) const PTX_TEXT: &str = ".nv_debug_ptx_txt";
+
 const LINE_BASE: i64 = -5;
 const LINE_RANGE: i64 = 14;
 /// How many operands each standard opcode has.
 const OPERAND_COUNTS: [u8; 9] = [0, 1, 1, 1, 1, 0, 0, 0, 1];
 /// Takes the number of the caller's row in the sequence, or zero, and the callee's name.
-const SET_INLINING: DwLne = DwLne(0x90);
+pub(crate) const SET_INLINING: DwLne = DwLne(0x90);
 
 const CODE_FACTOR: u32 = 4;
 const DATA_FACTOR: i64 = -4;
@@ -129,20 +133,20 @@ impl DebugInfo {
         };
         let mut sections = Vec::new();
         if !self.places.is_empty() {
-            let mut table = LineTable::new(".debug_line", &self.files, !self.names.is_empty());
+            let mut table = LineTable::new(SOURCE_LINES, &self.files, !self.names.is_empty());
             for (index, kernel) in code.iter().enumerate() {
                 table.add_source_lines(index, kernel, &self.places);
             }
             sections.push(table.finish());
             sections.extend((!self.names.is_empty()).then(|| plain(".debug_str", &self.names)));
         }
-        let mut text = SourceFile { path: ".nv_debug_ptx_txt".into(), ..SourceFile::default() };
+        let mut text = SourceFile { path: PTX_TEXT.into(), ..SourceFile::default() };
         if is_relocatable {
             // The linker keeps the text of each module under a name of its own.
             text.path += &format!(".{}", crc32fast::hash(self.ptx.as_ref()));
         }
         let files = if is_relocatable { std::slice::from_ref(&text) } else { &[] };
-        let mut table = LineTable::new(".nv_debug_line_sass", files, false);
+        let mut table = LineTable::new(PTX_LINES, files, false);
         for (index, kernel) in code.iter().enumerate() {
             table.begin(index);
             for run in kernel.lines.chunk_by(|left, right| left.ptx_line == right.ptx_line) {

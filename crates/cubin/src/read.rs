@@ -50,7 +50,7 @@ pub(crate) fn architecture_of(bytes: &[u8]) -> Result<Architecture, ReadError> {
     Reader::new(bytes, &parse(bytes)?)?.architecture()
 }
 
-fn parse(bytes: &[u8]) -> Result<Elf<'_>, ReadError> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Elf<'_>, ReadError> {
     match Elf::parse_header(bytes) {
         Ok(header) if header.e_machine == header::EM_CUDA => {
             Elf::parse(bytes).map_err(|error| damaged(error.to_string()))
@@ -59,7 +59,7 @@ fn parse(bytes: &[u8]) -> Result<Elf<'_>, ReadError> {
     }
 }
 
-fn damaged(what: impl Into<String>) -> ReadError {
+pub(crate) fn damaged(what: impl Into<String>) -> ReadError {
     ReadError::Damaged(what.into())
 }
 
@@ -83,7 +83,7 @@ struct NamedSymbol<'a> {
     entry: Sym,
 }
 
-struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     bytes: &'a [u8],
     elf: &'a Elf<'a>,
     sections: FxHashMap<&'a str, &'a SectionHeader>,
@@ -91,7 +91,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(bytes: &'a [u8], elf: &'a Elf<'a>) -> Result<Self, ReadError> {
+    pub(crate) fn new(bytes: &'a [u8], elf: &'a Elf<'a>) -> Result<Self, ReadError> {
         let mut reader = Self { bytes, elf, sections: FxHashMap::default(), symbols: Vec::new() };
         // Sections that overlap could make a small file stand for an enormous module.
         let mut total_size = 0;
@@ -127,8 +127,29 @@ impl<'a> Reader<'a> {
     }
 
     /// A section that is absent counts as empty.
-    fn contents_of(&self, name: &str) -> Result<&'a [u8], ReadError> {
+    pub(crate) fn contents_of(&self, name: &str) -> Result<&'a [u8], ReadError> {
         self.sections.get(name).map_or(Ok(&[]), |section| self.contents(section))
+    }
+
+    /// The names and contents of the sections whose names start so.
+    pub(crate) fn sections_named(&self, start: &str) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        let named = self.sections.iter().filter(move |(name, _)| name.starts_with(start));
+        named.filter_map(|(&name, section)| Some((name, self.contents(section).ok()?)))
+    }
+
+    /// The addresses of code in a section, by their offsets: a function's section, and where in it.
+    pub(crate) fn code_addresses_in(&self, name: &str) -> FxHashMap<u64, (&'a str, u64)> {
+        let sections = &self.elf.section_headers;
+        let lists = self.elf.shdr_relocs.iter().filter(|(index, _)| {
+            sections.get(sections[*index].sh_info as usize).is_some_and(|it| self.name(it) == name)
+        });
+        let addresses = lists.flat_map(|(_, list)| list).filter_map(|relocation| {
+            let symbol = self.symbols.get(relocation.r_sym)?;
+            let offset =
+                symbol.entry.st_value.wrapping_add_signed(relocation.r_addend.unwrap_or(0));
+            Some((relocation.r_offset, (self.owner(symbol)?, offset)))
+        });
+        addresses.collect()
     }
 
     fn symbol(&self, index: usize) -> Result<NamedSymbol<'a>, ReadError> {
