@@ -12,8 +12,9 @@ use crate::{
     lanes::{ALL_LANES, LANE_COUNT, first_lane},
     paths::State,
     program::Program,
+    sanitizer::BlockWatch,
     unmodelled,
-    warp::{Step, Warp},
+    warp::{Step, Warp, thread_id},
 };
 
 /// A warp runs this many instructions in a row unless it waits, so that it can get far ahead of
@@ -31,6 +32,7 @@ pub struct Common {
     /// The registers that its warps have released, counted for one lane of each.
     pub spare_registers: u32,
     pub warpgroups: std::collections::BTreeMap<usize, super::flights::Warpgroup>,
+    pub watch: BlockWatch,
 }
 
 /// A warp's arrival at a block barrier.
@@ -46,7 +48,7 @@ pub struct Arrival {
     pub voters: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
     Count,
     All,
@@ -63,13 +65,20 @@ pub struct Block {
 impl Block {
     pub fn new(id: [u32; 3], rank: u32, device: &mut Device) -> Self {
         let threads = volume(device.step.block) as usize;
+        let mut watches = device.sanitizer.as_mut().map(|sanitizer| sanitizer.add_block(id));
         let warps = (0..threads.div_ceil(LANE_COUNT)).map(|index| {
             let live = ALL_LANES >> ((index + 1) * LANE_COUNT).saturating_sub(threads);
-            Warp::new(index, live, device)
+            Warp::new(index, live, watches.as_mut().and_then(Iterator::next), device)
         });
         Self {
             warps: warps.collect(),
-            common: Common { id, rank, spare_registers: 0, warpgroups: Default::default() },
+            common: Common {
+                id,
+                rank,
+                spare_registers: 0,
+                warpgroups: Default::default(),
+                watch: BlockWatch::default(),
+            },
             barriers: Default::default(),
         }
     }
@@ -95,7 +104,7 @@ impl Block {
                     program,
                     emulator,
                 )?;
-                self.count_arrival(index);
+                self.count_arrival(index, program, device);
             }
             if self.is_finished() {
                 break;
@@ -107,20 +116,28 @@ impl Block {
     }
 
     /// Counts a warp at the barrier that it has reached, and opens the barriers that are full.
-    fn count_arrival(&mut self, index: usize) {
+    fn count_arrival(&mut self, index: usize, program: &Program, device: &mut Device) {
+        let block_size = (self.warps.len() * LANE_COUNT) as u32;
         let warp = &mut self.warps[index];
         if let Some(arrival) = warp.arrival.take() {
             self.barriers[arrival.barrier].push((index, arrival));
+            if let Some(sanitizer) = &mut device.sanitizer {
+                let watch = &mut self.common.watch.barriers[arrival.barrier];
+                sanitizer.arrive(watch, warp, arrival, block_size, program);
+            }
         } else if warp.paths.live != 0 {
             return;
         }
         let live_warps = self.warps.iter().filter(|warp| warp.paths.live != 0).count();
-        for arrivals in &mut self.barriers {
+        for (arrivals, watch) in self.barriers.iter_mut().zip(&mut self.common.watch.barriers) {
             let Some((_, last)) = arrivals.last() else { continue };
             let expected =
                 last.thread_count.map_or(live_warps, |count| count as usize / LANE_COUNT);
             if arrivals.len() < expected {
                 continue;
+            }
+            if let Some(sanitizer) = &mut device.sanitizer {
+                sanitizer.open(watch, &mut self.warps);
             }
             let votes = arrivals.iter().map(|(_, arrival)| arrival.votes).sum::<u32>();
             let voters = arrivals.iter().map(|(_, arrival)| arrival.voters).sum::<u32>();
@@ -172,10 +189,16 @@ fn run_warp(step: &mut Step, program: &Program, emulator: &mut Emulator) -> Resu
         paths.running.next = address.wrapping_add(INSTRUCTION_SIZE);
         step.lanes = paths.running.lanes;
         emulator.executed += 1;
+        if emulator.sanitize {
+            step.begin_watching(program, address);
+        }
         let claims = step.device.step.claims.get((address / INSTRUCTION_SIZE) as usize);
         let outcome = claims
             .map_or(Ok(()), |&claims| claims::check(claims, step, program, address))
             .and_then(|()| program.execute(address, step));
+        if emulator.sanitize {
+            step.end_watching();
+        }
         if let Some(trace) = &mut emulator.trace {
             let _ = writeln!(trace, "{}", trace_line(step, program, address));
         }
@@ -196,7 +219,7 @@ fn report(trap: Trap, step: &Step, program: &Program, address: u32) -> Failure {
         Trap::Fault { lane, message } => {
             let lane = lane.unwrap_or(first_lane(step.lanes));
             let (thread, block) =
-                (step.warp.thread_id(lane, step.device.step.block), step.block.id);
+                (thread_id(step.warp.index, lane, step.device.step.block), step.block.id);
             Failure::Fault(format!("{message}, in thread {thread:?} of block {block:?} at {place}"))
         }
     }

@@ -2,7 +2,14 @@
 
 use warpsmith_runner::Failure;
 
-use crate::{Emulator, Trap, block::Block, device::Device, program::Program, warp::Step};
+use crate::{
+    Emulator, Trap,
+    block::Block,
+    device::Device,
+    program::Program,
+    sanitizer::{ClusterWatch, SplitBarrier},
+    warp::Step,
+};
 
 /// Hardware allocates shared memory in larger steps, and ptxas reads whole vectors at its end.
 const SHARED_GRANULE: u32 = 16;
@@ -16,6 +23,7 @@ pub struct Neighbourhood {
     pub shared: Vec<Vec<u8>>,
     /// The work in flight, oldest first, with the address of the mbarrier that it will signal.
     pub signalling: Vec<(u32, Job)>,
+    pub watch: ClusterWatch,
 }
 
 pub struct Cluster {
@@ -38,7 +46,8 @@ impl Cluster {
         );
         let size = device.shared_size().next_multiple_of(SHARED_GRANULE) as usize;
         let shared = blocks.iter().map(|_| device.noise.bytes(size)).collect();
-        Self { blocks, neighbourhood: Neighbourhood { shared, signalling: Vec::new() } }
+        let watch = ClusterWatch::new(blocks.len());
+        Self { blocks, neighbourhood: Neighbourhood { shared, signalling: Vec::new(), watch } }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -59,6 +68,7 @@ impl Cluster {
         if warps.all(|warp| warp.paths.live & !warp.at_cluster_barrier == 0) {
             let warps = self.blocks.iter_mut().flat_map(|block| &mut block.warps);
             warps.for_each(|warp| warp.at_cluster_barrier = 0);
+            self.neighbourhood.watch.complete_phase(SplitBarrier::Cluster);
         }
         Ok(())
     }

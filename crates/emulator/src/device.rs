@@ -5,15 +5,19 @@ use std::{borrow::Cow, collections::BTreeSet};
 use warpsmith_cubin::{Cubin, Kernel, Storage, Symbol};
 use warpsmith_isa::{Feature, Multiprocessor, Target};
 use warpsmith_runner::{
-    Execution, Failure, Handles, Launch, Relocation, Step, TensorMap, Texture, volume,
+    Execution, Failure, Handles, Launch, Relocation, Role, Step, TensorMap, Texture, volume,
 };
 
 use crate::{
     MULTIPROCESSOR_COUNT, Noise,
     cluster::points,
     loader::Loader,
-    memory::{GlobalMemory, LOCAL_WINDOW, OLDER_SHARED_WINDOW_LOW, STACK_TOP, in_cluster},
+    memory::{
+        Contents, GlobalMemory, LOCAL_WINDOW, OLDER_SHARED_WINDOW_LOW, STACK_TOP, in_cluster,
+    },
+    sanitizer::Sanitizer,
     tensor_map::Map,
+    textures::Images,
     unmodelled,
 };
 
@@ -41,6 +45,7 @@ pub struct Device<'a> {
     parameter_bank: Vec<u8>,
     variable_bank: Vec<u8>,
     address_bank: Vec<u8>,
+    pub images: Images,
     pub noise: Noise,
     /// Counts the reads of clocks, which is all the time that there is.
     pub clock: u64,
@@ -48,6 +53,7 @@ pub struct Device<'a> {
     pub heap_in_use: u64,
     pub has_frugal_driver: bool,
     pub printed: String,
+    pub sanitizer: Option<Box<Sanitizer>>,
 }
 
 impl<'a> Device<'a> {
@@ -72,15 +78,24 @@ impl<'a> Device<'a> {
             parameter_bank: Vec::new(),
             variable_bank: Vec::new(),
             address_bank: Vec::new(),
+            images: Images::default(),
             noise: Noise(seed),
             clock: 0,
             heap_in_use: 0,
             has_frugal_driver: cubin.cuda_release.has_frugal_driver(target),
             printed: String::new(),
+            sanitizer: None,
         };
         for buffer in &launch.buffers {
-            let mut allocate =
-                || device.global.allocate(&buffer.name, vec![0; buffer.size], 1).address;
+            let mut allocate = || {
+                let allocation = device.global.allocate(&buffer.name, vec![0; buffer.size], 1);
+                allocation.contents = match buffer.role {
+                    Role::Input => Contents::Constant,
+                    _ if buffer.pattern.is_empty() && !launch.is_recorded() => Contents::Zeros,
+                    _ => Contents::Given,
+                };
+                allocation.address
+            };
             let address = if buffer.is_variable { 0 } else { allocate() };
             device.buffers.push(address);
         }
@@ -110,6 +125,8 @@ impl<'a> Device<'a> {
             || kernel.parameter_size() > limits.parameter_bytes
         {
             return Err(Failure::Invalid("the kernel's stack or parameters are too large".into()));
+        } else if !kernel.references.is_empty() {
+            return Err(unmodelled("texture and surface references, which a launch cannot bind"));
         }
         let register_count =
             if kernel.changes_register_limit { u32::MAX } else { kernel.register_count };
@@ -180,6 +197,12 @@ impl<'a> Device<'a> {
         }
     }
 
+    /// The offsets in each block's shared memory that are the kernel's own.
+    pub fn own_shared(&self) -> std::ops::Range<usize> {
+        let start = self.target.reserved_shared_bytes as usize;
+        start..start + (self.kernel.shared_size.unwrap_or(0) + self.step.shared) as usize
+    }
+
     /// `SR_SMEMSZ`
     pub fn allocated_shared_size(&self) -> u32 {
         let own = self.kernel.shared_size.unwrap_or(0) + self.step.shared;
@@ -219,7 +242,7 @@ impl<'a> Device<'a> {
             return Err(unmodelled(format!("over {} GiB of variables", MAX_VARIABLE_BYTES >> 30)));
         }
         let bank = self.global.allocate("constant memory", vec![0; bank_size as usize], 1);
-        bank.is_writable = false;
+        (bank.is_writable, bank.contents) = (false, Contents::Constant);
         let window = bank.address;
         self.constant_window = window;
 
@@ -273,7 +296,7 @@ impl<'a> Device<'a> {
         let mut bank = [self.noise.bytes(first as usize), parameters].concat();
         // They are aligned by their places in the bank, so the window keeps the whole of it.
         let window = self.global.allocate("the kernel's parameters", bank.clone(), 1);
-        window.is_writable = false;
+        (window.is_writable, window.contents) = (false, Contents::Constant);
         let (window, end) = (window.address, bank.len() as u32);
 
         // A cooperative launch finds its grid's barrier, after a word of its size, through
@@ -332,7 +355,7 @@ impl Handles for Device<'_> {
         Map::encode(map, address)
     }
 
-    fn texture(&mut self, _: &Texture, _: u64) -> Result<u64, Failure> {
-        Err(unmodelled("textures and surfaces"))
+    fn texture(&mut self, texture: &Texture, address: u64) -> Result<u64, Failure> {
+        self.images.add(texture, address)
     }
 }

@@ -8,7 +8,7 @@ use std::ops::BitOrAssign;
 
 use warpsmith_isa::{Instruction, Register, RegisterFile, timing::Class};
 
-use crate::{Trap, memory::Space, warp::Step};
+use crate::{Trap, memory::Space, sanitizer::Unit, warp::Step};
 
 /// The warps of a warpgroup.
 pub const WARPGROUP_SIZE: usize = 4;
@@ -130,11 +130,14 @@ impl Step<'_, '_> {
         }
         let finished = Vec::from_iter(warpgroup.reads.extract_if(.., |(group, _)| *group < end));
         for Chunk { address, contents } in finished.into_iter().flat_map(|(_, reads)| reads) {
-            if self.load(Space::Shared, 0, address.into(), CHUNK_SIZE)? != contents {
+            let now =
+                self.unobserved(|step| step.load(Space::Shared, 0, address.into(), CHUNK_SIZE));
+            if now? != contents {
                 let message = format!("shared memory at {address:#x} changed under a product");
                 return Err(Trap::fault(message));
             }
         }
+        self.await_unit(Unit::Warpgroup(self.warp.index / WARPGROUP_SIZE));
         let flights = &mut self.warp.flights;
         flights.products.retain(|&(group, _)| group >= end);
         flights.all = Touches::default();

@@ -19,8 +19,10 @@ mod paths;
 mod printf;
 mod program;
 mod rounding;
+mod sanitizer;
 mod system_calls;
 mod tensor_map;
+mod textures;
 mod warp;
 
 use std::{
@@ -28,13 +30,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use warpsmith_cubin::Cubin;
+use warpsmith_cubin::{Cubin, LineTables};
 use warpsmith_isa::Target;
 use warpsmith_runner::{Backend, Execution, Failure, Launch};
 
 use cluster::Cluster;
 use device::Device;
+use loader::Loader;
 use program::Program;
+use sanitizer::Sanitizer;
 
 /// The most clusters that run at once, unless a cooperative launch needs all of them to.
 const MAX_RESIDENT_CLUSTERS: usize = 16;
@@ -52,6 +56,9 @@ pub struct Emulator {
     /// The only blocks to run, each with its cluster, by their places in the grid with x counting
     /// fastest. A negative one counts from the end. A cooperative launch runs whole.
     pub blocks: Option<Vec<i64>>,
+    /// Whether races, reads of uninitialized memory and misuse of barriers fail a launch. The
+    /// cubin should have line tables: they name the lines, and say which shared accesses are strong.
+    pub sanitize: bool,
     /// The warp instructions of all launches so far.
     pub executed: u64,
 }
@@ -63,6 +70,7 @@ impl Default for Emulator {
             seed: 0,
             trace: None,
             blocks: None,
+            sanitize: false,
             executed: 0,
         }
     }
@@ -70,14 +78,27 @@ impl Default for Emulator {
 
 impl Backend for Emulator {
     fn execute(&mut self, launch: &Launch, cubin: &[u8]) -> Result<Execution, Failure> {
-        let cubin = Cubin::read(cubin).map_err(|error| Failure::Invalid(error.to_string()))?;
+        let invalid = |error: warpsmith_cubin::ReadError| Failure::Invalid(error.to_string());
+        let lines = if self.sanitize { LineTables::read(cubin) } else { Ok(Default::default()) };
+        let (cubin, lines) = (Cubin::read(cubin).map_err(invalid)?, lines.map_err(invalid)?);
         let kernel = launch.kernel_in(&cubin)?;
         let target = Target::of(cubin.architecture)
             .ok_or_else(|| unmodelled(format!("code for {}", cubin.architecture)))?;
         let mut device = Device::new(launch, &cubin, kernel, target, self.seed)?;
+        if self.blocks.is_some() {
+            device.global.assume_written();
+        }
         for step in &launch.steps {
             let code = device.begin(step, &cubin)?;
-            self.run_grid(&Program::new(&code, target.generation), &mut device)?;
+            let loader = Loader::new(&cubin, device.kernel)?;
+            let program = Program::new(&code, target.generation, &loader, &lines);
+            device.sanitizer = self.sanitize.then(|| Box::new(Sanitizer::new(code.len())));
+            let outcome = self.run_grid(&program, &mut device);
+            match &device.sanitizer {
+                Some(sanitizer) => sanitizer.judge(outcome, &device.step, &program)?,
+                None => outcome?,
+            }
+            device.global.allocations.iter_mut().for_each(|it| it.shadow.forget_accesses());
         }
         let mut execution = device.collect()?;
         execution.printed = device.printed;
@@ -107,6 +128,7 @@ impl Emulator {
                         (self.time_limit.as_secs_f64(), cluster.describe(program));
                     return Err(Failure::Fault(format!("no result in {seconds} s: {state}")));
                 }
+                device.sanitizer.as_deref().map_or(Ok(()), Sanitizer::check_limits)?;
                 cluster.take_turn(program, device, self)?;
             }
             resident.retain(|cluster| !cluster.is_finished());

@@ -34,6 +34,14 @@ impl<'a> Loader<'a> {
         self.addresses.get(function).map_or(system_calls::address_of(function), |&at| at.into())
     }
 
+    /// The section that has this address, and the offset in it.
+    pub fn section_at(&self, address: u32) -> (&'a Kernel, u32) {
+        let start = |section: &Kernel| self.addresses[section.name.as_str()];
+        let following = self.sections.partition_point(|section| start(section) <= address);
+        let section = self.sections[following.saturating_sub(1)];
+        (section, address.wrapping_sub(start(section)))
+    }
+
     /// All the instructions, with their addresses filled in.
     pub fn load(&self, address_of: impl Fn(&Symbol) -> u64) -> Result<Vec<u128>, Failure> {
         let mut code = Vec::new();

@@ -1,6 +1,11 @@
 //! The address spaces, and the checks on every access to them.
 
-use crate::{Trap, lanes::LANE_COUNT, warp::Step};
+use crate::{
+    Trap,
+    lanes::LANE_COUNT,
+    sanitizer::{Effect, Shadow},
+    warp::Step,
+};
 use warpsmith_isa::Feature;
 
 /// The high word of the generic addresses of shared memory.
@@ -41,6 +46,7 @@ pub enum Space {
 
 impl Space {
     /// The space that an address of this space lies in, and its address there.
+    #[inline(always)]
     pub fn resolve(self, address: u64) -> (Self, u64) {
         let local = address.wrapping_sub(LOCAL_WINDOW);
         match self {
@@ -61,11 +67,24 @@ pub enum Access {
     Write,
 }
 
+/// What an allocation starts with, as the sanitizer sees it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contents {
+    /// Values that must not change, so that nothing can race on them.
+    Constant,
+    Given,
+    /// The zeros of a buffer for which the launch names no contents.
+    Zeros,
+    Garbage,
+}
+
 pub struct Allocation {
     pub name: String,
     pub address: u64,
     pub bytes: Vec<u8>,
     pub is_writable: bool,
+    pub contents: Contents,
+    pub shadow: Shadow,
 }
 
 #[derive(Default)]
@@ -80,14 +99,31 @@ impl GlobalMemory {
         let middle = (FIRST_REGION + index as u64) << REGION_BITS;
         let alignment = MIN_ALIGNMENT.max(alignment.into());
         let address = middle - bytes.len() as u64 / 2 / alignment * alignment;
-        self.allocations.push(Allocation { name: name.into(), address, bytes, is_writable: true });
+        self.allocations.push(Allocation {
+            name: name.into(),
+            address,
+            bytes,
+            is_writable: true,
+            contents: Contents::Given,
+            shadow: Shadow::default(),
+        });
         &mut self.allocations[index]
     }
 
-    /// The allocation in whose region `address` lies.
-    pub fn nearest(&mut self, address: u64) -> Option<&mut Allocation> {
+    /// The index of the allocation in whose region `address` lies. There may be no such one.
+    pub fn index_of(address: u64) -> usize {
         let region = address.wrapping_add(1 << (REGION_BITS - 1)) >> REGION_BITS;
-        self.allocations.get_mut(region.wrapping_sub(FIRST_REGION) as usize)
+        region.wrapping_sub(FIRST_REGION) as usize
+    }
+
+    pub fn nearest(&mut self, address: u64) -> Option<&mut Allocation> {
+        self.allocations.get_mut(Self::index_of(address))
+    }
+
+    /// Takes every buffer for initialized, since blocks that do not run might have written it.
+    pub fn assume_written(&mut self) {
+        let unset = self.allocations.iter_mut().filter(|it| it.contents == Contents::Zeros);
+        unset.for_each(|it| it.contents = Contents::Given);
     }
 }
 
@@ -102,9 +138,8 @@ impl Step<'_, '_> {
         size: usize,
         access: Access,
     ) -> Result<&mut [u8], Trap> {
-        let (is_generic, (space, address)) = (space == Space::Generic, space.resolve(address));
-        let is_in_window = is_generic && space == Space::Shared;
-        let address = if is_in_window { self.leave_window(address) } else { address };
+        let (is_generic, (space, address)) =
+            (space == Space::Generic, self.resolve(space, address));
         let (name, start, bytes) = match space {
             Space::Shared => {
                 let reserved = self.device.target.reserved_shared_bytes as usize;
@@ -147,6 +182,17 @@ impl Step<'_, '_> {
         }
     }
 
+    /// The space that an address lies in, and its address as that space's instructions have it.
+    #[inline(always)]
+    pub fn resolve(&self, space: Space, address: u64) -> (Space, u64) {
+        match space.resolve(address) {
+            (Space::Shared, low) if space == Space::Generic => {
+                (Space::Shared, self.leave_window(low))
+            }
+            resolved => resolved,
+        }
+    }
+
     /// Whether a generic address lies in the shared memory of another block.
     pub fn is_remote(&self, address: u64) -> bool {
         let (space, address) = Space::Generic.resolve(address);
@@ -171,7 +217,11 @@ impl Step<'_, '_> {
         address: u64,
         size: usize,
     ) -> Result<u128, Trap> {
-        Ok(from_bytes(self.memory(space, lane, address, size, Access::Read)?))
+        let value = from_bytes(self.memory(space, lane, address, size, Access::Read)?);
+        if self.device.sanitizer.is_some() {
+            self.note(space, lane, address, size, Effect::Read);
+        }
+        Ok(value)
     }
 
     /// Writes the low `size` bytes of `value`.
@@ -184,8 +234,14 @@ impl Step<'_, '_> {
         size: usize,
         value: u128,
     ) -> Result<(), Trap> {
+        let (is_watched, new) = (self.device.sanitizer.is_some(), &value.to_le_bytes()[..size]);
         let bytes = self.memory(space, lane, address, size, Access::Write)?;
-        bytes.copy_from_slice(&value.to_le_bytes()[..size]);
+        let effect =
+            is_watched.then(|| Effect::of_write(bytes, value & u128::MAX >> (128 - 8 * size)));
+        bytes.copy_from_slice(new);
+        if let Some(effect) = effect {
+            self.note(space, lane, address, size, effect);
+        }
         Ok(())
     }
 }

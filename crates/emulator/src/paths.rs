@@ -78,6 +78,8 @@ pub struct Paths {
     collective_ends: Lanes<(u32, Mask)>,
     /// The lanes of which one runs next, if any can: those that the last `BSYNC` waits for.
     awaited: Mask,
+    /// For the sanitizer, if there is one: the sets of lanes that have met at a `WARPSYNC`.
+    pub meetings: Option<Vec<Mask>>,
     noise: Noise,
 }
 
@@ -90,6 +92,7 @@ impl Paths {
             barriers: [0; BARRIER_COUNT],
             collective_ends: [(0, 0); LANE_COUNT],
             awaited: 0,
+            meetings: None,
             noise,
         }
     }
@@ -149,6 +152,9 @@ impl Paths {
         let live = self.live;
         let is_complete = |(lanes, mask): (Mask, Mask)| mask & live & !lanes == 0;
         if matches!(manner, Manner::Plain(_)) && groups(lanes, masks).all(is_complete) {
+            if let Some(meetings) = &mut self.meetings {
+                meetings.extend(groups(lanes, masks).map(|(lanes, _)| lanes));
+            }
             return;
         }
         self.awaited = 0;
@@ -260,8 +266,10 @@ impl Paths {
     /// Ends a meeting whose lanes have all come, and returns them.
     fn complete(&mut self, meeting: Meeting) -> Option<Mask> {
         let is_party = |path: &Path| path.state == State::Meeting(meeting);
-        (meeting.mask & self.live & !self.lanes_that(is_party) == 0)
-            .then(|| self.join(is_party, State::Ready))
+        let lanes = (meeting.mask & self.live & !self.lanes_that(is_party) == 0)
+            .then(|| self.join(is_party, State::Ready))?;
+        self.meetings.iter_mut().for_each(|meetings| meetings.push(lanes));
+        Some(lanes)
     }
 
     /// Makes one part of those that pass the test, at the place of any of them.

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use warpsmith_cubin::{Kernel, LineTables, SourceLine};
 use warpsmith_isa::{Generation, INSTRUCTION_SIZE, Instruction, Opcode, Register, RegisterFile};
 
 use crate::{
@@ -9,6 +10,7 @@ use crate::{
     device::Device,
     flights::Touches,
     instructions::{Action, translate},
+    loader::Loader,
     operands::{Condition, Operands},
     warp::Step,
 };
@@ -16,6 +18,8 @@ use crate::{
 pub struct Program<'a> {
     code: &'a [u128],
     generation: Generation,
+    loader: &'a Loader<'a>,
+    lines: &'a LineTables,
     operations: Vec<OnceCell<Operation>>,
 }
 
@@ -44,9 +48,14 @@ impl Operation {
 }
 
 impl<'a> Program<'a> {
-    pub fn new(code: &'a [u128], generation: Generation) -> Self {
+    pub fn new(
+        code: &'a [u128],
+        generation: Generation,
+        loader: &'a Loader,
+        lines: &'a LineTables,
+    ) -> Self {
         let operations = code.iter().map(|_| OnceCell::new()).collect();
-        Self { code, generation, operations }
+        Self { code, generation, loader, lines, operations }
     }
 
     /// Executes the instruction at `address` for those of the step's lanes that pass its guard.
@@ -57,7 +66,7 @@ impl<'a> Program<'a> {
             .ok_or_else(|| Trap::fault("control left the kernel's code"))?
             .get_or_init(|| self.prepare(address, step.device));
         if operation.wait_mask & step.warp.copies.scoreboards != 0 {
-            step.finish_copies(0);
+            step.finish_copies(0)?;
         }
         if operation.wait_mask & step.warp.bulk_groups.scoreboards != 0 {
             step.finish_bulk_groups(0)?;
@@ -101,8 +110,34 @@ impl<'a> Program<'a> {
         self.generation.decode(*self.code.get((address / INSTRUCTION_SIZE) as usize)?, address).ok()
     }
 
-    /// An instruction's address and text.
+    /// The section that has this address, and the offset in it.
+    pub fn section_at(&self, address: u32) -> (&'a Kernel, u32) {
+        self.loader.section_at(address)
+    }
+
+    /// The line of PTX that an instruction stands for. It is empty where that is not known.
+    pub fn ptx_at(&self, address: u32) -> &str {
+        let (section, offset) = self.section_at(address);
+        self.lines.ptx(&section.name, offset).map_or("", |(_, text)| text)
+    }
+
+    /// Where an instruction comes from: in the source, or else in the PTX.
+    pub fn source_at(&self, address: u32) -> Option<String> {
+        let (section, offset) = self.section_at(address);
+        Some(match self.lines.source(&section.name, offset) {
+            Some(SourceLine { place, inlined_at: None }) => place.to_string(),
+            Some(SourceLine { place, inlined_at: Some(call) }) => format!("{call} (in {place})"),
+            None => format!("PTX line {}", self.lines.ptx(&section.name, offset)?.0),
+        })
+    }
+
+    /// An instruction's source where that is known, its address and its text.
     pub fn describe(&self, address: u32) -> String {
+        let source = self.source_at(address).map(|source| source + " ");
+        source.unwrap_or_default() + &self.disassemble(address)
+    }
+
+    fn disassemble(&self, address: u32) -> String {
         match (self.decode(address), self.code.get((address / INSTRUCTION_SIZE) as usize)) {
             (Some(instruction), _) => format!("/*{address:04x}*/ {instruction}"),
             (None, Some(word)) => format!("/*{address:04x}*/ {word:#034x}"),

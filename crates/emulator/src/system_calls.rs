@@ -7,7 +7,7 @@ use strum::VariantArray;
 use crate::{
     Trap,
     lanes::{Lanes, lanes_in},
-    memory::Space,
+    memory::{Contents, Space},
     printf,
     warp::Step,
 };
@@ -87,7 +87,9 @@ impl SystemCall {
             Self::Allocate => {
                 step.device.heap_in_use += first;
                 let garbage = step.device.noise.bytes(first as usize);
-                Ok(step.device.global.allocate(HEAP_NAME, garbage, 1).address)
+                let block = step.device.global.allocate(HEAP_NAME, garbage, 1);
+                block.contents = Contents::Garbage;
+                Ok(block.address)
             }
             Self::Free if first == 0 => Ok(0),
             Self::Free => {

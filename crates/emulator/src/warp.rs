@@ -9,9 +9,10 @@ use crate::{
     device::Device,
     flights::Flights,
     lanes::{ALL_LANES, LANE_COUNT, Lanes, Mask, first_lane, has_lane, lanes_in, per_lane},
-    memory::with_rank,
+    memory::Space,
     operands::{Condition, Destination, Flag, Pair, Source, Word},
     paths::Paths,
+    sanitizer::{Issue, Unit, WarpWatch},
 };
 
 const UNIFORM_COUNT: usize = RegisterFile::Uniform.capacity() as usize;
@@ -46,17 +47,27 @@ pub struct Warp {
     pub at_cluster_barrier: Mask,
     /// The register count that it owns now.
     pub register_limit: u32,
+    pub watch: Option<Box<WarpWatch>>,
 }
 
 /// Asynchronous copies to shared memory. They land as late as is allowed.
 #[derive(Default)]
 pub struct PendingCopies {
-    /// The shared address and the bytes of each, oldest first.
-    pub writes: Vec<(u32, arrayvec::ArrayVec<u8, 16>)>,
+    /// Oldest first.
+    pub writes: Vec<PendingCopy>,
     /// Where in `writes` each committed group ends.
     pub group_ends: Vec<usize>,
     /// A bit for the scoreboard that counts the groups.
     pub scoreboards: u8,
+}
+
+/// What one `LDGSTS` has read.
+pub struct PendingCopy {
+    pub issue: Issue,
+    pub lanes: Mask,
+    pub size: usize,
+    pub addresses: Lanes<u64>,
+    pub values: Lanes<u128>,
 }
 
 /// Bulk copies and reductions to global memory. They too happen as late as is allowed.
@@ -70,7 +81,12 @@ pub struct BulkGroups {
 }
 
 impl Warp {
-    pub fn new(index: usize, live: Mask, device: &mut Device) -> Self {
+    pub fn new(
+        index: usize,
+        live: Mask,
+        watch: Option<Box<WarpWatch>>,
+        device: &mut Device,
+    ) -> Self {
         let step = device.target.multiprocessor.register_step;
         let register_limit =
             device.kernel.register_count.min(device.register_count).next_multiple_of(step);
@@ -83,9 +99,11 @@ impl Warp {
         });
         predicates[PREDICATE_COUNT - 1] = ALL_LANES;
         predicates[2 * PREDICATE_COUNT - 1] = ALL_LANES;
+        let mut paths = Paths::new(live, Noise(noise.next().into()));
+        paths.meetings = watch.is_some().then(Vec::new);
         Self {
             index,
-            paths: Paths::new(live, Noise(noise.next().into())),
+            paths,
             general: rows.cycle().take(register_count).collect(),
             uniform: std::array::from_fn(|_| noise.next()),
             predicates,
@@ -100,6 +118,7 @@ impl Warp {
             bulk_groups: BulkGroups::default(),
             at_cluster_barrier: 0,
             register_limit,
+            watch,
         }
     }
 
@@ -108,12 +127,12 @@ impl Warp {
         self.paths.running.next -= INSTRUCTION_SIZE;
         self.ends_turn = true;
     }
+}
 
-    /// The coordinates of a lane's thread in a block of this shape.
-    pub fn thread_id(&self, lane: usize, [width, height, _]: [u32; 3]) -> [u32; 3] {
-        let linear = (self.index * LANE_COUNT + lane) as u32;
-        [linear % width, linear / width % height, linear / width / height]
-    }
+/// The coordinates of a lane's thread in a block of this shape.
+pub fn thread_id(warp: usize, lane: usize, [width, height, _]: [u32; 3]) -> [u32; 3] {
+    let linear = (warp * LANE_COUNT + lane) as u32;
+    [linear % width, linear / width % height, linear / width / height]
 }
 
 /// Everything that one execution of an instruction can reach.
@@ -150,6 +169,13 @@ impl Step<'_, '_> {
         self.each(|lane| {
             (u64::from(high[lane]) << 32 | u64::from(low[lane])).wrapping_add(pair.increment.into())
         })
+    }
+
+    pub fn read_lane(&self, word: Word, lane: usize) -> u32 {
+        match word {
+            Word::General(index) => self.warp.general[usize::from(index)][lane],
+            _ => self.read_first(word.into()),
+        }
     }
 
     /// The value of a source in the first executing lane.
@@ -223,15 +249,20 @@ impl Step<'_, '_> {
     }
 
     /// Lets the committed groups of copies land, all but the `pending` newest.
-    pub fn finish_copies(&mut self, pending: usize) {
+    pub fn finish_copies(&mut self, pending: usize) -> Result<(), Trap> {
         let copies = &mut self.warp.copies;
         let finished = copies.group_ends.len().saturating_sub(pending);
-        let Some(end) = copies.group_ends.drain(..finished).next_back() else { return };
+        let Some(end) = copies.group_ends.drain(..finished).next_back() else { return Ok(()) };
         copies.group_ends.iter_mut().for_each(|later| *later -= end);
-        for (address, bytes) in copies.writes.drain(..end) {
-            let shared = &mut self.cluster.shared[self.block.rank as usize];
-            shared[with_rank(address, 0) as usize..][..bytes.len()].copy_from_slice(&bytes);
+        for copy in Vec::from_iter(copies.writes.drain(..end)) {
+            self.on_behalf_of(&copy.issue, |step| {
+                lanes_in(copy.lanes).try_for_each(|lane| {
+                    let (address, value) = (copy.addresses[lane], copy.values[lane]);
+                    step.store(Space::Shared, lane, address, copy.size, value)
+                })
+            })?;
         }
+        Ok(())
     }
 
     /// Does the work of the committed bulk groups, all but the `pending` newest.
@@ -241,6 +272,10 @@ impl Step<'_, '_> {
         let end = groups.ends.drain(..finished).next_back().unwrap_or(0);
         groups.ends.iter_mut().for_each(|later| *later -= end);
         let jobs = Vec::from_iter(groups.jobs.drain(..end));
-        jobs.into_iter().try_for_each(|job| job(self)).map_err(Trap::of_awaited_work)
+        jobs.into_iter().try_for_each(|job| job(self)).map_err(Trap::of_awaited_work)?;
+        if end > 0 {
+            self.await_unit(Unit::BulkGroups(self.warp.index));
+        }
+        Ok(())
     }
 }

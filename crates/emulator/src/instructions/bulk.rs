@@ -17,6 +17,7 @@ use crate::{
     lanes::{first_lane, lanes_in},
     memory::{RANK_SHIFT, Space, in_cluster, with_rank},
     operands::{Operands, Word},
+    sanitizer::Unit,
     tensor_map::Map,
     warp::Step,
 };
@@ -69,7 +70,9 @@ impl Transfer {
     }
 
     fn join_group(self, step: &mut Step) {
-        step.warp.bulk_groups.jobs.push(Box::new(|step| self.perform(step)));
+        let issue = step.issue_to(Unit::BulkGroups(step.warp.index), step.lanes);
+        let job = move |step: &mut Step| step.on_behalf_of(&issue, |step| self.perform(step));
+        step.warp.bulk_groups.jobs.push(Box::new(job));
     }
 }
 
@@ -86,7 +89,9 @@ fn deliver(
     for rank in ranks {
         let transfer = transfer_to(with_rank(place, rank))?;
         let delivery = Change::delivery((transfer.pieces.len() * transfer.size) as u32);
-        signal_later(step, with_rank(barrier, rank), delivery, |step| transfer.perform(step));
+        signal_later(step, step.lanes, with_rank(barrier, rank), delivery, |step| {
+            transfer.perform(step)
+        });
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use crate::{
     Trap,
     lanes::{ALL_LANES, LANE_COUNT},
     operands::Operands,
+    sanitizer::SplitBarrier,
     warp::Step,
 };
 
@@ -26,6 +27,7 @@ pub fn arrive(_: &mut Operands) -> Action {
         } else if std::mem::replace(&mut step.warp.at_cluster_barrier, step.lanes) != 0 {
             return Err(Trap::fault("a second arrival at the cluster's barrier before it opened"));
         }
+        step.note_arrival(SplitBarrier::Cluster, ALL_LANES);
         Ok(())
     })
 }
@@ -35,6 +37,8 @@ pub fn wait(_: &mut Operands) -> Action {
     Box::new(|step| {
         if step.warp.at_cluster_barrier != 0 {
             step.warp.stall();
+        } else {
+            step.note_passage(SplitBarrier::Cluster, step.lanes);
         }
         Ok(())
     })

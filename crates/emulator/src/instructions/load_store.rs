@@ -13,7 +13,7 @@ use crate::{
     lanes::{LANE_COUNT, Lanes, first_lane, has_lane, lanes_in, lanes_where},
     memory::{Access, Space, from_bytes},
     operands::{Condition, Operands, Pair, Source, Word},
-    warp::Step,
+    warp::{PendingCopy, Step},
 };
 
 /// What only caches and the order among threads care for.
@@ -111,7 +111,7 @@ impl Width {
     }
 
     #[inline(always)]
-    fn extend(self, value: u128) -> u128 {
+    pub fn extend(self, value: u128) -> u128 {
         let unused = 128 - 8 * self.bytes;
         if self.is_signed { ((value << unused) as i128 >> unused) as u128 } else { value }
     }
@@ -206,21 +206,28 @@ pub fn start_copy(it: &mut Operands) -> Action {
         (Width::of(it).bytes, it.has(ZFILL), it.condition(Condition::TRUE));
     Box::new(move |step| {
         let (targets, sources) = (to.addresses(step)?, from.addresses(step)?);
+        let mut values = [0; LANE_COUNT];
         for lane in lanes_in(step.lanes) {
-            let mut value = 0;
+            let value = &mut values[lane];
             let zeros = if pads { sources[lane] % size as u64 } else { 0 };
             if has_lane(step.test(condition), lane) && zeros == 0 {
-                value = step.load(from.space, lane, sources[lane], size)?;
+                *value = step.load(from.space, lane, sources[lane], size)?;
             } else if has_lane(step.test(condition), lane) {
                 for byte in 0..size as u64 - zeros {
-                    value |=
+                    *value |=
                         step.load(from.space, lane, sources[lane] - zeros + byte, 1)? << (8 * byte);
                 }
             }
             step.memory(to.space, lane, targets[lane], size, Access::Write)?;
-            let bytes = value.to_le_bytes().into_iter().take(size).collect();
-            step.warp.copies.writes.push((targets[lane] as u32, bytes));
         }
+        let (issue, lanes) = (step.issue_per_lane(), step.lanes);
+        step.warp.copies.writes.push(PendingCopy {
+            issue,
+            lanes,
+            size,
+            addresses: targets,
+            values,
+        });
         Ok(())
     })
 }
@@ -247,7 +254,7 @@ pub fn wait_for_copies(it: &mut Operands) -> Action {
             }
             _ => usize::MAX,
         };
-        step.finish_copies(pending(step.warp.copies.scoreboards));
+        step.finish_copies(pending(step.warp.copies.scoreboards))?;
         step.finish_bulk_groups(pending(step.warp.bulk_groups.scoreboards))
     })
 }

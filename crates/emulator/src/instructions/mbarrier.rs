@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     Trap,
-    lanes::{first_lane, groups, lanes_in},
+    lanes::{Mask, first_lane, groups, lanes_in},
     memory::{RANK_SHIFT, Space, in_cluster},
     operands::Operands,
+    sanitizer::{SplitBarrier, Unit},
     warp::Step,
 };
 
@@ -71,21 +72,27 @@ impl Change {
         barrier.bytes = barrier.bytes.wrapping_add(self.bytes) & BYTES_MASK;
         if barrier.pending == 0 && barrier.bytes == 0 {
             (barrier.pending, barrier.parity) = (barrier.expected, !barrier.parity);
+            step.cluster.watch.complete_phase(SplitBarrier::At(address));
         }
         step.store(Space::Generic, lane, in_cluster(address), 8, barrier.pack().into())?;
         Ok(old)
     }
 }
 
-/// Starts work whose end makes a change to a barrier.
+/// Starts work for some lanes, whose end makes a change to a barrier.
 pub fn signal_later(
     step: &mut Step,
+    lanes: Mask,
     barrier: u32,
     change: Change,
     work: impl FnOnce(&mut Step) -> Result<(), Trap> + 'static,
 ) {
-    let job =
-        move |step: &mut Step| work(step).and_then(|()| change.apply(step, barrier).map(drop));
+    let issue = step.issue_to(Unit::Signalling(barrier), lanes);
+    let job = move |step: &mut Step| {
+        step.on_behalf_of(&issue, |step| work(step))?;
+        step.note_delivery(&issue, barrier);
+        step.unobserved(|step| change.apply(step, barrier).map(drop))
+    };
     step.cluster.signalling.push((barrier, Box::new(job)));
 }
 
@@ -126,6 +133,9 @@ fn arrive(it: &mut Operands, location: Location) -> Action {
     Box::new(move |step| {
         let (addresses, amounts) = (location.addresses(step)?, step.read_word(amount));
         let mut states = step.each(|_| 0);
+        for (lanes, address) in groups(step.lanes, addresses) {
+            step.note_arrival(SplitBarrier::At(address as u32), lanes);
+        }
         for lane in lanes_in(step.lanes) {
             let (arrivals, bytes) = match kind {
                 Some(A1T0) => (1, 0),
@@ -163,6 +173,9 @@ fn test_phase(it: &mut Operands, location: Location) -> Action {
             over |= u32::from(barrier.parity != (phases[lane] >> 31 != 0)) << lane;
         }
         step.set(flag, over);
+        for (lanes, address) in groups(over, addresses) {
+            step.note_passage(SplitBarrier::At(address as u32), lanes);
+        }
         for (_, address) in groups(step.lanes & !over, addresses) {
             let in_flight = &mut step.cluster.signalling;
             if let Some(oldest) = in_flight.iter().position(|job| job.0 == address as u32) {
@@ -183,10 +196,12 @@ pub fn arrive_after_copies(it: &mut Operands) -> Action {
     Box::new(move |step| {
         let (addresses, copies) = (location.addresses(step)?, &mut step.warp.copies);
         copies.group_ends.push(copies.writes.len());
-        step.finish_copies(0);
+        step.finish_copies(0)?;
         for lane in lanes_in(step.lanes) {
             match change {
-                Some(change) => signal_later(step, addresses[lane] as u32, change, |_| Ok(())),
+                Some(change) => {
+                    signal_later(step, 1 << lane, addresses[lane] as u32, change, |_| Ok(()))
+                }
                 None => _ = count_one(step, lane, addresses[lane])?,
             }
         }
@@ -230,10 +245,12 @@ pub fn store_and_signal(it: &mut Operands) -> Action {
             let (place, barrier, value) =
                 (pairs[lane] as u32, (pairs[lane] >> 32) as u32, values[lane]);
             check_neighbours(place, barrier)?;
-            signal_later(step, barrier, Change::delivery(size as u32), move |step| {
-                let old = step.load(Space::Generic, lane, in_cluster(place), size)?;
-                let new =
-                    update.map_or(value, |(how, contents)| contents.apply(how, old, value, 0));
+            signal_later(step, 1 << lane, barrier, Change::delivery(size as u32), move |step| {
+                let mut new = value;
+                if let Some((operation, contents)) = update {
+                    let old = step.load(Space::Generic, lane, in_cluster(place), size)?;
+                    new = contents.apply(operation, old, value, 0);
+                }
                 step.store(Space::Generic, lane, in_cluster(place), size, new)
             });
         }

@@ -19,6 +19,7 @@ mod matrix;
 mod mbarrier;
 mod mma;
 mod moves;
+mod texture;
 
 use warpsmith_isa::Opcode::*;
 
@@ -91,6 +92,12 @@ pub fn translate(it: &mut Operands) -> Action {
         ATOMS if it.lists(warpsmith_isa::Modifier::ARRIVE) => mbarrier::count_arrival,
         ATOM | ATOMG | ATOMS | REDG => atomic::update,
         LDGMC => atomic::load_reduced,
+
+        TEX | TLD | TLD4 | TXD => texture::fetch::fetch,
+        TXQ => texture::fetch::query,
+        SULD => texture::surface::load,
+        SUST => texture::surface::store,
+        SURED => texture::surface::reduce,
 
         SYNCS => mbarrier::operate,
         ARRIVES => mbarrier::arrive_after_copies,

@@ -9,7 +9,7 @@ use crate::{
     memory::{LOCAL_WINDOW, SHARED_WINDOW_HIGH, STACK_TOP},
     operands::{Condition, Flag, Operands},
     rounding::Format,
-    warp::{PREDICATE_COUNT, Step},
+    warp::{PREDICATE_COUNT, Step, thread_id},
 };
 
 /// `MOV`
@@ -99,7 +99,7 @@ fn special_value(step: &Step, special: SpecialRegister, lane: usize) -> Option<u
     // Coarse enough that a kernel which waits for a clock does not wait long.
     const TICKS_PER_READ: u64 = 100;
     let (device, block) = (&step.device, step.block.id);
-    let thread = || step.warp.thread_id(lane, device.step.block);
+    let thread = || thread_id(step.warp.index, lane, device.step.block);
     let word = match special {
         Z => 0,
         CgaCtaId => step.block.rank,

@@ -11,6 +11,7 @@ use crate::{
     flights::WARPGROUP_SIZE,
     instructions::{Action, matrix::require_whole_warp},
     operands::{Condition, Destination, Operands, Word},
+    sanitizer::Unit,
     warp::Step,
 };
 
@@ -65,15 +66,21 @@ pub fn multiply_add(it: &mut Operands) -> Action {
         if result != Destination::Nowhere {
             let first_row = step.warp.index % WARPGROUP_SIZE * ROWS;
             let [of_a, of_b] = [0, 2].map(|word| descriptor(step, descriptors.offset(word)));
+            let issue =
+                step.issue_to(Unit::Warpgroup(step.warp.index / WARPGROUP_SIZE), step.lanes);
             let mut a = match in_registers {
                 Some((first, _)) => left.gather(step, first),
-                None => described_a.gather(step, of_a, first_row..first_row + ROWS, &mut reads)?,
+                None => step.on_behalf_of(&issue, |step| {
+                    described_a.gather(step, of_a, first_row..first_row + ROWS, &mut reads)
+                })?,
             };
             if let Some(sparsity) = sparsity {
                 a = sparsity.expand(step, left, &a);
             }
             a.iter_mut().filter(|_| is_negated).for_each(|value| *value = -*value);
-            let b = described_b.gather(step, of_b, 0..columns, &mut reads)?;
+            let b = step.on_behalf_of(&issue, |step| {
+                described_b.gather(step, of_b, 0..columns, &mut reads)
+            })?;
             let c =
                 sum.gather(step, if step.test(uses_addend) == 0 { Word::Fixed(0) } else { addend });
             sum.scatter(step, result, &arithmetic.multiply_add(depth, [&a, &b, &c]));
