@@ -12,7 +12,7 @@ use warpsmith_cubin::{Cubin, FoundCubin, fatbin, find_cubins};
 use warpsmith_emulator::Emulator;
 use warpsmith_isa::{Suffix, Target};
 use warpsmith_runner::{
-    Backend, Execution, Failure, Gpu, Launch, LaunchFile, LaunchPath, Phases, npy,
+    Backend, Execution, Failure, Gpu, Launch, LaunchFile, LaunchPath, Phases, Role, npy, volume,
 };
 
 use super::{Outcome, files, parse_options, progress::Progress};
@@ -22,6 +22,7 @@ use crate::{Architecture, Assembled, Severity, assemble};
 pub const WORKER_ARGUMENTS: [&str; 2] = ["run", "--gpu-worker"];
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("emulator").args(["emulate", "sanitize"]).multiple(true))]
 pub struct Arguments {
     /// Launch files, or folders with launch files below them
     #[arg(required_unless_present = "gpu_worker", value_name = "LAUNCH.toml|FOLDER")]
@@ -47,11 +48,18 @@ pub struct Arguments {
     /// Run on the emulator, which needs no GPU
     #[arg(long, conflicts_with = "bench")]
     emulate: bool,
+    /// Emulate, and report races, reads of uninitialized memory and misuse of barriers
+    #[arg(long, conflicts_with = "bench")]
+    sanitize: bool,
+    /// Emulate only these blocks, as in 0,5,-1, and compare only the elements that they change
+    #[arg(long, requires = "emulator", conflicts_with = "save", value_name = "N,...")]
+    #[arg(value_delimiter = ',', allow_hyphen_values = true)]
+    blocks: Option<Vec<i64>>,
     /// Print each instruction that the emulator executes, to standard error
-    #[arg(long, requires = "emulate")]
+    #[arg(long, requires = "emulator")]
     trace: bool,
     /// Picks the emulator's garbage, and the order in which it runs warps and diverged lanes
-    #[arg(long, requires = "emulate")]
+    #[arg(long, requires = "emulator")]
     seed: Option<u64>,
     /// The time after which a launch counts as hung
     #[arg(long, value_name = "SECONDS", default_value_t = 20)]
@@ -102,7 +110,8 @@ struct Image {
 }
 
 impl Arguments {
-    pub fn run(self) -> Outcome {
+    pub fn run(mut self) -> Outcome {
+        self.emulate |= self.sanitize;
         if self.gpu_worker {
             Gpu::serve()?;
             return Ok(ExitCode::SUCCESS);
@@ -153,6 +162,8 @@ impl Arguments {
             time_limit,
             seed: self.seed.unwrap_or(0),
             trace: self.trace.then(|| Box::new(io::LineWriter::new(io::stderr())) as _),
+            blocks: self.blocks.clone(),
+            sanitize: self.sanitize,
             ..Emulator::default()
         })
     }
@@ -186,6 +197,9 @@ impl Arguments {
         let mut file = phases.time("reading the launch file", || LaunchFile::load(path))?;
         (file.launch.is_timed, file.launch.is_explained) = (is_timed, self.explain);
         file.options.extend(self.options.iter().cloned());
+        if self.sanitize {
+            file.options.push("-lineinfo".into());
+        }
         let mut retargeted = None;
         if let Some(architecture) = self.arch {
             retargeted = crate::ptx::retarget(&file.read_module()?, architecture);
@@ -205,6 +219,10 @@ impl Arguments {
             phases.0.append(if self.emulate { &mut whole.0 } else { &mut execution.phases.0 });
             story.explanation = explain(&file.launch, &image, &execution, &phases)?;
         }
+        let mut remarks = String::new();
+        if let Some(blocks) = &self.blocks {
+            remarks += &expect_only_changes(&mut file.launch, blocks, &image, &execution)?;
+        }
         let comparison = file.launch.compare(&execution);
         if let Some(folder) = &self.save {
             let kept = save(folder, path, &file, &execution, comparison.is_ok());
@@ -212,7 +230,6 @@ impl Arguments {
         }
         comparison?;
 
-        let mut remarks = String::new();
         if let Some(microseconds) = execution.microseconds {
             remarks += &format!(": {microseconds:.1} us");
         }
@@ -226,6 +243,48 @@ impl Arguments {
             Err(Failure::Invalid(format!("{complaint}; --save records one")))
         }
     }
+}
+
+/// Expects each element of an output that the chosen `blocks` did not change to be as it started,
+/// and says for the launch's line how many are left to compare.
+fn expect_only_changes(
+    launch: &mut Launch,
+    blocks: &[i64],
+    image: &Image,
+    execution: &Execution,
+) -> Result<String, Failure> {
+    let cubin = Cubin::read(&image.bytes).map_err(|error| Failure::Invalid(error.to_string()))?;
+    let mut most = 0;
+    for step in &launch.steps {
+        let grid = step.in_blocks(step.kernel_in(&cubin, &launch.buffers)?).grid;
+        most = most.max(volume(grid) as i128);
+    }
+    if let Some(block) = blocks.iter().find(|&&block| !(-most..most).contains(&block.into())) {
+        return Err(Failure::Invalid(format!("there is no block {block} in a grid of {most}")));
+    } else if launch.steps.iter().all(|step| step.is_cooperative) {
+        return Ok(": every block ran, as a cooperative launch needs".into());
+    }
+    let (mut changed, mut total) = (0, 0);
+    for buffer in &mut launch.buffers {
+        let (mut start, size) = (buffer.contents(), buffer.element.size());
+        let variable = cubin.variables.iter().find(|variable| variable.name == buffer.name);
+        if let Some(variable) = variable.filter(|_| buffer.keeps_initializer()) {
+            start.iter_mut().zip(variable.contents.iter().flatten()).for_each(|(to, &it)| *to = it);
+        }
+        let Role::Output { expected: Some(expected), .. } = &mut buffer.role else { continue };
+        let elements = execution.outputs[&buffer.name].chunks(size).zip(start.chunks(size));
+        for (want, (got, start)) in expected.chunks_mut(size).zip(elements) {
+            total += 1;
+            match got == start {
+                true => want.copy_from_slice(start),
+                false => changed += 1,
+            }
+        }
+    }
+    let names = Vec::from_iter(blocks.iter().map(i64::to_string)).join(",");
+    Ok(format!(
+        ": blocks {names} only, compared in the {changed} of {total} elements that they changed"
+    ))
 }
 
 fn explain(
