@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs every texture and surface form from warpsmith's code and from ptxas's, and compares them.
 
-Launch files cannot make texture objects, so this talks to the driver itself. It needs a GPU of
-compute capability 9.0, except with --ptx, which only prints the module.
+Launch files have neither mipmaps nor references, so this talks to the driver itself. It needs a GPU
+of compute capability 9.0, except with --ptx, which only prints the module.
 """
 
 import argparse
