@@ -38,8 +38,6 @@ pub struct RegisterPolicy<'t> {
     pub has_frame: bool,
     /// The registers that the kernel needs for its callees in any case.
     pub least: u32,
-    /// How many more registers than usual a schedule leaves unused.
-    pub slack: u32,
 }
 
 impl<'t> RegisterPolicy<'t> {
@@ -65,7 +63,6 @@ impl<'t> RegisterPolicy<'t> {
             shared_bytes: threads.and(storage.shared_size).unwrap_or(0),
             has_frame: storage.has_frame(),
             least: 0,
-            slack: 0,
         }
     }
 
@@ -127,6 +124,6 @@ impl<'t> RegisterPolicy<'t> {
 
     /// The pressure that a schedule may reach if its allocation is to stay within `budget`.
     pub fn schedulable(&self, budget: u32) -> u32 {
-        (budget - ALIGNMENT_SLACK - budget / REGISTERS_PER_HOLE).saturating_sub(self.slack)
+        budget - ALIGNMENT_SLACK - budget / REGISTERS_PER_HOLE
     }
 }

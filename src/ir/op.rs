@@ -32,6 +32,8 @@ pub enum Op {
     Spill,
     /// Loads a word from a slot.
     Reload,
+    /// Copies each operand to its result, all at once. Allocation moves values with it.
+    Split,
     /// Gives what some fixed registers hold already, such as the arguments of a function.
     Claim,
     Jump,

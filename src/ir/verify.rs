@@ -107,6 +107,7 @@ fn is_well_typed(function: &Function, instruction: &Instruction) -> bool {
         }
         (Op::Compare(..), [Predicate], [left, right]) => left == right,
         (Op::Select, [result], [Predicate, left, right]) => result == left && left == right,
+        (Op::Split, results, operands) => results == operands,
         (Op::Machine(_), ..) => {
             let tied: SmallVec<[Type; 8]> =
                 instruction.tied().iter().map(|operand| operand.ty).collect();

@@ -67,7 +67,7 @@ fn a_message_names_its_cause() {
     for (line, status, cause) in [
         ("dif a b", 255, "'dif' is neither a command nor a file; did you mean 'diff'?"),
         ("disassemble k.cubin", 255, "did you mean 'dis'?"),
-        ("objdump k.cubin", 255, "the commands are assemble, exec,"),
+        ("objdump k.cubin", 255, "the commands are assemble, compare,"),
         ("k.cu", 255, "this looks like CUDA C++"),
         ("k.cubin", 255, "this is machine code"),
         ("k.fatbin", 255, "this is machine code"),

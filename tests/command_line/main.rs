@@ -175,7 +175,7 @@ fn version_and_help_have_what_callers_parse() {
     assert!(versions.starts_with("1.0\n") && versions.ends_with("\n9.4\n9.5\n"));
 
     let (bare, help) = (folder.run(""), folder.run("-h"));
-    assert!(bare.status == 0 && (5..=23).contains(&bare.stdout.lines().count()));
+    assert!(bare.status == 0 && (5..=25).contains(&bare.stdout.lines().count()));
     let quoted: Vec<_> = help.stdout.split('\'').filter(|part| part.starts_with("sm_")).collect();
     assert_eq!(quoted, ["sm_75", "sm_80", "sm_86", "sm_87", "sm_88", "sm_89", "sm_90", "sm_90a"]);
 }

@@ -30,7 +30,7 @@ use judge::{Judge, Machine, Setup, Verdict};
 pub use reduce::Reduce;
 use table::{Comparison, Row};
 
-/// Run each kernel of a program from ptxas's code and from ours, and compare results and times
+/// Compare the results and times of a program's kernels with those of ptxas's code
 ///
 /// The status is 1 if a kernel differs or fails, 2 if none was compared or the program failed, and
 /// otherwise 0.

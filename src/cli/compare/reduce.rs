@@ -25,7 +25,7 @@ use crate::{
     pipeline::Pass,
 };
 
-/// For a case that differs from ptxas: find the level and the pass at fault, and shrink the launch
+/// Find the pass that makes a case differ from ptxas, and shrink the case
 #[derive(clap::Args)]
 pub struct Reduce {
     /// A launch file that compare reports

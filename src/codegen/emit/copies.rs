@@ -8,26 +8,49 @@ use super::{
     instruction,
 };
 use crate::{
-    codegen::{regalloc::CopyStep, schedule::Ordering},
+    codegen::{
+        regalloc::{CopyStep, Transfer, transfers},
+        schedule::Ordering,
+    },
     ir::{Inst, Op, lut},
 };
 
 const XOR: Operand = Operand::Immediate(lut::A ^ lut::B);
 
 impl Emitter<'_> {
-    pub(super) fn access_slot(&mut self, inst: Inst) {
-        let (source, is_spill) = (&self.function[inst], self.function[inst].op == Op::Spill);
-        let [read, written] = [
-            self.allocation.source(self.function, inst, 0),
-            self.allocation.locations[source.results[0]],
-        ]
-        .map(|number| number.unwrap_or(0));
-        let (slot, register) = if is_spill { (written, read) } else { (read, written) };
-        let offset = self.frame.first_slot + WORD_BYTES * slot;
-        let register = Register::new(RegisterFile::General, register as u8);
-        match is_spill {
-            true => self.store(STACK, offset, register),
-            false => self.load(register, offset),
+    /// Emits spills, or reloads, that follow each other, as vectors where their places allow.
+    pub(super) fn access_slots(&mut self, burst: &[Inst]) {
+        let (first, allocation) = (&self.function[burst[0]], self.allocation);
+        let places = |it: Transfer| Some((it.register, allocation.locations[it.slot]?));
+        let places = Vec::from_iter(
+            transfers(self.function, allocation, burst).into_iter().filter_map(places),
+        );
+        let mut rest = &places[..];
+        self.span = first.span;
+        while let Some(&(index, slot)) = rest.first() {
+            let fits = |&width: &u32| {
+                (index | slot).is_multiple_of(width)
+                    && rest
+                        .iter()
+                        .copied()
+                        .take(width as usize)
+                        .eq((index..index + width).zip(slot..))
+            };
+            let width = [4, 2]
+                .into_iter()
+                .filter(|&it| it <= allocation.slot_alignment)
+                .find(fits)
+                .unwrap_or(1);
+            let run = Register {
+                count: width as u8,
+                ..Register::new(RegisterFile::General, index as u8)
+            };
+            let offset = self.frame.first_slot + WORD_BYTES * slot;
+            match first.op {
+                Op::Spill => self.store(STACK, offset, run),
+                _ => self.load(run, offset),
+            }
+            rest = &rest[width as usize..];
         }
         self.current().is_disturbed = true;
     }

@@ -66,8 +66,10 @@ impl Frame {
         let barriers = (0..u16::BITS as u8).filter(|index| barriers >> index & 1 != 0);
         saved.extend(barriers.map(|index| Register::new(RegisterFile::Barrier, index)));
 
-        let alignment = if storage.local_size > 0 { storage.local_alignment } else { 1 };
-        let first_slot = storage.local_size.next_multiple_of(WORD_BYTES);
+        let slot_alignment = WORD_BYTES * allocation.slot_alignment.max(1);
+        let alignment =
+            if storage.local_size > 0 { storage.local_alignment } else { 1 }.max(slot_alignment);
+        let first_slot = storage.local_size.next_multiple_of(slot_alignment);
         let first_size = saved.first().map_or(WORD_BYTES, bytes_of);
         let first_save =
             (first_slot + WORD_BYTES * allocation.slot_count).next_multiple_of(first_size);
@@ -204,13 +206,13 @@ impl Emitter<'_> {
             &[],
             &[address(base, offset), register.into()],
         );
-        self.push(store, Ordering::of_slot(offset as i32, true));
+        self.push(store, Ordering::of_slot(offset as i32, bytes_of(&register) as u8, true));
     }
 
     pub(super) fn load(&mut self, register: Register, offset: u32) {
         let load =
             instruction(Opcode::LDL, width_of(register), &[register], &[address(STACK, offset)]);
-        self.push(load, Ordering::of_slot(offset as i32, false));
+        self.push(load, Ordering::of_slot(offset as i32, bytes_of(&register) as u8, false));
     }
 }
 
@@ -223,7 +225,11 @@ fn bytes_of(run: &Register) -> u32 {
 }
 
 fn width_of(run: Register) -> &'static [Modifier] {
-    if run.count == 2 { &[Modifier::_64] } else { &[] }
+    match run.count {
+        4 => &[Modifier::_128],
+        2 => &[Modifier::_64],
+        _ => &[],
+    }
 }
 
 pub fn bank_word(offset: u32) -> Operand {

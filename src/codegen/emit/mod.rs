@@ -195,7 +195,14 @@ impl Emitter<'_> {
         // Copies take some more room, and steps are too large to move when it runs out.
         self.current().steps.reserve(function[block].insts.len() * 9 / 8);
         self.claims.is_converged = function[block].is_converged;
-        function.body(block).iter().for_each(|&inst| self.instruction(block, inst));
+        for burst in
+            function.body(block).chunk_by(|&one, &next| function[one].op == function[next].op)
+        {
+            match function[burst[0]].op {
+                Op::Spill | Op::Reload => self.access_slots(burst),
+                _ => burst.iter().for_each(|&inst| self.instruction(block, inst)),
+            }
+        }
         // A terminator may take several branches, of which not every lane comes to the later ones.
         self.claims = Claims::default();
         if !function.returns(block) {
@@ -291,8 +298,8 @@ impl Emitter<'_> {
                 return self.return_to_caller();
             }
             (Op::Machine(machine), _) => machine,
-            (Op::Claim, _) => return,
-            _ => return self.access_slot(inst),
+            // A claim takes no code, and a split only its copies.
+            _ => return,
         };
         if !self.function.is_kernel() {
             self.provide_descriptor(source);

@@ -9,6 +9,7 @@ use super::{
     ranges::Point,
     register_set::RegisterSet,
 };
+use crate::ir::{Function, Loops};
 
 /// For how many points after a late read its register is better left alone.
 const LINGERING: Point = 64;
@@ -25,6 +26,9 @@ const LONG_RUN: u32 = 8;
 /// An order that has stopped gaining is tried on only if it misses by no more registers than this.
 const NEAR_MISS: u32 = 2;
 
+/// Loops that are deeper than this count as no hotter.
+const MAX_DEPTH: u32 = 8;
+
 /// The base of a set that found no room.
 const NOWHERE: u32 = 256;
 
@@ -36,6 +40,19 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// How many sets have found no room.
+    pub fn left_over(&self) -> u32 {
+        self.end.saturating_sub(NOWHERE)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.left_over() == 0
+    }
+
+    pub fn base(&self, set: usize) -> Option<u32> {
+        Some(self.bases[set]).filter(|&base| base != NOWHERE)
+    }
+
     pub fn register(&self, place: Place) -> u32 {
         self.bases[place.set as usize] + place.lane
     }
@@ -75,14 +92,14 @@ impl Preferences<'_> {
     }
 }
 
-/// The assignment with the fewest registers, or the first that ends within `goal`. Without
-/// `conflicts` it is thrifty, and spends none on preferences.
+/// The first assignment that ends within `goal`, or else the one with the fewest registers, or with
+/// the fewest sets left over. Without `conflicts` it is thrifty, and spends none on preferences.
 pub fn assign(
     sets: &Sets,
     available: RegisterSet,
     goal: u32,
     conflicts: Option<&BankConflicts>,
-) -> Option<Assignment> {
+) -> Assignment {
     let assigner = Assigner { sets, available, hints: sets.hints().collect() };
     let spare = available
         & RegisterSet::range(
@@ -100,7 +117,7 @@ pub fn assign(
         let attempt =
             assigner.run(&queue, Some(preferences), if may_fit { goal } else { u32::MAX });
         if attempt.end <= goal {
-            return Some(attempt);
+            return attempt;
         }
         best = (!may_fit).then_some(attempt);
     }
@@ -116,7 +133,7 @@ pub fn assign(
                 assigner.run(&queue, preferences(false).filter(|_| is_first && may_fit), u32::MAX);
             let end = attempt.end;
             if end <= goal {
-                return Some(attempt);
+                return attempt;
             }
             // What did not fit goes earlier next time.
             for ((set, base), urgency) in sets.sets.iter().zip(&attempt.bases).zip(&mut urgencies) {
@@ -131,7 +148,54 @@ pub fn assign(
             least = least.min(end);
         }
     }
-    best.filter(|best| best.end <= NOWHERE)
+    best.expect("some order has been tried")
+}
+
+/// Assignments for a function that may not fit, in which the sets that find no room are mostly in
+/// cold code, where splitting them costs least.
+pub fn hottest_first<'s>(
+    sets: &'s Sets,
+    function: &Function,
+    loops: &Loops,
+    available: RegisterSet,
+    conflicts: Option<&'s BankConflicts>,
+) -> impl Iterator<Item = Assignment> + use<'s> {
+    let assigner = Assigner { sets, available, hints: sets.hints().collect() };
+    let depths = depths(sets, function, loops);
+    let preferences = conflicts.map(|conflicts| Preferences {
+        spare: available,
+        conflicts,
+        spares_late_reads: false,
+    });
+    [(Order::Widest, preferences), (Order::Earliest, None)].into_iter().map(
+        move |(order, preferences)| {
+            assigner.run(&queue_of(order, sets, &depths), preferences, u32::MAX)
+        },
+    )
+}
+
+/// For each set, the depth of the deepest loop that it is live in.
+fn depths(sets: &Sets, function: &Function, loops: &Loops) -> Vec<u32> {
+    // For each depth from one on, the stretches of points that lie so deep.
+    let (mut levels, mut point) = (Vec::<Vec<std::ops::Range<Point>>>::new(), 0);
+    for &block in &function.order {
+        let points = point..point + 2 * function[block].insts.len() as Point;
+        let depth =
+            if function[block].is_cold { 0 } else { loops.depth(block).min(MAX_DEPTH) as usize };
+        levels.resize(levels.len().max(depth), Vec::new());
+        levels[..depth].iter_mut().for_each(|stretches| stretches.push(points.clone()));
+        point = points.end;
+    }
+    let depth = |set: &Set| {
+        let meets = |stretches: &&Vec<std::ops::Range<Point>>| {
+            set.lanes.iter().flatten().any(|range| {
+                let next = stretches.get(stretches.partition_point(|it| it.end <= range.start));
+                next.is_some_and(|it| it.start < range.end)
+            })
+        };
+        levels.iter().take_while(meets).count() as u32
+    };
+    sets.sets.iter().map(depth).collect()
 }
 
 /// The sets that were not merged, with their keys, in the order in which they are placed.
@@ -208,9 +272,8 @@ impl Assigner<'_> {
                     }
                 }
             }
-            let (wanted, owned) = self.choices(set);
-            let base_of =
-                |set: u32| Some(assignment.bases[set as usize]).filter(|&base| base != NOWHERE);
+            let (wanted, owned) = sets.choices(set, available);
+            let base_of = |set: u32| assignment.base(set as usize);
             let bank = preferences
                 .filter(|_| set.lanes.len() == 1)
                 .and_then(|it| it.quieter_registers(index, base_of));
@@ -228,32 +291,13 @@ impl Assigner<'_> {
                 assignment.end = assignment.end.max(NOWHERE) + 1;
                 continue;
             };
-            for (lane, register) in set.lanes.iter().zip(base..) {
-                for &range in lane {
-                    exact.occupy(range, register);
-                    if let Some(roomy) = &mut roomy {
-                        roomy.occupy(range, register);
-                    }
-                }
+            exact.occupy_set(set, base);
+            if let Some(roomy) = &mut roomy {
+                roomy.occupy_set(set, base);
             }
             assignment.bases[index as usize] = base;
             assignment.end = assignment.end.max(base + set.lanes.len() as u32);
         }
         assignment
-    }
-
-    /// The registers that the set may start at, and those that the warp owns while it lives.
-    fn choices(&self, set: &Set) -> (RegisterSet, RegisterSet) {
-        let aligned =
-            RegisterSet::multiples(self.sets.alignment(set.lanes.len()).max(set.alignment));
-        let wanted = match (set.fixed, set.least) {
-            (Some(fixed), _) => RegisterSet::single(fixed.into()),
-            (None, 0) => aligned,
-            (None, least) => aligned & !RegisterSet::range(0..least),
-        };
-        match self.sets.withheld_from(set) {
-            0 => (wanted, self.available),
-            count => (wanted, RegisterSet::range(0..self.available.end().saturating_sub(count))),
-        }
     }
 }

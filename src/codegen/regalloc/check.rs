@@ -11,7 +11,7 @@ use warpsmith_isa::{Register, RegisterFile};
 use super::{Allocation, CopyStep, parallel_copy::Copy, sequentialize};
 use crate::{
     codegen::in_flight::Phase,
-    ir::{Block, Function, Homes, Inst, Role, Type, Value},
+    ir::{Block, Function, Homes, Inst, Op, Role, Type, Value},
 };
 
 /// A register, or a slot if it has no file.
@@ -125,7 +125,12 @@ impl Checker<'_> {
     fn step(&mut self, state: &mut State, inst: Inst) -> Result<(), String> {
         let (function, instruction) = (self.function, &self.function[inst]);
         state.run(self.allocation.copies_before(function, inst));
-        let source = |position| self.allocation.source(function, inst, position);
+        let is_split = instruction.op == Op::Split;
+        // A split's operands have been copied to where its results are.
+        let source = |position: usize| match is_split {
+            true => self.allocation.locations[instruction.results[position]],
+            false => self.allocation.source(function, inst, position),
+        };
         for (position, operand) in instruction.operands.iter().enumerate() {
             let expected = match operand.role {
                 Role::Continued => source(position - 1).map(|previous| previous + 1),
@@ -157,7 +162,7 @@ impl Checker<'_> {
                 function[result].fixed.is_some_and(|fixed| u32::from(fixed) != home.1);
             let is_detached = previous.is_some_and(|previous| previous + 1 != home.1);
             previous = Some(home.1);
-            if is_misplaced || is_detached && !Phase::only_renames(instruction) {
+            if is_misplaced || is_detached && !is_split && !Phase::only_renames(instruction) {
                 return Err(format!("{result} is not in the register that it must be in"));
             }
             if !self.defined.insert(result) {

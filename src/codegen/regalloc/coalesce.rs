@@ -451,6 +451,20 @@ impl Sets {
         }
     }
 
+    /// The registers that the set may start at, and those that the warp owns while it lives.
+    pub fn choices(&self, set: &Set, available: RegisterSet) -> (RegisterSet, RegisterSet) {
+        let aligned = RegisterSet::multiples(self.alignment(set.lanes.len()).max(set.alignment));
+        let wanted = match (set.fixed, set.least) {
+            (Some(fixed), _) => RegisterSet::single(fixed.into()),
+            (None, 0) => aligned,
+            (None, least) => aligned & !RegisterSet::range(0..least),
+        };
+        match self.withheld_from(set) {
+            0 => (wanted, available),
+            count => (wanted, RegisterSet::range(0..available.end().saturating_sub(count))),
+        }
+    }
+
     /// The most registers that are withheld anywhere that the set is live.
     pub fn withheld_from(&self, set: &Set) -> u32 {
         let meets = |Withheld { points, .. }: &&Withheld| {

@@ -1,42 +1,34 @@
-//! Allocates the general registers: as they are if that keeps to the budget, and otherwise by the
-//! first of a list of tactics that succeeds.
+//! Allocates the general registers: brings the pressure down as far as it must, and places the rest.
 
 use warpsmith_isa::RegisterFile;
 
 use super::{
-    Allocation, Ranges, assign, banks::BankConflicts, coalesce::Sets, isolate,
-    register_set::RegisterSet, slots, spill,
+    Allocation, Ranges,
+    assign::{self, Assignment},
+    banks::BankConflicts,
+    coalesce::Sets,
+    register_set::RegisterSet,
+    slots,
+    spill::{self, Means},
+    split,
 };
 use crate::{
     codegen::{budget::RegisterPolicy, convention::is_preserved},
-    ir::{Convention, Function, Loops, STACK_POINTER},
+    ir::{Convention, Function, Loops, Op, STACK_POINTER},
     opt,
 };
 
-/// How many registers below its goal rematerialization aims, on each try.
-const REMATERIALIZATION_SLACKS: [u32; 2] = [0, 2];
-/// How often spilling is tried again with more room for alignment.
-const MAX_SPILL_ROUNDS: u32 = 12;
-/// In a file of this many registers, that room grows with the square of the round, and in others in
-/// proportion. The figure was tuned on the corpus.
-const SQUARE_GROWTH_AT: u32 = 160;
-/// An instruction needs this many registers at once, so no lower limit is tried.
-const MIN_SPILL_LIMIT: u32 = 4;
-
-/// A way to lower the pressure to a `limit`, for the registers below `end` to be enough.
-#[derive(Clone, Copy)]
-enum Tactic {
-    /// Worth a step of occupancy, and better than any spill.
-    Rematerialize {
-        limit: u32,
-        end: u32,
-    },
-    Spill {
-        limit: u32,
-        end: u32,
-        isolates_runs: bool,
-    },
-}
+/// A step of occupancy is worth no more copies than one for each so many instructions, and no better
+/// placement is looked for below that.
+const INSTRUCTIONS_PER_COPY: u64 = 40;
+/// How many instructions a spill or a reload counts for.
+const TRANSFER_COST: u64 = 2;
+/// More spills must save one part in so many of the cost.
+const MIN_GAIN_PARTS: u64 = 100;
+const LEFT_OVER_FACTOR: u32 = 8;
+/// The registers that spilling leaves unused. The next is tried where one leaves so few holes that
+/// the copies cost more than further spills would, or where fixed registers leave no way at all.
+const SLACKS: [u32; 5] = [0, 3, 8, 18, 48];
 
 pub fn allocate(
     function: &mut Function,
@@ -53,109 +45,211 @@ pub fn allocate(
     let firm_pressure = ranges.max_pressure(|value| {
         !spill::is_rematerializable(&function[function[value].definition.unwrap()])
     });
-    let unspilled = (pressure <= policy.usable())
-        .then(|| place(function, loops, ranges, end(budget), end(policy.usable()), has_frame))
+    let placer = Placer { loops, end: end(policy.usable()), has_frame };
+    let untouched =
+        (pressure <= policy.usable()).then(|| placer.assign(function, ranges, end(budget)));
+    let untouched =
+        untouched.and_then(|(sets, assignment)| placer.record(function, &sets, &assignment));
+    if untouched.as_ref().is_some_and(|allocation| allocation.register_count <= end(budget)) {
+        return untouched;
+    }
+
+    // Rematerializing and splitting are worth a step of occupancy, and better than any spill.
+    let goal = if untouched.is_some() { budget } else { policy.usable() };
+    let placer = Placer { end: end(goal), ..placer };
+    let mut best = (firm_pressure <= goal)
+        .then(|| placer.without_spills(function.clone(), pressure, goal))
         .flatten();
-    if unspilled.as_ref().is_some_and(|allocation| allocation.register_count <= end(budget)) {
-        return unspilled;
+    if untouched.is_some() {
+        return best.filter(Placement::has_few_copies).map(|it| it.adopt(function)).or(untouched);
     }
-
-    let goal = if unspilled.is_some() { budget } else { policy.usable() };
-    let limits = REMATERIALIZATION_SLACKS.map(|slack| goal.min(pressure).saturating_sub(slack));
-    let reachable = limits.into_iter().filter(|limit| (firm_pressure..pressure).contains(limit));
-    let mut tactics =
-        Vec::from_iter(reachable.map(|limit| Tactic::Rematerialize { limit, end: end(goal) }));
-    if unspilled.is_none() {
-        tactics.extend(spill_tactics(pressure, end(goal)));
-    }
-    for tactic in tactics {
-        let mut attempt = function.clone();
-        if let Some(allocation) = tactic.apply(&mut attempt, loops, has_frame) {
-            *function = attempt;
-            return Some(allocation);
-        }
-    }
-    unspilled
-}
-
-/// Ever lower limits, then the same with every short run copied apart, and then the last resort.
-fn spill_tactics(pressure: u32, end: u32) -> impl Iterator<Item = Tactic> {
-    let slacks =
-        (0..MAX_SPILL_ROUNDS).map(move |round| 1 + round + round * round * end / SQUARE_GROWTH_AT);
     // The stack pointer takes one register.
-    let limits = slacks
-        .map_while(move |slack| (end - 1).checked_sub(slack))
-        .take_while(|&limit| limit >= MIN_SPILL_LIMIT);
-    let tactic = move |isolates_runs| move |limit| Tactic::Spill { limit, end, isolates_runs };
-    // Those that leave room for everything would change nothing.
-    let plain = limits.clone().filter(move |&limit| limit < pressure).map(tactic(false));
-    plain.chain(limits.chain([spill::NO_ROOM]).map(tactic(true)))
-}
-
-impl Tactic {
-    /// If it fails, the function is left half done.
-    fn apply(self, function: &mut Function, loops: &Loops, has_frame: bool) -> Option<Allocation> {
-        match self {
-            Self::Rematerialize { limit, end } => {
-                if !spill::spill(function, limit, spill::Means::Rematerialization) {
-                    return None;
-                }
-                opt::remove_dead_code(function);
-                place(function, loops, general_ranges(function), end, end, has_frame)
-            }
-            Self::Spill { limit, end, isolates_runs } => {
-                if isolates_runs {
-                    isolate::isolate_runs(function);
-                }
-                if !spill::spill(function, limit, spill::Means::Memory) {
-                    return None;
-                }
-                opt::remove_dead_code(function);
-                let (slots, slot_count) = slots::allocate_slots(function, loops);
-                let mut allocation =
-                    place(function, loops, general_ranges(function), end, end, true)?;
-                for (value, slot) in slots {
-                    allocation.locations[value] = Some(slot);
-                }
-                Some(Allocation { slot_count, ..allocation })
-            }
+    let limits = SLACKS.into_iter().filter_map(|slack| (placer.end - 1).checked_sub(slack));
+    for limit in limits {
+        match &best {
+            Some(best) if best.has_few_copies() => break,
+            Some(_) if limit >= pressure => continue,
+            _ => {}
         }
+        let Some(next) = placer.with_spills(function.clone(), limit) else { continue };
+        if best
+            .as_ref()
+            .is_some_and(|best| best.cost() - best.cost() / MIN_GAIN_PARTS <= next.cost())
+        {
+            break;
+        }
+        best = Some(next);
     }
+    best.or_else(|| placer.with_spills(function.clone(), spill::NO_ROOM))
+        .map(|it| it.adopt(function))
 }
 
 fn general_ranges(function: &Function) -> Ranges {
     Ranges::new(function, |value| function[value].file() == Some(RegisterFile::General))
 }
 
-/// Coalesces and assigns, trying harder if the first outcome is above `goal`.
-fn place(
-    function: &Function,
-    loops: &Loops,
-    ranges: Ranges,
-    goal: u32,
+/// A changed copy of the function, with its registers.
+struct Placement {
+    function: Function,
+    allocation: Allocation,
+    /// Its copies and its other instructions, weighted by their loops.
+    copies: u64,
+    work: u64,
+}
+
+impl Placement {
+    fn new(function: Function, allocation: Allocation, loops: &Loops) -> Self {
+        let (mut copies, mut work) = (0, 0);
+        for &block in &function.order {
+            let weight = u64::from(loops.weight(&function, block));
+            copies += weight * allocation.copies_after(&function, block).len() as u64;
+            for &inst in function.body(block) {
+                copies += weight * allocation.copies_before(&function, inst).len() as u64;
+                work += weight
+                    * match function[inst].op {
+                        Op::Split => 0,
+                        Op::Spill | Op::Reload => TRANSFER_COST,
+                        _ => 1,
+                    };
+            }
+        }
+        Self { function, allocation, copies, work }
+    }
+
+    fn cost(&self) -> u64 {
+        self.copies + self.work
+    }
+
+    fn has_few_copies(&self) -> bool {
+        self.copies * INSTRUCTIONS_PER_COPY <= self.work
+    }
+
+    fn adopt(self, function: &mut Function) -> Allocation {
+        *function = self.function;
+        self.allocation
+    }
+}
+
+/// Places values in the registers below `end`.
+#[derive(Clone, Copy)]
+struct Placer<'l> {
+    loops: &'l Loops,
     end: u32,
     has_frame: bool,
-) -> Option<Allocation> {
-    let mut available = RegisterSet::range(0..end);
-    if has_frame {
-        available.remove(STACK_POINTER.into());
+}
+
+impl Placer<'_> {
+    fn without_spills(
+        self,
+        mut function: Function,
+        pressure: u32,
+        limit: u32,
+    ) -> Option<Placement> {
+        if pressure > limit {
+            spill::spill(&mut function, limit, Means::Rematerialization)?;
+            opt::remove_dead_code(&mut function);
+        }
+        self.place(function)
     }
-    let sets = Sets::new(function, loops, ranges, RegisterFile::General);
-    // A function that calls nothing has no use for registers that it would have to save.
-    let is_leaf = function.calls.convention == Convention::Standard
-        && function.footprints().all(|it| it.convention != Convention::Standard);
-    let unsaved = || available & (0..goal as u8).filter(|&it| !is_preserved(it)).collect();
-    // Every register that a function touches is lost to its callers.
-    let conflicts = function.is_kernel().then(|| BankConflicts::new(function, loops, &sets));
-    let assign = |available| assign::assign(&sets, available, goal, conflicts.as_ref());
-    let assignment = if is_leaf { assign(unsaved()) } else { None };
-    let assignment = assignment.or_else(|| assign(available))?;
-    let least = if has_frame { u32::from(STACK_POINTER) + 1 } else { 0 };
-    let mut allocation = Allocation {
-        locations: function.value_map(None),
-        register_count: assignment.end.max(least),
-        ..Allocation::default()
-    };
-    allocation.record(&sets, &assignment);
-    Some(allocation)
+
+    fn with_spills(self, mut function: Function, limit: u32) -> Option<Placement> {
+        spill::spill(&mut function, limit, Means::Memory)?;
+        opt::remove_dead_code(&mut function);
+        let slots = slots::coalesce(&mut function, self.loops);
+        let mut placement = Self { has_frame: true, ..self }.place(function)?;
+        slots::assign(&placement.function, self.loops, &slots, &mut placement.allocation);
+        Some(placement)
+    }
+
+    /// Splits live ranges if it must, starting from the assignment that then takes the fewest copies.
+    fn place(self, function: Function) -> Option<Placement> {
+        let sets =
+            Sets::new(&function, self.loops, general_ranges(&function), RegisterFile::General);
+        let conflicts = self.conflicts(&function, &sets);
+        let (mut best, mut most_left_over) = (None::<Placement>, None);
+        for assignment in assign::hottest_first(
+            &sets,
+            &function,
+            self.loops,
+            self.available(),
+            conflicts.as_ref(),
+        ) {
+            if let Some(allocation) = self.record(&function, &sets, &assignment) {
+                return Some(Placement::new(function, allocation, self.loops));
+            }
+            // One that leaves many more sets over than the first did will not be better.
+            if assignment.left_over()
+                > *most_left_over.get_or_insert(LEFT_OVER_FACTOR * assignment.left_over())
+            {
+                continue;
+            }
+            let mut attempt = function.clone();
+            let Some(mut allocation) =
+                split::split(&mut attempt, self.loops, &sets, &assignment, self.available())
+            else {
+                continue;
+            };
+            allocation.register_count = allocation.register_count.max(self.least());
+            best = best
+                .into_iter()
+                .chain([Placement::new(attempt, allocation, self.loops)])
+                .min_by_key(Placement::cost);
+            if best.as_ref().is_some_and(Placement::has_few_copies) {
+                break;
+            }
+        }
+        best
+    }
+
+    /// Only a kernel spends registers on its banks: each that a function touches is lost to its callers.
+    fn conflicts(self, function: &Function, sets: &Sets) -> Option<BankConflicts> {
+        function.is_kernel().then(|| BankConflicts::new(function, self.loops, sets))
+    }
+
+    fn available(self) -> RegisterSet {
+        let mut available = RegisterSet::range(0..self.end);
+        if self.has_frame {
+            available.remove(STACK_POINTER.into());
+        }
+        available
+    }
+
+    /// How many registers count as used in any case.
+    fn least(self) -> u32 {
+        if self.has_frame { u32::from(STACK_POINTER) + 1 } else { 0 }
+    }
+
+    /// Coalesces and assigns, trying harder if the first outcome is above `goal`.
+    fn assign(self, function: &Function, ranges: Ranges, goal: u32) -> (Sets, Assignment) {
+        let sets = Sets::new(function, self.loops, ranges, RegisterFile::General);
+        // A function that calls nothing has no use for registers that it would have to save.
+        let is_leaf = function.calls.convention == Convention::Standard
+            && function.footprints().all(|it| it.convention != Convention::Standard);
+        let unsaved =
+            || self.available() & (0..goal as u8).filter(|&it| !is_preserved(it)).collect();
+        let conflicts = self.conflicts(function, &sets);
+        let assign = |available| assign::assign(&sets, available, goal, conflicts.as_ref());
+        let thrifty = is_leaf.then(|| assign(unsaved())).filter(Assignment::is_whole);
+        let assignment = thrifty.unwrap_or_else(|| assign(self.available()));
+        (sets, assignment)
+    }
+
+    /// The allocation that an assignment is, if it has room for every set.
+    fn record(
+        self,
+        function: &Function,
+        sets: &Sets,
+        assignment: &Assignment,
+    ) -> Option<Allocation> {
+        assignment.is_whole().then(|| {
+            let register_count = assignment.end.max(self.least());
+            let mut allocation = Allocation {
+                locations: function.value_map(None),
+                register_count,
+                ..Allocation::default()
+            };
+            allocation.record(sets, assignment);
+            allocation
+        })
+    }
 }

@@ -2,20 +2,17 @@
 //!
 //! Spilling and rematerialization bring the general registers' pressure under the limit. In each
 //! file, coalescing then merges the values that want to share or adjoin registers into sets, and
-//! assignment places the sets.
+//! assignment places the sets. Where some find no room, live ranges are split.
 //!
 //! It needs legalized SSA with split critical edges, whose predicates have their registers. It
-//! leaves the function in SSA form with any spills and reloads, and an [`Allocation`] beside it,
+//! leaves the function in SSA form with any spills, reloads and splits, and an [`Allocation`] beside it,
 //! which also implies the parallel copies.
 
 mod assign;
 mod banks;
 mod check;
 mod coalesce;
-mod distances;
 mod general;
-mod isolate;
-mod long_runs;
 mod occupancy;
 mod parallel_copy;
 mod predicates;
@@ -23,6 +20,7 @@ mod ranges;
 mod register_set;
 mod slots;
 mod spill;
+mod split;
 mod uniform;
 
 use cranelift_entity::SecondaryMap;
@@ -31,12 +29,13 @@ use warpsmith_isa::RegisterFile;
 
 use self::{assign::Assignment, coalesce::Sets};
 use super::budget::RegisterPolicy;
-use crate::ir::{Block, Function, Inst, Operand, Value};
+use crate::ir::{Block, Function, Inst, Op, Operand, Value};
 
 pub use check::check;
 pub use parallel_copy::{CopyStep, sequentialize};
 pub use predicates::allocate_predicates;
 pub use ranges::Ranges;
+pub use slots::{Transfer, transfers};
 
 /// Where every word lives.
 #[derive(Default)]
@@ -49,6 +48,8 @@ pub struct Allocation {
     /// One more than the highest general register.
     pub register_count: u32,
     pub slot_count: u32,
+    /// The most slots that one access takes, to which the first is aligned.
+    pub slot_alignment: u32,
 }
 
 impl Allocation {
@@ -87,12 +88,17 @@ impl Allocation {
         copy.or_else(|| self.locations[function[inst].operands[position].value()?])
     }
 
-    /// The parallel copy before `inst`.
+    /// The parallel copy before `inst`, which is all that a split does.
     pub fn copies_before(&self, function: &Function, inst: Inst) -> Vec<parallel_copy::Copy> {
-        if self.copies.is_empty() || !function[inst].binds_operands() {
+        let instruction = &function[inst];
+        if instruction.op == Op::Split {
+            let copy =
+                |(from, &to): (Value, &Value)| self.copy(function, from, self.locations[to]?);
+            return instruction.uses().zip(&instruction.results).filter_map(copy).collect();
+        } else if self.copies.is_empty() || !instruction.binds_operands() {
             return Vec::new();
         }
-        let operands = function[inst].operands.iter().enumerate();
+        let operands = instruction.operands.iter().enumerate();
         let copy = |(position, operand): (usize, &Operand)| {
             self.copy(function, operand.value()?, *self.copies.get(&(inst, position))?)
         };

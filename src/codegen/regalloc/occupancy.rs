@@ -36,7 +36,13 @@ impl Occupancy {
         }
     }
 
-    pub fn occupy(&mut self, range: Range, register: u32) {
+    pub fn occupy_set(&mut self, set: &Set, base: u32) {
+        for (lane, register) in set.lanes.iter().zip(base..) {
+            lane.iter().for_each(|&range| self.occupy(range, register));
+        }
+    }
+
+    fn occupy(&mut self, range: Range, register: u32) {
         let [first, last] = self.ends(range);
         self.take(register, first);
         if first != last {
@@ -46,7 +52,7 @@ impl Occupancy {
     }
 
     pub fn block(&mut self, point: Point, registers: RegisterSet) {
-        for register in (0..registers.end()).filter(|&register| registers.contains(register)) {
+        for register in registers.iter() {
             self.take(register, ((point / CHUNK) as usize, 1 << (point % CHUNK)));
         }
     }
@@ -61,6 +67,32 @@ impl Occupancy {
         if self.rows[row + chunk] == u64::MAX {
             self.throughout[chunk].insert(register);
         }
+    }
+
+    /// The first point from `start` on at which the register is taken, or else `end`.
+    pub fn free_until(&self, register: u32, start: Point, end: Point) -> Point {
+        let row = self.rows.chunks(self.anywhere.len()).nth(register as usize).unwrap_or_default();
+        let chunks =
+            row.iter().zip((0..end).step_by(CHUNK as usize)).skip((start / CHUNK) as usize);
+        let mut ahead =
+            chunks.map(|(points, first)| (points & u64::MAX << start.saturating_sub(first), first));
+        ahead
+            .find(|it| it.0 != 0)
+            .map_or(end, |(points, first)| end.min(first + points.trailing_zeros()))
+    }
+
+    /// How many of the set's ranges would meet something, if it started at `base`.
+    pub fn collisions(&self, set: &Set, base: u32) -> usize {
+        let ranges = set
+            .lanes
+            .iter()
+            .zip(base..)
+            .flat_map(|(lane, register)| lane.iter().map(move |it| (it, register)));
+        ranges
+            .filter(|&(range, register)| {
+                self.free_until(register, range.start, range.end) < range.end
+            })
+            .count()
     }
 
     /// The `bases` at which the set lies in `available` registers that the summaries do not rule
@@ -89,9 +121,9 @@ impl Occupancy {
             && let [range] = lane[..]
         {
             let ends = self.ends(range);
-            return candidates.find(|base| is_free(base, ends));
+            return candidates.iter().find(|&base| is_free(base, ends));
         }
-        candidates.find(|base| {
+        candidates.iter().find(|&base| {
             let mut lanes = set.lanes.iter().zip(base..);
             lanes.all(|(lane, register)| lane.iter().all(|&it| is_free(register, self.ends(it))))
         })

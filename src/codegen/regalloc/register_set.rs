@@ -10,6 +10,8 @@ use std::{
 pub struct RegisterSet([u64; 4]);
 
 impl RegisterSet {
+    pub const CAPACITY: usize = 256;
+
     pub fn range(registers: std::ops::Range<u32>) -> Self {
         let ones = |count: u32| !u64::MAX.unbounded_shl(count);
         let below = |end: u32| Self([0, 64, 128, 192].map(|first| ones(end.saturating_sub(first))));
@@ -28,7 +30,7 @@ impl RegisterSet {
     }
 
     pub fn contains(self, register: u32) -> bool {
-        self.0[register as usize / 64] >> (register % 64) & 1 != 0
+        self.0.get(register as usize / 64).is_some_and(|word| word >> (register % 64) & 1 != 0)
     }
 
     pub fn remove(&mut self, register: u32) {
@@ -45,17 +47,22 @@ impl RegisterSet {
         last.map_or(0, |index| 64 * (index as u32 + 1) - self.0[index].leading_zeros())
     }
 
-    /// The lowest that passes `test`.
-    pub fn find(self, mut test: impl FnMut(u32) -> bool) -> Option<u32> {
-        for (mut rest, first) in self.0.into_iter().zip([0, 64, 128, 192]) {
-            while rest != 0 {
-                if test(first + rest.trailing_zeros()) {
-                    return Some(first + rest.trailing_zeros());
-                }
-                rest &= rest - 1;
-            }
-        }
-        None
+    /// From the lowest up.
+    pub fn iter(self) -> impl Iterator<Item = u32> {
+        self.0.into_iter().zip([0, 64, 128, 192]).flat_map(|(word, first)| {
+            let rests =
+                std::iter::successors(Some(word), |&rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|&rest| rest != 0).map(move |rest| first + rest.trailing_zeros())
+        })
+    }
+
+    pub fn first(self) -> Option<u32> {
+        self.iter().next()
+    }
+
+    /// Those at which `width` of them follow each other.
+    pub fn starts_of(self, width: u32) -> Self {
+        (1..width).fold(self, |starts, distance| starts & self.shifted_down(distance))
     }
 
     pub fn shifted_down(self, distance: u32) -> Self {

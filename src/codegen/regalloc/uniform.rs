@@ -37,7 +37,10 @@ pub fn allocate(
         lasting = coalesce(function, loops, &homes, true);
     }
     for sets in lasting.into_iter().chain(coalesce(function, loops, &homes, false)) {
-        let assignment = assign::assign(&sets, RegisterSet::range(first..end), end, None)?;
+        let assignment = assign::assign(&sets, RegisterSet::range(first..end), end, None);
+        if !assignment.is_whole() {
+            return None;
+        }
         allocation.record(&sets, &assignment);
         first = assignment.end.max(first);
     }

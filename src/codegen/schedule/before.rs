@@ -15,17 +15,21 @@ use super::{
     critical,
     flights::FlightOrder,
     graph::{Graph, Node, Ordering},
+    greedy::{self, Greed},
     list,
     pressure::{Budget, Counts, GENERAL, PREDICATE, Usage},
-    rematerialize::{Effort, rematerialize},
+    rematerialize::{Effort, rematerialize, within},
 };
 use crate::{
     codegen::budget::RegisterPolicy,
     ir::{Block, Function, Inst, Liveness, Op, Role, Value},
+    opt,
 };
 
 /// Below this many registers occupancy is full, so no order is worth looking for.
 const ALWAYS_AFFORDABLE: i16 = 24;
+/// The registers that a block must save to be given an order that owes nothing to its own.
+const MIN_RELIEF: i16 = 4;
 /// How many uniform registers and predicates a schedule may keep live.
 const UNIFORM_LIMIT: i16 = 48;
 const PREDICATE_LIMIT: i16 = 6;
@@ -45,33 +49,21 @@ const MAX_OCCUPANCY_STEPS: usize = 2;
 /// The cycles for which a rematerialized instruction takes its pipe.
 const REMATERIALIZATION_CYCLES: f64 = 2.0;
 
-pub struct Scheduled {
-    /// The number of general registers that it aimed at.
-    pub budget: u32,
-    /// The function as it was before latencies were hidden, if a schedule with more slack may fit
-    /// where this one does not.
-    pub relieved: Option<Function>,
-}
-
-/// Schedules every block.
-pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> Scheduled {
+/// Schedules every block, and gives the number of general registers that it aimed at.
+pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> u32 {
     let weights = weights(function);
     let mut scheduler = Scheduler::new(function, policy);
-    let mut blocks = scheduler.relieve_all(policy);
-    let mut best = Outcome::best(&blocks, &weights, policy);
-
-    if scheduler.rematerialize(&blocks, &weights, policy, &best) {
-        scheduler = Scheduler::new(function, policy);
-        blocks = scheduler.relieve_all(policy);
-        best = Outcome::best(&blocks, &weights, policy);
+    let (mut blocks, mut best) = scheduler.plan(&weights, policy);
+    for reach in [Reach::AcrossBlocks, Reach::WithinBlocks] {
+        if scheduler.rematerialize(&blocks, &weights, policy, &best, reach) {
+            scheduler = Scheduler::new(function, policy);
+            (blocks, best) = scheduler.plan(&weights, policy);
+        }
     }
-    let can_give_way = best.is_tight && peak(&blocks) < policy.schedulable(best.budget)
-        || blocks.iter().any(|block| critical::has_mma(&block.graph));
-    let relieved = (can_give_way && policy.slack == 0).then(|| scheduler.function.clone());
     for (prepared, order) in blocks.iter().zip(&best.orders) {
         scheduler.reorder(prepared.block, order);
     }
-    Scheduled { budget: best.budget, relieved }
+    best.budget
 }
 
 fn weights(function: &Function) -> SecondaryMap<Block, u32> {
@@ -82,7 +74,13 @@ fn weights(function: &Function) -> SecondaryMap<Block, u32> {
 }
 
 fn peak(blocks: &[Prepared]) -> u32 {
-    blocks.iter().map(|block| block.peak[GENERAL] + block.withheld as i16).max().unwrap_or(0) as u32
+    blocks.iter().map(Prepared::need).max().unwrap_or(0) as u32
+}
+
+#[derive(Clone, Copy)]
+enum Reach {
+    AcrossBlocks,
+    WithinBlocks,
 }
 
 /// What one budget gives.
@@ -95,8 +93,6 @@ struct Outcome {
     busy: f64,
     /// Whether it waits for loads that more registers would let start earlier.
     may_gain: bool,
-    /// Whether the budget held back any instruction.
-    is_tight: bool,
 }
 
 impl Outcome {
@@ -130,7 +126,7 @@ impl Outcome {
         budget: u32,
     ) -> Self {
         let (mut alone, mut busy, mut held_back) = (0.0, 0.0, 0.0);
-        let (mut orders, mut is_tight) = (Vec::with_capacity(blocks.len()), false);
+        let mut orders = Vec::with_capacity(blocks.len());
         for Prepared { block, graph, usage, withheld, .. } in blocks {
             if graph.len() < 2 {
                 orders.push(Vec::new());
@@ -138,9 +134,10 @@ impl Outcome {
             }
             let limits =
                 [policy.schedulable(budget - withheld) as i16, UNIFORM_LIMIT, PREDICATE_LIMIT];
-            let mut schedule = list::run(graph, &mut Budget::new(usage, limits));
+            let slack = (budget - withheld) as i16 - limits[GENERAL];
+            let mut schedule = list::run(graph, &mut Budget::new(usage, limits, slack));
             if critical::suits(graph) {
-                let (order, cycles) = critical::run(graph, &mut Budget::new(usage, limits));
+                let (order, cycles) = critical::run(graph, &mut Budget::new(usage, limits, slack));
                 if cycles < schedule.cycles {
                     (schedule.order, schedule.cycles) = (order, cycles);
                 }
@@ -148,13 +145,12 @@ impl Outcome {
             let weighted = |cycles: u32| f64::from(cycles) * f64::from(weights[*block]);
             alone += weighted(schedule.cycles);
             busy += weighted(graph.busiest_unit());
-            held_back += if schedule.held_back.loads { weighted(schedule.cycles) } else { 0.0 };
-            is_tight |= schedule.held_back.anything;
+            held_back += if schedule.holds_back_loads { weighted(schedule.cycles) } else { 0.0 };
             orders.push(schedule.order);
         }
         let may_gain =
             HELD_BACK_PARTS * held_back > alone && SATURATION * alone > busy * policy.warps(budget);
-        Self { budget, orders, alone, busy, may_gain, is_tight }
+        Self { budget, orders, alone, busy, may_gain }
     }
 }
 
@@ -170,6 +166,13 @@ struct Prepared {
     graph: Graph,
     usage: Usage,
     peak: Counts,
+}
+
+impl Prepared {
+    /// The general registers that the kernel must have for this block.
+    fn need(&self) -> i16 {
+        self.peak[GENERAL] + self.withheld as i16
+    }
 }
 
 struct Scheduler<'f> {
@@ -192,9 +195,75 @@ impl<'f> Scheduler<'f> {
         }
     }
 
-    fn relieve_all(&mut self, policy: &RegisterPolicy) -> Vec<Prepared> {
-        let blocks = self.function.order.clone().into_iter();
-        blocks.map(|block| self.relieve(block, policy.usable() as i16)).collect()
+    /// Gives each block the order to start from, and finds the budget.
+    fn plan(
+        &mut self,
+        weights: &SecondaryMap<Block, u32>,
+        policy: &RegisterPolicy,
+    ) -> (Vec<Prepared>, Outcome) {
+        let order = self.function.order.clone().into_iter();
+        let mut blocks =
+            Vec::from_iter(order.map(|block| self.relieve(block, policy.usable() as i16)));
+        let (usual, usual_peak) = (Outcome::best(&blocks, weights, policy), peak(&blocks));
+        let replaced = self.rebuild_fullest(&mut blocks, policy);
+        let spills = usual_peak >= policy.usable();
+        if !replaced.is_empty()
+            && (spills || policy.budget(peak(&blocks)) < policy.budget(usual_peak))
+        {
+            let rebuilt = Outcome::best(&blocks, weights, policy);
+            let [old, new] = [&usual, &rebuilt].map(|one| one.time(policy.warps(one.budget)));
+            if spills || new < old * (1.0 - WORTHWHILE_GAIN) {
+                return (blocks, rebuilt);
+            }
+        }
+        for (index, prepared, insts) in replaced {
+            self.function[prepared.block].insts = insts;
+            blocks[index] = prepared;
+        }
+        (blocks, usual)
+    }
+
+    /// Orders the blocks that set the kernel's need afresh, where that lowers it. Gives the index of
+    /// each, and what it was.
+    fn rebuild_fullest(
+        &mut self,
+        blocks: &mut [Prepared],
+        policy: &RegisterPolicy,
+    ) -> Vec<(usize, Prepared, Vec<Inst>)> {
+        let mut fullest = Vec::from_iter(0..blocks.len());
+        fullest.sort_by_key(|&index| std::cmp::Reverse(blocks[index].need()));
+        let (mut floor, mut replaced, limit) =
+            (ALWAYS_AFFORDABLE, Vec::new(), policy.usable() as i16);
+        for index in fullest {
+            let Prepared { block, ref graph, ref usage, peak, withheld } = blocks[index];
+            if blocks[index].need() <= floor.min(limit - 1) {
+                break;
+            }
+            let mut best = (cost(peak) - MIN_RELIEF, None);
+            for sinks_loads in [false, true] {
+                let spills = best.0 + MIN_RELIEF + withheld as i16 >= limit;
+                if best.0 > usage.least_peak() && (spills || !sinks_loads) {
+                    for greed in [Greed::Cheapest, Greed::Deepest] {
+                        let order = greedy::order(usage, graph, greed, sinks_loads);
+                        let cost = cost(usage.peak_in(&order));
+                        if cost <= best.0 {
+                            best = (cost - 1, Some(order));
+                        }
+                    }
+                }
+            }
+            if let Some(order) = best.1 {
+                let insts = self.function[block].insts.clone();
+                self.reorder(block, &order);
+                replaced.push((
+                    index,
+                    std::mem::replace(&mut blocks[index], self.prepare(block)),
+                    insts,
+                ));
+            }
+            floor = floor.max(blocks[index].need());
+        }
+        replaced
     }
 
     /// Rematerializes cheap values if that avoids spills or gains occupancy, and says whether it
@@ -205,6 +274,7 @@ impl<'f> Scheduler<'f> {
         weights: &SecondaryMap<Block, u32>,
         policy: &RegisterPolicy,
         outcome: &Outcome,
+        reach: Reach,
     ) -> bool {
         let mut goals = Vec::new();
         if peak(blocks) >= policy.usable() {
@@ -222,20 +292,53 @@ impl<'f> Scheduler<'f> {
                 }
             }
         }
-        if blocks.len() <= 1 {
-            return false;
-        }
-        for (budget, effort) in goals.into_iter().rev() {
+        goals.into_iter().rev().any(|(budget, effort)| {
             let room = policy.schedulable(budget) as i16;
-            let excess = blocks
-                .iter()
-                .map(|one| (one.block, one.peak[GENERAL] + one.withheld as i16 - room));
-            let excess = excess.filter(|entry| entry.1 > 0).collect();
-            if rematerialize(self.function, &self.liveness, weights, excess, effort) {
-                return true;
+            let crowded = blocks.iter().filter(|one| one.need() > room);
+            match reach {
+                Reach::AcrossBlocks => {
+                    let excess = crowded.map(|one| (one.block, one.need() - room)).collect();
+                    blocks.len() > 1
+                        && rematerialize(self.function, &self.liveness, weights, excess, effort)
+                }
+                Reach::WithinBlocks => {
+                    self.rematerialize_within(&Vec::from_iter(crowded), weights, room, effort)
+                }
             }
+        })
+    }
+
+    fn rematerialize_within(
+        &mut self,
+        crowded: &[&Prepared],
+        weights: &SecondaryMap<Block, u32>,
+        room: i16,
+        effort: Effort,
+    ) -> bool {
+        let (mut plans, mut total) = (Vec::new(), 0);
+        for &Prepared { block, usage, withheld, .. } in crowded {
+            let room = room - *withheld as i16;
+            if effort != Effort::Any && usage.least_peak() > room {
+                return false;
+            }
+            let plan = within::Plan::new(
+                self.function,
+                &self.liveness,
+                *block,
+                &usage.counts_of(GENERAL),
+                room,
+            );
+            total += plan.cost() * u64::from(weights[*block]);
+            if matches!(effort, Effort::Within(allowance) if !plan.suffices || total > allowance) {
+                return false;
+            }
+            plans.push(plan);
         }
-        false
+        if total > 0 {
+            plans.into_iter().for_each(|plan| plan.apply(self.function));
+            opt::remove_dead_code(self.function);
+        }
+        total > 0
     }
 
     /// Moves what replaces a phi's value below the last reader of that value, so that the two can

@@ -156,10 +156,6 @@ impl Ready {
     }
 }
 
-pub fn has_mma(graph: &Graph) -> bool {
-    graph.classes.iter().any(|class| class.pipe() == Pipe::Tensor)
-}
-
 /// A block that only starts `wgmma`s has nothing to interleave.
 pub fn suits(graph: &Graph) -> bool {
     let mut mmas = graph.classes.iter().filter(|class| class.pipe() == Pipe::Tensor);

@@ -76,10 +76,10 @@ impl Ordering {
     }
 
     /// That of a spill or a reload, which no other kind of access can alias.
-    pub fn of_slot(offset: i32, writes: bool) -> Self {
+    pub fn of_slot(offset: i32, size: u8, writes: bool) -> Self {
         let [reads, writes] =
             [!writes, writes].map(|is_set| if is_set { Spaces::SLOTS } else { Spaces::empty() });
-        let extent = Extent { base: [Source::Undefined; 2], offset, size: 4 };
+        let extent = Extent { base: [Source::Undefined; 2], offset, size };
         Self { facts: Facts { reads, writes, ..Facts::default() }, extent: Some(extent) }
     }
 

@@ -67,14 +67,8 @@ pub struct Schedule {
     pub order: Vec<Node>,
     /// How long one warp takes on its own.
     pub cycles: u32,
-    pub held_back: HeldBack,
-}
-
-/// What the constraint kept from going early.
-#[derive(Default)]
-pub struct HeldBack {
-    pub anything: bool,
-    pub loads: bool,
+    /// Whether the constraint kept a load from going early.
+    pub holds_back_loads: bool,
 }
 
 /// What is known of a node, in one place since each step looks at many.
@@ -141,7 +135,7 @@ impl Ready {
         cycle: u32,
         start: impl Fn(Node) -> u32,
         constraint: &impl Constraint,
-        held_back: &mut HeldBack,
+        holds_back_loads: &mut bool,
     ) -> Node {
         let (mut best, mut best_start) = (front, start(front) + 1);
         for (set, most) in self.by_order.iter().zip([FAR_CANDIDATES, NEAR_CANDIDATES]) {
@@ -154,8 +148,7 @@ impl Ready {
                 } else if node == front || constraint.allows(front, node, reach > SHARED_REACH) {
                     (best, best_start) = (node, start(node));
                 } else {
-                    held_back.anything = true;
-                    held_back.loads |= reach >= SHARED_REACH;
+                    *holds_back_loads |= reach >= SHARED_REACH;
                 }
             }
         }
@@ -195,7 +188,7 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
     }
     let (mut pipes, mut cycle) = ([0_u32; Pipe::COUNT], 0);
     let mut order = Vec::with_capacity(count);
-    let mut held_back = HeldBack::default();
+    let mut holds_back_loads = false;
     // The first unscheduled node waits for no other.
     let (mut front, mut horizon) = (0, 0);
     while front < count {
@@ -209,7 +202,8 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
         }
         let start =
             |node: Node| cycle.max(states[node].start).max(pipes[states[node].pipe as usize]);
-        let mut node = ready.earliest(&states, front, cycle, start, constraint, &mut held_back);
+        let mut node =
+            ready.earliest(&states, front, cycle, start, constraint, &mut holds_back_loads);
         if let Some(&Reverse((arrival, _))) =
             in_flight.peek().filter(|next| next.0.0 <= start(node))
         {
@@ -246,5 +240,5 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
             }
         }
     }
-    Schedule { order, cycles: cycle, held_back }
+    Schedule { order, cycles: cycle, holds_back_loads }
 }

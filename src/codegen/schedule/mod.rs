@@ -5,6 +5,7 @@ mod before;
 mod critical;
 mod flights;
 mod graph;
+mod greedy;
 mod list;
 mod ordered_set;
 mod pressure;

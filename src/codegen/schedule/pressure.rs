@@ -19,6 +19,11 @@ pub const PREDICATE: usize = 2;
 /// How many predicates an early load from global memory may displace.
 const URGENT_PREDICATES: i16 = 3;
 
+/// The holes that other causes are taken to make, beside the dead words of runs.
+const SPARE_HOLES: i16 = 2;
+/// The registers for hiding latency that holes never take away.
+const LEAST_ROOM: i16 = 8;
+
 /// A value that the block reads or defines.
 #[derive(Clone, Copy)]
 struct Local {
@@ -44,6 +49,17 @@ pub struct Usage {
     reads: Vec<u32>,
     /// The counts on entry and then after each node, in the order that the block has.
     counts: Vec<Counts>,
+}
+
+/// A block's values, with those that one node defines as one.
+pub struct Bundles {
+    /// The general registers and predicates of each.
+    pub sizes: Vec<i32>,
+    pub is_live_out: Vec<bool>,
+    /// Each node with each bundle that it reads.
+    pub reads: Vec<(u32, u32)>,
+    /// The size of what each node defines.
+    pub defined: Vec<i32>,
 }
 
 fn file_of(function: &Function, value: Value) -> u8 {
@@ -170,7 +186,79 @@ impl Usage {
         highest(self.counts.iter().copied())
     }
 
-    /// The same for another order.
+    /// Those of one file that are live in front of each node, and after the last.
+    pub fn counts_of(&self, file: usize) -> Vec<i16> {
+        self.counts.iter().map(|counts| counts[file]).collect()
+    }
+
+    /// In front of each node, the dead words of runs whose other words live on. No run fits there.
+    fn holes(&self) -> impl Iterator<Item = i16> {
+        let mut ends = vec![0; self.locals.len()];
+        for node in 0..self.effects.len() {
+            self.reads(node).iter().for_each(|&local| ends[local as usize] = node + 1);
+        }
+        let mut changes = vec![0_i16; self.counts.len() + 1];
+        for (node, effect) in
+            self.effects.iter().enumerate().filter(|it| it.1.definitions.len() > 1)
+        {
+            let words = || {
+                effect
+                    .definitions
+                    .clone()
+                    .map(|it| it as usize)
+                    .filter(|&it| usize::from(self.locals[it].file) == GENERAL)
+            };
+            if words().all(|word| !self.locals[word].is_live_out) {
+                let last = words().map(|word| ends[word]).fold(node + 1, usize::max);
+                for word in words() {
+                    changes[ends[word].max(node + 1)] += 1;
+                    changes[last] -= 1;
+                }
+            }
+        }
+        changes.into_iter().scan(0, |holes, change| {
+            *holes += change;
+            Some(*holes)
+        })
+    }
+
+    /// No order needs fewer general registers than the block starts or ends with.
+    pub fn least_peak(&self) -> i16 {
+        self.counts[0][GENERAL].max(self.counts[self.counts.len() - 1][GENERAL])
+    }
+
+    /// Gathers the values that one node defines, since their registers are taken together.
+    pub fn bundles(&self) -> Bundles {
+        let mut bundle_of = Vec::from_iter(0..self.locals.len() as u32);
+        for effect in &self.effects {
+            effect
+                .definitions
+                .clone()
+                .for_each(|local| bundle_of[local as usize] = effect.definitions.start);
+        }
+        let (mut sizes, mut is_live_out) = (vec![0; bundle_of.len()], vec![false; bundle_of.len()]);
+        for (local, &bundle) in self.locals.iter().zip(&bundle_of) {
+            sizes[bundle as usize] +=
+                i32::from(local.readers > 0 && usize::from(local.file) != UNIFORM);
+            is_live_out[bundle as usize] |= local.is_live_out;
+        }
+        let mut reads = Vec::with_capacity(self.reads.len());
+        for node in 0..self.effects.len() {
+            reads.extend(
+                self.reads(node).iter().map(|&local| (node as u32, bundle_of[local as usize])),
+            );
+        }
+        reads.sort_unstable();
+        reads.dedup();
+        let defined = self
+            .effects
+            .iter()
+            .map(|it| i32::from(it.gain[GENERAL] + it.gain[PREDICATE]))
+            .collect();
+        Bundles { sizes, is_live_out, reads, defined }
+    }
+
+    /// The [`Self::peak`] of another order.
     pub fn peak_in(&self, order: &[Node]) -> Counts {
         highest(self.profile(order.iter().copied()))
     }
@@ -269,9 +357,13 @@ pub struct Budget<'u> {
 }
 
 impl<'u> Budget<'u> {
-    pub fn new(usage: &'u Usage, limits: Counts) -> Self {
-        let profiles =
-            [0, 1, 2].map(|file| usage.counts.iter().map(|counts| counts[file]).collect());
+    /// `slack` is how many general registers above their limit are there for holes.
+    pub fn new(usage: &'u Usage, limits: Counts, slack: i16) -> Self {
+        let mut profiles = [0, 1, 2].map(|file| usage.counts_of(file));
+        for (count, holes) in profiles[GENERAL].iter_mut().zip(usage.holes()) {
+            *count +=
+                (holes + SPARE_HOLES - slack).min(limits[GENERAL] - LEAST_ROOM - *count).max(0);
+        }
         Self { locals: usage.locals.clone(), usage, profiles, limits }
     }
 

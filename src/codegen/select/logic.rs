@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use warpsmith_isa::{Adjust, Modifier, Opcode};
 
 use super::word::Selector;
-use crate::ir::{Binary, Build, Inst, Op, Operand, Type, Value, lut::INPUTS};
+use crate::ir::{Binary, Build, Inst, Machine, Op, Operand, Operands, Type, Value, lut::INPUTS};
 
 /// How many covers each operation keeps.
 const KEPT: usize = 4;
@@ -44,10 +44,7 @@ impl Selector<'_, '_> {
         let instruction = &self.builder.function[inst];
         let (op, operands, result) =
             (instruction.op, instruction.operands.clone(), instruction.results[0]);
-        if let (Op::Binary(binary), Type::Predicate) = (op, operands[0].ty)
-            && let Some(chained) = self
-                .chain(binary, operands[1], operands[0])
-                .or_else(|| self.chain(binary, operands[0], operands[1]))
+        if let Some(chained) = self.chain_either(op, &operands, |this, test| this.is_sole_use(test))
         {
             return chained;
         }
@@ -82,7 +79,14 @@ impl Selector<'_, '_> {
                 .unwrap_or(Operand::immediate(ty, (ty == Type::Predicate).into()))
         };
         let sources = [input(0), input(1), input(2), Operand::literal(covers[0].table.into())];
+        let absorbs =
+            covers[0].inputs.iter().any(|&input| operands.iter().all(|it| it.bare() != input));
         self.state.covers.0.insert(result, covers.into_iter().take(KEPT).collect());
+        if !absorbs
+            && let Some(chained) = self.chain_either(op, &operands, Self::is_cheap_to_repeat)
+        {
+            return chained;
+        }
         self.builder.value(
             Op::machine(if ty == Type::Predicate { Opcode::PLOP3 } else { Opcode::LOP3 }, &[]),
             ty,
@@ -136,6 +140,30 @@ impl Selector<'_, '_> {
         Some(Cover { inputs, table: compose(table, tables), cost })
     }
 
+    /// Chains a logical operation to whichever operand is a comparison that `may_chain`.
+    fn chain_either(
+        &mut self,
+        op: Op,
+        operands: &[Operand],
+        may_chain: fn(&mut Self, Operand) -> bool,
+    ) -> Option<Operand> {
+        let (Op::Binary(binary), Type::Predicate) = (op, operands[0].ty) else { return None };
+        let orders = [[operands[1], operands[0]], [operands[0], operands[1]]];
+        orders.into_iter().find_map(|[test, other]| {
+            may_chain(self, test).then(|| self.chain(binary, test, other))?
+        })
+    }
+
+    /// Comparing a word with a constant again costs what reading the outcome would, and spares one
+    /// of the few predicates.
+    fn is_cheap_to_repeat(&mut self, test: Operand) -> bool {
+        let is_cheap = |(machine, operands, _): (Machine, Operands, _)| {
+            machine.opcode == Opcode::ISETP
+                && operands.iter().filter_map(|it| it.value()).count() == 1
+        };
+        self.is_local(test) && self.selected(test).is_some_and(is_cheap)
+    }
+
     /// Has the comparison that computes `test` combine its outcome with `other`.
     fn chain(&mut self, binary: Binary, test: Operand, other: Operand) -> Option<Operand> {
         let (machine, mut operands, adjust) = self.selected(test)?;
@@ -144,11 +172,7 @@ impl Selector<'_, '_> {
             Opcode::ISETP | Opcode::FSETP | Opcode::DSETP | Opcode::HSETP2
         );
         let position = operands.iter().position(|operand| operand.ty == Type::Predicate)?;
-        if !is_comparison
-            || !machine.has(Modifier::AND)
-            || operands[position] != Operand::TRUE
-            || !self.is_sole_use(test)
-        {
+        if !is_comparison || !machine.has(Modifier::AND) || operands[position] != Operand::TRUE {
             return None;
         }
         // An inverted comparison is moved outside by De Morgan's laws.

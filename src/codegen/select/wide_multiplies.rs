@@ -5,37 +5,47 @@
 //! as much as both.
 //!
 //! It needs code between `split` and `select`, where the wide multiply is a machine instruction and
-//! the narrow one is neutral. It leaves one multiply for each such pair within a block.
+//! the narrow one is neutral. It leaves one multiply for each such pair that lies close together
+//! in a block.
 
 use rustc_hash::FxHashMap;
 use warpsmith_isa::{Modifier, Opcode};
 
 use crate::ir::{Binary, Function, Inst, Instruction, Op, Operand, Substitution};
 
+/// The later half waits in a register, and long multiplication would have hundreds waiting.
+const MAX_DISTANCE: usize = 96;
+
 pub fn share_wide_multiplies(function: &mut Function) {
     let mut substitution = Substitution::default();
     for block in function.order.clone() {
-        let factors = |&inst: &Inst| Some((wide_factors(&function[inst])?, inst));
-        let wide: FxHashMap<_, _> = function[block].insts.iter().filter_map(factors).collect();
+        let factors =
+            |(place, &inst): (usize, &Inst)| Some((wide_factors(&function[inst])?, (inst, place)));
+        let wide: FxHashMap<_, _> =
+            function[block].insts.iter().enumerate().filter_map(factors).collect();
         if wide.is_empty() {
             continue;
         }
         let mut unplaced = wide.clone();
-        for inst in std::mem::take(&mut function[block].insts) {
+        for (place, inst) in std::mem::take(&mut function[block].insts).into_iter().enumerate() {
             let instruction = &function[inst];
             let shared = match (instruction.op, &instruction.operands[..]) {
                 (Op::Binary(Binary::Multiply), &[left, right]) => {
                     let factors = [[left, right], [right, left]];
-                    let factors = factors.into_iter().find(|one| wide.contains_key(one));
+                    let factors = factors.into_iter().find(|one| {
+                        wide.get(one).is_some_and(|it| it.1.abs_diff(place) <= MAX_DISTANCE)
+                    });
                     if let Some(factors) = &factors {
-                        substitution.insert(instruction.results[0], function.result(wide[factors]));
+                        substitution
+                            .insert(instruction.results[0], function.result(wide[factors].0));
                     }
                     factors
                 }
-                _ => wide_factors(instruction).filter(|factors| wide[factors] == inst),
+                _ => wide_factors(instruction).filter(|factors| wide[factors].0 == inst),
             };
             // The wide multiply stands where the first of its halves was asked for.
-            let placed = shared.map_or(Some(inst), |factors| unplaced.remove(&factors));
+            let placed =
+                shared.map_or(Some(inst), |factors| unplaced.remove(&factors).map(|it| it.0));
             function[block].insts.extend(placed);
         }
     }

@@ -8,7 +8,7 @@ use crate::{
     codegen::{
         Bounds, Frame, RegisterPolicy, regalloc::Allocation, select::Literals, warpgroup::Repair,
     },
-    ir::{Footprint, Function, Storage},
+    ir::{Footprint, Storage},
 };
 
 pub struct Context<'a> {
@@ -22,8 +22,6 @@ pub struct Context<'a> {
     pub least_registers: u32,
     /// The passes that this function does without, whatever the options say.
     pub dropped: Vec<Pass>,
-    /// How many more registers than usual the schedule is to leave unused.
-    pub slack: u32,
 
     // The rest is what passes leave for later ones.
     /// Whether multiplications have yet to be fused into sums.
@@ -34,8 +32,6 @@ pub struct Context<'a> {
     pub is_legalized: bool,
     /// The general registers that the schedule aimed at.
     pub budget: Option<u32>,
-    /// The function before latencies were hidden, if a schedule with more slack may fit better.
-    pub relieved: Option<Function>,
     /// Whether the predicates did not all fit, so that any block may have new instructions.
     pub spilled_predicates: bool,
     pub allocation: Option<Allocation>,
@@ -67,12 +63,10 @@ impl<'a> Context<'a> {
             literals,
             least_registers: 0,
             dropped: Vec::new(),
-            slack: 0,
             awaits_contraction: false,
             is_reconverged: false,
             is_legalized: false,
             budget: None,
-            relieved: None,
             spilled_predicates: false,
             allocation: None,
             emitted: None,
@@ -82,7 +76,7 @@ impl<'a> Context<'a> {
 
     /// Forgets what the passes have left, for a function that has been lowered again.
     pub fn restart(&mut self, storage: Storage) {
-        (self.storage, self.slack, self.budget) = (storage, 0, None);
+        (self.storage, self.budget) = (storage, None);
         (self.is_reconverged, self.is_legalized) = (false, false);
         self.repairs.clear();
     }
@@ -96,7 +90,6 @@ impl<'a> Context<'a> {
         let wanted = self.options.register_budget.unwrap_or(0).min(policy.limit);
         let reserved = self.target.limits.reserved_registers;
         policy.least = self.least_registers.max(wanted.saturating_sub(reserved));
-        policy.slack = self.slack;
         policy
     }
 

@@ -88,8 +88,7 @@ pub fn balance_pipes(function: &mut Function, cx: &mut Context) {
 }
 
 pub fn schedule(function: &mut Function, cx: &mut Context) {
-    let scheduled = codegen::schedule(function, &cx.policy());
-    (cx.budget, cx.relieved) = (Some(scheduled.budget), scheduled.relieved);
+    cx.budget = Some(codegen::schedule(function, &cx.policy()));
 }
 
 pub fn predicates(function: &mut Function, cx: &mut Context) -> Outcome {

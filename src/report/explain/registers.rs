@@ -103,6 +103,13 @@ impl<'a> Named<'a> {
         for instruction in
             function.layout().chain(function.layout()).map(|(_, inst)| &function[inst])
         {
+            if instruction.op == Op::Split {
+                instruction
+                    .uses()
+                    .zip(&instruction.results)
+                    .for_each(|(old, &new)| origins[new] = origins[old]);
+                continue;
+            }
             let passes_on = matches!(instruction.op, Op::Phi | Op::Spill | Op::Reload | Op::Copy);
             let passed =
                 instruction.uses().filter(|_| passes_on).filter_map(|it| origins[it]).last();

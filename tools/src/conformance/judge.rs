@@ -282,7 +282,7 @@ mod tests {
 
     #[test]
     fn code_that_the_emulator_cannot_run_does_not_pass() {
-        let probes = [probe("txq.width.b32 %r0, [%global];")];
+        let probes = [probe("pmevent 1;")];
         let findings = Judge::new(false, None).examine(&probes).unwrap();
         assert!(findings[0].verdict == Verdict::Unmodelled && !findings[0].verdict.passes());
     }

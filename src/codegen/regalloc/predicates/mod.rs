@@ -1,11 +1,12 @@
 //! The `predicates` pass: allocates the predicate registers, by a linear scan if that is enough and
-//! otherwise with regalloc2. With `repeat-comparisons`, it rematerializes comparisons before it
-//! spills.
+//! otherwise with regalloc2. With `repeat-comparisons`, it first brings their pressure down to the
+//! size of their file, by rematerializing comparisons and packing the rest into the bits of words.
 //!
 //! It needs legalized SSA with split critical edges. It leaves each predicate operand naming its
 //! register, and each predicate result fixed to one, or to none if it is never read. A spill slot
 //! becomes an ordinary word, or a bit of one, for `allocate` to place.
 
+mod bits;
 mod rewrite;
 mod scan;
 mod view;
@@ -26,8 +27,6 @@ use crate::{
 
 /// How many of the first predicates a private function prefers.
 const PRIVATE_PREDICATES: usize = 2;
-/// From so many slots on, saving registers is worth a second instruction for each spill.
-const MIN_PACKED: usize = 5;
 
 /// Says whether there were too many, so that instructions were added.
 pub fn allocate_predicates(
@@ -56,13 +55,13 @@ pub fn allocate_predicates(
         && view.register_count > limit as usize
         && Ranges::new(function, is_counted).pressure > limit;
     if is_crowded {
-        spill::rematerialize_comparisons(function, limit);
+        spill::spill_predicates(function, limit);
         opt::remove_dead_code(function);
+        bits::lower_slots(function);
         view = View::new(function);
     }
     let output = allocator::run(&view, &environment(is_private), &RegallocOptions::default())?;
-    let packs = rematerializes && output.num_spillslots >= MIN_PACKED;
-    rewrite::apply(function, &view, &output, packs);
+    rewrite::apply(function, &view, &output);
     Ok(is_crowded)
 }
 

@@ -10,17 +10,11 @@ use crate::ir::{
     ssa::{Variable, Variables},
 };
 
-const BITS_PER_WORD: usize = u32::BITS as usize;
-
-/// If it `packs`, spilled predicates share words, a bit each.
-pub fn apply(function: &mut Function, view: &View, output: &Output, packs: bool) {
+pub fn apply(function: &mut Function, view: &View, output: &Output) {
     let mut rewriter = Rewriter {
         builder: Builder::new(function),
         variables: Variables::default(),
         slots: FxHashMap::default(),
-        packs,
-        bits: FxHashMap::default(),
-        newest_word: None,
     };
     for (place, block) in rewriter.builder.function.order.clone().into_iter().enumerate() {
         let mut insts = rewriter.builder.open(block).into_iter();
@@ -43,7 +37,7 @@ pub fn apply(function: &mut Function, view: &View, output: &Output, packs: bool)
             }
         }
     }
-    if !rewriter.slots.is_empty() || !rewriter.bits.is_empty() {
+    if !rewriter.slots.is_empty() {
         rewriter.variables.finish(function);
     }
 }
@@ -52,10 +46,6 @@ struct Rewriter<'f> {
     builder: Builder<'f>,
     variables: Variables,
     slots: FxHashMap<(Allocation, RegClass), Variable>,
-    /// Whether slots are bits of shared words, and for each such slot its word and its mask.
-    packs: bool,
-    bits: FxHashMap<Allocation, (Variable, u32)>,
-    newest_word: Option<Variable>,
 }
 
 impl Rewriter<'_> {
@@ -66,42 +56,10 @@ impl Rewriter<'_> {
         }
     }
 
-    /// Spills a predicate to its bit of a shared word, or reloads it.
-    fn move_bit(&mut self, from: Allocation, to: Allocation) {
-        let (variable, mask) = self.bit(if to.is_stack() { to } else { from });
-        let (block, builder) = (self.builder.block, &mut self.builder);
-        let word = self.variables.read(builder.function, block, variable);
-        let mask = Operand::literal(mask);
-        if let Some(register) = from.as_reg() {
-            let source = Operand::new(source_of(register), Type::Predicate);
-            let bit = builder.word(Opcode::SEL, &[], &[Operand::ZERO, mask, source.inverted()]);
-            let table = Operand::literal(lut::A & !lut::B | lut::C);
-            let word = builder.word(Opcode::LOP3, &[], &[word, mask, bit, table]);
-            self.variables.write(block, variable, word);
-        } else {
-            let table = Operand::literal(lut::A & lut::B);
-            let test = builder.test(Opcode::LOP3, &[], &[word, mask, Operand::ZERO, table]);
-            builder.function[test.value().expect("a test gives a value")].fixed =
-                to.as_reg().map(|register| register.hw_enc() as u8);
-        }
-    }
-
-    fn bit(&mut self, slot: Allocation) -> (Variable, u32) {
-        let count = self.bits.len();
-        if count.is_multiple_of(BITS_PER_WORD) && !self.bits.contains_key(&slot) {
-            self.newest_word = Some(self.variables.declare(Type::Word));
-        }
-        let word = self.newest_word.expect("the first slot declares a word");
-        *self.bits.entry(slot).or_insert((word, 1 << (count % BITS_PER_WORD)))
-    }
-
     fn emit_move(&mut self, from: Allocation, to: Allocation) {
         let class =
             from.as_reg().or(to.as_reg()).expect("regalloc2 moves through a register").class();
         let is_uniform = class != RegClass::Int;
-        if self.packs && !is_uniform && (from.is_stack() || to.is_stack()) {
-            return self.move_bit(from, to);
-        }
         let pick = |vector, uniform| if is_uniform { uniform } else { vector };
         let source =
             from.as_reg().map(|register| Operand::new(source_of(register), Type::Predicate));

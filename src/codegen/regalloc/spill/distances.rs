@@ -52,6 +52,18 @@ impl Distances {
         Self { loops, uses, defined_at, extents, loop_extents, blocks }
     }
 
+    pub fn is_defined_before(&self, value: Value, position: u32) -> bool {
+        self.defined_at[value] < position
+    }
+
+    /// Whether the value comes from before the innermost loop around the block.
+    pub fn is_invariant(&self, value: Value, block: Block) -> bool {
+        self.loops
+            .around(block)
+            .next()
+            .is_some_and(|this| self.is_defined_before(value, self.loop_extents[this].0))
+    }
+
     /// The first use at `position` or after it in the layout.
     pub fn first_use(&self, value: Value, position: u32) -> Option<u32> {
         let uses = self.uses.of(value);

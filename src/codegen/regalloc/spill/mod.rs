@@ -1,26 +1,35 @@
 //! Brings the number of live general values under a limit, after Braun and Hack.
 //!
 //! A walk down the layout keeps the set of values that are in registers, and when it is too large
-//! gives up the one whose next use is furthest. A value is stored once, where it is defined, unless
-//! it is cheap enough to rematerialize. Next uses are read off the layout, where leaving a
+//! gives up the one whose next use is furthest. That one is rematerialized if it is cheap enough, and
+//! otherwise reloaded a little before that use. Next uses are read off the layout, where leaving a
 //! loop counts as a long way.
+
+mod distances;
+mod transfers;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use warpsmith_isa::{Opcode, RegisterFile, timing::Class};
 
-use super::{
-    distances::{Distances, LOOP_EXIT},
-    long_runs::LongRuns,
-};
+use self::distances::{Distances, LOOP_EXIT};
 use crate::ir::{
-    Block, Function, Homes, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Source, Type,
-    Value, ssa,
+    Block, Function, Homes, Inst, Instruction, Liveness, Loop, Machine, Op, Operand, Role, Source,
+    Type, Value,
 };
 
 /// How many times further away a use seems if the value can be rematerialized.
 const REMATERIALIZATION_BONUS: u64 = 8;
+/// The same if giving it up takes no store here: it has a slot, or comes from outside the loop.
+const CLEAN_BONUS: u64 = 2;
+/// How many instructions before its use a reload starts, at least and at most, and how many
+/// registers there must be for each of those.
+const MIN_LEAD: usize = 3;
+const MAX_LEAD: usize = 16;
+const REGISTERS_PER_LEAD: usize = 8;
+/// An instruction that reads more words than this has them reloaded only when it is due.
+const MAX_EARLY_WORDS: usize = 16;
 /// How many uses suggest that the operand of a comparison is live anyway, or serves several.
 const MIN_SHARED_USES: u32 = 3;
 /// How many of a loop's blocks are looked at to estimate its pressure.
@@ -37,27 +46,21 @@ pub enum Means {
     Memory,
 }
 
-/// Says whether the limit was met. If it was not, the function is left half done.
-pub fn spill(function: &mut Function, limit: u32, means: Means) -> bool {
+/// Fails if the limit cannot be met, and then leaves the function half done.
+pub fn spill(function: &mut Function, limit: u32, means: Means) -> Option<()> {
     let mut spiller = Spiller::new(function, RegisterFile::General, limit, means);
-    if means == Means::Memory {
-        spiller.long_runs = LongRuns::new(spiller.function, limit);
-    }
-    let is_met = spiller.function.order.clone().into_iter().all(|block| {
+    for block in spiller.function.order.clone() {
         spiller.limit = limit.saturating_sub(spiller.function[block].withheld) as usize;
-        spiller.walk(block).is_some()
-    });
-    if is_met {
-        spiller.finish();
+        spiller.walk(block)?;
     }
-    is_met
+    spiller.finish();
+    Some(())
 }
 
-/// Rematerializes comparisons where there are too many predicates. That costs no more than a reload
-/// would, and many of them share an operand. What is still too many is left for regalloc2 to spill.
-pub fn rematerialize_comparisons(function: &mut Function, limit: u32) {
-    let mut spiller =
-        Spiller::new(function, RegisterFile::Predicate, limit, Means::Rematerialization);
+/// The same for predicates, of which comparisons are rematerialized: that costs no more than a reload
+/// would, and many of them share an operand. Fixed predicates may leave it above the limit.
+pub fn spill_predicates(function: &mut Function, limit: u32) {
+    let mut spiller = Spiller::new(function, RegisterFile::Predicate, limit, Means::Memory);
     for block in spiller.function.order.clone() {
         spiller.walk(block);
     }
@@ -75,13 +78,18 @@ struct Spiller<'f> {
     /// The definitions as they were before any was rematerialized.
     definitions: SecondaryMap<Value, Option<Inst>>,
     rematerializable: EntitySet<Value>,
-    long_runs: LongRuns,
     /// The values in registers, with the positions of their next uses.
     resident: Vec<(Value, u64)>,
     on_entry: SecondaryMap<Block, Vec<Value>>,
     on_exit: SecondaryMap<Block, Option<Vec<Value>>>,
     slots: FxHashMap<Value, Value>,
     restored: Vec<Value>,
+    /// A store for each place where a value loses its register, with that place's block. They stay
+    /// only for the values that are cheaper to store there than where they are defined.
+    evictions: FxHashMap<Value, Vec<(Block, Inst)>>,
+    /// The block that is being walked, and its instructions so far.
+    block: Block,
+    output: Vec<Inst>,
 }
 
 /// Whether the instruction is a comparison that keeps at most one word alive until it is
@@ -138,10 +146,12 @@ impl<'f> Spiller<'f> {
         rematerializable.extend(instructions.filter(may_rematerialize).map(|one| one.results[0]));
         Self {
             rematerializable,
-            long_runs: LongRuns::default(),
             liveness: Liveness::new(function, |value| function[value].file() == Some(file)),
             distances: Distances::new(function),
             definitions,
+            block: function.entry(),
+            output: Vec::new(),
+            evictions: FxHashMap::default(),
             function,
             file,
             limit: limit as usize,
@@ -178,72 +188,135 @@ impl<'f> Spiller<'f> {
             // Giving it up means waiting for the `wgmma` that is using it.
             (_, means) if self.function[value].is_pinned => (means == Means::Memory).then_some(0),
             (true, _) => Some(distance.saturating_mul(REMATERIALIZATION_BONUS)),
+            (false, Means::Memory) if self.is_clean(value) => {
+                Some(distance.saturating_mul(CLEAN_BONUS))
+            }
             (false, Means::Memory) => Some(distance),
             (false, Means::Rematerialization) => None,
         }
     }
 
+    fn is_clean(&self, value: Value) -> bool {
+        self.slots.contains_key(&value) || self.distances.is_invariant(value, self.block)
+    }
+
+    /// The resident value other than `needed` that is easiest to give up: how easy, and its index.
+    fn victim(&self, position: u32, needed: &[Value]) -> Option<(u64, usize)> {
+        let candidates = self
+            .resident
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| needed.binary_search(&entry.0).is_err());
+        // Of equals, the words of one run go together.
+        let scores = candidates.filter_map(|(index, &(value, next))| {
+            Some((self.dispensability(value, next, position)?, value, index))
+        });
+        scores.max().map(|(score, _, index)| (score, index))
+    }
+
     /// Gives up values other than `needed` until no more than `room` are left.
     fn evict(&mut self, room: usize, position: u32, needed: &[Value]) -> Option<()> {
         while self.resident.len() > room {
-            let candidates =
-                self.resident.iter().enumerate().filter(|(_, entry)| !needed.contains(&entry.0));
-            let scores = candidates.filter_map(|(index, &(value, next))| {
-                Some((self.dispensability(value, next, position)?, index))
-            });
-            let Some((_, index)) = scores.max() else { return self.give_up() };
-            self.resident.swap_remove(index);
+            let Some((_, index)) = self.victim(position, needed) else { return self.give_up() };
+            let (value, _) = self.resident.swap_remove(index);
+            let store = self.store_on_eviction(value, self.block);
+            self.output.extend(store);
         }
         Some(())
     }
 
     fn walk(&mut self, block: Block) -> Option<()> {
+        self.block = block;
         self.enter(block)?;
         let (start, _) = self.distances.extents[block];
         let insts = std::mem::take(&mut self.function[block].insts);
-        let mut output = Vec::with_capacity(insts.len());
-        for (inst, position) in insts.into_iter().zip(start..) {
+        let has_call = insts.iter().any(|&inst| self.function.footprint(inst).is_some());
+        let lead = (self.means == Means::Memory && !has_call)
+            .then(|| (self.limit / REGISTERS_PER_LEAD).clamp(MIN_LEAD, MAX_LEAD));
+        for ((index, &inst), position) in insts.iter().enumerate().zip(start..) {
             if self.function[inst].op != Op::Phi {
-                self.visit(block, inst, position, &mut output)?;
+                if let Some(lead) = lead
+                    && let Some(&later) = insts.get(index + lead)
+                {
+                    self.reload_early(later, position, lead as u32)?;
+                }
+                self.visit(inst, position)?;
             }
-            output.push(inst);
+            self.output.push(inst);
         }
-        self.function[block].insts = output;
+        self.function[block].insts = std::mem::take(&mut self.output);
         let mut on_exit: Vec<Value> = self.resident.iter().map(|entry| entry.0).collect();
         on_exit.sort_unstable();
         self.on_exit[block] = Some(on_exit);
         Some(())
     }
 
-    /// Brings the instruction's sources into registers, by adding to `output`, and makes room for
-    /// its results.
-    fn visit(
-        &mut self,
-        block: Block,
-        inst: Inst,
-        position: u32,
-        output: &mut Vec<Inst>,
-    ) -> Option<()> {
-        let (instruction, (_, end)) = (&self.function[inst], self.distances.extents[block]);
-        let mut needed: SmallVec<[Value; 4]> =
-            instruction.uses().filter(|&value| self.is_ours(value)).collect();
-        needed.sort_unstable();
-        needed.dedup();
+    /// The instruction's sources that are ours, in order and without repeats.
+    fn sources(&self, inst: Inst) -> SmallVec<[Value; 4]> {
+        let mut sources =
+            SmallVec::from_iter(self.function[inst].uses().filter(|&value| self.is_ours(value)));
+        sources.sort_unstable();
+        sources.dedup();
+        sources
+    }
+
+    fn is_resident(&self, value: Value) -> bool {
+        self.resident.iter().any(|entry| entry.0 == value)
+    }
+
+    /// Reloads what an instruction `lead` places ahead will read, where that only displaces values
+    /// that are needed much later. A reload that is issued at its use is waited for in full.
+    fn reload_early(&mut self, later: Inst, position: u32, lead: u32) -> Option<()> {
+        let mut missing = self.sources(later);
+        if missing.len() > MAX_EARLY_WORDS {
+            return Some(());
+        }
+        missing.retain(|&mut value| {
+            self.distances.is_defined_before(value, position)
+                && !self.rematerializable.contains(value)
+                && !self.is_resident(value)
+        });
+        let is_far = |&(value, next): &(Value, u64)| {
+            next > u64::from(position + 2 * lead)
+                && self.dispensability(value, next, position) > Some(0)
+        };
+        if missing.is_empty()
+            || missing.len() > self.limit
+            || self.resident.len() + missing.len()
+                > self.limit + self.resident.iter().filter(|it| is_far(it)).count()
+        {
+            return Some(());
+        }
+        self.evict(self.limit - missing.len(), position, &[])?;
+        for value in missing {
+            let reload = self.restore(value, later);
+            self.output.push(reload);
+            self.admit(&[value], position);
+        }
+        Some(())
+    }
+
+    /// Brings the instruction's sources into registers, and makes room for its results.
+    fn visit(&mut self, inst: Inst, position: u32) -> Option<()> {
+        let needed = self.sources(inst);
+        // A predicate that nothing reads is not written.
+        let is_written = |&value: &Value| {
+            self.is_ours(value)
+                && (self.file == RegisterFile::General || self.is_live(value, position + 1))
+        };
         let results: SmallVec<[Value; 4]> =
-            instruction.results.iter().copied().filter(|&value| self.is_ours(value)).collect();
-        if self.long_runs.starts(instruction) {
-            let long_runs = &self.long_runs;
-            self.resident.retain(|(value, _)| !long_runs.has(*value) || needed.contains(value));
+            self.function[inst].results.iter().copied().filter(is_written).collect();
+        let missing = SmallVec::<[_; 4]>::from_iter(
+            needed.iter().copied().filter(|&value| !self.is_resident(value)),
+        );
+        self.resident.extend(missing.iter().map(|&value| (value, 0)));
+        self.evict(self.limit.saturating_sub(self.copies_for(inst, position)), position, &needed)?;
+        for value in missing {
+            let restoration = self.restore(value, inst);
+            self.output.push(restoration);
         }
-        for &value in &needed {
-            if self.resident.iter().all(|entry| entry.0 != value) {
-                output.push(self.restore(value, inst));
-                self.resident.push((value, 0));
-            }
-        }
-        self.evict(self.limit, position, &needed)?;
-        self.resident.retain(|entry| !needed.contains(&entry.0));
-        self.admit(&needed, block, position + 1, end);
+        self.resident.retain(|entry| needed.binary_search(&entry.0).is_err());
+        self.admit(&needed, position + 1);
         let room = match self.function.footprint(inst) {
             Some(callee) if self.file == RegisterFile::General => {
                 self.limit.saturating_sub(callee.registers.len().max(results.len()))
@@ -251,17 +324,40 @@ impl<'f> Spiller<'f> {
             _ => self.limit.checked_sub(results.len()).or(self.is_last_resort.then_some(0))?,
         };
         self.evict(room, position, &[])?;
-        self.admit(&results, block, position + 1, end);
+        self.admit(&results, position + 1);
         Some(())
     }
 
+    /// How many of the instruction's operands need a second register: those that stand in several
+    /// places of its runs, and those that it overwrites although they live on.
+    fn copies_for(&self, inst: Inst, position: u32) -> usize {
+        let instruction = &self.function[inst];
+        if !instruction.binds_operands() {
+            return 0;
+        }
+        let bound =
+            instruction.runs().filter(|run| run.len() > 1 || run[0].role == Role::Tied).flatten();
+        let mut words =
+            Vec::from_iter(bound.filter_map(|word| word.value()).filter(|&it| self.is_ours(it)));
+        let count = words.len();
+        words.sort_unstable();
+        words.dedup();
+        let tied = instruction.tied().iter().filter_map(|word| word.value());
+        count - words.len()
+            + tied.filter(|&it| self.is_ours(it) && self.is_live(it, position + 1)).count()
+    }
+
+    fn is_live(&self, value: Value, position: u32) -> bool {
+        let (_, end) = self.distances.extents[self.block];
+        self.distances.first_use(value, position).is_some_and(|next| next < end)
+            || self.liveness.is_live_out(self.block, value)
+    }
+
     /// Makes resident those of `values` that are still live at `position`.
-    fn admit(&mut self, values: &[Value], block: Block, position: u32, end: u32) {
+    fn admit(&mut self, values: &[Value], position: u32) {
         for &value in values {
-            if self.distances.first_use(value, position).is_some_and(|next| next < end)
-                || self.liveness.is_live_out(block, value)
-            {
-                self.resident.push((value, self.distances.next_use(value, block, position)));
+            if self.is_live(value, position) {
+                self.resident.push((value, self.distances.next_use(value, self.block, position)));
             }
         }
     }
@@ -328,10 +424,6 @@ impl<'f> Spiller<'f> {
             .map(|&phi| function[phi].results[0])
             .filter(|&value| self.is_ours(value));
         resident.extend(phis.map(|value| (value, self.distances.next_use(value, block, start))));
-        // Of the accumulators that cannot lie side by side, only the one that is needed first
-        // stays.
-        let first = resident.iter().filter(|it| self.long_runs.has(it.0)).map(|it| it.1).min();
-        resident.retain(|&(value, next_use)| !self.long_runs.has(value) || Some(next_use) == first);
         resident
     }
 
@@ -353,95 +445,5 @@ impl<'f> Spiller<'f> {
             counts.max().unwrap_or(0)
         };
         blocks.iter().take(MAX_LOOP_BLOCKS).map(peak).max().unwrap_or(0)
-    }
-
-    fn slot(&mut self, value: Value) -> Operand {
-        let slot = *self.slots.entry(value).or_insert_with(|| self.function.add_value(Type::Slot));
-        self.function.operand(slot)
-    }
-
-    /// A rematerialization or a reload of `value`, for the sake of `user`.
-    fn restore(&mut self, value: Value, user: Inst) -> Inst {
-        self.restored.push(value);
-        let instruction = self.rematerializable(value).cloned().unwrap_or_else(|| {
-            let operands = [self.slot(value)][..].into();
-            Instruction {
-                op: Op::Reload,
-                results: [value][..].into(),
-                operands,
-                span: self.function[user].span,
-            }
-        });
-        self.function.insts.push(instruction)
-    }
-
-    fn finish(mut self) {
-        for block in self.function.order.clone() {
-            self.join_edges(block);
-        }
-        let (function, slots) = (self.function, self.slots);
-        for block in function.order.clone() {
-            let (mut output, mut stores) = (Vec::new(), Vec::new());
-            for inst in std::mem::take(&mut function[block].insts) {
-                if function[inst].op != Op::Phi {
-                    output.append(&mut stores);
-                }
-                output.push(inst);
-                for value in function[inst].results.clone() {
-                    if let Some(&slot) =
-                        slots.get(&value).filter(|_| self.definitions[value] == Some(inst))
-                    {
-                        let (results, operands) =
-                            ([slot][..].into(), [function.operand(value)][..].into());
-                        stores.push(function.add_instruction(Instruction {
-                            op: Op::Spill,
-                            results,
-                            operands,
-                            span: function[inst].span,
-                        }));
-                    }
-                }
-            }
-            function[block].insts = output;
-        }
-        ssa::repair(function, self.restored);
-    }
-
-    /// Makes each edge into the block deliver what the block expects to find in registers.
-    fn join_edges(&mut self, block: Block) {
-        let on_entry = std::mem::take(&mut self.on_entry[block]);
-        let mut register_phis = Vec::new();
-        for phi in self.function.phis(block).to_vec() {
-            let result = self.function[phi].results[0];
-            if on_entry.binary_search(&result).is_ok() {
-                register_phis.push(phi);
-            } else if self.is_ours(result) {
-                let slot = self.slot(result).value().expect("a slot is a value");
-                self.function[slot].definition = phi.into();
-                self.function[phi].results[0] = slot;
-                for edge in 0..self.function[phi].operands.len() {
-                    let incoming = self.function[phi].operands[edge].value();
-                    self.function[phi].operands[edge] =
-                        incoming.map_or(Operand::undefined(Type::Slot), |value| self.slot(value));
-                }
-            }
-        }
-        for (edge, from) in self.function[block].predecessors.clone().into_iter().enumerate() {
-            let incoming =
-                register_phis.iter().filter_map(|&phi| self.function[phi].operands[edge].value());
-            let carried =
-                on_entry.iter().copied().filter(|&value| self.liveness.is_live_in(block, value));
-            let on_exit = self.on_exit[from].as_deref().unwrap_or_default();
-            let mut missing: Vec<Value> = carried
-                .chain(incoming)
-                .filter(|value| on_exit.binary_search(value).is_err())
-                .collect();
-            missing.sort_unstable();
-            missing.dedup();
-            let jump = self.function.terminator(from);
-            let restores: Vec<Inst> =
-                missing.into_iter().map(|value| self.restore(value, jump)).collect();
-            self.function.append(from, restores);
-        }
     }
 }

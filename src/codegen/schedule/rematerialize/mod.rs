@@ -4,13 +4,15 @@
 //! Producers work out a thread's indices and addresses once, at the top of the kernel. Most of them
 //! are a few operations on the thread's number, or on something that is live anyway.
 
+pub mod within;
+
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use warpsmith_isa::{RegisterFile, timing::Pipe};
 
 use crate::{
-    ir::{Block, Function, Homes, Inst, Liveness, Op, Source, Type, Users, Value},
+    ir::{Block, Function, Homes, Inst, Liveness, Op, Operand, Source, Type, Users, Value},
     opt,
 };
 
@@ -149,27 +151,37 @@ impl Planner<'_> {
         Some(())
     }
 
-    /// The instruction that computes the value, if it may be rematerialized.
+    /// The instruction that computes the value, if it may be rematerialized in another block.
     fn definition(&self, value: Value) -> Option<Inst> {
-        let (function, inst) = (self.function, self.function[value].definition.expand()?);
-        let (instruction, machine) = (&function[inst], function[inst].machine()?);
-        let class = machine.class();
-        let is_free = |&result: &Value| {
-            let data = function[result];
-            data.file() == Some(RegisterFile::General) && data.fixed.is_none() && !data.is_pinned
-        };
-        let is_lasting = |operand: &crate::ir::Operand| match operand.source {
-            Source::Value(value) => operand.ty == Type::Word && function[value].fixed.is_none(),
-            Source::Register(file, _) => file == RegisterFile::General,
-            _ => true,
-        };
-        let is_cheap = matches!(class.pipe(), Pipe::Alu | Pipe::Fma | Pipe::Index);
-        (is_cheap
-            && instruction.facts().is_pure()
-            && instruction.results.iter().all(is_free)
-            && instruction.operands.iter().all(is_lasting))
-        .then_some(inst)
+        cheap_definition(self.function, value).filter(|&inst| {
+            let instruction = &self.function[inst];
+            instruction
+                .uses()
+                .chain(instruction.results.iter().copied())
+                .all(|it| self.function[it].ty == Type::Word)
+        })
     }
+}
+
+/// The instruction that computes the value, if running it again is cheap and gives the same.
+fn cheap_definition(function: &Function, value: Value) -> Option<Inst> {
+    let inst = function[value].definition.expand()?;
+    let (instruction, class) = (&function[inst], function[inst].machine()?.class());
+    let is_free = |&result: &Value| {
+        let data = function[result];
+        !data.is_uniform && data.fixed.is_none() && !data.is_pinned
+    };
+    let is_lasting = |operand: &Operand| match operand.source {
+        Source::Value(value) => function[value].fixed.is_none() && !function[value].is_pinned,
+        Source::Register(file, _) => file == RegisterFile::General,
+        _ => true,
+    };
+    let is_cheap = matches!(class.pipe(), Pipe::Alu | Pipe::Fma | Pipe::Index);
+    (is_cheap
+        && instruction.facts().is_pure()
+        && instruction.results.iter().all(is_free)
+        && instruction.operands.iter().all(is_lasting))
+    .then_some(inst)
 }
 
 struct Rewriter<'a> {
