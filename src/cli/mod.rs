@@ -32,7 +32,7 @@ use std::{
 
 use clap::{Parser, Subcommand};
 
-pub use ptxas::{OptionError, parse_options};
+pub use ptxas::{OptionError, embedded, parse_options};
 
 /// How a companion command ends: with a status of its own, or with trouble, which is status 2.
 type Outcome = Result<ExitCode, Box<dyn Error>>;

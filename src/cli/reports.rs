@@ -155,7 +155,7 @@ fn emit(form: Form, subject: Subject) -> Result<String, Box<dyn Error>> {
 }
 
 /// The text of a file that a `.file` directive names: where it says, or else beside the PTX.
-fn read_source(ptx: &str, file: &str) -> Option<String> {
+pub(super) fn read_source(ptx: &str, file: &str) -> Option<String> {
     let beside = Path::new(file).file_name().map(|name| Path::new(ptx).with_file_name(name));
     [Some(file.into()), beside].into_iter().flatten().find_map(|path: PathBuf| {
         path.metadata()

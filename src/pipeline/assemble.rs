@@ -5,7 +5,6 @@ use std::{
     time::Instant,
 };
 
-use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpsmith_cubin::{self as cubin, Cubin};
 use warpsmith_graph::post_order;
@@ -16,7 +15,7 @@ use super::{
     link::{CompiledKernel, Linker},
     passes::{Failure, Log},
     source_map::SourceMap,
-    tools_patch,
+    threads, tools_patch,
 };
 use crate::{
     Assembled, DebugLevel, Diagnostic, Diagnostics, FunctionReport, OptimizationLevel, Options,
@@ -186,7 +185,7 @@ impl Job<'_> {
             None => self.compile(*id, self.options),
         };
         match beside_largest >= PARALLEL_STATEMENTS {
-            true => ids.par_iter().map(compile).collect(),
+            true => threads::map(&ids, compile),
             false => ids.iter().map(compile).collect(),
         }
     }

@@ -11,6 +11,7 @@ mod output;
 pub mod overrides;
 mod passes;
 mod source_map;
+mod threads;
 mod times;
 mod tools_patch;
 mod trace;

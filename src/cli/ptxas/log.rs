@@ -39,6 +39,32 @@ pub enum Format {
     Excerpt,
 }
 
+/// One error, warning or note.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// How grave it is.
+    pub severity: Severity,
+    /// The file and the line that it is about, unless that is the module as a whole.
+    pub place: Option<(String, usize)>,
+    /// What it says.
+    pub text: String,
+    /// What might put it right.
+    pub advice: Option<String>,
+}
+
+impl Message {
+    /// As `program` prints it, in ptxas's format.
+    pub fn line(&self, program: &str) -> String {
+        let place = self.place.as_ref().map(|(file, line)| format!("{file}, line {line}; "));
+        format!("{program} {}{:<8}: {}", place.unwrap_or_default(), self.severity, self.text)
+    }
+
+    /// Whether the module does not assemble because of it.
+    pub fn is_error(&self) -> bool {
+        self.severity >= Severity::Error
+    }
+}
+
 /// Proof that the reason for a failure is in the [`Log`].
 pub struct Failed(());
 
@@ -48,15 +74,14 @@ pub struct Log<'a> {
     pub warnings: Option<Severity>,
     pub format: Format,
     pub text: String,
-    /// As one line.
-    pub first_error: Option<String>,
+    pub messages: Vec<Message>,
 }
 
 impl<'a> Log<'a> {
     pub fn new(program: &'a str) -> Self {
         let format = if io::stderr().is_terminal() { Format::Excerpt } else { Format::Line };
         let warnings = Some(Severity::Warning);
-        Self { program, warnings, format, text: String::new(), first_error: None }
+        Self { program, warnings, format, text: String::new(), messages: Vec::new() }
     }
 
     /// There is nowhere to report a failure of this.
@@ -67,7 +92,12 @@ impl<'a> Log<'a> {
     /// Adds a message that is about no line.
     pub fn say(&mut self, severity: Severity, message: impl Display) {
         if let Some(severity) = self.shown_as(severity) {
-            let line = self.line("", severity, message);
+            let line = self.keep(Message {
+                severity,
+                place: None,
+                text: message.to_string(),
+                advice: None,
+            });
             self.text += &line;
         }
     }
@@ -88,9 +118,12 @@ impl<'a> Log<'a> {
         };
         for diagnostic in diagnostics {
             let Some(severity) = self.shown_as(diagnostic.severity) else { continue };
-            let place =
-                diagnostic.span.map(locate).map(|(file, line)| format!("{file}, line {line}; "));
-            let line = self.line(&place.unwrap_or_default(), severity, &diagnostic.message);
+            let line = self.keep(Message {
+                severity,
+                place: diagnostic.span.map(locate).map(|(file, line)| (file.into(), line)),
+                text: diagnostic.message.clone(),
+                advice: diagnostic.hint.as_ref().map(|hint| hint.advice.clone()),
+            });
             let very_place =
                 diagnostic.hint.as_ref().and_then(|hint| hint.span).or(diagnostic.span);
             self.text += &match very_place.filter(|_| self.format == Format::Excerpt) {
@@ -110,7 +143,12 @@ impl<'a> Log<'a> {
 
     /// Fails if there was an error, as a warning is under `-Werror`.
     pub fn require_no_errors(&mut self) -> Result<(), Failed> {
-        if self.first_error.is_some() { Err(self.abort()) } else { Ok(()) }
+        if self.first_error().is_some() { Err(self.abort()) } else { Ok(()) }
+    }
+
+    /// As one line.
+    pub fn first_error(&self) -> Option<String> {
+        self.messages.iter().find(|it| it.is_error()).map(|it| it.line(self.program))
     }
 
     fn abort(&mut self) -> Failed {
@@ -121,12 +159,10 @@ impl<'a> Log<'a> {
         if severity == Severity::Warning { self.warnings } else { Some(severity) }
     }
 
-    /// A message in ptxas's format. The first error is kept.
-    fn line(&mut self, place: &str, severity: Severity, message: impl Display) -> String {
-        let line = format!("{} {place}{severity:<8}: {message}", self.program);
-        if severity >= Severity::Error {
-            self.first_error.get_or_insert_with(|| line.clone());
-        }
-        line + "\n"
+    /// Gives its line.
+    fn keep(&mut self, message: Message) -> String {
+        let line = message.line(self.program) + "\n";
+        self.messages.push(message);
+        line
     }
 }

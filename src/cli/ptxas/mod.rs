@@ -2,6 +2,7 @@
 
 mod about;
 mod arguments;
+pub mod embedded;
 mod excerpt;
 mod log;
 mod overrides;
@@ -22,7 +23,8 @@ use std::{
 
 use super::{files, substitute::tally::Run};
 use crate::{
-    CudaRelease, Diagnostic, Diagnostics, Report, Severity, Span, report::explain::Subject,
+    Assembled, CudaRelease, Diagnostic, Diagnostics, Options, Report, Severity, Span,
+    report::explain::Subject,
 };
 use arguments::{Arguments, Invocation};
 use log::Failed;
@@ -64,7 +66,7 @@ pub(super) fn refuse(program: &str, reason: impl Display) -> ExitCode {
 }
 
 fn count_refusal(log: Log) -> ExitCode {
-    Run::Refused { reason: log.first_error.unwrap_or("an internal error".into()) }.record();
+    Run::Refused { reason: log.first_error().unwrap_or("an internal error".into()) }.record();
     ExitCode::from(FAILURE)
 }
 
@@ -94,13 +96,8 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
     } else if arguments.list_arch {
         return print(log, about::architectures());
     }
-    if arguments.disable_warnings {
-        log.warnings = None;
-    } else if arguments.warning_as_error {
-        log.warnings = Some(Severity::Error);
-    }
     log.format = arguments.message_format.unwrap_or(log.format);
-    warnings.iter().for_each(|warning| log.say(Severity::Warning, warning));
+    begin_log(arguments, warnings, log);
 
     let Some((source, later_starts)) = read_source(arguments).map_err(|error| log.fatal(error))?
     else {
@@ -135,36 +132,55 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
         return log.require_no_errors().map(|()| Run::Checked.record());
     }
 
-    let start = Instant::now();
-    let assembled = crate::assemble(&source.text, options)
-        .map_err(|Diagnostics(errors)| log.reject(&source, &errors))?;
-    let report = &assembled.report;
-    arguments.trace.record(&source.name, start.elapsed(), report).map_err(|it| log.fatal(it))?;
-
-    log.diagnose(&source, &assembled.warnings);
-    warn_about_frames(arguments, report, log);
-    if arguments.verbose || arguments.verbose2 {
-        log.text += &report.verbose(program, options.architecture).to_string();
-    }
-    if arguments.time_passes {
-        log.text += &report.pass_times.to_string();
-    }
-    if !assembled.listings.is_empty() {
-        print(log, &assembled.listings)?;
-    }
-    if arguments.reports.are_wanted() {
-        let subject =
-            Subject { name: &source.name, ptx: &source.text, options, assembled: &assembled };
-        let text = arguments.reports.produce(subject, &arguments.inputs);
-        let text = text.map_err(|error| log.fatal(error))?;
-        print(log, text)?;
-    }
+    let (assembled, printed) = compile(&source, arguments, options, log)?;
+    print(log, printed)?;
     log.require_no_errors()?;
     let output = arguments.output_file.as_deref().unwrap_or(Path::new("elf.o"));
     files::write_output(output, &assembled.cubin, &arguments.inputs)
         .map_err(|error| log.fatal(error))?;
-    Run::Assembled { kernels: report.kernels.len() }.record();
+    Run::Assembled { kernels: assembled.report.kernels.len() }.record();
     Ok(())
+}
+
+/// Decides what becomes of warnings, and gives those about the command line.
+fn begin_log(arguments: &Arguments, warnings: &[String], log: &mut Log) {
+    if arguments.disable_warnings {
+        log.warnings = None;
+    } else if arguments.warning_as_error {
+        log.warnings = Some(Severity::Error);
+    }
+    warnings.iter().for_each(|warning| log.say(Severity::Warning, warning));
+}
+
+/// Assembles a module, and makes the reports that were asked for. The text is for standard output.
+fn compile(
+    source: &Source,
+    arguments: &Arguments,
+    options: &Options,
+    log: &mut Log,
+) -> Result<(Assembled, String), Failed> {
+    let start = Instant::now();
+    let assembled = crate::assemble(&source.text, options)
+        .map_err(|Diagnostics(errors)| log.reject(source, &errors))?;
+    let report = &assembled.report;
+    arguments.trace.record(&source.name, start.elapsed(), report).map_err(|it| log.fatal(it))?;
+
+    log.diagnose(source, &assembled.warnings);
+    warn_about_frames(arguments, report, log);
+    if arguments.verbose || arguments.verbose2 {
+        log.text += &report.verbose(log.program, options.architecture).to_string();
+    }
+    if arguments.time_passes {
+        log.text += &report.pass_times.to_string();
+    }
+    let mut printed = assembled.listings.clone();
+    if arguments.reports.are_wanted() {
+        let subject =
+            Subject { name: &source.name, ptx: &source.text, options, assembled: &assembled };
+        let text = arguments.reports.produce(subject, &arguments.inputs);
+        printed += &text.map_err(|error| log.fatal(error))?;
+    }
+    Ok((assembled, printed))
 }
 
 /// The modules that the command line names, if any, as one text, and where the later ones begin.
@@ -177,7 +193,7 @@ fn read_source(arguments: &Arguments) -> Result<Option<(Source, Vec<usize>)>, St
         Ok::<_, String>(Source { name, text })
     });
     let given = arguments.input_as_string.iter().map(|text| {
-        Ok(Source { name: "application ptx input".into(), text: text.to_string_lossy().into() })
+        Ok(Source { name: embedded::UNNAMED.into(), text: text.to_string_lossy().into() })
     });
     let mut sources = from_files.chain(given);
     let Some(mut joined) = sources.next().transpose()? else { return Ok(None) };

@@ -5,7 +5,9 @@
 //! them are inlined. A routine touches no memory, and gives the same results for the same
 //! arguments.
 
-use std::{hash::Hash, sync::OnceLock};
+use std::hash::Hash;
+
+use once_cell::race::OnceBox;
 
 use warpsmith_isa::Target;
 
@@ -25,12 +27,13 @@ use crate::{
 /// A file of routines. Declare it as `static NAME: Library = Library::new(include_str!(..))`.
 pub struct Library {
     source: &'static str,
-    parsed: OnceLock<(ptx::Module<'static>, ModuleLayout)>,
+    /// It has no lock, which a `fork` could leave held for good.
+    parsed: OnceBox<(ptx::Module<'static>, ModuleLayout)>,
 }
 
 impl Library {
     pub const fn new(source: &'static str) -> Self {
-        Self { source, parsed: OnceLock::new() }
+        Self { source, parsed: OnceBox::new() }
     }
 
     pub fn parsed(&self, target: &Target) -> &(ptx::Module<'static>, ModuleLayout) {
@@ -38,7 +41,7 @@ impl Library {
             let module = ptx::check(self.source, Architecture::SM_90).expect("routines are valid");
             let layout = ModuleLayout::new(&module, target, Settings::default())
                 .expect("routines have no variables");
-            (module, layout)
+            Box::new((module, layout))
         })
     }
 }

@@ -18,6 +18,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
     },
+    path::PathBuf,
     process::{Child, Command, Stdio},
     time::Duration,
 };
@@ -45,6 +46,8 @@ enum Request<'a> {
 
 /// The first GPU that the CUDA driver offers.
 pub struct Gpu {
+    /// What to start as the worker, in place of the running program.
+    pub worker_program: Option<PathBuf>,
     worker_arguments: Vec<OsString>,
     time_limit: Duration,
     /// Whether what kernels print is thrown away.
@@ -57,7 +60,7 @@ impl Gpu {
     /// [`Gpu::serve`]. A launch that takes over `time_limit`, copies included, fails.
     pub fn new(worker_arguments: &[&str], time_limit: Duration) -> Self {
         let worker_arguments = worker_arguments.iter().map(OsString::from).collect();
-        Self { worker_arguments, time_limit, is_silent: false, worker: None }
+        Self { worker_program: None, worker_arguments, time_limit, is_silent: false, worker: None }
     }
 
     /// The body of the worker process. Its standard input is a socket that carries both requests
@@ -123,9 +126,7 @@ impl Gpu {
     fn ask(&mut self, request: &Request, phases: &mut Phases) -> Result<Worker, Failure> {
         let mut worker = match self.worker.take() {
             Some(worker) => worker,
-            None => phases.time("starting the driver", || {
-                Worker::start(&self.worker_arguments, self.is_silent)
-            })?,
+            None => phases.time("starting the driver", || Worker::start(self))?,
         };
         // A request that cannot be sent is noticed as a reply that does not come.
         let _ = send(&mut worker.socket, request);
@@ -158,12 +159,14 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(arguments: &[OsString], is_silent: bool) -> Result<Self, Failure> {
+    fn start(gpu: &Gpu) -> Result<Self, Failure> {
         let spawn = || {
             let (socket, theirs) = UnixStream::pair()?;
-            let mut command = Command::new(std::env::current_exe()?);
-            command.stdout(if is_silent { Stdio::null() } else { Stdio::inherit() });
-            let process = command.args(arguments).stdin(OwnedFd::from(theirs)).spawn()?;
+            let mut command =
+                Command::new(gpu.worker_program.clone().map_or_else(std::env::current_exe, Ok)?);
+            command.stdout(if gpu.is_silent { Stdio::null() } else { Stdio::inherit() });
+            let process =
+                command.args(&gpu.worker_arguments).stdin(OwnedFd::from(theirs)).spawn()?;
             io::Result::Ok(Self { process, socket })
         };
         let unavailable = |reason| Failure::Unavailable(format!("cannot use a GPU: {reason}"));
