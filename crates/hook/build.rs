@@ -7,7 +7,7 @@ use std::{env, error::Error, path::Path, process::Command};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=preload");
-    println!("cargo::rerun-if-changed=src/protocol.rs");
+    println!("cargo::rerun-if-changed=src");
     let mut rustc = Command::new(env::var("RUSTC")?);
     rustc.args(["preload/lib.rs", "--edition=2024", "--crate-type=cdylib", "--crate-name=preload"]);
     rustc.args(["-Copt-level=s", "-Clto", "-Cpanic=abort", "-Cstrip=symbols"]);

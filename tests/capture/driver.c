@@ -2,6 +2,7 @@
 // and every launch does what `follow` in kernel.ptx does.
 
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,6 +55,15 @@ int cuModuleLoadData(uintptr_t *module) { *module = 1; return cuMemAlloc_v2((voi
 int cuModuleGetFunction(char **function, void *module, char *name) { *function = name; return 0; }
 int cuFuncGetName(char **name, char *function) { *name = function; return 0; }
 int cuFuncGetModule(uintptr_t *module) { *module = 1; return 0; }
+
+// Every link gives the file linked.cubin.
+int cuLinkCreate_v2(unsigned count, void *keys, void *values, uintptr_t *state) { *state = 1; return 0; }
+DOES_NOTHING(cuLinkAddData_v2)
+
+int cuLinkComplete(uintptr_t state, char **cubin) {
+    static char bytes[1 << 16];
+    return !fread(*cubin = bytes, 1, sizeof bytes, fopen("linked.cubin", "r"));
+}
 
 int cuModuleGetGlobal_v2(void **address, size_t *size, void *module, char *name) {
     *address = bias;

@@ -104,6 +104,14 @@ fn a_cubin_that_ptxas_makes_meanwhile_brings_its_ptx_and_options() {
 }
 
 #[test]
+fn a_linked_cubin_is_traced_to_its_ptx() {
+    let Some(scene) = Scene::with_program() else { return };
+    scene.warpsmith(&["kernel.ptx", "-o", "linked.cubin"]);
+    assert_has(&scene.capture(&[]).errors, "captured 1 launch of 1 kernel");
+    assert_has(&scene.warpsmith(&["run", "--emulate", "cases"]).output, "1 passed, 0 failed");
+}
+
+#[test]
 fn launches_are_chosen_by_count_and_equal_data_is_stored_once() {
     let Some(scene) = Scene::with_program() else { return };
     assert_has(

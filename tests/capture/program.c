@@ -1,4 +1,5 @@
 // Launches `follow` three times, and once more into a graph. It finds the driver as frameworks do.
+// If there is a linked.cubin, the module goes through the driver's linker.
 
 #include <dlfcn.h>
 #include <stdint.h>
@@ -14,7 +15,13 @@ int main(int count, char **words) {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW), *module, *follow, *in_graph;
     uint32_t *in, *out, *bias, **table;
     size_t size;
-    CALL(cuModuleLoadData, &module, image);
+    void *loaded = image, *link;
+    if (fopen("linked.cubin", "r")) {
+        CALL(cuLinkCreate_v2, 0, NULL, NULL, &link);
+        CALL(cuLinkAddData_v2, link, 1, image, sizeof image, "kernel", 0, NULL, NULL);
+        CALL(cuLinkComplete, link, &loaded, &size);
+    }
+    CALL(cuModuleLoadData, &module, loaded);
     CALL(cuModuleGetFunction, &follow, module, "follow");
     CALL(cuModuleGetFunction, &in_graph, module, "in_graph");
     CALL(cuModuleGetGlobal_v2, &bias, &size, module, "bias");

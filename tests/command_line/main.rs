@@ -4,6 +4,7 @@ mod bad_input;
 #[path = "../common/mod.rs"]
 mod common;
 mod fatbins;
+mod jit;
 mod modes;
 mod substitute;
 mod toolkits;

@@ -13,7 +13,7 @@ use warpsmith_analysis::hazard;
 use warpsmith_cubin::Cubin;
 use warpsmith_runner::LaunchFile;
 
-pub use outside::{corpus, tool};
+pub use outside::{corpus, tool, toolkit_file};
 
 pub type Outcome = Result<(), Box<dyn Error>>;
 

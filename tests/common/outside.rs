@@ -19,11 +19,18 @@ pub fn corpus() -> Option<PathBuf> {
 pub fn tool(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).map(|folder| folder.join(name)).find(|it| it.is_file());
-    found.or_else(|| {
-        let reason = format!("{name} is not on PATH");
-        assert!(env::var_os("WARPSMITH_REQUIRE_TOOLS").is_none(), "{reason}");
-        skip(&reason)
-    })
+    found.or_else(|| lack(&format!("{name} is not on PATH")))
+}
+
+/// The file at `path` within the toolkit whose ptxas is on `PATH`.
+pub fn toolkit_file(path: &str) -> Option<PathBuf> {
+    let file = tool("ptxas")?.parent()?.with_file_name(path);
+    Some(file).filter(|it| it.is_file()).or_else(|| lack(&format!("the toolkit has no {path}")))
+}
+
+fn lack<T>(reason: &str) -> Option<T> {
+    assert!(env::var_os("WARPSMITH_REQUIRE_TOOLS").is_none(), "{reason}");
+    skip(reason)
 }
 
 fn skip<T>(reason: &str) -> Option<T> {

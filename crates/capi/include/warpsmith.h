@@ -53,7 +53,7 @@ nvPTXCompileResult nvPTXCompilerGetVersion(unsigned int *major, unsigned int *mi
 nvPTXCompileResult nvPTXCompilerGetNumSupportedVersions(int *count);
 nvPTXCompileResult nvPTXCompilerGetSupportedVersions(int (*versions)[2]);
 
-/* Copies a module. It ends at its first NUL, or after `size` bytes if that is not 0. */
+/* Copies a module. It ends at its first NUL, or after `size` bytes. */
 nvPTXCompileResult nvPTXCompilerCreate(nvPTXCompilerHandle *compiler, size_t size, const char *ptx);
 
 /* Frees all that belongs to the handle, and sets it to null. */

@@ -143,12 +143,11 @@ pub unsafe extern "C" fn nvPTXCompilerCreate(
 ) -> Status {
     guarded(|| unsafe {
         put(handle, &[null_mut()])?;
-        if ptx.is_null() || *ptx == 0 {
+        if ptx.is_null() || size == 0 {
             return Err(Status::InvalidInput);
         }
-        // NVIDIA's library reads up to the NUL, so callers get away with a size that is too large.
-        let limit = if size == 0 { usize::MAX } else { size };
-        let size = (0..limit).take_while(|&at| *ptx.add(at) != 0).count();
+        // Nothing past the NUL is touched, since callers give sizes that are too large.
+        let size = (0..size).take_while(|&at| *ptx.add(at) != 0).count();
         let ptx = slice::from_raw_parts(ptx.cast::<u8>(), size).into();
         let compiler = Compiler { ptx, ..Compiler::default() };
         put(handle, &[Box::into_raw(Box::new(Handle(compiler.into())))])

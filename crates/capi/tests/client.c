@@ -69,12 +69,10 @@ static void contract(void) {
     int calls = 0, count, versions[200][2];
     EXPECT(nvPTXCompilerCompile(NULL, 1, SM_90) == NVPTXCOMPILE_ERROR_INVALID_COMPILER_HANDLE);
     EXPECT(nvPTXCompilerDestroy(&compiler) == NVPTXCOMPILE_ERROR_INVALID_COMPILER_HANDLE);
-    EXPECT(nvPTXCompilerCreate(&compiler, 0, "") == NVPTXCOMPILE_ERROR_INVALID_INPUT);
+    EXPECT(nvPTXCompilerCreate(&compiler, 0, kernel) == NVPTXCOMPILE_ERROR_INVALID_INPUT);
     EXPECT(nvPTXCompilerCreate(&compiler, 0, NULL) == NVPTXCOMPILE_ERROR_INVALID_INPUT);
-    for (int size = 0; size < 2; size++) {
-        EXPECT(!nvPTXCompilerCreate(&compiler, size * (strlen(kernel) + 1), kernel));
-        EXPECT(!nvPTXCompilerCompile(compiler, 1, SM_90));
-    }
+    EXPECT(!nvPTXCompilerCreate(&compiler, strlen(kernel) + 1, kernel));
+    EXPECT(!nvPTXCompilerCompile(compiler, 1, SM_90) && !nvPTXCompilerCompile(compiler, 1, SM_90));
     EXPECT(nvPTXCompilerSetFlowCallback(compiler, NULL, NULL) == NVPTXCOMPILE_ERROR_INVALID_INPUT);
     EXPECT(!nvPTXCompilerSetFlowCallback(compiler, cancel, &calls));
     EXPECT(nvPTXCompilerCompile(compiler, 1, SM_90) == NVPTXCOMPILE_ERROR_CANCELLED && calls);

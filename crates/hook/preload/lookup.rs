@@ -1,4 +1,4 @@
-//! Hands out this library's functions to programs that look the driver's up by name.
+//! Hands out this library's functions to programs that look NVIDIA's up by name.
 //!
 //! Preloading alone reaches only programs that are linked with the driver. The CUDA runtime, and most
 //! frameworks, go through `dlsym` and then `cuGetProcAddress`.
@@ -11,17 +11,21 @@ use std::{
 
 use crate::{
     driver::{SUCCESS, Status, real},
+    jit::{self, linking::*},
     launches::*,
+    libraries::{self, Library, SLOT_COUNT},
     modules::*,
 };
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
-const RTLD_NEXT: *mut c_void = usize::MAX as _;
+pub const RTLD_NEXT: *mut c_void = usize::MAX as _;
 /// The flag of `cuGetProcAddress` that asks for the variants with a default stream for each thread.
 const PER_THREAD_STREAM: u64 = 2;
 /// From this version of CUDA on, the names without a suffix mean the functions with `_v2`.
 const SECOND_VERSIONS: c_int = 12000;
+/// The same for the linker's functions.
+const SECOND_LINKER: c_int = 6050;
 
 unsafe extern "C" {
     fn dlvsym(library: *mut c_void, name: *const c_char, version: *const c_char) -> Option<Dlsym>;
@@ -34,15 +38,24 @@ fn replacement(name: &[u8]) -> Option<*mut c_void> {
             [$((stringify!($function), $function as *mut c_void)),*]
         };
     }
-    let all = among!(
+    let loading = among!(
         cuModuleLoad,
         cuModuleLoadData,
         cuModuleLoadDataEx,
         cuModuleLoadFatBinary,
-        cuModuleUnload,
         cuLibraryLoadData,
         cuLibraryLoadFromFile,
         cuLibraryUnload,
+        cuLinkCreate_v2,
+        cuLinkAddData_v2,
+        cuLinkAddFile_v2,
+        cuLinkComplete,
+        cuLinkDestroy,
+        cuGetProcAddress,
+        cuGetProcAddress_v2
+    );
+    let watching = among!(
+        cuModuleUnload,
         cuLibraryGetKernel,
         cuLibraryEnumerateKernels,
         cuLibraryGetModule,
@@ -53,11 +66,16 @@ fn replacement(name: &[u8]) -> Option<*mut c_void> {
         cuLaunchKernelEx_ptsz,
         cuLaunchCooperativeKernel,
         cuLaunchCooperativeKernel_ptsz,
-        cuGraphAddKernelNode_v2,
-        cuGetProcAddress,
-        cuGetProcAddress_v2
+        cuGraphAddKernelNode_v2
     );
-    all.into_iter().find(|it| it.0.as_bytes() == name).map(|it| it.1)
+    let mut all = loading.into_iter().chain(watching.into_iter().filter(|_| crate::is_watched()));
+    all.find(|it| it.0.as_bytes() == name).map(|it| it.1)
+}
+
+/// This library's functions in place of NVRTC's or nvJitLink's of that name, one for each slot.
+fn bound_replacements(name: &[u8]) -> Option<[*mut c_void; SLOT_COUNT]> {
+    jit::nvrtc::replacement(name)
+        .or_else(|| jit::nvjitlink::replacement(jit::nvjitlink::plain_name(name)))
 }
 
 pub fn real_dlsym() -> Dlsym {
@@ -90,9 +108,21 @@ unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char) -> Dlsym 
     // SAFETY: a name ends in a NUL.
     let name = unsafe { CStr::from_ptr(name) }.to_bytes();
     // Another library that stands before the driver asks for the next one, and must not get this.
-    let is_replaced =
-        library != RTLD_NEXT && name.starts_with(b"cu") && replacement(name).is_some();
-    if is_replaced { replacing_dlsym } else { real_dlsym() }
+    match name {
+        _ if library == RTLD_NEXT => real_dlsym(),
+        [b'c', b'u', ..] if replacement(name).is_some() => replacing_dlsym,
+        _ if bound_replacements(name).is_some() => binding_dlsym,
+        _ => real_dlsym(),
+    }
+}
+
+unsafe extern "C" fn binding_dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: these are the arguments of a call to `dlsym`.
+    let (found, name) = unsafe { (real_dlsym()(library, name), CStr::from_ptr(name)) };
+    // A program that asks whether NVRTC is loaded yet must not take this library for it.
+    let found = if libraries::is_ours(found) { libraries::behind_us(name) } else { found };
+    let slot = Library::holding(found).and_then(Library::slot);
+    slot.zip(bound_replacements(name.to_bytes())).map_or(found, |(slot, functions)| functions[slot])
 }
 
 unsafe extern "C" fn replacing_dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void {
@@ -134,10 +164,11 @@ unsafe fn replace(
     // SAFETY: the driver has read the name and written the function.
     unsafe {
         if status == SUCCESS && !(*function).is_null() {
-            let with =
-                |suffix: &[u8]| replacement(&[CStr::from_ptr(name).to_bytes(), suffix].concat());
+            let name = CStr::from_ptr(name).to_bytes();
+            let with = |suffix: &[u8]| replacement(&[name, suffix].concat());
+            let since = if name.starts_with(b"cuLink") { SECOND_LINKER } else { SECOND_VERSIONS };
             let per_thread = with(b"_ptsz").filter(|_| flags & PER_THREAD_STREAM != 0);
-            let second = with(b"_v2").filter(|_| version >= SECOND_VERSIONS);
+            let second = with(b"_v2").filter(|_| version >= since);
             *function = per_thread.or(second).or(with(b"")).unwrap_or(*function);
         }
     }

@@ -3,19 +3,19 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
-    ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void},
-    fs,
-    os::unix::ffi::OsStrExt,
-    slice,
+    ffi::{CStr, c_char, c_uint, c_void},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use crate::driver::{Handle, SUCCESS, Status, check, real};
-
-/// The first words of a fatbin, and of the runtime's record that points at one.
-const FATBIN_MAGIC: u32 = 0xba55_ed50;
-const WRAPPER_MAGIC: u32 = 0x4662_43b1;
-const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
+use crate::{
+    driver::{Handle, SUCCESS, Status, check, real},
+    images,
+    jit::{
+        loading::{self, Load},
+        options::{Keys, Options, Values},
+    },
+    libraries,
+};
 
 pub struct Image {
     /// From 1, in the order of loading.
@@ -80,35 +80,12 @@ pub fn origin(function: Handle) -> Option<Origin> {
     Some(Origin { name, image: registry.images.get(&handle).cloned(), owner })
 }
 
-unsafe extern "C" {
-    fn dladdr(address: *const c_void, information: *mut [usize; 4]) -> c_int;
-}
-
-/// The bytes of an image that the driver has accepted, and whose headers are therefore sound.
+/// What is kept of an image that the driver has accepted.
 unsafe fn image_at(start: *const u8) -> Cow<'static, [u8]> {
-    unsafe {
-        let wide = |at: usize| start.add(at).cast::<u64>().read_unaligned() as usize;
-        let half = |at: usize| usize::from(start.add(at).cast::<u16>().read_unaligned());
-        let size = match start.cast::<u32>().read_unaligned() {
-            WRAPPER_MAGIC => return image_at(wide(8) as *const u8),
-            // The sizes of the header and of the rest.
-            FATBIN_MAGIC => half(6) + wide(8),
-            // The ends of the tables of segments and of sections, one of which comes last.
-            ELF_MAGIC => (wide(32) + half(54) * half(56)).max(wide(40) + half(58) * half(60)),
-            _ => CStr::from_ptr(start.cast()).count_bytes(),
-        };
-        let bytes = slice::from_raw_parts(start, size);
-        // A framework has gigabytes of images in its own files, where they stay.
-        let is_in_file = start.cast::<u32>().read_unaligned() == FATBIN_MAGIC
-            && dladdr(start.cast(), &mut [0; 4]) != 0;
-        if is_in_file { Cow::Borrowed(bytes) } else { Cow::Owned(bytes.into()) }
-    }
-}
-
-unsafe fn file_at(path: *const c_char) -> Cow<'static, [u8]> {
-    fs::read(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()))
-        .unwrap_or_default()
-        .into()
+    let bytes = unsafe { images::at(start) };
+    // A framework has gigabytes of images in its own files, where they stay.
+    let stays = images::is_fatbin(bytes) && libraries::file_of(bytes.as_ptr().cast()).is_some();
+    if stays { Cow::Borrowed(bytes) } else { Cow::Owned(bytes.into()) }
 }
 
 /// If the driver has loaded it, notes what `owner` was loaded from.
@@ -117,7 +94,7 @@ unsafe fn loaded(
     owner: *mut Handle,
     bytes: impl FnOnce() -> Cow<'static, [u8]>,
 ) -> Status {
-    if status == SUCCESS {
+    if status == SUCCESS && crate::is_watched() {
         // `dladdr` takes the loader's lock, which a thread that waits for ours may hold.
         let bytes = bytes();
         let mut registry = registry();
@@ -149,21 +126,42 @@ macro_rules! after_the_driver {
     )*};
 }
 
+/// Defines the functions that load an image. The driver's own is called, unless the image's PTX is
+/// assembled for it.
+macro_rules! loaders {
+    ($($name:ident($owner:ident, $source:ident: $source_type:ty $(, $parameter:ident: $type:ty)*)
+        as $load:expr, $keep:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name($owner: *mut Handle, $source: $source_type $(, $parameter: $type)*) -> Status {
+            unsafe {
+                let status = $load.serve($source.into(), $owner);
+                let status = status.unwrap_or_else(|| real!($name($owner, $source $(, $parameter)*)));
+                loaded(status, $owner, || $keep.into())
+            }
+        }
+    )*};
+}
+
+loaders! {
+    cuModuleLoad(module, path: *const c_char)
+        as Load::Module(Options::NONE), images::in_file(path);
+    cuModuleLoadData(module, image: *const c_void)
+        as Load::Module(Options::NONE), image_at(image.cast());
+    cuModuleLoadFatBinary(module, image: *const c_void)
+        as Load::Module(Options::NONE), image_at(image.cast());
+    cuModuleLoadDataEx(module, image: *const c_void, count: c_uint, keys: Keys, values: Values)
+        as Load::Module(Options { count, keys, values }), image_at(image.cast());
+    cuLibraryLoadData(library, image: *const c_void, keys: Keys, values: Values, count: c_uint,
+                      own_keys: Keys, own_values: Values, own_count: c_uint)
+        as Load::Library(Options { count, keys, values }, (own_keys, own_values, own_count)),
+        image_at(image.cast());
+    cuLibraryLoadFromFile(library, path: *const c_char, keys: Keys, values: Values, count: c_uint,
+                          own_keys: Keys, own_values: Values, own_count: c_uint)
+        as Load::Library(Options { count, keys, values }, (own_keys, own_values, own_count)),
+        images::in_file(path);
+}
+
 after_the_driver! {
-    cuModuleLoad(module: *mut Handle, path: *const c_char)
-        |status| loaded(status, module, || file_at(path));
-    cuModuleLoadData(module: *mut Handle, image: *const u8)
-        |status| loaded(status, module, || image_at(image));
-    cuModuleLoadFatBinary(module: *mut Handle, image: *const u8)
-        |status| loaded(status, module, || image_at(image));
-    cuModuleLoadDataEx(module: *mut Handle, image: *const u8, count: c_uint, keys: usize, values: usize)
-        |status| loaded(status, module, || image_at(image));
-    cuLibraryLoadData(library: *mut Handle, image: *const u8, jit_keys: usize, jit_values: usize,
-                      jit_count: c_uint, keys: usize, values: usize, count: c_uint)
-        |status| loaded(status, library, || image_at(image));
-    cuLibraryLoadFromFile(library: *mut Handle, path: *const c_char, jit_keys: usize, jit_values: usize,
-                          jit_count: c_uint, keys: usize, values: usize, count: c_uint)
-        |status| loaded(status, library, || file_at(path));
     cuLibraryGetKernel(kernel: *mut Handle, library: Handle, name: *const c_char)
         |status| note(status, |all| _ = all.libraries.insert(*kernel, library));
     cuLibraryEnumerateKernels(kernels: *mut Handle, count: c_uint, library: Handle)
@@ -175,7 +173,7 @@ after_the_driver! {
 }
 
 fn note(status: Status, change: impl FnOnce(&mut Registry)) -> Status {
-    if status == SUCCESS {
+    if status == SUCCESS && crate::is_watched() {
         change(&mut registry());
     }
     status
@@ -190,5 +188,6 @@ pub extern "C" fn cuModuleUnload(module: Handle) -> Status {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuLibraryUnload(library: Handle) -> Status {
     unload(library);
+    let _in_use = loading::take_substitute(library);
     real!(cuLibraryUnload(library))
 }

@@ -1,7 +1,7 @@
 //! Tells the listener of a launch, and answers its requests.
 
 use std::{
-    ffi::{CString, c_int, c_uint},
+    ffi::{CString, c_uint},
     fs, io,
     os::unix::net::UnixStream,
     slice, thread,
@@ -9,7 +9,9 @@ use std::{
 };
 
 use crate::{
-    driver::{Handle, INVALID_VALUE, NOT_READY, SUCCESS, Status, check, real},
+    driver::{
+        Handle, INVALID_VALUE, NOT_READY, SUCCESS, Status, check, current_architecture, real,
+    },
     modules::{self, Origin, Owner},
     protocol::{DESCRIPTION_BYTES, Event, Launch, Message, Request},
 };
@@ -19,7 +21,6 @@ const POLLING_INTERVAL: Duration = Duration::from_micros(50);
 // The driver's numbers.
 const RELAXED_CAPTURE: c_uint = 2;
 const NON_BLOCKING_STREAM: c_uint = 1;
-const COMPUTE_CAPABILITY: [c_uint; 2] = [75, 76];
 /// The start and size of a pointer's range, and then of its mapping.
 const EXTENT_ATTRIBUTES: [c_uint; 4] = [11, 12, 19, 18];
 const HOST_MEMORY: usize = 1;
@@ -39,7 +40,7 @@ pub struct Call {
 
 /// Makes the launch exactly once, by calling `start`, whatever becomes of the listener.
 pub fn announce(call: Call, launch: Launch, start: &dyn Fn() -> Status) -> Status {
-    if modules::registry().ignored.contains(&call.function) {
+    if !crate::is_watched() || modules::registry().ignored.contains(&call.function) {
         return start();
     }
     let Some((origin, mut socket)) = modules::origin(call.function).zip(crate::connect()) else {
@@ -78,7 +79,7 @@ impl Service<'_> {
             && recording == 0 as c_uint;
         let launch = Launch {
             is_in_graph: launch.is_in_graph || !is_live,
-            architecture: architecture(),
+            architecture: current_architecture().unwrap_or(0),
             image,
             ..launch
         };
@@ -218,17 +219,6 @@ impl Service<'_> {
             real!(cuMemcpy3DAsync_v2(copy.as_ptr(), stream))
         })
     }
-}
-
-fn architecture() -> u32 {
-    let mut device: c_int = 0;
-    real!(cuCtxGetDevice(&raw mut device));
-    let [major, minor] = COMPUTE_CAPABILITY.map(|attribute| {
-        let mut value: c_uint = 0;
-        real!(cuDeviceGetAttribute(&raw mut value, attribute, device));
-        value
-    });
-    10 * major + minor
 }
 
 /// It polls, since a stream may be waiting for something that this thread is yet to do.

@@ -1,11 +1,16 @@
-//! A library for `LD_PRELOAD` that lets another process look at a CUDA program's launches.
+//! A library for `LD_PRELOAD` that stands between a program and CUDA's driver, NVRTC and nvJitLink.
+//! Its source is in `preload/`. It has two uses, each turned on by a variable.
 //!
-//! The library decides nothing. At a launch it tells the process that listens at the socket which
-//! [`SOCKET_VARIABLE`] names, answers its [`Request`]s, and goes on. Without a listener it only passes
-//! calls through. Its source is in `preload/`.
+//! With [`SOCKET_VARIABLE`], another process can look at the program's launches. At each, the library
+//! tells the listener, answers its [`Request`]s, and goes on.
+//!
+//! With [`ASSEMBLER_VARIABLE`], the PTX that any of the three would assemble becomes a [`Job`] for
+//! warpsmith, and they get the cubin in its place.
 
+mod job;
 mod protocol;
 
+pub use job::*;
 pub use protocol::*;
 
 /// The bytes of the shared library.

@@ -20,6 +20,9 @@ pub enum Event {
     Launch,
     /// A ptxas has ended. The bytes are its folder, its path and its arguments, each before a NUL.
     Assembled,
+    /// A library has made a cubin. The [parts](Message::parts) are the cubin, ptxas's options with
+    /// NULs between them, and each PTX module and cubin that it was made from.
+    Compiled,
 }
 
 /// What the listener can ask during a launch. Each but the last two has a reply.
@@ -130,6 +133,21 @@ impl Launch {
 }
 
 impl Message {
+    /// One whose words are the sizes of the parts of its bytes.
+    pub fn of_parts<'a>(kind: u32, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let parts = Vec::from_iter(parts);
+        Self {
+            kind,
+            words: parts.iter().map(|it| it.len() as u64).collect(),
+            bytes: parts.concat(),
+        }
+    }
+
+    pub fn parts(&self) -> Option<Vec<&[u8]>> {
+        let mut rest = &self.bytes[..];
+        self.words.iter().map(|&size| rest.split_off(..size as usize)).collect()
+    }
+
     pub fn send(&self, to: &mut impl Write) -> io::Result<()> {
         let head = [self.kind.into(), self.words.len() as u64, self.bytes.len() as u64];
         let words = head.iter().chain(&self.words);

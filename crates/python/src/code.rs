@@ -60,7 +60,11 @@ pub fn check(
             let code = hazard::instructions(kernel)
                 .map_err(|error| unreadable(format_args!("{name}: {error}")))?;
             hazards.extend(hazard::check(kernel, &code).iter().map(|hazard| {
-                (name.clone(), hazard.at as u32 * INSTRUCTION_SIZE, hazard.describe(&code).to_string())
+                (
+                    name.clone(),
+                    hazard.at as u32 * INSTRUCTION_SIZE,
+                    hazard.describe(&code).to_string(),
+                )
             }));
         }
         Ok(hazards)

@@ -98,13 +98,18 @@ def test_the_listing_is_the_commands(command, vadd, tmp_path):
 def test_check_finds_a_missing_wait(vadd):
     module = warpsmith.assemble(vadd)
     assert warpsmith.check(module) == []
-    cubin, lines = bytearray(module.cubin), warpsmith.disassemble(module, encoding=True).splitlines()
+    cubin, lines = (
+        bytearray(module.cubin),
+        warpsmith.disassemble(module, encoding=True).splitlines(),
+    )
     line = next(it for it in lines if "FADD" in it)
     start = cubin.index(int(line.split()[-2], 16).to_bytes(8, "little"))
     waits = 0x3F << 116
     word = int.from_bytes(cubin[start : start + 16], "little") & ~waits
     cubin[start : start + 16] = word.to_bytes(16, "little")
     hazard = warpsmith.check(cubin)[0]
-    assert hazard.kernel == "vadd" and f"/*{hazard.address:04x}*/" in line and "wait" in hazard.message
+    assert (
+        hazard.kernel == "vadd" and f"/*{hazard.address:04x}*/" in line and "wait" in hazard.message
+    )
     with pytest.raises(warpsmith.CubinError):
         warpsmith.check(module.cubin[:200])

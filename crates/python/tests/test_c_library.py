@@ -22,7 +22,9 @@ def build(tool, tmp_path_factory):
     def build(header, *flags):
         program = tmp_path_factory.mktemp("client") / "client"
         source = ROOT / "crates/capi/tests/client.c"
-        output(tool("cc"), "-Wall", "-Werror", f"-DHEADER=<{header}>", source, "-o", program, *flags)
+        output(
+            tool("cc"), "-Wall", "-Werror", f"-DHEADER=<{header}>", source, "-o", program, *flags
+        )
         return program
 
     return build
@@ -43,7 +45,9 @@ def test_the_shared_library_keeps_the_contract(client):
 
 
 def test_so_does_the_static_one(build, tool):
-    static = [it.replace("-lwarpsmith_ptx", "-l:libwarpsmith_ptx.a") for it in flags(tool, "--static")]
+    static = [
+        it.replace("-lwarpsmith_ptx", "-l:libwarpsmith_ptx.a") for it in flags(tool, "--static")
+    ]
     output(build("warpsmith.h", *static), "contract")
 
 
@@ -65,7 +69,9 @@ def test_threads_and_forks_get_the_same_cubin_and_no_thread_stays(client, tmp_pa
     body = "ld.global.f32 %x, [%p]; div.rn.f32 %x, %x, 3.0;" + "add.f32 %x, %x, 1.0;" * 800
     start = "(.param .u64 p) { .reg .b64 %p; .reg .f32 %x; ld.param.u64 %p, [p];"
     kernels = (f".entry k{it}{start} {body} st.global.f32 [%p], %x; }}" for it in range(4))
-    (tmp_path / "k.ptx").write_text(".version 8.0 .target sm_90 .address_size 64" + " ".join(["", *kernels]))
+    (tmp_path / "k.ptx").write_text(
+        ".version 8.0 .target sm_90 .address_size 64" + " ".join(["", *kernels])
+    )
     output(client, "threads", tmp_path / "k.ptx")
 
 

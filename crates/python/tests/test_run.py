@@ -112,7 +112,9 @@ def test_a_wrong_name_or_shape_is_named(vadd):
 
 def test_the_gpu_outlives_a_fault(tool, tmp_path):
     source = ROOT / "tests/common/fake_driver.c"
-    subprocess.run([tool("cc"), "-shared", "-fPIC", source, "-o", tmp_path / "libcuda.so"], check=True)
+    subprocess.run(
+        [tool("cc"), "-shared", "-fPIC", source, "-o", tmp_path / "libcuda.so"], check=True
+    )
     # This driver's kernel adds with a grid of 1, and faults with one of 2.
     script = """if True:
         import numpy as np, warpsmith

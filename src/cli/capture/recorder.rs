@@ -34,7 +34,7 @@ pub struct Recorder<'a> {
     sources: Sources,
     /// The hash of each image that a process has loaded, and what each hash turned out to be.
     hashes: FxHashMap<(i32, u32), u128>,
-    images: FxHashMap<u128, Result<Arc<Source>, String>>,
+    images: FxHashMap<u128, Result<Vec<Arc<Source>>, String>>,
     kernels: BTreeMap<KernelKey, Kernel>,
     case_count: usize,
     progress: ProgressBar,
@@ -69,6 +69,10 @@ pub fn handle(recorder: &Mutex<Recorder>, event: Event) {
             lock().sources.note_assembly(&words);
             return;
         }
+        Event::Compiled(parts, _waiting) => {
+            lock().sources.note_compilation(&parts);
+            return;
+        }
         Event::Launch(pending) => pending,
     };
     let Some((key, source, max_bytes)) = lock().admit(&mut pending) else { return };
@@ -100,15 +104,17 @@ impl<'a> Recorder<'a> {
         if !self.choices.wants(&pending.kernel) {
             return None;
         }
-        let (hash, source) = self.source_of(pending);
+        let (hash, sources) = self.source_of(pending);
         let key = (hash, pending.kernel.clone());
         let kernel = self.kernels.entry(key.clone()).or_default();
-        let source = source.and_then(|source| match source.signatures.contains_key(&key.1) {
-            _ if self.store.size >= u64::from(max_size) << 20 => {
-                Err("after the limit on the size of the cases".into())
+        let source = sources.and_then(|all| {
+            match all.into_iter().find(|it| it.signatures.contains_key(&key.1)) {
+                _ if self.store.size >= u64::from(max_size) << 20 => {
+                    Err("after the limit on the size of the cases".into())
+                }
+                Some(source) => Ok(source),
+                None => Err("that their image's PTX lacks".into()),
             }
-            true => Ok(source),
-            false => Err("that their image's PTX lacks".into()),
         });
         let source = source.map_err(|reason| kernel.obstacle = Some(reason)).ok()?;
         kernel.seen += 1;
@@ -118,7 +124,7 @@ impl<'a> Recorder<'a> {
         wanted.contains(&kernel.seen).then_some((key, source, u64::from(max_launch_size) << 20))
     }
 
-    fn source_of(&mut self, pending: &mut Pending) -> (u128, Result<Arc<Source>, String>) {
+    fn source_of(&mut self, pending: &mut Pending) -> (u128, Result<Vec<Arc<Source>>, String>) {
         let Some(key) = pending.image_key() else {
             return (0, Err("from an image that the driver or a library loaded by itself".into()));
         };

@@ -12,13 +12,18 @@ use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_128;
 use warpsmith_cubin::{
     Cubin,
-    fatbin::{self, Image, Kind},
+    fatbin::{self, Kind},
 };
 use warpsmith_isa::{Architecture, Suffix};
 use warpsmith_runner::capture::Signature;
 
 use crate::{
-    cli::{files, kernel::Outline, ptxas::Foreign},
+    cli::{
+        embedded, files,
+        kernel::Outline,
+        ptxas::Foreign,
+        substitute::jit::{jit_architecture, suitable},
+    },
     ptx,
 };
 
@@ -31,7 +36,8 @@ pub struct Source {
     pub signatures: FxHashMap<String, Signature>,
 }
 
-/// What a ptxas that the program ran was given.
+/// What an assembler that the program ran was given.
+#[derive(Clone)]
 struct Input {
     ptx: String,
     options: Vec<String>,
@@ -39,8 +45,8 @@ struct Input {
 
 #[derive(Default)]
 pub struct Sources {
-    /// By the hash of the cubin's code.
-    assembled: FxHashMap<u128, Input>,
+    /// By the hash of the cubin's code. One that was linked may have several.
+    assembled: FxHashMap<u128, Vec<Input>>,
     /// The first ptxas that the program ran.
     pub ptxas: Option<PathBuf>,
 }
@@ -82,59 +88,83 @@ impl Sources {
         let [input] = &inputs[..] else { return None };
         let ptx = files::read_text(&Path::new(folder).join(input)).ok()?;
         let hash = hash_of_code(&fs::read(Path::new(folder).join(output)).ok()?)?;
-        self.assembled.insert(hash, Input { ptx, options });
+        self.assembled.insert(hash, vec![Input { ptx, options }]);
         self.ptxas.get_or_insert(program.into());
         Some(())
     }
 
-    /// For an image that runs on a GPU with the architecture of that number. The error says why its
-    /// kernels cannot be captured.
-    pub fn find(&self, image: &[u8], gpu: u16) -> Result<Arc<Source>, String> {
-        let Input { ptx, options } = match fatbin::holds_machine_code(image) {
+    /// Takes note of a cubin that a library has made, given it, its options and its inputs.
+    pub fn note_compilation(&mut self, parts: &[Vec<u8>]) -> Option<()> {
+        let [cubin, options, inputs @ ..] = parts else { return None };
+        let options =
+            Vec::from_iter(String::from_utf8_lossy(options).split('\0').map(String::from));
+        let modules = inputs.iter().flat_map(|input| match fatbin::holds_machine_code(input) {
+            true => self.inputs_of(input).unwrap_or_default(),
+            false => vec![Input {
+                ptx: embedded::Source::in_memory("", input).text,
+                options: options.clone(),
+            }],
+        });
+        // A case is a whole program.
+        let whole = modules.map(|mut input| {
+            input.options.retain(|option| option != "-c" && option != "-v");
+            input
+        });
+        let whole = Some(Vec::from_iter(whole)).filter(|it| !it.is_empty())?;
+        self.assembled.insert(hash_of_code(cubin)?, whole);
+        Some(())
+    }
+
+    /// The modules of an image that runs on a GPU with the architecture of that number. The error says
+    /// why its kernels cannot be captured.
+    pub fn find(&self, image: &[u8], gpu: u16) -> Result<Vec<Arc<Source>>, String> {
+        let inputs = match fatbin::holds_machine_code(image) {
             true => self.in_machine_code(image, gpu).ok_or(NO_PTX)?,
             false => {
                 let ptx = files::text(image.into());
-                Input { options: vec![arch_option(ptx::target_of(&ptx).ok_or(NO_PTX)?, gpu)], ptx }
+                vec![Input {
+                    options: vec![arch_option(ptx::target_of(&ptx).ok_or(NO_PTX)?, gpu)],
+                    ptx,
+                }]
             }
         };
-        let module = ptx::check_as_written(&ptx)
-            .map_err(|error| format!("with PTX that warpsmith cannot read{error}"))?;
-        let signatures =
-            Outline::all(&module).map(|(name, it)| (name.into(), it.signature())).collect();
-        Ok(Arc::new(Source { ptx, options, signatures }))
+        let source = |Input { ptx, options }| {
+            let module = ptx::check_as_written(&ptx)
+                .map_err(|error| format!("with PTX that warpsmith cannot read{error}"))?;
+            let signatures =
+                Outline::all(&module).map(|(name, it)| (name.into(), it.signature())).collect();
+            Ok(Arc::new(Source { ptx, options, signatures }))
+        };
+        inputs.into_iter().map(source).collect()
     }
 
-    fn in_machine_code(&self, bytes: &[u8], gpu: u16) -> Option<Input> {
-        let assembled = |cubin: &[u8]| {
-            let Input { ptx, options } = self.assembled.get(&hash_of_code(cubin)?)?;
-            Some(Input { ptx: ptx.clone(), options: options.clone() })
-        };
-        if let Some(input) = assembled(bytes) {
-            return Some(input);
+    fn inputs_of(&self, cubin: &[u8]) -> Option<Vec<Input>> {
+        self.assembled.get(&hash_of_code(cubin)?).cloned()
+    }
+
+    fn in_machine_code(&self, bytes: &[u8], gpu: u16) -> Option<Vec<Input>> {
+        if let Some(inputs) = self.inputs_of(bytes) {
+            return Some(inputs);
         }
-        let suits = |&Image { architecture: Architecture { number, suffix }, .. }: &Image| {
-            if suffix == Suffix::Portable { number <= gpu } else { number == gpu }
-        };
-        let mut images = Vec::from_iter(fatbin::images(bytes).ok()?.into_iter().filter(suits));
-        images.sort_by_key(|it| {
-            std::cmp::Reverse((it.architecture.number, it.architecture.suffix != Suffix::Portable))
-        });
-        let of_kind = |kind| images.iter().filter(move |image| image.kind == kind);
-        let built_here = of_kind(Kind::Cubin)
-            .take(1)
+        let images = fatbin::images(bytes).ok()?;
+        let images = suitable(&images, gpu);
+        let best = |kind| images.iter().find(move |image| image.kind == kind);
+        let built_here = best(Kind::Cubin)
             .filter(|_| !self.assembled.is_empty())
-            .find_map(|it| assembled(&it.contents().ok()?));
+            .and_then(|it| self.inputs_of(&it.contents().ok()?));
         built_here.or_else(|| {
-            let image = of_kind(Kind::Ptx).next()?;
+            let image = best(Kind::Ptx)?;
             let own = image.options.split_whitespace().map(String::from);
             let options = own.chain([arch_option(image.architecture, gpu)]).collect();
-            Some(Input { ptx: files::text(image.contents().ok()?), options })
+            Some(vec![Input { ptx: files::text(image.contents().ok()?), options }])
         })
     }
 }
 
 /// The option with which the driver would assemble PTX for `target`.
 fn arch_option(target: Architecture, gpu: u16) -> String {
-    let suffix = if target.number == gpu { target.suffix } else { Suffix::Portable };
-    format!("-arch={}", Architecture { number: gpu, suffix })
+    format!(
+        "-arch={}",
+        jit_architecture(target, Architecture { number: gpu, suffix: Suffix::Portable })
+    )
 }

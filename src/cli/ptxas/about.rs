@@ -37,9 +37,12 @@ pub(in crate::cli) fn fingerprint(executable: &[u8]) -> u64 {
 }
 
 /// The fingerprint of this executable.
+pub(in crate::cli) fn own_fingerprint() -> u64 {
+    fingerprint(&std::env::current_exe().and_then(std::fs::read).unwrap_or_default())
+}
+
 pub(in crate::cli) fn build_name() -> String {
-    let executable = std::env::current_exe().and_then(std::fs::read).unwrap_or_default();
-    format!("{:016x}", fingerprint(&executable))
+    format!("{:016x}", own_fingerprint())
 }
 
 /// Callers pick their PTX version from the fourth line. Triton keys its cache on the whole text,

@@ -29,7 +29,7 @@ use crate::{
 use arguments::{Arguments, Invocation};
 use log::Failed;
 
-pub(super) use about::{build_name, fingerprint};
+pub(super) use about::{build_name, fingerprint, own_fingerprint};
 pub(super) use arguments::{Gpu, undefined_gpu};
 pub use arguments::{OptionError, parse_options};
 pub(super) use log::{Log, Source};

@@ -6,7 +6,9 @@ use std::{
     path::Path,
 };
 
-use super::Mirror;
+use warpsmith_hook::ASSEMBLER_VARIABLE;
+
+use super::{Mirror, mirror::PRELOAD_NAME};
 
 /// Without these, XLA prefers the assemblers inside NVIDIA's libraries.
 const XLA_FLAGS: &str =
@@ -14,13 +16,16 @@ const XLA_FLAGS: &str =
 
 /// The caches of kernels whose keys say nothing of the assembler, and their folders in the mirror.
 /// Triton's own tells assemblers apart.
-const CACHES: [(&str, &str); 6] = [
+const CACHES: [(&str, &str); 9] = [
     ("TORCHINDUCTOR_CACHE_DIR", "inductor"),
     ("VLLM_CACHE_ROOT", "vllm"),
     ("DG_JIT_CACHE_DIR", "deepgemm"),
     ("TILELANG_CACHE_DIR", "tilelang"),
     ("FLASHINFER_WORKSPACE_BASE", "flashinfer"),
     ("CUPY_CACHE_DIR", "cupy"),
+    ("NUMBA_CACHE_DIR", "numba"),
+    ("PYTORCH_KERNEL_CACHE_PATH", "jiterator"),
+    ("WARP_CACHE_PATH", "warp"),
 ];
 
 pub struct Setting {
@@ -42,8 +47,8 @@ pub fn watching(folder: &Path, library: &Path) -> Vec<Setting> {
     let caches = CACHES.into_iter().chain([("TRITON_CACHE_DIR", "triton")]);
     let mut settings =
         Vec::from_iter(caches.map(|(name, own)| alone(name, folder.join(own).into())));
+    settings.extend(preloading(library));
     settings.extend([
-        Setting { name: "LD_PRELOAD", value: library.into(), placement: Placement::After(":") },
         alone("JAX_ENABLE_COMPILATION_CACHE", "false".into()),
         // XLA would otherwise keep all its buffers in one allocation, and launch from graphs.
         alone("XLA_PYTHON_CLIENT_ALLOCATOR", "platform".into()),
@@ -53,6 +58,25 @@ pub fn watching(folder: &Path, library: &Path) -> Vec<Setting> {
             placement: Placement::After(" "),
         },
     ]);
+    settings
+}
+
+/// The variables that make programs load `library` first.
+fn preloading(library: &Path) -> Vec<Setting> {
+    let after = |name, value: &OsStr| Setting {
+        name,
+        value: value.into(),
+        placement: Placement::After(":"),
+    };
+    // A program that is built with AddressSanitizer would refuse to start.
+    let mut settings = vec![after("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref())];
+    match library.parent().zip(library.file_name()) {
+        // A space would end the path in `LD_PRELOAD`.
+        Some((folder, name)) if folder.as_os_str().as_encoded_bytes().contains(&b' ') => {
+            settings.extend([after("LD_LIBRARY_PATH", folder.as_ref()), after("LD_PRELOAD", name)]);
+        }
+        _ => settings.push(after("LD_PRELOAD", library.as_ref())),
+    }
     settings
 }
 
@@ -76,6 +100,11 @@ pub(super) fn settings(mirror: &Mirror) -> Vec<Setting> {
         Setting { name: "XLA_FLAGS", value: XLA_FLAGS.into(), placement: Placement::After(" ") },
     ];
     settings.extend(CACHES.map(|(name, folder)| alone(name, cache(folder).into())));
+    // An empty one turns off what an outer `exec` has set up.
+    let assembler = mirror.preload.as_ref().map(|_| mirror.ptxas()).unwrap_or_default();
+    settings.push(alone(ASSEMBLER_VARIABLE, assembler.into()));
+    settings
+        .extend(mirror.preload.iter().flat_map(|folder| preloading(&folder.join(PRELOAD_NAME))));
     if let Some(nvcc) = mirror.nvcc() {
         settings.push(alone("CUDACXX", nvcc.into()));
         settings.extend(["CUDA_HOME", "CUDA_PATH"].map(|name| alone(name, root())));

@@ -10,6 +10,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use warpsmith_hook::LIBRARY;
+
 use super::{stand_in::Stamp, toolkit::Toolkit};
 use crate::cli::{files, ptxas};
 
@@ -19,6 +21,9 @@ const MARKER: &str = ".warpsmith-mirror";
 pub const TOOLKIT_LINK: &str = ".toolkit";
 /// The link in `bin` to the toolkit's nvcc, which may be a script that looks beside itself.
 pub const NVCC_LINK: &str = ".nvcc";
+/// The folder of the preloaded library, and its name there.
+const PRELOAD_FOLDER: &str = ".preload";
+pub const PRELOAD_NAME: &str = "libwarpsmith-preload.so";
 /// The programs that warpsmith stands in for.
 const STAND_INS: [&str; 2] = ["ptxas", "nvcc"];
 /// How the names of CUDA's programs start. In a conda environment they share their folder with
@@ -45,6 +50,8 @@ pub struct Mirror {
     pub toolkit: Option<Toolkit>,
     /// That of its stand-ins, which differs with all that decides their output.
     pub fingerprint: u64,
+    /// The folder of the library that programs are to preload, if they are.
+    pub preload: Option<PathBuf>,
 }
 
 /// What a mirror has for an entry of its toolkit.
@@ -68,7 +75,9 @@ impl Likeness {
             ["targets", _, "bin", name] if STAND_INS.contains(&name) => {
                 Self::Link(Path::new("../../../bin").join(name))
             }
-            ["activate" | "cache" | MARKER | TOOLKIT_LINK] | ["bin", "nvcc"] => Self::Nothing,
+            ["activate" | "cache" | MARKER | PRELOAD_FOLDER | TOOLKIT_LINK] | ["bin", "nvcc"] => {
+                Self::Nothing
+            }
             ["bin", name] if !PROGRAM_PREFIXES.iter().any(|it| name.starts_with(it)) => {
                 Self::Nothing
             }
@@ -83,11 +92,14 @@ impl Mirror {
         let build = || {
             let executable = stamp.executable()?;
             let fingerprint = ptxas::fingerprint(&executable);
-            let mirror = Self { root: std::path::absolute(root)?, toolkit, fingerprint };
+            let root = std::path::absolute(root)?;
+            let preload = stamp.preloads.then(|| root.join(PRELOAD_FOLDER));
+            let mirror = Self { root, toolkit, fingerprint, preload };
             let _lock = mirror.claim()?;
             fs::create_dir_all(mirror.programs())?;
             mirror.link_toolkit()?;
             mirror.place_stand_ins(&executable)?;
+            mirror.place_library()?;
             Ok(mirror)
         };
         build().map_err(|error: io::Error| format!("cannot set up {}: {error}", root.display()))
@@ -198,6 +210,16 @@ impl Mirror {
                 fs::File::open(&draft)?.set_modified(time)?;
                 draft.persist(path)?;
             }
+        }
+        Ok(())
+    }
+
+    fn place_library(&self) -> io::Result<()> {
+        let Some(folder) = &self.preload else { return Ok(()) };
+        let path = folder.join(PRELOAD_NAME);
+        if fs::read(&path).ok().as_deref() != Some(LIBRARY) {
+            fs::create_dir_all(folder)?;
+            files::draft_beside(&path, LIBRARY, 0o777)?.persist(path)?;
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! `warpsmith exec` and `warpsmith shim`: make other programs take warpsmith for ptxas.
 
+mod cache;
 pub(super) mod environment;
+pub(super) mod jit;
 mod mirror;
 mod stand_in;
 pub(super) mod tally;
@@ -20,7 +22,7 @@ use warpsmith_cubin::CudaRelease;
 use warpsmith_isa::{Architecture, Target};
 use warpsmith_runner::driver_release;
 
-use super::{Outcome, child};
+use super::{Outcome, child, ptxas};
 use mirror::Mirror;
 pub(super) use stand_in::StandIn;
 use stand_in::{STRICT_VARIABLE, Stamp};
@@ -29,7 +31,8 @@ use toolkit::Toolkit;
 
 /// Run a command with warpsmith as its ptxas, and say how many modules that assembled
 ///
-/// It serves nvcc, CMake, clang, Triton, torch.compile and JAX. The status is the command's.
+/// It serves nvcc, CMake, clang, Triton, torch.compile and JAX, and through a preloaded library NVRTC,
+/// nvJitLink and the driver's JIT, and so CuPy and Numba. The status is the command's.
 #[derive(clap::Args)]
 pub struct Exec {
     #[command(flatten)]
@@ -65,6 +68,9 @@ struct Choices {
     /// Write for this release of CUDA [default: the toolkit's, or a driver's that is too old for it]
     #[arg(long, value_name = "X.Y")]
     cuda_release: Option<CudaRelease>,
+    /// Preload no library, and so leave NVRTC, nvJitLink and the driver their own assemblers
+    #[arg(long)]
+    no_preload: bool,
 }
 
 fn supported(name: &str) -> Result<Architecture, &'static str> {
@@ -97,7 +103,9 @@ impl Choices {
         let mut variant = String::from_iter(only.iter().map(|it| format!("-{it}")));
         variant.extend((release != usual).then(|| format!("-{release}")));
         let toolkit = rustc_hash::FxBuildHasher.hash_one(version);
-        (Stamp { release, only, is_strict: false, toolkit }, variant)
+        let (preloads, build) = (!self.no_preload, ptxas::own_fingerprint());
+        variant.extend(self.no_preload.then_some("-no-preload"));
+        (Stamp { release, only, is_strict: false, preloads, build, toolkit }, variant)
     }
 }
 
@@ -131,13 +139,17 @@ impl Exec {
     }
 }
 
-/// CMake records where its compiler is, so the mirror of a toolkit must stay in one place.
-fn lasting_folder(toolkit: Option<&Toolkit>, variant: &str) -> io::Result<PathBuf> {
+/// warpsmith's folder among the user's caches.
+fn cache_home() -> io::Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = cache.ok_or_else(|| io::Error::other("set HOME or XDG_CACHE_HOME"))?;
+    Ok(cache.ok_or_else(|| io::Error::other("set HOME or XDG_CACHE_HOME"))?.join("warpsmith"))
+}
+
+/// CMake records where its compiler is, so the mirror of a toolkit must stay in one place.
+fn lasting_folder(toolkit: Option<&Toolkit>, variant: &str) -> io::Result<PathBuf> {
     let key = rustc_hash::FxBuildHasher.hash_one((env::current_exe()?, toolkit));
-    Ok(cache.join(format!("warpsmith/{key:016x}{variant}")))
+    Ok(cache_home()?.join(format!("{key:016x}{variant}")))
 }
 
 impl Shim {

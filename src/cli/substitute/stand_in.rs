@@ -37,6 +37,12 @@ pub struct Stamp {
     /// The architectures to assemble. With none, all that are supported.
     pub only: Vec<Architecture>,
     pub is_strict: bool,
+    /// Whether it also serves NVRTC, nvJitLink and the driver.
+    #[serde(default)]
+    pub preloads: bool,
+    /// The fingerprint of warpsmith without the stamp.
+    #[serde(default)]
+    pub build: u64,
     /// A hash of the toolkit's version, so that caches notice another toolkit too.
     pub toolkit: u64,
 }
@@ -60,9 +66,14 @@ impl Stamp {
     }
 
     /// `--only sm_90` covers `sm_90a` too.
-    fn allows(&self, architecture: Architecture) -> bool {
+    pub fn takes(&self, architecture: Architecture) -> bool {
         let plain = Architecture { suffix: Suffix::Portable, ..architecture };
-        self.only.is_empty() || self.only.contains(&architecture) || self.only.contains(&plain)
+        let is_chosen = self.only.contains(&architecture) || self.only.contains(&plain);
+        Target::of(architecture).is_some() && (self.only.is_empty() || is_chosen)
+    }
+
+    pub fn forbids_handing_over(&self) -> bool {
+        self.is_strict || env::var_os(STRICT_VARIABLE).is_some()
     }
 }
 
@@ -83,7 +94,10 @@ impl StandIn {
     }
 
     pub fn run(self, program: &str, words: Vec<OsString>) -> ExitCode {
-        if !self.path.ends_with("nvcc") {
+        if words == [warpsmith_hook::JOB_ARGUMENT] {
+            return super::jit::serve(&self.stamp)
+                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        } else if !self.path.ends_with("nvcc") {
             return self.run_ptxas(program, words);
         }
         self.run_nvcc(&words).unwrap_or_else(|error| {
@@ -114,11 +128,11 @@ impl StandIn {
         else {
             return assemble();
         };
-        if Target::of(gpu.architecture).is_some() && self.stamp.allows(gpu.architecture) {
+        if self.stamp.takes(gpu.architecture) {
             return assemble();
         }
         let original = self.path.with_file_name("..").join(TOOLKIT_LINK).join("bin/ptxas");
-        let obstacle = if self.stamp.is_strict || env::var_os(STRICT_VARIABLE).is_some() {
+        let obstacle = if self.stamp.forbids_handing_over() {
             "--strict forbids handing it to the ptxas of the toolkit".into()
         } else if !original.exists() {
             "there is no toolkit to hand it to; see --toolkit".into()

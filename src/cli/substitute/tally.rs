@@ -1,7 +1,7 @@
 //! The count of what the assembler did under `exec`, so that a silent fallback shows.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     env,
     fmt::{self, Display},
     fs,
@@ -28,6 +28,19 @@ pub enum Run {
     HandedOver {
         architecture: String,
     },
+    /// It was assembled for NVRTC, nvJitLink or the driver, now or in an earlier run.
+    Served {
+        caller: String,
+        kernels: usize,
+        is_cached: bool,
+    },
+    /// The assembler within one of those ran in its place.
+    LeftTo {
+        caller: String,
+        what: String,
+    },
+    /// The program loaded a cubin that it had from another assembler.
+    Foreign,
 }
 
 impl Run {
@@ -53,8 +66,12 @@ pub struct Tally {
     kernels: usize,
     checks: usize,
     refusals: Vec<String>,
-    /// The architecture of each run of the toolkit's ptxas.
-    handed_over: Vec<String>,
+    /// How many of the modules were for each library, and how many of those had been cached.
+    served: BTreeMap<String, usize>,
+    cached: usize,
+    /// By the other assembler, the reason for each of its runs.
+    handed_over: BTreeMap<String, Vec<String>>,
+    foreign: usize,
 }
 
 impl Tally {
@@ -68,10 +85,24 @@ impl Tally {
                 }
                 Run::Checked => tally.checks += 1,
                 Run::Refused { reason } => tally.refusals.push(reason),
-                Run::HandedOver { architecture } => tally.handed_over.push(architecture),
+                Run::HandedOver { architecture } => {
+                    tally.hand_over("the toolkit's ptxas".into(), architecture)
+                }
+                Run::Served { caller, kernels, is_cached } => {
+                    tally.modules += 1;
+                    tally.kernels += kernels;
+                    tally.cached += usize::from(is_cached);
+                    *tally.served.entry(caller).or_default() += 1;
+                }
+                Run::LeftTo { caller, what } => tally.hand_over(caller, what),
+                Run::Foreign => tally.foreign += 1,
             }
         }
         tally
+    }
+
+    fn hand_over(&mut self, assembler: String, reason: String) {
+        self.handed_over.entry(assembler).or_default().push(reason);
     }
 
     pub fn is_clean(&self) -> bool {
@@ -84,26 +115,39 @@ impl Tally {
             let (modules, kernels) =
                 (counted(self.modules, "module"), counted(self.kernels, "kernel"));
             write!(out, "{program}: assembled {modules} ({kernels})")?;
+            for (caller, count) in &self.served {
+                write!(out, ", {count} for {caller}")?;
+            }
+            if self.cached > 0 {
+                write!(out, ", {} from the cache", self.cached)?;
+            }
             for (verb, count) in [("only checked", self.checks), ("refused", self.refusals.len())] {
                 if count > 0 {
                     write!(out, ", {verb} {count}")?;
                 }
             }
-            if !self.handed_over.is_empty() {
-                let names = BTreeSet::from_iter(self.handed_over.iter().map(String::as_str));
-                let (count, names) = (self.handed_over.len(), Vec::from_iter(names).join(", "));
-                write!(out, ", handed {count} to the toolkit's ptxas ({names})")?;
+            for (assembler, reasons) in &self.handed_over {
+                let names = BTreeSet::from_iter(reasons.iter().map(String::as_str));
+                let (count, names) = (reasons.len(), Vec::from_iter(names).join(", "));
+                write!(out, ", handed {count} to {assembler} ({names})")?;
             }
             writeln!(out)?;
             // An autotuner hides the failures of the candidates that it skips.
             for reason in self.refusals.iter().take(MAX_REASONS) {
                 writeln!(out, "  {reason}")?;
             }
-            if self.modules == 0 && self.refusals.is_empty() && self.handed_over.is_empty() {
+            if self.foreign > 0 {
                 writeln!(
                     out,
-                    "  Any kernels came from a cache, an earlier build, the driver or NVRTC, \
-                     or from an nvcc named by its full path."
+                    "  Not reached: {} of another assembler's, from a library, a cache or a \
+                     compiler that is linked statically.",
+                    counted(self.foreign, "cubin")
+                )?;
+            } else if self.modules == 0 && self.refusals.is_empty() && self.handed_over.is_empty() {
+                writeln!(
+                    out,
+                    "  Any kernels came from a cache, an earlier build, a library, a compiler that \
+                     is linked statically, or an nvcc named by its full path."
                 )?;
             }
             Ok(())

@@ -65,6 +65,8 @@ pub enum Event {
     Launch(Pending),
     /// A ptxas has ended: its folder, its path and its arguments.
     Assembled(Vec<Vec<u8>>, Pending),
+    /// A library has made a cubin: that, its options, and what it was made from.
+    Compiled(Vec<Vec<u8>>, Pending),
 }
 
 /// A launch that a process is about to make.
@@ -78,19 +80,19 @@ pub struct Pending {
 
 impl Event {
     pub fn receive(mut socket: UnixStream) -> io::Result<Self> {
-        let Message { kind, words, bytes } = Message::receive(&mut socket)?;
-        let launch = hook::Launch::from_words(&words).unwrap_or_default();
-        let pending = Pending {
-            socket,
-            kernel: String::from_utf8_lossy(&bytes).into(),
-            launch,
-            wants_more: false,
-        };
-        Ok(match kind == hook::Event::Launch as u32 {
-            true => Self::Launch(pending),
-            false => {
-                Self::Assembled(bytes.split(|&byte| byte == 0).map(Vec::from).collect(), pending)
-            }
+        let message = Message::receive(&mut socket)?;
+        let launch = hook::Launch::from_words(&message.words).unwrap_or_default();
+        let mut pending = Pending { socket, kernel: String::new(), launch, wants_more: false };
+        Ok(if message.kind == hook::Event::Launch as u32 {
+            pending.kernel = String::from_utf8_lossy(&message.bytes).into();
+            Self::Launch(pending)
+        } else if message.kind == hook::Event::Compiled as u32 {
+            Self::Compiled(message.parts().into_iter().flatten().map(Vec::from).collect(), pending)
+        } else {
+            Self::Assembled(
+                message.bytes.split(|&byte| byte == 0).map(Vec::from).collect(),
+                pending,
+            )
         })
     }
 }
