@@ -26,7 +26,9 @@ class CargoHook(BuildHookInterface):  # type: ignore[type-arg]
         build_data["shared_scripts"][str(command)] = "warpsmith"
         build_data["shared_data"].update({str(it): it.name for it in prefix.iterdir()})
         glibc = platform.libc_ver()[1].replace(".", "_")
-        build_data.update(pure_python=False, tag=f"cp39-abi3-manylinux_{glibc}_{platform.machine()}")
+        build_data.update(
+            pure_python=False, tag=f"cp39-abi3-manylinux_{glibc}_{platform.machine()}"
+        )
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         shutil.rmtree(self.stage)

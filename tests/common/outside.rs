@@ -23,6 +23,7 @@ pub fn tool(name: &str) -> Option<PathBuf> {
 }
 
 /// The file at `path` within the toolkit whose ptxas is on `PATH`.
+#[allow(dead_code, reason = "the tools share this file")]
 pub fn toolkit_file(path: &str) -> Option<PathBuf> {
     let file = tool("ptxas")?.parent()?.with_file_name(path);
     Some(file).filter(|it| it.is_file()).or_else(|| lack(&format!("the toolkit has no {path}")))

@@ -6,9 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT
-
 import warpsmith
+from conftest import ROOT
 
 
 def test_the_cubin_is_the_commands(command, vadd, tmp_path):

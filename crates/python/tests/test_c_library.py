@@ -6,9 +6,8 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
-
 import warpsmith
+from conftest import ROOT
 
 LIBRARIES = Path(sysconfig.get_path("data"), "lib")
 

@@ -5,9 +5,8 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import ROOT
-
 import warpsmith
+from conftest import ROOT
 
 STORE = """
 .version 8.0

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-
 import warpsmith
 
 triton = pytest.importorskip("triton")

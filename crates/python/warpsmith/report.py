@@ -1,5 +1,8 @@
 """The report of `Module.explain`. Its fields are those of the JSON report."""
 
+# The annotations are read at run time, where Python 3.9 knows no `int | None`.
+# ruff: noqa: FA100
+
 import dataclasses
 import html
 import json
