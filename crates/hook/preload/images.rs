@@ -86,12 +86,13 @@ pub fn is_elf(bytes: &[u8]) -> bool {
 }
 
 pub fn is_ptx(bytes: &[u8]) -> bool {
-    has(bytes.split(|&byte| byte == 0).next().unwrap_or_default(), b".version")
-        && !is_archive(bytes)
+    let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    !is_container(bytes) && has(text, b".version")
 }
 
-pub fn is_archive(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"!<arch>")
+/// Whether it is a fatbin, or may be an object or a library with some.
+pub fn is_container(bytes: &[u8]) -> bool {
+    is_fatbin(bytes) || is_elf(bytes) || bytes.starts_with(b"!<arch>")
 }
 
 /// Whether it is a cubin that is known to be another assembler's.

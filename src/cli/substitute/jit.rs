@@ -157,8 +157,9 @@ impl<'a> Server<'a> {
         let images = fatbin::images(input).or(Err(Answer::Pass))?;
         let images = suitable(&images, gpu.number);
         let best = |kind| images.iter().copied().find(|image| image.kind == kind);
+        let is_library = input.starts_with(b"!<arch>");
         let is_forced = *caller == Caller::Driver
-            && !input.starts_with(b"!<arch>")
+            && !is_library
             && env::var_os("CUDA_FORCE_PTX_JIT").is_some_and(|it| it == "1");
         match (best(Kind::Cubin), best(Kind::Ptx)) {
             _ if *task == Task::AssembleUnlessLto && best(Kind::Other).is_some() => {
@@ -169,9 +170,7 @@ impl<'a> Server<'a> {
             }
             (_, None) => Ok(None),
             // Only the linker knows which of its members are needed.
-            _ if input.starts_with(b"!<arch>") => {
-                Err(self.concede("a static library with only PTX"))
-            }
+            _ if is_library => Err(self.concede("a static library with only PTX")),
             (_, Some(image)) => {
                 let text = image
                     .contents()

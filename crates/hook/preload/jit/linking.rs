@@ -105,9 +105,7 @@ fn add(
         let is_ptx = kind == PTX && images::is_ptx(bytes);
         link.sources
             .extend((crate::is_watched() && (is_ptx || kind == CUBIN)).then(|| bytes.into()));
-        let is_container =
-            images::is_fatbin(bytes) || images::is_elf(bytes) || images::is_archive(bytes);
-        if !(is_ptx || is_container && (FATBIN..=LIBRARY).contains(&kind)) {
+        if !(is_ptx || (FATBIN..=LIBRARY).contains(&kind) && images::is_container(bytes)) {
             return None;
         }
         match link.order.with(&options.for_ptxas()).with(&["-c"]).ask(Task::Assemble, bytes) {
