@@ -25,6 +25,8 @@ def test_text_bytes_and_files_are_alike(vadd, tmp_path):
         warpsmith.assemble(str(path))
     with pytest.raises(warpsmith.AssemblyError, match="UTF-16"):
         warpsmith.assemble(vadd.encode("utf-16"))
+    with pytest.raises(warpsmith.AssemblyError):
+        warpsmith.assemble(vadd + "\0.entry lost() {}")
 
 
 def test_the_architecture_is_the_modules_own_unless_one_is_named(vadd):

@@ -101,7 +101,7 @@ impl Sources {
         let modules = inputs.iter().flat_map(|input| match fatbin::holds_machine_code(input) {
             true => self.inputs_of(input).unwrap_or_default(),
             false => vec![Input {
-                ptx: embedded::Source::in_memory("", input).text,
+                ptx: embedded::Source::up_to_nul(input).text,
                 options: options.clone(),
             }],
         });

@@ -65,12 +65,14 @@ pub struct Reports {
 }
 
 impl Source {
-    /// A module in memory. As for C, a NUL ends it.
+    /// A module that is read as a file with these bytes would be.
     pub fn in_memory(name: &str, bytes: &[u8]) -> Self {
-        // The front end has words for UTF-16 and for binary files, which are full of NULs.
-        let is_text = bytes.first_chunk::<8>().is_some_and(|start| !start.contains(&0));
-        let text = std::ffi::CStr::from_bytes_until_nul(bytes).ok().filter(|_| is_text);
-        Self { name: name.into(), text: files::text(text.map_or(bytes, |it| it.to_bytes()).into()) }
+        Self { name: name.into(), text: files::text(bytes.into()) }
+    }
+
+    /// A module that one of NVIDIA's libraries was given, for which a NUL ends it.
+    pub(in crate::cli) fn up_to_nul(bytes: &[u8]) -> Self {
+        Self::in_memory(UNNAMED, bytes.split(|&byte| byte == 0).next().unwrap_or_default())
     }
 }
 

@@ -20,7 +20,7 @@ use super::{
     tally::Run,
 };
 use crate::{
-    cli::embedded::{self, Source, UNNAMED},
+    cli::embedded::{self, Source},
     ptx,
 };
 
@@ -145,7 +145,7 @@ impl<'a> Server<'a> {
     fn part_for(&self, gpu: Architecture) -> Step<Option<Part<'a>>> {
         let Job { task, caller, input, .. } = self.job;
         let of_ptx = |text: &[u8], options| {
-            let source = Source::in_memory(UNNAMED, text);
+            let source = Source::up_to_nul(text);
             let target = ptx::target_of(&source.text).filter(|_| *caller == Caller::Driver);
             let architecture = target.map_or(gpu, |target| jit_architecture(target, gpu));
             self.take(architecture).map(|()| Some(Part::Ptx { source, options, architecture }))
