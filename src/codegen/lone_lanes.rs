@@ -17,7 +17,7 @@ pub fn find_lone_lanes(function: &mut Function, block_shape: Option<[u32; 3]>) {
         return;
     }
     let numbers_lanes = block_shape.is_some_and(|[x, y, z]| x % WARP_SIZE == 0 || y == 1 && z == 1);
-    let mut lone = LoneLanes { numbers_lanes, when: Default::default() };
+    let mut lone = LoneLanes { numbers_lanes, when: Default::default(), flags: EntitySet::new() };
     let (dominators, mut is_alone) = (function.dominators(), SecondaryMap::<Block, bool>::new());
     for block in function.order.clone() {
         is_alone[block] = dominators.parent(block).is_some_and(|parent| is_alone[parent])
@@ -36,12 +36,21 @@ pub fn find_lone_lanes(function: &mut Function, block_shape: Option<[u32; 3]>) {
     }
 }
 
+/// The one operand of a phi that is not `usual`. With two, lanes that came by different edges could
+/// each be the lone one of theirs.
+fn only_other(operands: &[Operand], usual: Operand) -> Option<Operand> {
+    let mut others = operands.iter().copied().filter(|&operand| operand != usual);
+    others.next().filter(|_| others.next().is_none())
+}
+
 /// The conditions that single out one lane of a warp, the same one each time.
 struct LoneLanes {
     /// Whether the low bits of `%tid.x` are the lane's number.
     numbers_lanes: bool,
     /// The predicates that are true in one lane only, and those that are false in one only.
     when: [EntitySet<Value>; 2],
+    /// The words that are zero in all lanes but one.
+    flags: EntitySet<Value>,
 }
 
 impl LoneLanes {
@@ -59,7 +68,29 @@ impl LoneLanes {
             && self.passes(branch.operands[0].inverted_if(function[from].successors[1] == to))
     }
 
+    fn is_flag(&self, word: Operand) -> bool {
+        word.adjust.is_empty() && word.value().is_some_and(|value| self.flags.contains(value))
+    }
+
+    /// Whether the instruction gives a word that is zero in all lanes but one.
+    fn gives_flag(&self, instruction: &Instruction) -> bool {
+        match (instruction.op, &instruction.operands[..]) {
+            (Op::Select, &[condition, yes, no]) => {
+                no == Operand::ZERO && self.passes(condition)
+                    || yes == Operand::ZERO && self.passes(condition.inverted())
+            }
+            (Op::Binary(Binary::And), &[left, right]) => self.is_flag(left) || self.is_flag(right),
+            (Op::Phi, operands) => {
+                only_other(operands, Operand::ZERO).is_some_and(|it| self.is_flag(it))
+            }
+            _ => false,
+        }
+    }
+
     fn visit(&mut self, function: &Function, instruction: &Instruction) {
+        if self.gives_flag(instruction) {
+            self.flags.insert(instruction.results[0]);
+        }
         let is_predicate = |result: &&Value| function[**result].ty == Type::Predicate;
         let Some(&result) = instruction.results.iter().find(is_predicate) else { return };
         let [when_true, when_false] = match (instruction.op, &instruction.operands[..]) {
@@ -69,6 +100,10 @@ impl LoneLanes {
             (Op::Binary(Binary::Or), &[left, right]) => {
                 [false, self.passes(left.inverted()) || self.passes(right.inverted())]
             }
+            (Op::Phi, operands) => [
+                only_other(operands, Operand::FALSE).is_some_and(|it| self.passes(it)),
+                only_other(operands, Operand::TRUE).is_some_and(|it| self.passes(it.inverted())),
+            ],
             (Op::Compare(condition, _), &[left, right]) if right.bits().is_some() => {
                 self.comparison(function, condition, left, right)
             }
@@ -101,6 +136,7 @@ impl LoneLanes {
                     constant == no && set || constant == yes && clear,
                 ]
             }
+            _ if self.is_flag(left) => [constant != Operand::ZERO, constant == Operand::ZERO],
             _ => [self.differs_in_each_lane(function, left), false],
         };
         match condition {

@@ -6,7 +6,7 @@ use super::{
     banks::BankConflicts,
     coalesce::{Place, Set, Sets},
     occupancy::Occupancy,
-    ranges::Point,
+    ranges::{Point, Stretches},
     register_set::RegisterSet,
 };
 use crate::ir::{Function, Loops};
@@ -176,26 +176,14 @@ pub fn hottest_first<'s>(
 
 /// For each set, the depth of the deepest loop that it is live in.
 fn depths(sets: &Sets, function: &Function, loops: &Loops) -> Vec<u32> {
-    // For each depth from one on, the stretches of points that lie so deep.
-    let (mut levels, mut point) = (Vec::<Vec<std::ops::Range<Point>>>::new(), 0);
-    for &block in &function.order {
-        let points = point..point + 2 * function[block].insts.len() as Point;
-        let depth =
-            if function[block].is_cold { 0 } else { loops.depth(block).min(MAX_DEPTH) as usize };
-        levels.resize(levels.len().max(depth), Vec::new());
-        levels[..depth].iter_mut().for_each(|stretches| stretches.push(points.clone()));
-        point = points.end;
-    }
-    let depth = |set: &Set| {
-        let meets = |stretches: &&Vec<std::ops::Range<Point>>| {
-            set.lanes.iter().flatten().any(|range| {
-                let next = stretches.get(stretches.partition_point(|it| it.end <= range.start));
-                next.is_some_and(|it| it.start < range.end)
-            })
-        };
-        levels.iter().take_while(meets).count() as u32
+    let level = |depth| {
+        Stretches::of(function, |block| !function[block].is_cold && loops.depth(block) >= depth)
     };
-    sets.sets.iter().map(depth).collect()
+    let levels = Vec::from_iter((1..=MAX_DEPTH).map(level).take_while(|level| !level.is_empty()));
+    let depth = |set: &Set| {
+        levels.iter().take_while(|level| level.meets(set.lanes.iter().flatten())).count()
+    };
+    sets.sets.iter().map(|set| depth(set) as u32).collect()
 }
 
 /// The sets that were not merged, with their keys, in the order in which they are placed.

@@ -7,7 +7,7 @@ use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 use warpsmith_isa::RegisterFile;
 
-use crate::ir::{Function, Liveness, Op, Value};
+use crate::ir::{Block, Function, Liveness, Op, Value};
 
 pub type Point = u32;
 
@@ -40,6 +40,30 @@ pub struct Ranges {
 pub struct Withheld {
     pub points: std::ops::Range<Point>,
     pub count: u32,
+}
+
+/// The points of some blocks.
+pub struct Stretches(Vec<std::ops::Range<Point>>);
+
+impl Stretches {
+    pub fn of(function: &Function, is_wanted: impl Fn(Block) -> bool) -> Self {
+        let all = function.order.iter().scan(0, |end, &block| {
+            let start = std::mem::replace(end, *end + 2 * function[block].insts.len() as Point);
+            Some((block, start..*end))
+        });
+        Self(all.filter(|it| is_wanted(it.0)).map(|it| it.1).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn meets<'r>(&self, mut ranges: impl Iterator<Item = &'r Range>) -> bool {
+        ranges.any(|range| {
+            let next = self.0.get(self.0.partition_point(|it| it.end <= range.start));
+            next.is_some_and(|it| it.start < range.end)
+        })
+    }
 }
 
 impl Ranges {

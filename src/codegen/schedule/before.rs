@@ -17,7 +17,7 @@ use super::{
     graph::{Graph, Node, Ordering},
     greedy::{self, Greed},
     list,
-    pressure::{Budget, Counts, GENERAL, PREDICATE, Usage},
+    pressure::{Budget, Counts, GENERAL, PREDICATE, UNIFORM, Usage},
     rematerialize::{Effort, rematerialize, within},
 };
 use crate::{
@@ -33,6 +33,8 @@ const MIN_RELIEF: i16 = 4;
 /// How many uniform registers and predicates a schedule may keep live.
 const UNIFORM_LIMIT: i16 = 48;
 const PREDICATE_LIMIT: i16 = 6;
+/// How many uniform registers a subwarp may write. Each is lost to the lasting values everywhere.
+const SCRATCH_LIMIT: i16 = 12;
 /// What a predicate that does not fit counts for, in general registers.
 const SPILLED_PREDICATE_COST: i16 = 2;
 
@@ -127,13 +129,13 @@ impl Outcome {
     ) -> Self {
         let (mut alone, mut busy, mut held_back) = (0.0, 0.0, 0.0);
         let mut orders = Vec::with_capacity(blocks.len());
-        for Prepared { block, graph, usage, withheld, .. } in blocks {
+        for Prepared { block, graph, usage, withheld, uniform_limit, .. } in blocks {
             if graph.len() < 2 {
                 orders.push(Vec::new());
                 continue;
             }
             let limits =
-                [policy.schedulable(budget - withheld) as i16, UNIFORM_LIMIT, PREDICATE_LIMIT];
+                [policy.schedulable(budget - withheld) as i16, *uniform_limit, PREDICATE_LIMIT];
             let slack = (budget - withheld) as i16 - limits[GENERAL];
             let mut schedule = list::run(graph, &mut Budget::new(usage, limits, slack));
             if critical::suits(graph) {
@@ -163,6 +165,7 @@ fn cost(peak: Counts) -> i16 {
 struct Prepared {
     block: Block,
     withheld: u32,
+    uniform_limit: i16,
     graph: Graph,
     usage: Usage,
     peak: Counts,
@@ -235,7 +238,7 @@ impl<'f> Scheduler<'f> {
         let (mut floor, mut replaced, limit) =
             (ALWAYS_AFFORDABLE, Vec::new(), policy.usable() as i16);
         for index in fullest {
-            let Prepared { block, ref graph, ref usage, peak, withheld } = blocks[index];
+            let Prepared { block, ref graph, ref usage, peak, withheld, .. } = blocks[index];
             if blocks[index].need() <= floor.min(limit - 1) {
                 break;
             }
@@ -422,6 +425,10 @@ impl<'f> Scheduler<'f> {
         Prepared {
             block,
             withheld: self.function[block].withheld,
+            uniform_limit: match self.function[block].is_converged {
+                true => UNIFORM_LIMIT,
+                false => usage.on_entry()[UNIFORM] + SCRATCH_LIMIT,
+            },
             peak: usage.peak(),
             graph,
             usage,

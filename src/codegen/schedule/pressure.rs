@@ -14,7 +14,7 @@ use crate::ir::{Block, Function, Inst, Liveness, Value};
 /// A number for each of the general, uniform and predicate files.
 pub type Counts = [i16; 3];
 pub const GENERAL: usize = 0;
-const UNIFORM: usize = 1;
+pub const UNIFORM: usize = 1;
 pub const PREDICATE: usize = 2;
 /// How many predicates an early load from global memory may displace.
 const URGENT_PREDICATES: i16 = 3;
@@ -184,6 +184,10 @@ impl Usage {
     /// The most registers of each file that are live at once.
     pub fn peak(&self) -> Counts {
         highest(self.counts.iter().copied())
+    }
+
+    pub fn on_entry(&self) -> Counts {
+        self.counts[0]
     }
 
     /// Those of one file that are live in front of each node, and after the last.

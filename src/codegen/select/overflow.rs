@@ -4,13 +4,15 @@ use cranelift_entity::SecondaryMap;
 use warpsmith_isa::{Opcode, RegisterFile};
 
 use crate::{
-    codegen::regalloc::Ranges,
-    ir::{Build, Function, Op, Operand, Role, Value},
+    codegen::{regalloc::Ranges, waterfall::runs_once_per_warp},
+    ir::{Block, Build, Function, Inst, Op, Operand, Role, Value},
 };
 
 /// The remaining uniform registers hold constants and the copies that runs need, or go to
 /// alignment.
 const MAX_LIVE: usize = 40;
+/// Fewer fit where subwarps need scratch registers for bulk copies, and constants for them are hoisted.
+const MAX_LIVE_BESIDE_SCRATCH: usize = 32;
 /// What a use costs that needs the value copied back, where a definition costs one.
 const COPY_BACK_COST: f64 = 4.0;
 
@@ -19,7 +21,7 @@ pub fn move_overflow(function: &mut Function) {
     if victims.is_empty() {
         return;
     }
-    let mut copies = SecondaryMap::<Value, Option<(Operand, crate::ir::Inst)>>::new();
+    let mut copies = SecondaryMap::<Value, Option<(Operand, Inst)>>::new();
     for value in victims {
         let span = function[function[value].definition.unwrap()].span;
         let source = function.operand(value);
@@ -51,7 +53,12 @@ pub fn move_overflow(function: &mut Function) {
 /// Wherever too many are live, the value whose uses are rarest for the length of its life.
 fn choose_victims(function: &Function) -> Vec<Value> {
     let is_uniform = |value: Value| function[value].file() == Some(RegisterFile::Uniform);
-    if function.values.keys().filter(|&value| is_uniform(value)).count() <= MAX_LIVE {
+    let needs_scratch = |(block, inst): (Block, Inst)| {
+        !function[block].is_converged && runs_once_per_warp(&function[inst])
+    };
+    let max_live =
+        if function.layout().any(needs_scratch) { MAX_LIVE_BESIDE_SCRATCH } else { MAX_LIVE };
+    if function.values.keys().filter(|&value| is_uniform(value)).count() <= max_live {
         return Vec::new();
     }
     let loops = function.loops();
@@ -81,7 +88,7 @@ fn choose_victims(function: &Function) -> Vec<Value> {
         live.push(range);
         live.retain(|other| other.end > range.start && !victims.contains(&other.value));
         let values = live.iter().map(|range| range.value).filter(|&value| costs[value].is_finite());
-        if live.len() > MAX_LIVE {
+        if live.len() > max_live {
             victims.extend(values.min_by(|&left, &right| costs[left].total_cmp(&costs[right])));
         }
     }
