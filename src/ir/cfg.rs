@@ -62,6 +62,21 @@ pub fn retain_predecessors(function: &mut Function, block: Block, keep: impl Fn(
     }
 }
 
+/// Forgets two edges into the block, by their indices, in a time that does not grow with the others.
+/// The last ones take their places.
+pub fn swap_remove_edges(function: &mut Function, block: Block, [first, second]: [usize; 2]) {
+    for edge in [first.max(second), first.min(second)] {
+        for index in 0..function.phi_count(block) {
+            let phi = function[block].insts[index];
+            function[phi].operands.swap_remove(edge);
+        }
+        function[block].predecessors.swap_remove(edge);
+        if let Some(&moved) = function[block].predecessors.get(edge) {
+            function.set_predecessor(block, edge, moved);
+        }
+    }
+}
+
 /// Whether `from` still has the edge that `to` lists. A switch loses all its edges but one, or
 /// none.
 pub fn leads_to(function: &Function, from: Block, to: Block) -> bool {

@@ -106,7 +106,7 @@ impl Diamond {
             };
             merged.push((phi, operand));
         }
-        cfg::retain_predecessors(function, join, |from| !sources.contains(&from));
+        cfg::swap_remove_edges(function, join, edges);
         function[head].successors.clear();
         function.add_jump(head, join, span);
         merged.into_iter().for_each(|(phi, operand)| function[phi].operands.push(operand));

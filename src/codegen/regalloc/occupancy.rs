@@ -9,6 +9,9 @@ use super::{
 /// The points that one word stands for.
 const CHUNK: Point = u64::BITS;
 
+/// How many chunks are searched for the next use of a register.
+const MAX_LOOKAHEAD: usize = 256;
+
 pub struct Occupancy {
     /// A row of words for each register that has been taken, with a bit for each point.
     rows: Vec<u64>,
@@ -69,16 +72,16 @@ impl Occupancy {
         }
     }
 
-    /// The first point from `start` on at which the register is taken, or else `end`.
+    /// The first point from `start` on at which the register is taken, if that is near, or else `end`.
     pub fn free_until(&self, register: u32, start: Point, end: Point) -> Point {
-        let row = self.rows.chunks(self.anywhere.len()).nth(register as usize).unwrap_or_default();
-        let chunks =
-            row.iter().zip((0..end).step_by(CHUNK as usize)).skip((start / CHUNK) as usize);
-        let mut ahead =
-            chunks.map(|(points, first)| (points & u64::MAX << start.saturating_sub(first), first));
-        ahead
-            .find(|it| it.0 != 0)
-            .map_or(end, |(points, first)| end.min(first + points.trailing_zeros()))
+        let first = register as usize * self.anywhere.len();
+        let row = self.rows.get(first..first + self.anywhere.len()).unwrap_or_default();
+        let taken = |chunk: Point| {
+            let points = row.get(chunk as usize)? & u64::MAX << start.saturating_sub(chunk * CHUNK);
+            (points != 0).then(|| chunk * CHUNK + points.trailing_zeros())
+        };
+        let chunks = (start / CHUNK..end.div_ceil(CHUNK)).take(MAX_LOOKAHEAD);
+        chunks.filter_map(taken).next().map_or(end, |point| point.min(end))
     }
 
     /// How many of the set's ranges would meet something, if it started at `base`.

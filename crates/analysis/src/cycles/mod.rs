@@ -110,11 +110,12 @@ pub fn estimate(kernel: &Kernel, code: &[Instruction], conditions: Conditions) -
     let address = |index: usize| index as u32 * INSTRUCTION_SIZE;
     let estimate = |region: regions::Region| {
         let demands = Demand::of_trip(code, &region.trip, conditions.memory_latency);
-        let alone = scheduler::run(&demands, Conditions { warps: 1, ..conditions });
+        let alone =
+            scheduler::run(&demands, Conditions { warps: 1, ..conditions }, region.depth > 0);
         let units = unit_loads(&demands);
         let cycles = match conditions.warps {
             1 => alone.cycles,
-            _ => scheduler::run(&demands, conditions).cycles,
+            _ => scheduler::run(&demands, conditions, region.depth > 0).cycles,
         };
         // Queues can hide work for as long as the simulation lasts, but not for ever.
         let bound = f64::from(units[0].cycles);

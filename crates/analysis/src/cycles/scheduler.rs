@@ -15,6 +15,8 @@ type Cycle = u64;
 /// Each warp makes enough trips to issue about this many instructions, within `TRIPS`.
 const MEASURED_INSTRUCTIONS: usize = 3000;
 const TRIPS: std::ops::RangeInclusive<usize> = 2..=48;
+/// A whole kernel is no loop, and needs only enough trips for its warps to drift apart.
+const KERNEL_TRIPS: usize = 4;
 /// An instruction has a cycle for each register that it reads, and at least this many. If its
 /// banks need longer, the scheduler stops.
 const READ_WINDOW: u8 = 2;
@@ -31,7 +33,7 @@ pub struct Timing {
     pub delays: Vec<u32>,
 }
 
-pub fn run(trip: &[Demand], conditions: Conditions) -> Timing {
+pub fn run(trip: &[Demand], conditions: Conditions, is_loop: bool) -> Timing {
     let warps = conditions.warps.max(1) as usize;
     let mut scheduler = Scheduler {
         trip,
@@ -40,7 +42,8 @@ pub fn run(trip: &[Demand], conditions: Conditions) -> Timing {
         delays: vec![0; trip.len()],
         ..Scheduler::default()
     };
-    let trips = (MEASURED_INSTRUCTIONS / trip.len()).clamp(*TRIPS.start(), *TRIPS.end());
+    let trips = (MEASURED_INSTRUCTIONS / trip.len())
+        .clamp(*TRIPS.start(), if is_loop { *TRIPS.end() } else { KERNEL_TRIPS });
     let mut after = |trips: usize| {
         (0..trips * warps * trip.len()).for_each(|_| scheduler.issue_next());
         scheduler.now
@@ -82,18 +85,27 @@ struct Scheduler<'a> {
 impl Scheduler<'_> {
     /// It stays with a warp for as long as it can, and then takes the one that has waited longest.
     fn issue_next(&mut self) {
-        let rank = |(index, warp): (usize, &Warp)| {
-            let keeps_turn = index == self.current && !self.has_yielded;
-            (self.earliest(warp), !keeps_turn, warp.last_issue, index)
-        };
-        let free = self.warps.iter().enumerate().filter(|(_, warp)| !warp.is_at_barrier);
-        if let Some((cycle, .., index)) = free.map(rank).min() {
+        let current = &self.warps[self.current];
+        let first = self.now.max(self.units_free[Unit::Issue as usize]);
+        if !self.has_yielded && !current.is_at_barrier && self.earliest(current) == first {
+            return self.issue(self.current, first);
+        }
+        let mut best = None::<(Cycle, bool, Cycle, usize)>;
+        for (index, warp) in self.warps.iter().enumerate().filter(|(_, warp)| !warp.is_at_barrier) {
+            let rank =
+                |cycle| (cycle, index != self.current || self.has_yielded, warp.last_issue, index);
+            // Most warps are ruled out by their stalls, or by having issued lately.
+            if best.is_none_or(|best| rank(first.max(warp.ready)) < best) {
+                best = best.into_iter().chain([rank(self.earliest(warp))]).min();
+            }
+        }
+        if let Some((cycle, .., index)) = best {
             self.issue(index, cycle);
         }
     }
 
     fn unit_for(&self, demand: &Demand) -> Option<usize> {
-        let [own, other] = [Unit::Float, Unit::Multiply].map(|unit| unit as usize);
+        let (own, other) = (Unit::Float as usize, Unit::Multiply as usize);
         let is_better_there = self.units_free[other].max(self.now) < self.units_free[own];
         demand.unit.map(|unit| match unit {
             Unit::Float if is_better_there => other,

@@ -295,10 +295,13 @@ impl State {
     }
 
     /// Adds the paths of `other`, and tells whether that changed anything.
-    pub fn merge(&mut self, other: &Self) -> bool {
+    pub fn merge(&mut self, others: impl IntoIterator<Item = Self>) -> bool {
         let before = self.clone();
-        self.accesses.extend(&other.accesses);
-        self.accesses.sort_by_key(Pending::key);
+        for other in others {
+            self.accesses.extend(other.accesses);
+            self.recent.extend(other.recent);
+        }
+        self.accesses.sort_by_cached_key(Pending::key);
         self.accesses.dedup_by(|one, kept| {
             let is_same = one.key() == kept.key();
             if is_same {
@@ -308,7 +311,6 @@ impl State {
             }
             is_same
         });
-        self.recent.extend(&other.recent);
         self.recent.sort_unstable();
         self.recent.dedup_by_key(|(index, _)| *index);
         *self != before
