@@ -195,8 +195,8 @@ fn operand(text: &str) -> Result<String> {
             "[0]" | "[1]" => kind = format!("Address({})", &word[1..2]),
             "pair" | "label" | "table" | "callee" | "discard" | "texture" | "surface"
             | "tensor" | "handle" => kind = capitalized(word),
-            "mixed" | "loose" | "sink" | "paired" | "symbol" | "special" | "negatable" | "part"
-            | "halves" | "bytes" => {
+            "mixed" | "loose" | "sink" | "paired" | "symbol" | "special" | "braced"
+            | "negatable" | "part" | "halves" | "bytes" => {
                 freedoms += &format!(".union(Freedoms::{})", word.to_uppercase())
             }
             _ if word.contains("..") => values = value_set(word)?,

@@ -225,17 +225,17 @@ fn code_that_cannot_be_read_is_named() {
     let cubin =
         Cubin { kernels: vec![kernel(&CODE, 8)], ..Cubin::new(Architecture::SM_90) }.write();
     let ours = Image::of_cubin(cubin).unwrap();
-    let later = Image { architecture: "sm_100".parse().unwrap(), ..ours.clone() };
+    let later = Image { architecture: "sm_110".parse().unwrap(), ..ours.clone() };
     let source = Image::of_ptx("", Architecture::SM_90, (8, 0));
     folder.write("a.fatbin", fatbin::write(&[ours, later, source]));
-    let note = "a.fatbin: passed over every cubin image for sm_100\n";
+    let note = "a.fatbin: passed over every cubin image for sm_110\n";
     folder.expect("diff a.fatbin a.fatbin", 0, &format!("{note}{note}kernels: 1 same"));
     folder.expect("diff a.fatbin a.fatbin --format json", 0, note.trim_end());
     assert!(folder.run(&["check", "a.fatbin"]).1.contains(note));
 
     let listing = fs::read_to_string(ROOMY).unwrap();
-    folder.write("two.sass", listing.replace("sm_90", "sm_100") + &listing);
-    folder.expect("diff two.sass two.sass", 0, "passed over polymul for sm_100");
+    folder.write("two.sass", listing.replace("sm_90", "sm_110") + &listing);
+    folder.expect("diff two.sass two.sass", 0, "passed over polymul for sm_110");
     folder.cubin("odd.cubin", Kernel { code: vec![0], ..kernel(&[], 8) });
     folder.expect("diff odd.cubin odd.cubin", 0, "k: passed over 1 unknown instructions");
 }
@@ -255,11 +255,11 @@ fn trouble_is_status_two() {
     folder.write("whole.sass", &listing).write("empty/readme", "").write("text", "hello");
     folder.write("cut.sass", &listing[..listing.find("/*0020*/").unwrap() + 20]);
     folder.write("bare.sass", &listing[listing.find("code for").unwrap()..]);
-    folder.write("later.sass", listing.replace("sm_90", "sm_100"));
+    folder.write("later.sass", listing.replace("sm_90", "sm_110"));
     folder.expect("diff whole.sass missing", 2, "missing: ");
     folder.expect("diff whole.sass text", 2, "neither a cubin nor a listing");
     folder.expect("diff whole.sass cut.sass", 2, "cut short");
-    folder.expect("diff whole.sass later.sass", 2, "sm_100 cannot be compared");
+    folder.expect("diff whole.sass later.sass", 2, "sm_110 cannot be compared");
     folder.expect("diff empty empty", 2, "no .cubin, .fatbin or .sass file");
     folder.expect("diff whole.sass bare.sass", 0, "1 same");
     folder.expect("diff whole.sass bare.sass --no-lost-occupancy", 2, "-res-usage");

@@ -79,6 +79,31 @@ fn before_hopper() {
     }
 }
 
+#[test]
+fn blackwell() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    common::assert_launches_pass([root.join("ptx-tests")], |file| {
+        run_retargeted(file, "sm_100a")?;
+        run_retargeted(file, "sm_120a").or_else(|error| {
+            if error.to_string().contains("may copy to another block") {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
+    });
+    common::assert_launches_pass([root.join("tests/blackwell")], |file| {
+        ["-O0", "-O3", "--cuda-release=12.9"].iter().try_for_each(|it| run_case(file, it, 2))?;
+        ["sm_103a", "sm_121a"].iter().try_for_each(|it| run_retargeted(file, it))
+    });
+}
+
+#[test]
+fn corpus_of_blackwell() {
+    let Some(corpus) = common::corpus() else { return };
+    common::assert_launches_pass([corpus.join("blackwell")], |file| run_case(file, "-O3", 1));
+}
+
 /// Each case for its own architecture, and what else of the corpus the oldest can run.
 #[test]
 fn corpus_before_hopper() {

@@ -289,7 +289,7 @@ proptest! {
     ) {
         let place = place.index(text.len());
         text.replace_range(place..=place, &character.to_string());
-        if let Ok(parsed) = isa::parse(&text, &|_| None) {
+        if let Ok(parsed) = text.parse::<isa::Instruction>() {
             let decoded = Generation::REFERENCE.decode(encode(&parsed, 0).unwrap(), 0).unwrap();
             prop_assert_eq!(decoded.to_string(), parsed.to_string());
         }

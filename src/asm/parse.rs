@@ -4,9 +4,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 use warpsmith_cubin::{Cubin, Kernel};
-use warpsmith_isa::{
-    self as isa, Control, Feature, Generation, Scoreboard, Target, timing::MAX_STALL,
-};
+use warpsmith_isa::{self as isa, Control, Generation, Scoreboard, Target, timing::MAX_STALL};
 
 use super::{
     Controls, TextError, VERSION,
@@ -47,7 +45,6 @@ pub fn parse(text: &str, controls: Controls) -> Result<(Cubin, Vec<Listing>), Te
     let (line, name) = header(".target")?;
     let architecture = name.parse().map_err(|error| TextError::new(line, error))?;
     let target = Target::of(architecture)
-        .filter(|target| target.has(Feature::EDITABLE_TEXT))
         .ok_or_else(|| TextError::new(line, format!("code for {name} is not supported")))?;
 
     let sections = split(lines)?;
@@ -109,11 +106,11 @@ impl Section<'_> {
             return Err(here(format!("a kernel needs 1 to {MAX_INSTRUCTIONS} instructions")));
         }
         let kernel = metadata::read(&Kernel::default(), &self.directives)?;
-        let kernel =
-            Kernel { name: self.name.clone(), generation: Generation::REFERENCE, ..kernel };
+        let kernel = Kernel { name: self.name.clone(), generation: target.generation, ..kernel };
         metadata::check_kernel(&kernel, module, target).map_err(here)?;
         let lines = self.instructions.iter().enumerate().map(|(index, &(number, text))| {
-            self.line(index, number, text, controls).map_err(|error| TextError::new(number, error))
+            self.line(index, number, text, target.generation, controls)
+                .map_err(|error| TextError::new(number, error))
         });
         let mut listing =
             Listing { kernel, lines: lines.collect::<Result<_, _>>()?, number: self.line };
@@ -135,6 +132,7 @@ impl Section<'_> {
         index: usize,
         number: usize,
         text: &str,
+        generation: Generation,
         controls: Controls,
     ) -> Result<Line, String> {
         let (origin, text) = match text.strip_prefix("/*").and_then(|rest| rest.split_once("*/")) {
@@ -146,7 +144,7 @@ impl Section<'_> {
             let digits = digits.trim().strip_prefix("0x");
             let word = digits.and_then(|digits| u128::from_str_radix(digits, 16).ok());
             let word = word.ok_or("expected 128 bits in hexadecimal")?;
-            let decoded = Generation::REFERENCE.decode(word, address_of(index));
+            let decoded = generation.decode(word, address_of(index));
             return Ok(line(decoded.map_or(Body::Unknown(word), Body::Known)));
         }
         let (text, control) = text.split_once(';').unwrap_or((text, ""));
@@ -159,13 +157,13 @@ impl Section<'_> {
         });
         let place = place.transpose()?;
         let (mut instruction, holds_address) =
-            match (isa::parse(text, &|_| place), label.zip(place)) {
+            match (isa::parse(text, generation, &|_| place), label.zip(place)) {
                 (Ok(instruction), _) => (instruction, false),
                 (Err(error), None) => return Err(error.to_string()),
                 (Err(error), Some((label, place))) => {
                     let numbered = text.replace(&format!("`({label})"), &format!("{place:#x}"));
-                    let mut moved =
-                        isa::parse(&numbered, &|_| None).map_err(|_| error.to_string())?;
+                    let mut moved = isa::parse(&numbered, generation, &|_| None)
+                        .map_err(|_| error.to_string())?;
                     return_address_mut(&mut moved)
                         .ok_or("only a branch or a move can name a label")?;
                     (moved, true)

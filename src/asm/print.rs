@@ -7,7 +7,7 @@ use std::{
 
 use warpsmith_cubin::{Cubin, Kernel};
 use warpsmith_isa::{
-    self as isa, Control, Generation, INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand,
+    self as isa, Control, INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand,
 };
 
 use super::{
@@ -36,7 +36,7 @@ pub fn print(cubin: &Cubin) -> impl Display {
 }
 
 fn write_code(out: &mut Formatter, kernel: &Kernel) -> fmt::Result {
-    let decode = |(index, &word)| Generation::REFERENCE.decode(word, address_of(index)).ok();
+    let decode = |(index, &word)| kernel.generation.decode(word, address_of(index)).ok();
     let code = Vec::from_iter(kernel.code.iter().enumerate().map(decode));
     let return_addresses = find_return_addresses(&code);
     let is_place = |&address: &u32| {
@@ -75,7 +75,7 @@ fn write_code(out: &mut Formatter, kernel: &Kernel) -> fmt::Result {
 
 /// The text hides a NaN's payload, for instance, and a reuse flag beside a yield.
 fn says_everything(text: &str, instruction: &Instruction, target: Option<u32>) -> bool {
-    isa::parse(text, &|_| target).is_ok_and(|mut parsed| {
+    isa::parse(text, instruction.generation, &|_| target).is_ok_and(|mut parsed| {
         parsed.control = Control { reuse_mask: parsed.control.reuse_mask, ..instruction.control };
         parsed == *instruction
     })

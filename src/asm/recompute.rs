@@ -68,7 +68,7 @@ fn code_of(graph: &Graph, instructions: &[Instruction]) -> Code {
 fn drains(instruction: &Instruction) -> bool {
     use Class::*;
     let orders = matches!(
-        Class::of(instruction.opcode, instruction.modifiers),
+        instruction.class(),
         CacheControl
             | Fence
             | ClusterFence
@@ -78,6 +78,9 @@ fn drains(instruction: &Instruction) -> bool {
             | Transaction
             | UniformTransaction
             | Bulk
+            | TensorMemory
+            | TensorAsync
+            | TensorAllocation
             | Signal
             | Marker
     );

@@ -7,7 +7,7 @@ use std::{
 };
 
 use warpsmith_analysis::write_listing;
-use warpsmith_isa::{Columns, Feature};
+use warpsmith_isa::{Columns, Target};
 
 use super::{
     Outcome,
@@ -55,7 +55,7 @@ impl Arguments {
                 )
                 .into());
             };
-            if cubin.kernels.iter().any(|kernel| !kernel.generation.has(Feature::EDITABLE_TEXT)) {
+            if Target::of(cubin.architecture).is_none() {
                 return Err(
                     format!("{path}: code for {} cannot be edited", cubin.architecture).into()
                 );

@@ -145,7 +145,10 @@ fn note_requirements(instruction: &Instruction, kernel: &mut cubin::Kernel) {
             kernel.requirements.uses_tensor_maps = true;
             InstructionClass::Asynchronous
         }
-        UBLKCP | UBLKRED | UBLKPF | UTMACCTL => InstructionClass::Asynchronous,
+        UBLKCP | UBLKRED | UBLKPF | UTMACCTL | UGETNEXTWORKID => InstructionClass::Asynchronous,
+        UTCIMMA => InstructionClass::IntegerTensor,
+        LDTM | STTM | UTCATOMSWS | UTCBAR | UTCCP | UTCSHIFT | UTCHMMA | UTCQMMA | UTCOMMA
+        | UVIRTCOUNT => InstructionClass::Asynchronous,
         TEX | TLD | TLD4 | TMML | TXD | TXQ | SULD | SUST | SURED | SUATOM | SUQUERY => {
             InstructionClass::Asynchronous
         }
@@ -158,13 +161,16 @@ fn note_requirements(instruction: &Instruction, kernel: &mut cubin::Kernel) {
 }
 
 /// The bit by which a cubin says that its kernel has sparse instructions with this opcode.
-fn sparse_mma_kind(opcode: Opcode) -> u16 {
+pub fn sparse_mma_kind(opcode: Opcode) -> u16 {
     match opcode {
         Opcode::QGMMA => 0x1,
         Opcode::HGMMA => 0x2,
         Opcode::IGMMA => 0x4,
+        Opcode::QMMA => 0x8,
         Opcode::HMMA => 0x10,
         Opcode::IMMA => 0x20,
+        Opcode::UTCHMMA | Opcode::UTCIMMA | Opcode::UTCQMMA | Opcode::UTCOMMA => 0x40,
+        Opcode::OMMA => 0x80,
         _ => 0,
     }
 }

@@ -23,9 +23,9 @@ pub fn units(register: Register) -> Range<usize> {
     let first = match register.file {
         RegisterFile::General => 0,
         RegisterFile::Uniform => 256,
-        RegisterFile::Predicate => 320,
-        RegisterFile::UniformPredicate => 328,
-        RegisterFile::Barrier => 336,
+        RegisterFile::Predicate => 336,
+        RegisterFile::UniformPredicate => 344,
+        RegisterFile::Barrier => 352,
     };
     first + register.indices().start..first + register.indices().end
 }
@@ -120,7 +120,7 @@ impl Step {
 
     pub fn new(instruction: Instruction, ordering: Ordering, span: Span) -> Self {
         Self {
-            class: Class::of(instruction.opcode, instruction.modifiers),
+            class: instruction.class(),
             instruction,
             ordering,
             span,

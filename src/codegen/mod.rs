@@ -23,7 +23,7 @@ mod textures;
 pub mod warpgroup;
 mod waterfall;
 
-pub use binary::encode;
+pub use binary::{encode, sparse_mma_kind};
 pub use budget::{Bounds, RegisterPolicy};
 pub use code::{Code, CodeBlock, Step};
 pub use collectives::{barriers_named, synchronize_collectives};

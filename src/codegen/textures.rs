@@ -36,7 +36,7 @@ pub fn finish_textures(function: &mut Function, target: &Target) {
                         .value()
                         .is_some_and(|handle| !convergence.is_uniform_at(inst, handle))
                 {
-                    add_waterfall_loop(function, block, index);
+                    add_waterfall_loop(function, block, index, target);
                 }
             }
         }
@@ -72,7 +72,7 @@ fn handle_position(function: &Function, inst: Inst) -> usize {
 
 /// Puts a loop round an instruction. On each trip, the lanes that have the first lane's handle run
 /// it and leave.
-fn add_waterfall_loop(function: &mut Function, block: Block, index: usize) {
+fn add_waterfall_loop(function: &mut Function, block: Block, index: usize, target: &Target) {
     let rest = cfg::split_block(function, block, index + 1);
     let body = cfg::split_block(function, block, index);
     let inst = function[body].insts[0];
@@ -81,7 +81,12 @@ fn add_waterfall_loop(function: &mut Function, block: Block, index: usize) {
     let mut builder = Builder::new(function);
     builder.open(body);
     builder.span = builder.function[inst].span;
+    let elected =
+        target.has(Feature::ELECTED_BROADCASTS).then(|| builder.test(Opcode::ELECT, &[], &[]));
     let first = builder.word(Opcode::R2UR, &[], &[handle]);
+    if let (Some(elected), Some(&copy)) = (elected, builder.function[body].insts.last()) {
+        builder.function[copy].set_guard(elected);
+    }
     let first = builder.make_uniform(first);
     let mut is_same = |also| {
         builder.test(

@@ -35,6 +35,9 @@ fn need(instruction: &Instruction) -> Option<Need> {
         UBLKCP if machine.has(Modifier::G) => Some(Need::Once),
         UBLKPF | UTMASTG | UTMAPF | UTMACCTL | UTMACMDFLUSH => Some(Need::Once),
         UBLKCP | UBLKRED | UTMALDG | UTMAREDG => Some(Need::OnceEach),
+        UTCHMMA | UTCIMMA | UTCQMMA | UTCOMMA | UTCCP | UTCSHIFT | UTCBAR => Some(Need::OnceEach),
+        UGETNEXTWORKID => Some(Need::OnceEach),
+        UMEMSETS => Some(Need::Once),
         ARRIVES => Some(Need::OnceUnderGuard),
         _ => None,
     }
@@ -90,7 +93,17 @@ pub fn add_waterfall_loops(function: &mut Function, target: &Target) {
 fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, convergence: &Convergence) {
     for position in 0..builder.function[inst].sources().len() {
         let source = builder.function[inst].operands[position];
-        if source.value().is_some_and(|value| !convergence.is_uniform_at(inst, value)) {
+        let varies = source.value().is_some_and(|value| !convergence.is_uniform_at(inst, value));
+        if source.ty == Type::Predicate && source.value().is_some() {
+            let vote = match guard.filter(|_| varies) {
+                Some(guard) => {
+                    builder.test(Opcode::PLOP3, &[], &[source, guard, Operand::TRUE, BOTH])
+                }
+                None => source,
+            };
+            let vote = builder.test(Opcode::VOTEU, &[Modifier::ANY], &[vote]);
+            builder.function[inst].operands[position] = builder.make_uniform(vote);
+        } else if varies {
             let copy = builder.value(Machine::TO_UNIFORM, Type::Word, &[source.plain()]);
             let copy = builder.make_uniform(copy);
             if let Some(guard) = guard {

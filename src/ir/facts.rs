@@ -175,8 +175,8 @@ impl Instruction {
 fn special_facts(register: SpecialRegister) -> Facts {
     use SpecialRegister::*;
     match register {
-        CTAID_X | CTAID_Y | CTAID_Z | NTID | CgaCtaId | SWINLO | SWINHI | SWINSZ | SMEMSZ
-        | LWINLO | LWINHI | LWINSZ | Z => Facts::default(),
+        CTAID_X | CTAID_Y | CTAID_Z | NTID | CgaCtaId | CgaSize | SWINLO | SWINHI | SWINSZ
+        | SMEMSZ | LWINLO | LWINHI | LWINSZ | Z => Facts::default(),
         LANEID | TID | TID_X | TID_Y | TID_Z | EQMASK | LTMASK | LEMASK | GTMASK | GEMASK => {
             Facts { varies: true, ..Facts::default() }
         }

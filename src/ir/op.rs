@@ -112,6 +112,7 @@ impl Machine {
         let has_any = |modifiers: &[Modifier]| modifiers.iter().any(|&one| self.has(one));
         match self.opcode {
             FADD | FMUL | FFMA | FMNMX | FSETP | FSET | FCHK => Some(Float::Single),
+            FADD2 | FMUL2 | FFMA2 | FMNMX3 => Some(Float::Single),
             HADD2 | HMUL2 | HFMA2 | HMNMX2 | HSET2 | HSETP2 => {
                 Some(if self.has(BF16_V2) { Float::Bfloats } else { Float::Halves })
             }
@@ -198,6 +199,8 @@ bitflags::bitflags! {
         /// The cubin points it out to tools, with the register of its implicit operand if it has
         /// one.
         const ANNOTATED = 1 << 3;
+        /// One of two operations on singles that PTX wrote as one on a pair.
+        const PAIRED = 1 << 4;
         /// A call whose results depend on its arguments alone, and that has no effect.
         const ROUTINE = 1 << 7;
         /// An access that other threads may be watching, or that watches them.

@@ -42,6 +42,9 @@ pub struct Storage {
     pub annotations: FxHashMap<Span, Annotation>,
     pub uses_wmma: bool,
     pub edits_tensor_maps: bool,
+    pub tensor_memory: cubin::TensorMemory,
+    /// The sparse products in tensor memory, whose instructions do not say that they are.
+    pub sparse_tensor_products: Vec<warpsmith_isa::Opcode>,
     pub barrier_count: u8,
     /// The most registers that a `setmaxnreg` leaves it with.
     pub highest_register_limit: Option<u32>,

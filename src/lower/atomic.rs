@@ -184,9 +184,15 @@ impl Lowering<'_> {
         let old = self.value(load.with_traits(Traits::LOCK_FREE), ty, &address);
         let new = self.updated(update, old);
         let (swap, operands) = swap(place, &[M::CAST, M::SPIN], update.scope, [old, new]);
-        let outcome = self.value(swap, ty, &operands);
-        let outcome = self.resize(outcome, Type::Word, Sign::Unsigned);
-        let has_stored = self.is_nonzero(outcome);
+        let has_stored = if swap.opcode == Opcode::ATOMS
+            && self.surroundings.target.has(Feature::PREDICATE_SWAPS)
+        {
+            self.value(swap, Type::Predicate, &operands)
+        } else {
+            let outcome = self.value(swap, ty, &operands);
+            let outcome = self.resize(outcome, Type::Word, Sign::Unsigned);
+            self.is_nonzero(outcome)
+        };
         self.fork(has_stored, end, retry);
         self.start(end);
         old

@@ -1,6 +1,6 @@
 //! What a program tells the caches: hints on accesses, policies, and prefetches.
 
-use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
+use warpsmith_isa::{Feature, Modifier as M, Modifiers, Opcode};
 
 use super::{Lowering, Outcome, Refusal, memory::Place, order::Scope};
 use crate::{
@@ -179,6 +179,9 @@ impl Lowering<'_> {
 
     /// Prefetches or invalidates the copy of a tensor map that the accelerator keeps.
     pub fn control_tensor_map_cache(&mut self, operation: M, map: Place) {
+        if operation == M::IV && self.surroundings.target.has(Feature::CACHED_TENSOR_MAPS) {
+            self.unguard();
+        }
         let address = self.as_generic(map).address;
         debug_assert_eq!(address.ty, Type::Wide);
         let operands =

@@ -100,6 +100,19 @@ impl Lowering<'_> {
         Ok(())
     }
 
+    /// Traps in the lanes that pass the guard and have `condition`.
+    pub fn trap_if(&mut self, condition: Operand) {
+        let guard = self.guard.take();
+        let condition = guard.map_or(condition, |guard| self.and(guard, condition));
+        let (fault, after) = (self.new_block(), self.new_block());
+        self.fork(condition, fault, after);
+        self.start_cold(fault);
+        self.trap();
+        self.terminate(Op::Exit, &[], &[]);
+        self.start(after);
+        self.guard = guard;
+    }
+
     pub fn end_thread(&mut self, instruction: &ptx::Instruction) -> Outcome {
         if instruction.opcode == ptx::Opcode::Trap {
             self.trap();

@@ -16,14 +16,43 @@ pub fn unsigned_if(sign: Sign) -> &'static [M] {
     if sign == Sign::Unsigned { &[M::U32] } else { &[] }
 }
 
+/// The parts of a word that `VIADD` adds one by one, if it is needed for the instruction.
+fn lanes_of(instruction: &ptx::Instruction) -> Option<M> {
+    use ptx::Type::*;
+    match (instruction.types[0], instruction.has(Modifier::Sat)) {
+        (U8x4, _) => Some(M::U8x4),
+        (S8x4, _) => Some(M::S8x4),
+        (S16x2, true) => Some(M::S16x2),
+        (U16x2 | S16x2, _) => Some(M::_16x2),
+        (U32, true) => Some(M::_32),
+        _ => None,
+    }
+}
+
 impl Lowering<'_> {
+    /// A difference is the complement of a sum, which saturates where it does.
+    fn sum_in_lanes(&mut self, instruction: &ptx::Instruction, lanes: M) -> Outcome<Operand> {
+        let modifiers =
+            Vec::from_iter([lanes].into_iter().chain(self.take(Modifier::Sat).then_some(M::ISAT)));
+        let [left, right] =
+            match (instruction.opcode, self.sources(instruction, instruction.types[0])?) {
+                (Opcode::Add, terms) => {
+                    return Ok(self.word(isa::Opcode::VIADD, &modifiers, &terms));
+                }
+                (Opcode::Neg, [value, _]) => [Operand::ZERO, value],
+                (_, terms) => terms,
+            };
+        let complement = self.not(left);
+        let sum = self.word(isa::Opcode::VIADD, &modifiers, &[complement, right]);
+        Ok(self.not(sum))
+    }
+
     pub fn integer_arithmetic(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let (opcode, ty, operands) =
             (instruction.opcode, instruction.types[0], &instruction.operands);
         let result = match opcode {
-            Opcode::Add if matches!(ty, ptx::Type::U16x2 | ptx::Type::S16x2) => {
-                let pairs = self.sources::<2>(instruction, ty)?;
-                self.word(isa::Opcode::VIADD, &[M::_16x2], &pairs)
+            Opcode::Add | Opcode::Sub | Opcode::Neg if let Some(lanes) = lanes_of(instruction) => {
+                self.sum_in_lanes(instruction, lanes)?
             }
             Opcode::Add | Opcode::Sub => {
                 let [left, right] = self.sources(instruction, ty)?;
@@ -169,6 +198,9 @@ impl Lowering<'_> {
             (ptx::Type::U16x2 | ptx::Type::U16, _) => &[M::U16x2],
             (ptx::Type::S16x2 | ptx::Type::S16, false) => &[M::S16x2],
             (ptx::Type::S16x2, true) => &[M::S16x2, M::RELU],
+            (ptx::Type::U8x4, _) => &[M::U8x4],
+            (ptx::Type::S8x4, false) => &[M::S8x4],
+            (ptx::Type::S8x4, true) => &[M::S8x4, M::RELU],
             (_, true) => &[M::RELU],
             (_, false) => {
                 let binary = if is_minimum { Binary::Minimum } else { Binary::Maximum };
@@ -187,7 +219,7 @@ impl Lowering<'_> {
         right: Operand,
         addend: Operand,
     ) -> Operand {
-        if left.ty == Type::Word {
+        if left.ty == Type::Word && self.surroundings.target.has_opcode(isa::Opcode::VABSDIFF) {
             return self.word(isa::Opcode::VABSDIFF, unsigned_if(sign), &[left, right, addend]);
         }
         let is_less = self.compare(Condition::Less, sign, left, right);

@@ -12,7 +12,7 @@ use crate::{
     ptx::{self, Base, Modifier, Space},
 };
 
-/// The most bytes that one access moves, and that one load from a constant bank does.
+/// The most bytes that one access moves outside global memory, and one load from a constant bank.
 const MAX_ACCESS_BYTES: u32 = 16;
 const MAX_CONSTANT_BYTES: u32 = 8;
 
@@ -28,6 +28,12 @@ pub const SPACES: [(Modifier, Space); 9] = [
     (Modifier::ParamFunc, Space::Param),
 ];
 
+const L2_EVICTIONS: [(Modifier, M); 3] = [
+    (Modifier::L2EvictNormal, M::ENL2),
+    (Modifier::L2EvictFirst, M::EFL2),
+    (Modifier::L2EvictLast, M::ELL2),
+];
+
 /// A place in memory. A generic address has no space.
 #[derive(Clone, Copy)]
 pub struct Place {
@@ -40,6 +46,15 @@ impl Place {
     /// Whether accesses go through the caches, and so name a descriptor.
     pub fn is_far(self) -> bool {
         matches!(self.space, None | Some(Space::Global))
+    }
+
+    /// The place of an access of `bytes`. A generic one of 256 bits is promised to be global.
+    fn for_bytes(self, bytes: u32) -> Outcome<Self> {
+        match bytes {
+            ..=MAX_ACCESS_BYTES => Ok(self),
+            _ if self.is_far() => Ok(Self { space: Some(Space::Global), ..self }),
+            _ => Err(Refusal::Unsupported),
+        }
     }
 
     /// The operands of an address that has no descriptor. Folding fills in the offset.
@@ -87,7 +102,8 @@ pub fn size_modifier(bytes: u32, is_signed: bool) -> Option<M> {
         2 => Some(if is_signed { M::S16 } else { M::U16 }),
         4 => None,
         8 => Some(M::_64),
-        _ => Some(M::_128),
+        16 => Some(M::_128),
+        _ => Some(M::_256),
     }
 }
 
@@ -163,6 +179,9 @@ impl Lowering<'_> {
         if order.scope.is_some() || level == Some(Scope::System) {
             access = access.with_traits(Traits::VOLATILE);
         }
+        if access.has(M::_256) {
+            access = access.with(self.choose(&L2_EVICTIONS).unwrap_or(M::ENL2));
+        }
         let is_device_register = self.take(Modifier::Mmio);
         let coherence: &[M] = match order.scope.or(level) {
             _ if is_device_register => &[M::MMIO, M::SYS],
@@ -181,24 +200,21 @@ impl Lowering<'_> {
 
     pub fn load(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let (ty, data) = (instruction.types[0], &instruction.operands[0]);
-        self.take_any(&[Modifier::V2, Modifier::V4]);
+        self.take_any(&[Modifier::V2, Modifier::V4, Modifier::V8]);
         let order = self.take_order(None);
         if let Some((id, offset)) = self.named_parameter(&instruction.operands[1]) {
             return self.load_parameter(id, offset, data, ty);
         }
-        let place = self.data_place(instruction, &instruction.operands[1])?;
         let (count, bytes) = (elements(data).len(), elements(data).len() as u32 * ty.bytes());
+        let place = self.data_place(instruction, &instruction.operands[1])?.for_bytes(bytes)?;
         let is_in_bank = matches!(place.space, Some(Space::Const | Space::Param));
-        let piece = bytes.min(if is_in_bank { MAX_CONSTANT_BYTES } else { MAX_ACCESS_BYTES });
+        let piece = if is_in_bank { bytes.min(MAX_CONSTANT_BYTES) } else { bytes };
         let load = place.load(piece, count == 1 && ty.is_signed());
         let (load, address) = self.qualify(instruction, place, order, load)?;
-        let types = &[Type::Word; 4][..piece.div_ceil(4) as usize];
+        let types = &[Type::Word; 8][..piece.div_ceil(4) as usize];
         let partial = self.used_bytes.map(|mask| (instruction.span, (types.len() as u8, mask)));
         self.placement.storage.used_bytes.extend(partial);
         let mut words = Words::from_slice(&self.emit(load.into(), types, &address));
-        if bytes > MAX_ACCESS_BYTES {
-            return Err(Refusal::Unsupported);
-        }
         if piece != bytes {
             let address = self.binary_with(Binary::Add, place.address, piece.into());
             words.extend(self.emit(
@@ -216,16 +232,16 @@ impl Lowering<'_> {
 
     pub fn store(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let (ty, data) = (instruction.types[0], &instruction.operands[1]);
-        self.take_any(&[Modifier::V2, Modifier::V4]);
+        self.take_any(&[Modifier::V2, Modifier::V4, Modifier::V8]);
         let order = self.take_order(None);
         let words = self.read_packed(data, ty)?;
         if let Some((id, offset)) = self.named_parameter(&instruction.operands[0]) {
             self.store_parameter(id, offset, &words, elements(data).len() as u32 * ty.bytes());
             return Ok(());
         }
-        let place = self.data_place(instruction, &instruction.operands[0])?;
         let bytes = elements(data).len() as u32 * ty.bytes();
-        if bytes > MAX_ACCESS_BYTES || matches!(place.space, Some(Space::Const | Space::Param)) {
+        let place = self.data_place(instruction, &instruction.operands[0])?.for_bytes(bytes)?;
+        if matches!(place.space, Some(Space::Const | Space::Param)) {
             return Err(Refusal::Unsupported);
         }
         let (store, mut operands) = self.qualify(instruction, place, order, place.store(bytes))?;

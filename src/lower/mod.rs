@@ -57,6 +57,7 @@ pub struct Settings {
     /// Whether debuggers are to find each function's caller.
     pub describes_frames: bool,
     pub max_registers: Option<u32>,
+    pub column_record: warpsmith_isa::tensor_memory::Record,
 }
 
 impl<'m> Lowering<'m> {

@@ -7,24 +7,33 @@ use warpsmith_isa::{
 
 use super::{Lowering, Outcome};
 use crate::{
-    ir::{Binary, Build, Condition, Op, Operand, Sign, Type},
+    ir::{Binary, Build, Condition, Op, Operand, Role, Sign, Type},
     ptx::{Axis, Special},
 };
 
 const BLOCK_ID: [SpecialRegister; 3] = [CTAID_X, CTAID_Y, CTAID_Z];
 const COUNTERS: [SpecialRegister; 8] = [PM0, PM1, PM2, PM3, PM4, PM5, PM6, PM7];
 
-fn bank_word(offset: u32) -> Operand {
-    Operand::constant(Type::Word, 0, offset)
-}
-
-/// One of three extents: what the kernel requires, or else what the driver has put in bank 0.
-fn extent(required: Option<[u32; 3]>, offset: u32, axis: Axis) -> Operand {
-    let launched = bank_word(offset + 4 * axis as u32);
-    required.map_or(launched, |shape| Operand::word(shape[axis as usize]))
-}
-
 impl Lowering<'_> {
+    /// A word that the driver has put in bank 0.
+    fn bank_word(&mut self, offset: u32) -> Operand {
+        let place = Operand::constant(Type::Word, 0, offset);
+        let copies = self.surroundings.target.bank0.cluster_copies;
+        let Some(copies) = copies.filter(|copies| copies.contains(offset)) else { return place };
+        let size = self.counter(Type::Word, CgaSize);
+        let index =
+            self.binary(Binary::Multiply, size, Operand::word(copies.stride.wrapping_neg()));
+        self.word(Opcode::LDC, &[], &[index.with_role(Role::Base), place.with_role(Role::Offset)])
+    }
+
+    /// One of three extents: what the kernel requires, or else what the launch has.
+    fn extent(&mut self, required: Option<[u32; 3]>, offset: u32, axis: Axis) -> Operand {
+        match required {
+            Some(shape) => Operand::word(shape[axis as usize]),
+            None => self.bank_word(offset + 4 * axis as u32),
+        }
+    }
+
     pub fn special(&mut self, special: Special) -> Outcome<Operand> {
         use Special::*;
         let (bank0, directives) =
@@ -32,24 +41,24 @@ impl Lowering<'_> {
         let target = self.surroundings.target;
         let reserves_last = !target.has(Feature::LEADING_RESERVED_SHARED);
         let known_cluster = directives.required_cluster.filter(|_| directives.explicit_cluster);
-        let cluster_extent = |axis| extent(known_cluster, bank0.cluster_shape, axis);
         Ok(match special {
             Tid(axis) => self.state([TID_X, TID_Y, TID_Z][axis as usize]),
-            Ntid(axis) => extent(directives.required_threads, bank0.block_shape, axis),
+            Ntid(axis) => self.extent(directives.required_threads, bank0.block_shape, axis),
             Ctaid(axis) => self.state(BLOCK_ID[axis as usize]),
-            Nctaid(axis) => extent(None, bank0.grid_shape, axis),
+            Nctaid(axis) => self.extent(None, bank0.grid_shape, axis),
             Clusterid(axis) | ClusterCtaid(axis) => {
                 let block = self.state(BLOCK_ID[axis as usize]);
                 let part =
                     if special == Clusterid(axis) { Binary::Divide } else { Binary::Remainder };
-                self.binary(part(Sign::Unsigned), block, cluster_extent(axis))
+                let extent = self.extent(known_cluster, bank0.cluster_shape, axis);
+                self.binary(part(Sign::Unsigned), block, extent)
             }
-            Nclusterid(axis) => extent(None, bank0.cluster_grid_shape, axis),
-            ClusterNctaid(axis) => cluster_extent(axis),
+            Nclusterid(axis) => self.extent(None, bank0.cluster_grid_shape, axis),
+            ClusterNctaid(axis) => self.extent(known_cluster, bank0.cluster_shape, axis),
             ClusterCtarank => self.state(CgaCtaId),
-            ClusterNctarank => bank_word(bank0.cluster_size),
+            ClusterNctarank => self.bank_word(bank0.cluster_size),
             IsExplicitCluster => {
-                let flag = bank_word(bank0.is_explicit_cluster);
+                let flag = self.bank_word(bank0.is_explicit_cluster);
                 self.compare(Condition::Equal, Sign::Unsigned, flag, Operand::word(1))
             }
             Laneid => self.state(LANEID),
@@ -59,10 +68,10 @@ impl Lowering<'_> {
             }
             Nwarpid => self.second_byte(VIRTCFG, 0xff),
             Smid => self.state(VIRTUALSMID),
-            Nsmid => bank_word(bank0.multiprocessor_count),
+            Nsmid => self.bank_word(bank0.multiprocessor_count),
             Gridid => Operand::constant(Type::Wide, 0, bank0.grid_id),
             CurrentGraphExec => Operand::constant(Type::Wide, 0, bank0.graph),
-            Envreg(index) => bank_word(bank0.environment + 4 * u32::from(index)),
+            Envreg(index) => self.bank_word(bank0.environment_word(index)),
             LanemaskEq => self.state(EQMASK),
             LanemaskLt => self.state(LTMASK),
             LanemaskLe => self.state(LEMASK),
@@ -85,23 +94,29 @@ impl Lowering<'_> {
                 self.reserved_shared(own)
             }
             ReservedSmemOffsetEnd | ReservedSmemOffsetCap if reserves_last => self.state(SMEMSZ),
-            ReservedSmemOffset(0) if reserves_last => {
-                self.reserved_shared(bank_word(bank0.reserved_shared_offsets))
+            ReservedSmemOffsetBegin => self.reserved_shared(Operand::ZERO),
+            ReservedSmemOffset(0) if !reserves_last => {
+                self.reserved_shared(Operand::word(target.system_shared_bytes))
             }
-            ReservedSmemOffsetBegin | ReservedSmemOffset(0) => self.reserved_shared(Operand::ZERO),
-            ReservedSmemOffsetEnd => self.reserved_shared(bank_word(bank0.reserved_shared_offsets)),
+            ReservedSmemOffset(0) | ReservedSmemOffsetEnd => {
+                let offset = self.bank_word(bank0.reserved_shared_offsets);
+                self.reserved_shared(offset)
+            }
             ReservedSmemOffset(_) => {
-                self.reserved_shared(bank_word(bank0.reserved_shared_offsets + 4))
+                let offset = self.bank_word(bank0.reserved_shared_offsets + 4);
+                self.reserved_shared(offset)
             }
             ReservedSmemOffsetCap => Operand::word(self.surroundings.target.reserved_shared_bytes),
-            DynamicSmemSize => bank_word(bank0.dynamic_shared_size),
+            DynamicSmemSize => self.bank_word(bank0.dynamic_shared_size),
             TotalSmemSize => {
                 let allocated = self.state(SMEMSZ);
-                self.subtract(allocated, bank_word(bank0.reserved_shared_size))
+                let reserved = self.bank_word(bank0.reserved_shared_size);
+                self.subtract(allocated, reserved)
             }
             AggrSmemSize => {
-                let (allocated, asked) = (self.state(SMEMSZ), bank0.aggregate_shared_size);
-                self.binary(Binary::Minimum(Sign::Unsigned), allocated, bank_word(asked))
+                let allocated = self.state(SMEMSZ);
+                let asked = self.bank_word(bank0.aggregate_shared_size);
+                self.binary(Binary::Minimum(Sign::Unsigned), allocated, asked)
             }
         })
     }

@@ -55,8 +55,17 @@ pub struct ModuleLayout {
     /// Whether a kernel takes a `.ptr .const` parameter, which points to a buffer in global memory.
     /// Any address of a constant may then be one of those, so all of them are generic addresses.
     pub(super) has_generic_constants: bool,
+    /// Whether the module has a `mapa`, if the target's bulk copies must know.
+    pub(super) maps_addresses: bool,
     constant_end: u64,
     bank_size: u64,
+}
+
+fn maps_addresses(module: &ptx::Module) -> bool {
+    let bodies = module.functions.values().filter_map(|function| function.body.as_ref());
+    bodies.flat_map(|body| &body.statements).any(|statement| {
+        matches!(statement, ptx::Statement::Instruction(it) if it.opcode == ptx::Opcode::Mapa)
+    })
 }
 
 impl ModuleLayout {
@@ -70,6 +79,7 @@ impl ModuleLayout {
             Self { graph: CallGraph::new(module), bank_size: limit, ..Self::default() };
         let mut pointees = module.variables.values().filter_map(|variable| variable.pointee);
         layout.has_generic_constants = pointees.any(|pointee| pointee.space == Some(Space::Const));
+        layout.maps_addresses = !target.has(Feature::REMOTE_BULK_COPIES) && maps_addresses(module);
         if settings.is_relocatable {
             // Debuggers know a function by its section.
             layout.graph.separate(module, settings.describes_frames);

@@ -227,7 +227,7 @@ impl Lowering<'_> {
         use isa::Opcode::*;
         let is_unsigned = sign == Sign::Unsigned;
         Some(match (primary, lanes, accumulator) {
-            (Primary::Distance, 4, _) => {
+            (Primary::Distance, 4, _) if self.surroundings.target.has_opcode(VABSDIFF4) => {
                 let modifiers = is_unsigned.then_some(M::U8).into_iter();
                 let modifiers: Vec<M> = modifiers.chain(accumulator.map(|_| M::ACC)).collect();
                 self.word(

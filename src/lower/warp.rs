@@ -89,9 +89,20 @@ impl Lowering<'_> {
             (Modifier::Max, Some(M::MAX)),
         ];
         let ty = instruction.types[0];
-        let operation = self.choose(&operations).filter(|_| !ty.is_float());
-        let sign = (sign_of(ty) == Sign::Signed).then_some(M::S32);
-        let modifiers = operation.ok_or(Refusal::Unsupported)?.into_iter().chain(sign).collect();
+        let operation =
+            match (self.choose(&operations).ok_or(Refusal::Unsupported)?, self.take(Modifier::Abs))
+            {
+                (Some(M::MIN), true) => Some(M::MINABS),
+                (Some(M::MAX), true) => Some(M::MAXABS),
+                (operation, _) => operation,
+            };
+        let format = match sign_of(ty) {
+            _ if ty.is_float() => Some(M::F32),
+            Sign::Signed => Some(M::S32),
+            Sign::Unsigned => None,
+        };
+        let keeps_nan = self.take(Modifier::PropagateNan).then_some(M::NAN);
+        let modifiers = [operation, format, keeps_nan].into_iter().flatten().collect();
         let (members, [value]) = (self.members(instruction)?, self.sources(instruction, ty)?);
         let total =
             self.value(Machine::new(Opcode::REDUX, modifiers), Type::Word, &[value, members]);

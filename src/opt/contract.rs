@@ -37,7 +37,8 @@ pub fn contract(function: &mut Function) {
             Opcode::DADD => Opcode::DFMA,
             _ => Opcode::HFMA2,
         };
-        function[sum].op = Machine::new(opcode, machine.modifiers).into();
+        let traits = machine.traits & Traits::PAIRED;
+        function[sum].op = Machine::new(opcode, machine.modifiers).with_traits(traits).into();
         function[sum].operands = [fused.factors[0], fused.factors[1], fused.addend][..].into();
     }
 }

@@ -4,6 +4,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
     time::Instant,
 };
+use warpsmith_cubin::CudaRelease;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpsmith_cubin::{self as cubin, Cubin};
@@ -64,6 +65,13 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
             architecture.advice()
         ))
     })?;
+    let (release, first) = (options.cuda_release, CudaRelease::first_with(options.architecture));
+    if release < first {
+        let (architecture, CudaRelease { major, minor, .. }) = (options.architecture, first);
+        return Err(
+            fatal(format!("{architecture} needs CUDA {major}.{minor}, not {release}")).into()
+        );
+    }
     directives::review_bounds(&mut module, target);
     if options.is_tools_patch {
         tools_patch::review_module(&module)?;
@@ -112,8 +120,7 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
         errors.dedup();
         return Err(Diagnostics(errors));
     }
-    if !options.cuda_release.has_notes() && kernels.iter().any(|it| it.blocks_are_clusters) {
-        let release = options.cuda_release;
+    if !options.cuda_release.is_cuda_13() && kernels.iter().any(|it| it.blocks_are_clusters) {
         return Err(fatal(format!(".blocksareclusters needs CUDA 13, not {release}")).into());
     }
     assembled.report.global_bytes = layout.global_bytes();

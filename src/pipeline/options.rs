@@ -127,6 +127,7 @@ impl Options {
         lower::Settings {
             inlines: self.enables(Pass::Inline),
             is_relocatable: self.is_relocatable,
+            column_record: self.cuda_release.column_record(),
             describes_frames: self.debug == DebugLevel::Frames,
             max_registers: self.max_registers,
         }

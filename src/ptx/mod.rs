@@ -59,13 +59,21 @@ pub fn check_joined<'source>(
     checker.finish(outcome.err())
 }
 
-/// The text of a module with `architecture` as its target. There is none if the module uses
+/// The text of a module with `architecture` as its target, and a version that has that.
+/// There is none if the module uses
 /// something that the architecture lacks. One that is wrong for its own target too is left to fail.
 pub fn retarget(source: &str, architecture: Architecture) -> Option<String> {
     let target = format!(".target {architecture}\n");
-    let is_target = |line: &str| line.trim_start().starts_with(".target");
-    let lines = source.split_inclusive('\n');
-    let text = String::from_iter(lines.map(|line| if is_target(line) { &target } else { line }));
+    let first = check::first_version(architecture);
+    let version = first.map_or(String::new(), |it| format!(".version {it}\n"));
+    let is_too_early =
+        |number: &str| Version::parse(number.trim()).is_some_and(|it| Some(it) < first);
+    let text =
+        String::from_iter(source.split_inclusive('\n').map(|line| match line.trim_start() {
+            directive if directive.starts_with(".target") => &target,
+            directive if directive.strip_prefix(".version").is_some_and(is_too_early) => &version,
+            _ => line,
+        }));
     let was_valid = || target_of(source).is_some_and(|own| check(source, own).is_ok());
     (check(&text, architecture).is_ok() || !was_valid()).then_some(text)
 }

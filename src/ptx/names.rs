@@ -86,6 +86,7 @@ words! {
     B1024 = "b1024",
     U2 = "u2", U4 = "u4", U8 = "u8", U16 = "u16", U32 = "u32", U64 = "u64", U16x2 = "u16x2",
     S2 = "s2", S4 = "s4", S8 = "s8", S16 = "s16", S32 = "s32", S64 = "s64", S16x2 = "s16x2",
+    U8x4 = "u8x4", S8x4 = "s8x4",
     F16 = "f16", F16x2 = "f16x2", Bf16 = "bf16", Bf16x2 = "bf16x2", Tf32 = "tf32", F32 = "f32",
     F32x2 = "f32x2", F64 = "f64",
     E4m3 = "e4m3", E4m3x2 = "e4m3x2", E4m3x4 = "e4m3x4", E5m2 = "e5m2", E5m2x2 = "e5m2x2",
@@ -102,7 +103,8 @@ words! {
     // Rounding and arithmetic
     Rn = "rn", Rz = "rz", Rm = "rm", Rp = "rp", Rna = "rna", Rs = "rs", Rni = "rni", Rzi = "rzi",
     Rmi = "rmi", Rpi = "rpi", Ftz = "ftz", Noftz = "noftz", Sat = "sat", Satfinite = "satfinite",
-    Relu = "relu", Approx = "approx", Full = "full", PropagateNan = "NaN", Xorsign = "xorsign",
+    Relu = "relu", InTurns = "2pi",
+    Approx = "approx", Full = "full", PropagateNan = "NaN", Xorsign = "xorsign",
     Abs = "abs", Oob = "oob", Lo = "lo", Hi = "hi", Wide = "wide", Cc = "cc", Shiftamt = "shiftamt",
     Clamp = "clamp", Wrap = "wrap", L = "l", R = "r", Pack = "pack", Po = "po", Shr7 = "shr7",
     Shr15 = "shr15",
@@ -214,7 +216,7 @@ impl Type {
             B8 | U8 | S8 | E4m3 | E5m2 | E2m3 | E3m2 | E2m1x2 | Ue8m0 | Ue4m3 => 8,
             B16 | U16 | S16 | F16 | Bf16 => 16,
             E4m3x2 | E5m2x2 | E2m3x2 | E3m2x2 | E2m1x4 | Ue8m0x2 => 16,
-            B32 | U32 | S32 | F32 | Tf32 | U16x2 | S16x2 | F16x2 | Bf16x2 => 32,
+            B32 | U32 | S32 | F32 | Tf32 | U16x2 | S16x2 | U8x4 | S8x4 | F16x2 | Bf16x2 => 32,
             E4m3x4 | E5m2x4 | E2m3x4 | E3m2x4 => 32,
             B64 | U64 | S64 | F64 | F32x2 | Texref | Samplerref | Surfref => 64,
             B128 | B8x16 | B6x16P32 | B4x16P64 => 128,
@@ -227,16 +229,16 @@ impl Type {
         self.bits().div_ceil(8)
     }
 
-    /// Whether values are signed integers, alone or in pairs.
+    /// Whether values are signed integers, alone or packed.
     pub const fn is_signed(self) -> bool {
         use Type::*;
-        matches!(self, S2 | S4 | S8 | S16 | S32 | S64 | S16x2)
+        matches!(self, S2 | S4 | S8 | S16 | S32 | S64 | S16x2 | S8x4)
     }
 
-    /// Whether values are unsigned integers, alone or in pairs.
+    /// Whether values are unsigned integers, alone or packed.
     pub const fn is_unsigned(self) -> bool {
         use Type::*;
-        matches!(self, U2 | U4 | U8 | U16 | U32 | U64 | U16x2)
+        matches!(self, U2 | U4 | U8 | U16 | U32 | U64 | U16x2 | U8x4)
     }
 
     /// Whether values are bits with no meaning of their own.

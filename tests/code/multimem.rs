@@ -102,7 +102,8 @@ fn the_forms_take_the_accesses_and_fences_of_ptxas() {
     let examples = Vec::from_iter(mnemonics.step_by(11).filter_map(|mnemonic| {
         let form = mnemonic.forms().ok()?.into_iter().next()?;
         let mut needs = form.requirements.iter();
-        let exists = needs.all(|it| it.check(Version::NEWEST, Architecture::SM_90).is_ok());
+        let exists =
+            needs.all(|it| it.check(Version { major: 9, minor: 0 }, Architecture::SM_90).is_ok());
         exists.then(|| form.example(&mnemonic))
     }));
     let keep = ".shared .b64 s[2]; st.shared.b16 [s], %b16_0; st.shared.b32 [s+4], %b32_0;

@@ -1,4 +1,4 @@
-//! What the machines before Hopper need of the code, and the emulator would not miss.
+//! What the machines other than Hopper need of the code, and the emulator would not miss.
 
 use warpsmith::cli::parse_options;
 use warpsmith_analysis::hazard;
@@ -8,7 +8,7 @@ use warpsmith_isa::{Instruction, Opcode, Register, RegisterFile};
 /// The words and the instructions of a kernel in which `%at` is a thread's own global address.
 fn compile(architecture: &str, body: &str) -> (Vec<u128>, Vec<Instruction>) {
     let source = format!(
-        ".version 8.0\n.target {architecture}\n.address_size 64
+        ".version 8.8\n.target {architecture}\n.address_size 64
         .extern .func (.param .b64 result) malloc(.param .b64 size);
         .entry k(.param .u64 data) {{ .reg .b32 %r<40>; .reg .b64 %at; .shared .b64 cells[8];
         ld.param.u64 %at, [data]; mov.u32 %r0, %tid.x; mad.wide.u32 %at, %r0, 256, %at; {body} }}"
@@ -98,5 +98,21 @@ fn singles_become_bytes_where_nothing_packs_two() {
     {
         let (_, code) = compile(architecture, body);
         assert_eq!(code.iter().filter(|it| it.opcode == opcode).count(), 2, "{architecture}");
+    }
+}
+
+#[test]
+fn blackwells_slow_units_are_left_time_between_instructions() {
+    let body = ".reg .f64 %d<4>; ld.global.v2.f64 {%d0, %d1}, [%at];
+        add.f64 %d2, %d0, %d1; mul.f64 %d3, %d0, %d1; st.global.v2.f64 [%at], {%d2, %d3};";
+    for (architecture, least, is_scoreboarded) in
+        [("sm_100", 2, false), ("sm_103", 64, true), ("sm_120", 64, true)]
+    {
+        let code = compile(architecture, body).1;
+        let is_double = |it: &Instruction| matches!(it.opcode, Opcode::DADD | Opcode::DMUL);
+        let (first, last) =
+            (code.iter().position(is_double).unwrap(), code.iter().rposition(is_double).unwrap());
+        assert_eq!(code[first..last].iter().map(|it| it.control.stall).sum::<u8>(), least);
+        assert_eq!(code[last].control.write_scoreboard.is_some(), is_scoreboarded);
     }
 }

@@ -135,7 +135,7 @@ fn a_bad_option_is_named_and_nothing_is_written() {
         ("-gpu-name=sm_90", "Unknown option '-gpu-name'"),
         ("-oFILE", "Unknown option '-oFILE'"),
         ("-arch=sm_91", "Value 'sm_91' is not defined for option 'gpu-name'"),
-        ("-arch=sm_100", "Value 'sm_100' is not defined for option 'gpu-name': warpsmith"),
+        ("-arch=sm_110", "Value 'sm_110' is not defined for option 'gpu-name': warpsmith"),
         ("--cuda-release=11.8", "'11.8' is not a CUDA release from 12.0 to 13.5"),
         ("-m32", "Value '32' is not defined for option 'machine'"),
         ("-maxrregcount=many", "Invalid value 'many' for option 'maxrregcount'"),
@@ -170,7 +170,10 @@ fn version_and_help_have_what_callers_parse() {
 
     let older = folder.run("--cuda-release 12.8.93 --version").stdout;
     assert_eq!(older.lines().nth(3), Some("Cuda compilation tools, release 12.8, V12.8.93"));
-    assert_eq!(folder.run("--list-arch").stdout, "75\n80\n86\n87\n88\n89\n90\n");
+    assert_eq!(
+        folder.run("--list-arch").stdout,
+        "75\n80\n86\n87\n88\n89\n90\n100\n103\n120\n121\n"
+    );
 
     let versions = folder.run("--list-version").stdout;
     assert!(versions.starts_with("1.0\n") && versions.ends_with("\n9.4\n9.5\n"));
@@ -178,7 +181,7 @@ fn version_and_help_have_what_callers_parse() {
     let (bare, help) = (folder.run(""), folder.run("-h"));
     assert!(bare.status == 0 && (5..=25).contains(&bare.stdout.lines().count()));
     let quoted: Vec<_> = help.stdout.split('\'').filter(|part| part.starts_with("sm_")).collect();
-    assert_eq!(quoted, ["sm_75", "sm_80", "sm_86", "sm_87", "sm_88", "sm_89", "sm_90", "sm_90a"]);
+    assert_eq!(quoted.join(" ").replace("sm_", ""), "75 80 86 87 88 89 90 90a 100 103 120 121");
 }
 
 #[test]

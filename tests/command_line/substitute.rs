@@ -120,20 +120,20 @@ fn a_way_through_targets_leads_back_to_the_mirror() {
 
 #[test]
 fn only_other_architectures_go_to_the_toolkits_ptxas() {
-    let folder = Folder::new().with_toolkit().with("bad.ptx", "").with("options", "-arch sm_120");
+    let folder = Folder::new().with_toolkit().with("bad.ptx", "").with("options", "-arch sm_110");
     let exec = |line: &str| folder.run(&format!("exec --toolkit cuda {line}"));
     let run = exec("ptxas --novel 1 --explain --unroll 2 -optf options k.ptx");
-    assert_eq!(run.stdout, "theirs: --novel 1 -arch sm_120 k.ptx\n");
-    assert!(run.stderr.ends_with("(0 kernels), handed 1 to the toolkit's ptxas (sm_120)\n"));
+    assert_eq!(run.stdout, "theirs: --novel 1 -arch sm_110 k.ptx\n");
+    assert!(run.stderr.ends_with("(0 kernels), handed 1 to the toolkit's ptxas (sm_110)\n"));
     for (line, is_handed_over, status) in [
         ("ptxas -arch=sm_52 k.ptx", true, 0),
-        ("ptxas -arch=compute_100a k.ptx", true, 0),
+        ("ptxas -arch=compute_110a k.ptx", true, 0),
         ("ptxas -arch=sm_90 bad.ptx", false, 255),
         ("--only sm_80 ptxas -arch=sm_90 k.ptx", true, 0),
         ("--only sm_80,sm_90 ptxas -arch=sm_90a k.ptx", false, 0),
-        ("--strict ptxas -arch=sm_120 k.ptx", false, 255),
+        ("--strict ptxas -arch=sm_110 k.ptx", false, 255),
         ("--strict --only sm_80 ptxas -arch=sm_90 k.ptx", false, 255),
-        ("--only sm_120 true", false, 2),
+        ("--only sm_110 true", false, 2),
     ] {
         let run = exec(line);
         assert_eq!(
@@ -143,8 +143,8 @@ fn only_other_architectures_go_to_the_toolkits_ptxas() {
         );
     }
     folder.run("shim --toolkit cuda --strict shim");
-    assert!(folder.shell("shim/bin/ptxas -arch=sm_120 k.ptx").stderr.contains("--strict forbids"));
-    assert_eq!(folder.shell("shim/bin/ptxas -arch=compute_120 k.ptx").status, 0);
+    assert!(folder.shell("shim/bin/ptxas -arch=sm_110 k.ptx").stderr.contains("--strict forbids"));
+    assert_eq!(folder.shell("shim/bin/ptxas -arch=compute_110 k.ptx").status, 0);
 }
 
 #[test]

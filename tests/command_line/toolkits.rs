@@ -56,7 +56,7 @@ impl Folder {
 fn nvcc_builds_a_program_for_several_architectures() {
     let Some(nvcc) = common::tool("nvcc") else { return };
     let folder = Folder::new().with("main.cu", PROGRAM);
-    let numbers = [75, 80, 89, 90];
+    let numbers = [75, 80, 89, 90, 100, 120];
     let targets = numbers.map(|it| format!("-gencode=arch=compute_{it},code=sm_{it}")).join(" ");
     let line = format!("exec --strict --cuda-release=13.0 {} -c main.cu {targets}", nvcc.display());
     let run = folder.run(&line);
@@ -79,9 +79,9 @@ fn cmake_builds_the_project(nvcc: &str) {
         assert_eq!(run.status, 0, "{}{}", run.stdout, run.stderr);
         run.stderr
     });
-    assert!(build.contains("assembled 10 modules (5 kernels)"), "{build}");
-    assert!(build.contains("to the toolkit's ptxas (sm_100, sm_120)\n"), "{build}");
-    assert_eq!(folder.cubins_in("build/p").len(), 5);
+    assert!(build.contains("assembled 14 modules (7 kernels)\n"), "{build}");
+    assert!(build.contains("tested on the emulator only"), "{build}");
+    assert_eq!(folder.cubins_in("build/p").len(), 7);
     assert_eq!(folder.run("check build/p").status, 0);
 }
 
@@ -175,6 +175,8 @@ fn each_release_has_its_container_and_the_same_results() {
         ("12.4", "sm_80", (0x33, 7, 124, 0x50_0550)),
         ("12.4", "sm_90", (0x33, 7, 124, 0x5a_055a)),
         ("12.8", "sm_90a", (0x33, 7, 128, 0x5a_0d5a)),
+        ("12.8", "sm_100a", (0x41, 8, 1, 0x600_640a)),
+        ("13.0", "sm_120", (0x41, 8, 1, 0x600_7802)),
         ("13.5", "sm_90", (0x41, 8, 1, 0x600_5a04)),
     ] {
         let mut options = Options::new(architecture.parse::<Architecture>().unwrap());
@@ -196,7 +198,7 @@ fn what_a_release_or_warpsmith_lacks_is_refused_by_name() {
         ("12.8", clusters, ".blocksareclusters needs CUDA 13"),
         ("13.5", ".minperctamemory 4 {", ".minperctamemory"),
         ("13.5", "{ .reg .b64 a; clmad.lo.u64 a, a, a, a;", "clmad"),
-        ("13.5", "{ .reg .f32 a; sin.approx.ftz.2pi.f32 a, a;", "2pi"),
+        ("13.5", "{ fence.alias.sync_restrict::read.release.sys;", "sync_restrict::read"),
     ] {
         let mut options = Options::new(Architecture::SM_90);
         options.cuda_release = release.parse().unwrap();

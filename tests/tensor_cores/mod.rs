@@ -30,7 +30,7 @@ fn compile(source: &str) -> Compiled {
 }
 
 fn class(instruction: &Instruction) -> Class {
-    Class::of(instruction.opcode, instruction.modifiers)
+    instruction.class()
 }
 
 fn is_product(instruction: &Instruction) -> bool {

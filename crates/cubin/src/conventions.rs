@@ -33,6 +33,11 @@ pub struct Conventions {
     /// A kernel records the banks of its textures and surfaces.
     pub records_handle_banks: bool,
     pub instruction_set_version: u16,
+    /// ptxas adds a second, opaque copy of the code, from which the driver makes code for a sibling
+    /// chip. A file without one says so, and names the chips that may run it as it is.
+    pub expects_capsule: bool,
+    /// A kernel records its claim on tensor memory, even if it has none.
+    pub records_tensor_memory: bool,
 }
 
 impl Conventions {
@@ -40,6 +45,7 @@ impl Conventions {
         match target.generation.cubin_style() {
             CubinStyle::Turing => &TURING,
             CubinStyle::Hopper => &HOPPER,
+            CubinStyle::Blackwell => &BLACKWELL,
         }
     }
 }
@@ -58,6 +64,8 @@ const TURING: Conventions = Conventions {
     records_sparse_mma: false,
     records_handle_banks: true,
     instruction_set_version: 0,
+    expects_capsule: false,
+    records_tensor_memory: false,
 };
 
 const HOPPER: Conventions = Conventions {
@@ -74,4 +82,9 @@ const HOPPER: Conventions = Conventions {
     records_sparse_mma: true,
     records_handle_banks: false,
     instruction_set_version: INSTRUCTION_SET_VERSION,
+    expects_capsule: false,
+    records_tensor_memory: false,
 };
+
+const BLACKWELL: Conventions =
+    Conventions { expects_capsule: true, records_tensor_memory: true, ..HOPPER };

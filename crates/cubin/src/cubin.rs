@@ -186,6 +186,8 @@ pub struct Kernel {
     /// Whether its warps trade registers with `setmaxnreg`.
     pub changes_register_limit: bool,
     pub requirements: Requirements,
+    #[serde(default)]
+    pub tensor_memory: TensorMemory,
     pub parameters: Vec<Parameter>,
     /// The handles that follow the parameters, as indices into [`Cubin::references`].
     pub references: Vec<usize>,
@@ -284,6 +286,30 @@ pub struct Requirements {
     pub edits_tensor_maps: bool,
 }
 
+/// What a [`Kernel`] does with tensor memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TensorMemory {
+    /// Whether its blocks claim a share of the pool when they start.
+    pub is_used: bool,
+    /// Whether it keeps a record of its columns, which the driver sets up.
+    pub allocates: bool,
+    pub group: Option<CtaGroup>,
+}
+
+impl TensorMemory {
+    /// Whether two blocks work as one.
+    pub fn is_pair(self) -> bool {
+        self.group == Some(CtaGroup::Pair)
+    }
+}
+
+/// The blocks that use their tensor memories as one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CtaGroup {
+    Single,
+    Pair,
+}
+
 /// The least set of instructions that has all those in use.
 #[derive(
     Clone,
@@ -302,8 +328,10 @@ pub struct Requirements {
 pub enum InstructionClass {
     #[default]
     Base = 1,
-    /// With bulk copies, `setmaxnreg`, textures and surfaces.
+    /// With bulk copies, `setmaxnreg`, textures, surfaces and tensor memory.
     Asynchronous = 2,
+    /// With `tcgen05.mma` of integers, which not every chip of the family has.
+    IntegerTensor = 3,
     /// With `wgmma`, and some kinds of `mma`: of bits, `m8n8k16`, and the larger ones of doubles.
     Warpgroup = 4,
 }

@@ -74,8 +74,15 @@ pub const KERNEL_SHARED: &str = ".nv.shared.";
 pub const KERNEL_PARAMETERS: &str = ".nv.constant0.";
 pub const KERNEL_LITERALS: &str = ".nv.constant2.";
 
+pub const TOOL_NOTE: &str = ".note.nv.tkinfo";
+pub const TARGET_NOTE: &str = ".note.nv.cuinfo";
+/// CUDA 12 has notes only for Blackwell, and tells `sm_100a` from `sm_100` in the header.
+pub const CUDA_12_TARGET_NOTE: &str = ".note.nv.cuver";
+pub const CUDA_12_NOTED_SPECIFIC_FLAG: u32 = 8;
+
 /// The record of [`COMPATIBILITY`] that tells `sm_90a` from `sm_90`.
 pub const COMPATIBILITY_SPECIFIC_TARGET: u8 = 9;
+pub const COMPATIBILITY_CHIPS: u8 = 11;
 pub const COMPATIBILITY_CLASS: u8 = 2;
 pub const COMPATIBILITY_TENSOR_MAPS: u8 = 3;
 /// The bits of that record.

@@ -96,6 +96,10 @@ impl<'a> Reader<'a> {
         // Sections that overlap could make a small file stand for an enormous module.
         let mut total_size = 0;
         for section in &elf.section_headers {
+            // Blackwell's second copy of the code shares its data with the first, and is not read.
+            if reader.name(section).starts_with(".nv.merc.") {
+                continue;
+            }
             total_size += reader.contents(section)?.len();
             reader.sections.insert(reader.name(section), section);
         }
@@ -239,20 +243,27 @@ impl<'a> Reader<'a> {
 
     fn cuda_release(&self) -> CudaRelease {
         let header = &self.elf.header;
-        match header.e_ident[header::EI_ABIVERSION] {
-            ABI_VERSION.. => CudaRelease::default(),
-            _ => CudaRelease::new(12, header.e_version.saturating_sub(120).min(9) as u8),
-        }
+        // The tool's note has it after a header of six words.
+        let noted =
+            || Some(u32::from_le_bytes(*self.contents_of(TOOL_NOTE).ok()?.as_chunks().0.get(6)?));
+        let number = match header.e_ident[header::EI_ABIVERSION] {
+            _ if self.sections.contains_key(CUDA_12_TARGET_NOTE) => noted().unwrap_or(128),
+            ABI_VERSION.. => return CudaRelease::default(),
+            _ => header.e_version,
+        };
+        CudaRelease::new(12, number.saturating_sub(120).min(9) as u8)
     }
 
     fn architecture(&self) -> Result<Architecture, ReadError> {
         let header = &self.elf.header;
-        let (number, is_specific) = if !self.cuda_release().has_notes() {
+        let (number, is_specific) = if header.e_ident[header::EI_ABIVERSION] < ABI_VERSION {
             (header.e_flags as u8, header.e_flags & CUDA_12_SPECIFIC_FLAG != 0)
         } else {
             let records = records::parse(self.contents_of(COMPATIBILITY)?)?;
             let specific = (COMPATIBILITY_SPECIFIC_TARGET, Value::Byte(1));
-            ((header.e_flags >> 8) as u8, records.contains(&specific))
+            let is_flagged = !self.cuda_release().is_cuda_13()
+                && header.e_flags & CUDA_12_NOTED_SPECIFIC_FLAG != 0;
+            ((header.e_flags >> 8) as u8, is_flagged || records.contains(&specific))
         };
         let suffix = if is_specific { Suffix::Specific } else { Suffix::Portable };
         Ok(Architecture { number: number.into(), suffix })

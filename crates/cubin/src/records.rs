@@ -3,8 +3,8 @@
 use warpsmith_isa::{SMALL_PARAMETER_BYTES, Target};
 
 use crate::{
-    CudaRelease, Kernel, MbarrierAccess, MbarrierOperand, Parameter, ReadError,
-    WarpSynchronization,
+    CtaGroup, CudaRelease, Kernel, MbarrierAccess, MbarrierOperand, Parameter, ReadError,
+    TensorMemory, WarpSynchronization,
     conventions::Conventions,
     image::{SymbolIndex, words_to_bytes},
 };
@@ -49,9 +49,14 @@ pub enum Attribute {
     UsedBytes = 0x44,
     LargeParameter = 0x45,
     SystemCallOffsets = 0x46,
+    TensorMemoryClaim = 0x4a,
     ToolsPatch = 0x4b,
     BarrierCount = 0x4c,
+    /// Which code the driver runs before the kernel.
+    EntryFragments = 0x4f,
     SparseMatrixMask = 0x50,
+    SingleBlockTensorCores = 0x51,
+    PairedTensorCores = 0x52,
     ChangesRegisterLimit = 0x54,
     BlocksAreClusters = 0x5b,
     InstructionSetVersion = 0x5f,
@@ -71,6 +76,8 @@ const MAX_WORDS: usize = u16::MAX as usize / 4 / 12 * 12;
 const PARAMETER_SIZE_SHIFT: u32 = 18;
 const PARAMETER_IN_BANK: u32 = 0x1f000;
 const NO_REGISTER_LIMIT: u16 = 255;
+/// What a block that uses tensor memory takes from its multiprocessor's pool.
+const TENSOR_MEMORY_CLAIM: u8 = 0x80;
 const MASK_IS_FULL: u32 = u32::MAX;
 const MASK_IN_REGISTER: u32 = 0x0500_0000;
 
@@ -141,6 +148,12 @@ impl Records {
         }
         records.add_list(Attribute::ClusterShape, kernel.cluster_shape.into_iter().flatten());
         records.add_list(Attribute::MaxClusterRank, kernel.max_cluster_rank);
+        let TensorMemory { allocates, group, .. } = kernel.tensor_memory;
+        if allocates {
+            let is_pair = kernel.tensor_memory.is_pair();
+            records
+                .add_words(Attribute::EntryFragments, release.column_record().fragments(is_pair));
+        }
         if kernel.uses_reserved_shared {
             records.add(Attribute::ReservedSharedInUse, Value::Flag);
         }
@@ -150,6 +163,11 @@ impl Records {
         if conventions.records_sparse_mma {
             records.add(Attribute::SparseMatrixMask, Value::Short(kernel.sparse_mma_kinds));
         }
+        match group {
+            Some(CtaGroup::Single) => records.add(Attribute::SingleBlockTensorCores, Value::Flag),
+            Some(CtaGroup::Pair) => records.add(Attribute::PairedTensorCores, Value::Flag),
+            None => {}
+        }
         if kernel.uses_wmma {
             records.add(Attribute::WmmaInUse, Value::Flag);
         }
@@ -158,7 +176,7 @@ impl Records {
             records.add(Attribute::RegisterLimit, Value::Short(limit as u16));
         }
 
-        if kernel.barrier_count > 0 && release.has_notes() {
+        if kernel.barrier_count > 0 && release.has_notes(target) {
             records.add(Attribute::BarrierCount, Value::Byte(kernel.barrier_count));
         }
         if conventions.records_handle_banks {
@@ -166,7 +184,7 @@ impl Records {
         }
         records.add_words(Attribute::Externals, externals);
         records.add_version(target, release);
-        records.add_offsets(kernel, release);
+        records.add_offsets(kernel, conventions, release);
         records.add_list(Attribute::MaxThreads, kernel.max_threads.into_iter().flatten());
         records.add_list(Attribute::RequiredThreads, kernel.required_threads.into_iter().flatten());
         records.add_list(Attribute::ReconvergenceStackSize, (!kernel.is_straight).then_some(0));
@@ -183,7 +201,7 @@ impl Records {
 
     pub fn add_version(&mut self, target: &Target, release: CudaRelease) {
         let version = Conventions::of(target).instruction_set_version;
-        if release.has_notes() {
+        if release.is_cuda_13() {
             self.add(Attribute::InstructionSetVersion, Value::Short(version));
         }
     }
@@ -215,7 +233,7 @@ impl Records {
     }
 
     /// Adds the records that point at instructions.
-    fn add_offsets(&mut self, kernel: &Kernel, release: CudaRelease) {
+    fn add_offsets(&mut self, kernel: &Kernel, conventions: &Conventions, release: CudaRelease) {
         self.add_words(Attribute::WarpWideOffsets, &kernel.warp_wide_instructions);
         let meetings = kernel.warp_synchronizations.iter();
         let mask = |meeting: &WarpSynchronization| {
@@ -225,6 +243,10 @@ impl Records {
         self.add_list(Attribute::SynchronizationOffsets, meetings.map(|meeting| meeting.offset));
         if kernel.changes_register_limit && release.notes_register_trades() {
             self.add(Attribute::ChangesRegisterLimit, Value::Flag);
+        }
+        if conventions.records_tensor_memory {
+            let claim = if kernel.tensor_memory.is_used { TENSOR_MEMORY_CLAIM } else { 0 };
+            self.add(Attribute::TensorMemoryClaim, Value::Byte(claim));
         }
         let operands = kernel.mbarrier_operands.iter().flat_map(|it| it.to_words());
         self.add_list(Attribute::MbarrierOperands, operands);
@@ -336,6 +358,12 @@ pub fn read_kernel(bytes: &[u8], kernel: &mut Kernel) -> Result<Vec<u32>, ReadEr
                 let entries = words.as_chunks().0.iter();
                 kernel.half_atomics.extend(entries.map(|&[at, register]| (at, register as u8)));
             }
+            (Attribute::TensorMemoryClaim, &[claim]) => kernel.tensor_memory.is_used = claim != 0,
+            (Attribute::EntryFragments, _) => kernel.tensor_memory.allocates = true,
+            (Attribute::SingleBlockTensorCores, _) => {
+                kernel.tensor_memory.group = Some(CtaGroup::Single)
+            }
+            (Attribute::PairedTensorCores, _) => kernel.tensor_memory.group = Some(CtaGroup::Pair),
             (Attribute::WmmaInUse, _) => kernel.uses_wmma = true,
             (Attribute::ToolsPatch, _) => kernel.is_tools_patch = true,
             (Attribute::SparseMatrixMask, &[kinds]) => kernel.sparse_mma_kinds = kinds as u16,

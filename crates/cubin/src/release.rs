@@ -2,7 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
-use warpsmith_isa::{Feature, Target};
+use warpsmith_isa::{Architecture, Feature, Target, tensor_memory::Record};
+
+use crate::conventions::Conventions;
 
 /// A release of CUDA, such as `12.8` or `13.0.88`. Parse one from its number.
 #[derive(
@@ -41,7 +43,7 @@ impl CudaRelease {
 
     /// The release that a cubin for this one names. All of CUDA 13 takes those of 13.0.
     pub fn of_cubins(self) -> Self {
-        if self.has_notes() { Self::default() } else { Self { patch: 0, ..self } }
+        if self.is_cuda_13() { Self::default() } else { Self { patch: 0, ..self } }
     }
 
     /// As cubins store it: 128 for 12.8.
@@ -49,9 +51,28 @@ impl CudaRelease {
         10 * u32::from(self.major) + u32::from(self.minor)
     }
 
-    /// Whether its cubins have version 8 of the ELF ABI, with notes, and not version 7.
-    pub fn has_notes(self) -> bool {
+    /// Whether it is 13.0 or later.
+    pub fn is_cuda_13(self) -> bool {
         self.major >= 13
+    }
+
+    /// Whether its cubins have version 8 of the ELF ABI, with notes, and not version 7.
+    pub(crate) fn has_notes(self, target: &Target) -> bool {
+        self.is_cuda_13() || Conventions::of(target).expects_capsule
+    }
+
+    /// The first release whose driver and linker take code for an architecture.
+    pub fn first_with(architecture: Architecture) -> Self {
+        match architecture.number {
+            ..100 => Self::OLDEST,
+            100 | 120 => Self::new(12, 8),
+            _ => Self::new(12, 9),
+        }
+    }
+
+    /// How its driver wants a block's columns of tensor memory recorded.
+    pub fn column_record(self) -> Record {
+        if self.is_cuda_13() { Record::CUDA_13 } else { Record::CUDA_12 }
     }
 
     /// Whether its cubins for Hopper have a section and symbols for the system's shared memory.

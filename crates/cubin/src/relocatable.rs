@@ -174,6 +174,6 @@ fn frugal_signature(signature: &str, release: CudaRelease) -> String {
     // The letters of the parameters follow a `#` and that of the result.
     let parameters = signature.bytes().skip(2);
     let end_of = |end: u32, kind| if kind == b'l' { end.next_multiple_of(2) + 2 } else { end + 1 };
-    let registers = if release.has_notes() { 12 } else { parameters.fold(0, end_of) };
+    let registers = if release.is_cuda_13() { 12 } else { parameters.fold(0, end_of) };
     format!("{signature}|{registers}p4r20sRx{:064x}", 0xfff9)
 }

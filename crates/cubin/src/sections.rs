@@ -76,8 +76,10 @@ impl Sections {
         let kernels = cubin.kernels.iter();
         let debug_indices =
             Vec::from_iter(debug.iter().map(|it| image.add_section(&it.name, SHT_PROGBITS, 0, 1)));
-        let notes = cubin.cuda_release.has_notes().then(|| {
-            [(".note.nv.tkinfo", FLAG_TOOL_NOTE), (".note.nv.cuinfo", FLAG_TARGET_NOTE)]
+        let target_note =
+            if cubin.cuda_release.is_cuda_13() { TARGET_NOTE } else { CUDA_12_TARGET_NOTE };
+        let notes = cubin.cuda_release.has_notes(target).then(|| {
+            [(TOOL_NOTE, FLAG_TOOL_NOTE), (target_note, FLAG_TARGET_NOTE)]
                 .map(|(name, flags)| image.add_section(name, elf::SHT_NOTE, flags, 4))
         });
         let module_info = table(image, MODULE_INFO, SECTION_INFO, 0);

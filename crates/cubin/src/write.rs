@@ -26,7 +26,8 @@ impl Cubin {
     /// If the architecture has no [`Target`].
     pub fn write(&self) -> Vec<u8> {
         let target = Target::of(self.architecture).expect("code is made for known targets only");
-        let (conventions, has_notes) = (Conventions::of(target), self.cuda_release.has_notes());
+        let (conventions, has_notes) =
+            (Conventions::of(target), self.cuda_release.has_notes(target));
         let (mut image, mut header) = self.image(Image::new(conventions), target);
         // Where the local symbols must come first, a first attempt only counts them.
         if conventions.sorts_symbols || !has_notes {
@@ -68,18 +69,24 @@ impl Cubin {
         writer.image[sections.call_graph].header.sh_entsize = 8;
         writer.image[sections.call_graph].contents = writer.call_graph.into_bytes();
 
-        (writer.image, self.header(&sections))
+        (writer.image, self.header(&sections, target))
     }
 
-    fn header(&self, sections: &Sections) -> FileHeader {
-        const ADDRESSES_ARE_64_BIT: u32 = 4;
+    fn header(&self, sections: &Sections, target: &Target) -> FileHeader {
+        const PLAIN_CODE: u32 = 4;
+        const FINALIZED_CODE: u32 = 2;
+        // nvlink looks for the capsule of an object that says that it was finalized.
+        let is_finalized = Conventions::of(target).expects_capsule && !self.is_relocatable;
+        let kind = if is_finalized { FINALIZED_CODE } else { PLAIN_CODE };
         let number = u32::from(self.architecture.number);
+        let is_specific = self.architecture.suffix == Suffix::Specific;
         let (os_abi, abi_version, flags) = match sections.notes {
             Some([_, target_note]) => {
-                (OS_ABI, ABI_VERSION, target_note.0 << 24 | number << 8 | ADDRESSES_ARE_64_BIT)
+                let is_flagged = is_specific && !self.cuda_release.is_cuda_13();
+                let kind = kind | (u32::from(is_flagged) * CUDA_12_NOTED_SPECIFIC_FLAG);
+                (OS_ABI, ABI_VERSION, target_note.0 << 24 | number << 8 | kind)
             }
             None => {
-                let is_specific = self.architecture.suffix == Suffix::Specific;
                 let suffix = if is_specific { CUDA_12_SPECIFIC_FLAG } else { 0 };
                 let flags = number << 16 | CUDA_12_USUAL_FLAGS | suffix | number;
                 (CUDA_12_OS_ABI, CUDA_12_ABI_VERSION, flags)
@@ -140,7 +147,8 @@ impl<'a> Writer<'a> {
             }
             return;
         }
-        let weak = Definition { bind: elf::STB_WEAK, ..Definition::default() };
+        let value = self.target.system_shared_bytes.into();
+        let weak = Definition { bind: elf::STB_WEAK, value, ..Definition::default() };
         let offset = Definition { kind: elf::STT_OBJECT, size: 4, ..weak };
         if self.cubin.cuda_release.names_reserved_shared() {
             self.image.add_symbol(".nv.reservedSmem.offset0", offset);
@@ -148,9 +156,31 @@ impl<'a> Writer<'a> {
         if self.cubin.is_relocatable {
             self.write_table_symbols();
         }
-        if let section @ Some(_) = self.sections.reserved_shared {
+        let mut kernels = self.cubin.kernels.iter();
+        let allocates = kernels.clone().any(|kernel| kernel.tensor_memory.allocates);
+        if let section @ Some(reserved) = self.sections.reserved_shared {
+            let record = self.cubin.cuda_release.column_record();
+            let is_pair = kernels.clone().any(|kernel| kernel.tensor_memory.is_pair());
+            self.image[reserved].header.sh_size =
+                value + u64::from(u32::from(allocates) * record.bytes(is_pair));
+            if allocates {
+                self.image.add_section_symbol(reserved);
+            }
             let alias = Definition { other: SYMBOL_RESERVED_SHARED, section, ..weak };
             self.image.add_symbol("__nv_reservedSMEM_offset_0_alias", alias);
+            for (name, start, size) in record.symbols(is_pair).filter(|_| allocates) {
+                let part = Definition {
+                    section,
+                    value: value + u64::from(start),
+                    size: size.into(),
+                    ..offset
+                };
+                self.image.add_symbol(&format!("__nv_reservedSMEM_{name}"), part);
+            }
+        }
+        if value != 0 && (allocates || kernels.any(|kernel| kernel.shared_size.is_some())) {
+            let cap = Definition { value: self.target.reserved_shared_bytes.into(), ..offset };
+            self.image.add_symbol(".nv.reservedSmem.cap", cap);
         }
         self.image.add_section_symbol(self.sections.call_graph);
     }
@@ -317,7 +347,7 @@ impl<'a> Writer<'a> {
         };
         let symbol = image.add_symbol(&kernel.name, definition);
         image[code].header.sh_link = SYMBOLS.0;
-        if !self.cubin.cuda_release.has_notes() {
+        if !self.cubin.cuda_release.has_notes(self.target) {
             let barriers = u64::from(kernel.barrier_count) << CUDA_12_BARRIER_SHIFT;
             image[code].header.sh_flags |= elf::SectionFlags(barriers);
         }

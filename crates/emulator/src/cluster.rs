@@ -8,6 +8,7 @@ use crate::{
     device::Device,
     program::Program,
     sanitizer::{ClusterWatch, SplitBarrier},
+    tensor_memory::{TensorMemory, prepare_record},
     warp::Step,
 };
 
@@ -23,6 +24,7 @@ pub struct Neighbourhood {
     pub shared: Vec<Vec<u8>>,
     /// The work in flight, oldest first, with the address of the mbarrier that it will signal.
     pub signalling: Vec<(u32, Job)>,
+    pub tensor_memories: Vec<TensorMemory>,
     pub watch: ClusterWatch,
 }
 
@@ -45,9 +47,14 @@ impl Cluster {
             points(shape).zip(0..).map(|(inner, rank)| Block::new(block_id(inner), rank, device)),
         );
         let size = device.shared_size().next_multiple_of(SHARED_GRANULE) as usize;
-        let shared = blocks.iter().map(|_| device.noise.bytes(size)).collect();
+        let mut shared = Vec::from_iter(blocks.iter().map(|_| device.noise.bytes(size)));
+        shared.iter_mut().enumerate().for_each(|(rank, bytes)| prepare_record(bytes, rank, device));
+        let tensor_memories = blocks.iter().map(|_| TensorMemory::default()).collect();
         let watch = ClusterWatch::new(blocks.len());
-        Self { blocks, neighbourhood: Neighbourhood { shared, signalling: Vec::new(), watch } }
+        Self {
+            blocks,
+            neighbourhood: Neighbourhood { shared, signalling: Vec::new(), tensor_memories, watch },
+        }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -62,6 +69,12 @@ impl Cluster {
     ) -> Result<(), Failure> {
         for block in self.blocks.iter_mut().filter(|block| !block.is_finished()) {
             block.take_turn(&mut self.neighbourhood, program, device, emulator)?;
+        }
+        let mut memories = self.blocks.iter().zip(&self.neighbourhood.tensor_memories);
+        if memories.any(|(block, memory)| memory.allocated != 0 && block.is_finished()) {
+            return Err(Failure::Fault(
+                "a block has exited without freeing its tensor memory".into(),
+            ));
         }
         // The cluster's barrier opens when every thread that has not exited has come to it.
         let mut warps = self.blocks.iter().flat_map(|block| &block.warps);

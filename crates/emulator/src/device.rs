@@ -2,8 +2,8 @@
 
 use std::{borrow::Cow, collections::BTreeSet};
 
-use warpsmith_cubin::{Cubin, Kernel, Storage, Symbol};
-use warpsmith_isa::{Feature, Multiprocessor, Target};
+use warpsmith_cubin::{Cubin, CudaRelease, Kernel, Storage, Symbol};
+use warpsmith_isa::{ClusterCopies, Feature, Multiprocessor, Target};
 use warpsmith_runner::{
     Execution, Failure, Handles, Launch, Relocation, Role, Step, TensorMap, Texture, volume,
 };
@@ -23,6 +23,8 @@ use crate::{
 
 /// What the driver leaves in bank 0 for global accesses to name. The value is the emulator's own.
 pub const GLOBAL_DESCRIPTOR: u64 = 0x10f0_0000_0000_0000;
+/// `SR_CgaSize`, which picks a copy of bank 0's words about clusters. The first has garbage.
+pub const CLUSTER_COPY: u32 = 1;
 /// The driver's stack for a kernel that asks for less, which is what recursion lives on.
 const DEFAULT_STACK_SIZE: u32 = 1024;
 /// The most bytes of module variables that the emulator will allocate.
@@ -46,12 +48,14 @@ pub struct Device<'a> {
     variable_bank: Vec<u8>,
     address_bank: Vec<u8>,
     pub images: Images,
+    /// The clusters that have neither started nor been cancelled.
+    pub unstarted: Box<dyn Iterator<Item = [u32; 3]>>,
     pub noise: Noise,
     /// Counts the reads of clocks, which is all the time that there is.
     pub clock: u64,
     /// The bytes that `malloc` has handed out.
     pub heap_in_use: u64,
-    pub has_frugal_driver: bool,
+    pub cuda_release: CudaRelease,
     pub printed: String,
     pub sanitizer: Option<Box<Sanitizer>>,
 }
@@ -79,10 +83,11 @@ impl<'a> Device<'a> {
             variable_bank: Vec::new(),
             address_bank: Vec::new(),
             images: Images::default(),
+            unstarted: Box::new(std::iter::empty()),
             noise: Noise(seed),
             clock: 0,
             heap_in_use: 0,
-            has_frugal_driver: cubin.cuda_release.has_frugal_driver(target),
+            cuda_release: cubin.cuda_release,
             printed: String::new(),
             sanitizer: None,
         };
@@ -288,7 +293,9 @@ impl<'a> Device<'a> {
     fn fill_parameter_bank(&mut self, arguments: &[Vec<u8>]) {
         let (step, layout) = (self.step.clone(), self.target.bank0);
         // ptxas may fetch the last parameter as part of a wider word.
-        let mut parameters = vec![0; self.kernel.parameter_size().next_multiple_of(8) as usize];
+        let widest = if self.target.has(Feature::CONSTANT_OPERANDS) { 8 } else { 16 };
+        let mut parameters =
+            vec![0; self.kernel.parameter_size().next_multiple_of(widest) as usize];
         for (parameter, bytes) in self.kernel.parameters.iter().zip(arguments) {
             parameters[parameter.offset as usize..][..bytes.len()].copy_from_slice(bytes);
         }
@@ -307,7 +314,6 @@ impl<'a> Device<'a> {
             environment[1..3].copy_from_slice(&[(workspace >> 32) as u32, workspace as u32]);
         }
         let words = |value: u64| [value as u32, (value >> 32) as u32];
-        // The reciprocals of the cluster's dimensions follow them.
         let cluster = self.cluster_shape();
         let reciprocals = cluster.map(|extent| (1.0 / extent as f32).to_bits());
         let overhead = self.target.multiprocessor.shared_overhead;
@@ -322,7 +328,9 @@ impl<'a> Device<'a> {
         put(layout.stack_pointer, &[STACK_TOP]);
         put(layout.dynamic_shared_size, &[step.shared]);
         put(layout.grid_id, &words(1));
-        put(layout.environment, &environment);
+        (0..)
+            .zip(environment)
+            .for_each(|(index, word)| put(layout.environment_word(index), &[word]));
         put(layout.constant_window, &words(self.constant_window));
         put(layout.multiprocessor_count, &[MULTIPROCESSOR_COUNT]);
         put(layout.global_descriptor, &words(GLOBAL_DESCRIPTOR));
@@ -335,7 +343,8 @@ impl<'a> Device<'a> {
         }
         if self.target.has(Feature::CLUSTERS) {
             put(layout.is_explicit_cluster, &[self.is_explicit_cluster().into()]);
-            put(layout.cluster_shape, &[cluster, reciprocals].concat());
+            put(layout.cluster_shape, &cluster);
+            put(layout.cluster_reciprocals, &reciprocals);
             put(layout.cluster_grid_shape, &self.cluster_grid());
             put(layout.cluster_size, &[cluster.iter().product()]);
         }
@@ -345,6 +354,12 @@ impl<'a> Device<'a> {
         } else {
             put(layout.parameter_window, &words(window));
             put(layout.last_parameter, &[end]);
+        }
+        if let Some(ClusterCopies { start, end, stride }) = layout.cluster_copies {
+            let own = (start - CLUSTER_COPY * stride) as usize;
+            let (before, first) = bank.split_at_mut(start as usize);
+            let length = (end - start) as usize;
+            before[own..][..length].swap_with_slice(&mut first[..length]);
         }
         self.parameter_bank = bank;
     }

@@ -50,7 +50,7 @@ pub struct Touches {
 
 impl Touches {
     pub fn of(instruction: &Instruction) -> Self {
-        let is_product = Class::of(instruction.opcode, instruction.modifiers) == Class::MatrixAsync;
+        let is_product = instruction.class() == Class::MatrixAsync;
         let is_addend = |run: &Register| is_product && instruction.results.contains(run);
         Self {
             reads: Registers::of(instruction.reads().filter(|run| !is_addend(run))),

@@ -22,6 +22,7 @@ mod rounding;
 mod sanitizer;
 mod system_calls;
 mod tensor_map;
+mod tensor_memory;
 mod textures;
 mod warp;
 
@@ -112,12 +113,12 @@ impl Emulator {
     fn run_grid(&mut self, program: &Program, device: &mut Device) -> Result<(), Failure> {
         let start = Instant::now();
         let is_cooperative = device.step.is_cooperative;
-        let mut waiting =
+        device.unstarted =
             device.chosen_clusters(self.blocks.as_deref().filter(|_| !is_cooperative));
         let mut resident = Vec::new();
         loop {
             if is_cooperative || resident.len() < MAX_RESIDENT_CLUSTERS {
-                resident.extend(waiting.next().map(|id| Cluster::new(id, device)));
+                resident.extend(device.unstarted.next().map(|id| Cluster::new(id, device)));
             }
             if resident.is_empty() {
                 return Ok(());

@@ -343,8 +343,12 @@ impl<'a> Operands<'a> {
         (value, adjust)
     }
 
+    pub fn is_next(&self, test: fn(&Operand) -> bool) -> bool {
+        self.sources.front().is_some_and(test)
+    }
+
     pub fn is_predicate_next(&self) -> bool {
-        self.sources.front().is_some_and(is_predicate)
+        self.is_next(is_predicate)
     }
 
     fn is_immediate_next(&self) -> bool {
@@ -376,6 +380,29 @@ impl<'a> Operands<'a> {
         let flip = if adjust.is_empty() { 0 } else { u32::MAX };
         let [low, high] = words.map(|word| Source { flip, ..word.into() });
         Pair { low, high, increment: adjust.contains(Adjust::NEGATE).into() }
+    }
+
+    /// The same for an instruction whose immediate has its high word as a source of its own.
+    pub fn long_literal(&mut self) -> Pair {
+        match self.is_immediate_next() {
+            true => Pair { low: self.integer(), high: self.integer(), increment: 0 },
+            false => self.wide_integer(),
+        }
+    }
+
+    /// The low and the high one of two singles. An immediate stands for both.
+    pub fn singles(&mut self) -> [Source; 2] {
+        let is_single = self.take_adjustment(Adjust::SINGLE) || self.is_immediate_next();
+        let allowed = Adjust::NEGATE | Adjust::ABSOLUTE | Adjust::SWAPPED | Adjust::NEGATE_LOW;
+        let (mut words, adjust) = self.value(if is_single { 1 } else { 2 }, allowed);
+        if is_single {
+            words[1] = words[0];
+        } else if adjust.contains(Adjust::SWAPPED) {
+            words.reverse();
+        }
+        let [low, high] = words.map(|word| with_signs(word, adjust, SIGN));
+        let low_sign = if adjust.contains(Adjust::NEGATE_LOW) { SIGN } else { 0 };
+        [Source { flip: low.flip ^ low_sign, ..low }, high]
     }
 
     pub fn float(&mut self) -> Source {

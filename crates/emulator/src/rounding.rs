@@ -52,6 +52,11 @@ impl Format {
     /// It has no infinity and one NaN, and spends the rest of its top exponent on numbers.
     pub const E4M3: Self = Self { exponent_bits: 4, fraction_bits: 3 };
 
+    /// These have neither infinities nor NaNs. A NaN becomes their largest number.
+    pub const E3M2: Self = Self { exponent_bits: 3, fraction_bits: 2 };
+    pub const E2M3: Self = Self { exponent_bits: 2, fraction_bits: 3 };
+    pub const E2M1: Self = Self { exponent_bits: 2, fraction_bits: 1 };
+
     pub const fn bits(self) -> u32 {
         1 + self.exponent_bits + self.fraction_bits
     }
@@ -67,7 +72,11 @@ impl Format {
 
     /// The code after that of the largest number.
     fn overflow(self) -> u64 {
-        if self == Self::E4M3 { self.nan() } else { self.sign() - (1 << self.fraction_bits) }
+        match self {
+            Self::E4M3 => self.nan(),
+            Self::E3M2 | Self::E2M3 | Self::E2M1 => self.sign(),
+            _ => self.sign() - (1 << self.fraction_bits),
+        }
     }
 
     const fn min_exponent(self) -> i32 {
@@ -130,12 +139,30 @@ impl Format {
         self.encode(value.clamp(-largest, largest), rounding)
     }
 
+    /// `value`, made larger by a fraction of the format's step there.
+    pub fn widen(self, value: f64, fraction: f64) -> f64 {
+        let exponent = ((value.abs().to_bits() >> 52) as i32 - 1023).max(self.min_exponent());
+        match value.is_finite() {
+            true => {
+                value
+                    + (fraction * power_of_two(exponent - self.fraction_bits as i32))
+                        .copysign(value)
+            }
+            false => value,
+        }
+    }
+
     /// Turns a subnormal into a zero of its sign.
     #[inline(always)]
     pub fn flush(self, code: u64) -> u64 {
         let is_subnormal = (code & (self.sign() - 1)) >> self.fraction_bits == 0;
         if is_subnormal { code & self.sign() } else { code }
     }
+}
+
+/// The value of a `ue8m0`, which is the exponent of a single.
+pub fn decode_exponent(code: u8) -> f64 {
+    if code == u8::MAX { f64::NAN } else { power_of_two(i32::from(code) - 127) }
 }
 
 pub fn power_of_two(exponent: i32) -> f64 {

@@ -53,7 +53,8 @@ pub fn call(step: &mut Step, addresses: &Lanes<u64>) -> Result<(), Trap> {
             Trap::in_lane(lane, format!("a call to {:#x}, where no function is", addresses[lane]))
         })?;
         let result = call.run(step, lane)?;
-        let end = if step.device.has_frugal_driver { 0 } else { step.warp.general.len() };
+        let is_frugal = step.device.cuda_release.has_frugal_driver(step.device.target);
+        let end = if is_frugal { 0 } else { step.warp.general.len() };
         for register in CLOBBERED.into_iter().chain((32..end).filter(|index| index & 4 == 0)) {
             step.warp.general[register][lane] = step.device.noise.next();
         }

@@ -114,13 +114,26 @@ impl Map {
             };
             addresses = addresses.into_iter().flat_map(along).collect();
         }
-        let swizzled = |place: u32| place ^ place >> 3 & span.saturating_sub(UNIT);
+        Ok(self.place(addresses, shared, size))
+    }
+
+    /// The same for rows that start at one column, which is the first of the `coordinates`.
+    pub fn rows(&self, coordinates: &[u32], shared: u32) -> Result<Vec<Element>, Trap> {
+        let mut addresses = Vec::new();
+        for &row in &coordinates[1..] {
+            addresses.extend(self.tile(&[coordinates[0], row], shared)?.iter().map(|it| it.global));
+        }
+        Ok(self.place(addresses, shared, self.element()?.0.size() as u32))
+    }
+
+    fn place(&self, addresses: Vec<Option<u64>>, shared: u32, size: u32) -> Vec<Element> {
+        let swizzled = |place: u32| place ^ place >> 3 & self.swizzle_span().saturating_sub(UNIT);
         let places = (0..).map(|index: u32| swizzled(shared.wrapping_add(index * size)));
-        Ok(addresses
+        addresses
             .into_iter()
             .zip(places)
             .map(|(global, shared)| Element { shared, global })
-            .collect())
+            .collect()
     }
 
     fn swizzle_span(&self) -> u32 {

@@ -40,6 +40,8 @@ pub struct Warp {
     pub ends_turn: bool,
     /// What its last reducing block barrier gave.
     pub barrier_result: u32,
+    /// The two words of each lane's `Rpc`, which ptxas borrows when it has no free register.
+    pub spare: [Lanes; 2],
     pub copies: PendingCopies,
     pub flights: Flights,
     pub bulk_groups: BulkGroups,
@@ -113,6 +115,7 @@ impl Warp {
             missed_barrier: 0,
             ends_turn: false,
             barrier_result: noise.next(),
+            spare: Default::default(),
             copies: PendingCopies::default(),
             flights: Flights::default(),
             bulk_groups: BulkGroups::default(),

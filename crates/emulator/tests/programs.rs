@@ -34,7 +34,8 @@ fn cubin(body: &str) -> Vec<u8> {
     }
     let find = |name: &str| labels.iter().find(|label| label.0 == name).map(|label| label.1);
     let encode = |&(line, address)| {
-        let instruction = isa::parse(line, &find).unwrap_or_else(|error| panic!("{line}: {error}"));
+        let instruction = isa::parse(line, isa::Generation::REFERENCE, &find)
+            .unwrap_or_else(|error| panic!("{line}: {error}"));
         isa::encode(&instruction, address).unwrap()
     };
     let kernel = Kernel {

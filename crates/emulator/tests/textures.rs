@@ -12,7 +12,10 @@ fn failure(instruction: &str, x: u32, sampling: Option<Sampling>) -> String {
         "ULDC.64 UR4, c[0x0][0x210]; UMOV UR6, URZ; MOV R4, {x:#x}; MOV R5, RZ; MOV R6, RZ; MOV R7, RZ
          {instruction}; EXIT"
     );
-    let encode = |line: &str| isa::encode(&isa::parse(line.trim(), &|_| None).unwrap(), 0).unwrap();
+    let encode = |line: &str| {
+        isa::encode(&isa::parse(line.trim(), isa::Generation::REFERENCE, &|_| None).unwrap(), 0)
+            .unwrap()
+    };
     let kernel = Kernel {
         name: "k".into(),
         code: text.split([';', '\n']).map(encode).collect(),

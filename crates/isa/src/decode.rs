@@ -27,7 +27,7 @@ impl Generation {
     pub fn decode(self, word: u128, address: u32) -> Result<Instruction, DecodeError> {
         let decoder = |form| Decoder { form, generation: self, word, address, read: 0 };
         table::forms_with_code(word)
-            .flat_map(|form| form.layouts.iter().map(move |layout| (form, layout)))
+            .flat_map(|form| form.layouts_on(self).map(move |layout| (form, layout)))
             .filter(|(form, layout)| {
                 let fixed = form.fixed | layout.fixed;
                 word & (fixed | bits::OPCODE.mask()) == fixed
@@ -146,7 +146,7 @@ impl Decoder {
     }
 
     fn guard(&mut self) -> Register {
-        let guard = self.register_at(bits::GUARD, self.form.file(RegisterFile::Predicate), false);
+        let guard = self.register_at(bits::GUARD, self.form.guard_file(), false);
         match self.take(bits::GUARD_NOT) {
             0 if guard.is_null() => Register::PT,
             0 => guard,
@@ -187,7 +187,7 @@ impl Decoder {
                 let index = index.map(|field| self.register(field));
                 let signed = index.is_some_and(|index| !index.is_null());
                 let offset = self.number(Number { signed, ..offset }) as i32;
-                let index = index.filter(|&index| index != Register::RZ);
+                let index = index.filter(|&index| self.form.names_index(index));
                 Operand::Constant(Constant { bank: self.take(bits::BANK), offset, index, adjust })
             }
             Place::Address(fields) => {
@@ -207,7 +207,7 @@ impl Decoder {
 
     fn register(&mut self, field: RegisterField) -> Register {
         let file = self.form.file(field.file);
-        self.register_at(field.bits(file), file, field.is_inverted)
+        self.register_at(field.bits(file, self.generation), file, field.is_inverted)
     }
 
     fn register_at(&mut self, bits: Bits, file: RegisterFile, is_inverted: bool) -> Register {

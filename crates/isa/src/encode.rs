@@ -2,7 +2,7 @@
 
 use crate::{
     Address, Adjust, Constant, Control, INSTRUCTION_SIZE, Instruction, Modifiers, Opcode, Operand,
-    Register, RegisterFile, Scoreboard,
+    Register, Scoreboard,
     bits::{self, Bits, Number},
     form::Form,
     select::{Filled, Selection},
@@ -110,7 +110,7 @@ impl Encoder<'_> {
     }
 
     fn guard(&mut self, guard: Register) -> Outcome {
-        let file = self.form.file(RegisterFile::Predicate);
+        let file = self.form.guard_file();
         let guard = if guard.is_null() && guard.file.is_predicate() {
             Register { file, ..guard }
         } else {
@@ -179,7 +179,7 @@ impl Encoder<'_> {
         }
         // The null register fills its field with ones, however wide that is.
         let index = if field.is_inverted { !register.index } else { register.index };
-        self.put(field.bits(file), index.into())
+        self.put(field.bits(file, self.instruction.generation), index.into())
     }
 
     /// A register that takes no adjustment.

@@ -1,7 +1,7 @@
 //! The vocabulary of the instruction table: forms, their modifier fields and their layouts.
 
 use crate::{
-    Generation, Generations, Modifier, Modifiers, Opcode, RegisterFile,
+    Feature, Generation, Generations, Modifier, Modifiers, Opcode, Register, RegisterFile,
     bits::{Bits, bits_at},
     slot::{Place, Slot},
 };
@@ -25,6 +25,8 @@ pub struct Form {
     pub allows: Condition,
     /// Whether uniform registers and predicates stand in for ordinary ones, in the guard too.
     pub is_uniform: bool,
+    /// Whether the guard is a uniform predicate, whatever the operands are.
+    pub has_uniform_guard: bool,
     /// Those that may have it. [`Self::exists_on`] is more exact.
     pub generations: Generations,
 }
@@ -44,7 +46,8 @@ impl Form {
             layouts: const { &[Layout::new(0, Place::Absent, Place::Absent)] },
             allows: |_| true,
             is_uniform: false,
-            generations: Generations::between(Generation::Sm75, Generation::Sm90),
+            has_uniform_guard: false,
+            generations: Generations::between(Generation::Sm75, Generation::Sm120),
         }
     }
 
@@ -68,7 +71,7 @@ impl Form {
     /// Fills the field of a register that this form has no use for with the null register.
     pub const fn unused(self, slot: Slot) -> Self {
         let Place::Register(field) = slot.place else { panic!("not a register") };
-        Self { fixed: self.fixed | field.bits(field.file).mask(), ..self }
+        Self { fixed: self.fixed | field.bits(field.file, Generation::REFERENCE).mask(), ..self }
     }
 
     pub const fn only(self, allows: Condition) -> Self {
@@ -77,6 +80,10 @@ impl Form {
 
     pub const fn uniform(self) -> Self {
         Self { is_uniform: true, ..self }
+    }
+
+    pub const fn uniform_guard(self) -> Self {
+        Self { has_uniform_guard: true, ..self }
     }
 
     /// The same fields and operands under another opcode.
@@ -99,12 +106,23 @@ impl Form {
     }
 
     pub fn exists_on(&self, generation: Generation, modifiers: Modifiers) -> bool {
-        let reaches_back = || {
-            let first = crate::table::first_generation(self, modifiers);
-            Generations::between(first, Generation::REFERENCE).contains(generation)
-        };
         self.generations.contains(generation)
-            && (generation == Generation::REFERENCE || !self.is_reference() || reaches_back())
+            && (generation == Generation::REFERENCE
+                || !self.is_reference()
+                || crate::table::reach(self, modifiers).contains(generation))
+    }
+
+    /// The layouts that the generation has. Not all let arithmetic read a constant bank.
+    pub fn layouts_on(&self, generation: Generation) -> impl Iterator<Item = &'static Layout> {
+        let has_all = generation.has(Feature::CONSTANT_OPERANDS);
+        self.layouts.iter().filter(move |layout| {
+            has_all || !layout.places.iter().any(|place| matches!(place, Place::Constant { .. }))
+        })
+    }
+
+    /// Whether a constant's index counts as one. A null one does only where it picks the form.
+    pub(crate) fn names_index(&self, index: Register) -> bool {
+        !index.is_null() || self.opcode == Opcode::ULDC
     }
 
     /// The file that this form uses where its slots say `file`.
@@ -113,6 +131,13 @@ impl Form {
             RegisterFile::General if self.is_uniform => RegisterFile::Uniform,
             RegisterFile::Predicate if self.is_uniform => RegisterFile::UniformPredicate,
             _ => file,
+        }
+    }
+
+    pub fn guard_file(&self) -> RegisterFile {
+        match self.is_uniform || self.has_uniform_guard {
+            true => RegisterFile::UniformPredicate,
+            false => RegisterFile::Predicate,
         }
     }
 }
@@ -124,13 +149,22 @@ pub struct Field {
     pub choices: &'static [Choice],
     /// Whether the first choice is taken when an instruction names none.
     pub is_implied: bool,
-    /// Whether it is printed among the operands, at the form's [`Place::Keyword`].
-    pub is_keyword: bool,
+    pub position: Position,
+}
+
+/// Where the modifiers of a field are printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    Mnemonic,
+    /// Among the operands, at the form's [`Place::Keyword`].
+    Keyword,
+    /// As a suffix of the operand in this slot.
+    Slot(u8),
 }
 
 impl Field {
     pub const fn new(bits: Bits, choices: &'static [Choice]) -> Self {
-        Self { bits, choices, is_implied: false, is_keyword: false }
+        Self { bits, choices, is_implied: false, position: Position::Mnemonic }
     }
 
     pub const fn implied(self) -> Self {
@@ -138,7 +172,11 @@ impl Field {
     }
 
     pub const fn keyword(self) -> Self {
-        Self { is_keyword: true, ..self }
+        Self { position: Position::Keyword, ..self }
+    }
+
+    pub const fn after_slot(self, slot: u8) -> Self {
+        Self { position: Position::Slot(slot), ..self }
     }
 }
 

@@ -27,6 +27,11 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    /// Its timing class on its own generation.
+    pub fn class(&self) -> crate::timing::Class {
+        self.generation.timing().class(self.opcode, self.modifiers)
+    }
+
     /// An unguarded instruction of [`Generation::REFERENCE`] that is yet to be scheduled.
     pub fn new(
         opcode: Opcode,
@@ -63,9 +68,19 @@ impl RegisterFile {
     pub const fn capacity(self) -> u8 {
         match self {
             Self::General => 255,
-            Self::Uniform => 63,
+            Self::Uniform => 80,
             Self::Predicate | Self::UniformPredicate => 7,
             Self::Barrier => 16,
+        }
+    }
+
+    /// The bits that the reference generation gives to a register's number.
+    pub(crate) const fn field_width(self) -> u8 {
+        match self {
+            Self::General => 8,
+            Self::Uniform => 6,
+            Self::Barrier => 4,
+            Self::Predicate | Self::UniformPredicate => 3,
         }
     }
 
@@ -153,7 +168,7 @@ bitflags::bitflags! {
         /// Before Hopper: the scale of a shared address's base. Both together make sixteen.
         const TIMES_4 = 1 << 13;
         const TIMES_8 = 1 << 14;
-        /// On Turing: a single, which is cut short to a half.
+        /// A single where a pair is usual. Turing cuts it short to a half, and `FFMA2` reads it twice.
         const SINGLE = 1 << 15;
     }
 }
@@ -163,6 +178,10 @@ impl Adjust {
     pub const HALVES: Self = Self::H0_H0.union(Self::H1_H1);
     /// A pair with its high half negated. It borrows two flags that never occur together otherwise.
     pub const H0_NH1: Self = Self::H1.union(Self::NEGATE_B);
+    /// A pair of singles that change places, and one whose low single is negated. Their flags are
+    /// borrowed too.
+    pub const SWAPPED: Self = Self::TRANSPOSE_A;
+    pub const NEGATE_LOW: Self = Self::NEGATE_A;
 }
 
 /// Something that an instruction reads.

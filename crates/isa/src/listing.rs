@@ -68,7 +68,7 @@ impl ListedFunction<'_> {
         if !generation.has(Feature::EDITABLE_TEXT) {
             return Ok(());
         }
-        let mut parsed = parse(text, &|_| target)?;
+        let mut parsed = parse(text, generation, &|_| target)?;
         parsed.control = Control { reuse_mask: parsed.control.reuse_mask, ..decoded.control };
         if parsed != decoded && !(is_ambiguous(&decoded, text) && print(&parsed) == text) {
             return Err(format!("is parsed as {parsed:?}").into());

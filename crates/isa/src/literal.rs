@@ -20,6 +20,13 @@ pub fn parse_hex(text: &str) -> Option<i64> {
     Some(sign * i64::from(u32::from_str_radix(magnitude.strip_prefix("0x")?, 16).ok()?))
 }
 
+/// The bits of a 64-bit number, which may have a sign.
+pub fn parse_wide(text: &str) -> Option<u64> {
+    let magnitude = text.strip_prefix('-').unwrap_or(text);
+    let bits = u64::from_str_radix(magnitude.strip_prefix("0x")?, 16).ok()?;
+    Some(if magnitude == text { bits } else { bits.wrapping_neg() })
+}
+
 /// A floating-point format whose bits fill the low end of an immediate.
 #[derive(Clone, Copy)]
 struct Format {
@@ -99,6 +106,17 @@ fn decimal(value: f64) -> String {
 }
 
 impl Notation {
+    pub(crate) fn is_wide(self) -> bool {
+        matches!(self, Self::Wide | Self::SignedWide)
+    }
+
+    pub(crate) fn write_wide(self, formatter: &mut Formatter, bits: u64) -> fmt::Result {
+        match self {
+            Self::SignedWide => Hex(bits as i64).fmt(formatter),
+            _ => write!(formatter, "{bits:#x}"),
+        }
+    }
+
     fn format(self) -> Option<Format> {
         match self {
             Self::F16 | Self::F16Pair => Some(F16),

@@ -53,6 +53,15 @@ pub enum Modifier {
     // Textures and surfaces
     _1D, _2D, _3D, _4D, _5D, _1D_ARRAY, _2D_ARRAY, _1D_BUFFER, BA, P, IGN, LZ, LB, LL, LC, AOFFI,
     SD32, SD64, PTP, DC, MS, CL, NDV, NODEP, SCR, A, B,
+    // Since Blackwell: narrow types, wide accesses, and the ways to reconverge
+    E2M1, E2M3, E3M2, E8, UE4M3, ISAT, SCALE_REUSE,FROM_E2M1, FROM_E2M3, FROM_E3M2, FROM_E8, U8x4, S8x4, _8, _256,
+    EFL2, ENL2, ELL2, LDCU, DEEP, MAXABS, MINABS, RECONVERGENT, RELIABLE, BROADCAST, SELFCAST, SF,
+    _4X, U4TO8, U4x16P64TO8, U6x16P32TO8, MT168, MT1616, GATHER4, SCATTER4, W128, DST_G_BYTE_MASK,
+    // Tensor memory
+    _2CTA, x2, x4, x8, x16, x32, x64, x128, _16dp64bit, _16dp128bit, _16dp256bit, _16dp32bit_t0_t15,
+    _16dp32bit_t16_t31, _4dp256bit, _128dp128bit, _2x64dp128bit_lw02_lw13, _2x64dp128bit_lw01_lw23,
+    _4x32dp128bit, U4x16P64, U6x16P32, PACK16BIT, EXPAND16BIT, STAT, WS, ASHIFT, A_KEEP, A_REUSE,
+    B_KEEP, B_REUSE, BUFFER1, BUFFER2, BUFFER3, FIND_AND_SET, ALIGN, SMPOOL,
     // Matrices
     M88, MT88, M816, M832, _2, _4, SP, _1684, _1688, _16816, _16832, _16864, _168128, _168256,
     _8816, _8832, _88128, _8x8x4, _16x8x4, _16x8x8, _16x8x16, _64x8x8, _64x16x8, _64x24x8, _64x32x8,
@@ -106,7 +115,7 @@ pub enum SpecialRegister {
     // Coordinates
     LANEID = 0, VIRTCFG = 2, VIRTID = 3, TID = 32, TID_X = 33, TID_Y = 34, TID_Z = 35,
     CTAID_X = 37, CTAID_Y = 38, CTAID_Z = 39, NTID = 40, VIRTUALSMID = 67,
-    WARPGROUPID = 135, CgaCtaId = 136, GpcLocalCgaId = 137,
+    WARPGROUPID = 135, CgaCtaId = 136, GpcLocalCgaId = 137, CgaSize = 138,
     // Memory windows
     LWINHI = 46, SWINHI = 47, SWINLO = 48, SWINSZ = 49, SMEMSZ = 50,
     LWINLO = 52, LWINSZ = 53, LMEMLOSZ = 54, LMEMHIOFF = 55,

@@ -11,10 +11,10 @@ use crate::{
     Register, RegisterFile, SpecialRegister,
     decode::{SlotOperands, arrange},
     encode,
-    form::{Field, Form, Layout},
-    literal::parse_hex,
-    print::{ADJUST_SUFFIXES, IMAD_ALIASES},
-    slot::{AddressFields, Decoration, Place, Slot},
+    form::{Field, Form, Layout, Position},
+    literal::{parse_hex, parse_wide},
+    print::{ADJUST_SUFFIXES, IMAD_ALIASES, LOW_NEGATED, SINGLES, notation_in, spelling_in},
+    slot::{AddressFields, Decoration, Place, Shown, Slot},
     table,
 };
 
@@ -33,17 +33,22 @@ pub enum ParseError {
     Encoding(#[from] EncodeError),
 }
 
-/// Gives what the decoder would. Of the control word, the text holds only the reuse flags.
+/// Gives what the generation's decoder would. Of the control word, the text holds only the reuse
+/// flags.
 impl FromStr for Instruction {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        parse(text, &|_| None)
+        parse(text, Generation::REFERENCE, &|_| None)
     }
 }
 
-/// Parses an instruction of [`Generation::REFERENCE`] whose targets may be labels, which `labels` resolves.
-pub fn parse(text: &str, labels: &dyn Fn(&str) -> Option<u32>) -> Result<Instruction, ParseError> {
+/// Parses an instruction whose targets may be labels, which `labels` resolves.
+pub fn parse(
+    text: &str,
+    generation: Generation,
+    labels: &dyn Fn(&str) -> Option<u32>,
+) -> Result<Instruction, ParseError> {
     let mut text = text.trim().trim_end_matches(';');
     let mut guard = Register::PT;
     if let Some(guarded) = text.strip_prefix('@') {
@@ -58,14 +63,22 @@ pub fn parse(text: &str, labels: &dyn Fn(&str) -> Option<u32>) -> Result<Instruc
     suffixes.retain(|suffix| opcode != Opcode::IMAD || !IMAD_ALIASES.contains(suffix));
 
     let mut error = ParseError::Modifiers(mnemonic.into());
-    for form in table::forms_of(opcode).filter(|form| form.is_reference()) {
-        let Some(modifiers) = parse_modifiers(form, &suffixes) else { continue };
+    let bare =
+        Instruction { guard, generation, ..Instruction::new(opcode, Modifiers::NONE, [], []) };
+    for form in table::forms_of(opcode).filter(|form| form.generations.contains(generation)) {
+        let mut instruction = bare.clone();
+        if take_choices(form, Position::Mnemonic, &suffixes, &mut instruction)
+            != Some(suffixes.len())
+            || !form.exists_on(generation, instruction.modifiers)
+        {
+            continue;
+        }
         if matches!(error, ParseError::Modifiers(_)) {
             error = ParseError::Operands { mnemonic: mnemonic.into(), operands: operands.into() };
         }
-        for layout in form.layouts {
-            let instruction = Instruction { guard, ..Instruction::new(opcode, modifiers, [], []) };
-            let parser = Parser { form, layout, labels, rest: operands, instruction };
+        for layout in form.layouts_on(generation) {
+            let instruction = instruction.clone();
+            let parser = Parser { form, layout, labels, rest: operands, instruction, high_word: 0 };
             let Some(instruction) = parser.operands() else { continue };
             match encode(&instruction, 0) {
                 Ok(_) => return Ok(instruction),
@@ -89,38 +102,41 @@ fn parse_guard(text: &str) -> Option<Register> {
     Some(Register { adjust, ..guard })
 }
 
-fn parse_modifiers(form: &Form, mut suffixes: &[&str]) -> Option<Modifiers> {
-    let mut modifiers = Modifiers::NONE;
-    for field in form.fields.iter().filter(|field| !field.is_keyword) {
-        suffixes = &suffixes[take_choice(field, suffixes, &mut modifiers)?..];
-    }
-    suffixes.is_empty().then_some(modifiers)
+/// Adds the modifiers of the form's fields at `position` that `words` start with, and says how many
+/// of the words that took.
+fn take_choices(
+    form: &Form,
+    position: Position,
+    words: &[&str],
+    instruction: &mut Instruction,
+) -> Option<usize> {
+    let mut fields = form.fields.iter().filter(|field| field.position == position);
+    fields
+        .try_fold(0, |taken, field| Some(taken + take_choice(field, &words[taken..], instruction)?))
 }
 
 /// Adds the longest choice that `words` start with, and says how many of them that took.
-fn take_choice(field: &Field, words: &[&str], modifiers: &mut Modifiers) -> Option<usize> {
-    let spellings = field.choices.iter().map(|choice| choice.modifiers());
-    let longest = spellings
-        .filter(|spelling| {
-            spelling
-                .iter()
-                .map(|member| member.name())
-                .eq(words.iter().copied().take(spelling.len()))
-        })
-        .max_by_key(|spelling| spelling.len());
-    let spelling = longest.or(field.is_implied.then(|| field.choices[0].modifiers()))?;
-    *modifiers = spelling.iter().copied().fold(*modifiers, Modifiers::with);
-    Some(longest.map_or(0, <[_]>::len))
+fn take_choice(field: &Field, words: &[&str], instruction: &mut Instruction) -> Option<usize> {
+    let spelled = field.choices.iter().filter_map(|choice| {
+        let names = choice.modifiers().iter().filter_map(|&it| spelling_in(instruction, it));
+        let names = Vec::from_iter(names);
+        words.starts_with(&names).then_some((choice, names.len()))
+    });
+    let implied = field.is_implied.then_some((&field.choices[0], 0));
+    let (choice, length) = spelled.max_by_key(|&(_, length)| length).or(implied)?;
+    let added = choice.modifiers().iter().copied();
+    instruction.modifiers = added.fold(instruction.modifiers, Modifiers::with);
+    Some(length)
 }
 
 fn parse_register(text: &str, file: RegisterFile) -> Option<Register> {
     let (prefix, null) = file.spelling();
     let number = text.strip_prefix(prefix)?;
-    let real = number.parse().ok().filter(|&index| index < Generation::REFERENCE.file_size(file));
+    let real = number.parse().ok().filter(|&index| index < file.capacity());
     Some(Register::new(file, real.or((number == null).then_some(Register::NULL))?))
 }
 
-fn parse_constant(text: &str, index_file: Option<RegisterFile>) -> Option<Constant> {
+fn parse_constant(text: &str, index_file: Option<RegisterFile>, width: u8) -> Option<Constant> {
     let (bank, rest) = text.strip_prefix("c[")?.split_once(']')?;
     let inner = rest.trim_start().strip_prefix('[')?.strip_suffix(']')?;
     let (first, offset) = inner.split_once('+').unwrap_or((inner, "0x0"));
@@ -130,12 +146,12 @@ fn parse_constant(text: &str, index_file: Option<RegisterFile>) -> Option<Consta
     Some(Constant {
         bank: parse_hex(bank)?.try_into().ok()?,
         // The upper half of a bank is written with negative offsets.
-        offset: if !is_indexed && (-0x8000..0).contains(&offset) {
-            offset & 0xffff
+        offset: if !is_indexed && (-1 << (width - 1)..0).contains(&offset) {
+            offset + (1 << width)
         } else {
             offset
         },
-        index: index.filter(|&index| index != Register::RZ),
+        index,
         adjust: Adjust::empty(),
     })
 }
@@ -170,12 +186,14 @@ struct Parser<'a> {
     labels: &'a dyn Fn(&str) -> Option<u32>,
     rest: &'a str,
     instruction: Instruction,
+    /// That of the last wide immediate.
+    high_word: u32,
 }
 
 impl<'a> Parser<'a> {
     fn operands(mut self) -> Option<Instruction> {
         let mut operands = SlotOperands::new();
-        for slot in self.form.slots {
+        for (index, slot) in (0..).zip(self.form.slots) {
             let place = self.layout.place(slot);
             let before = self.rest;
             operands.push(match place {
@@ -184,7 +202,8 @@ impl<'a> Parser<'a> {
                 _ if slot.is_ignored(self.instruction.modifiers) => {
                     Some(slot.default_at(self.form, place)?)
                 }
-                _ => Some(self.operand(slot, place).or_else(|| {
+                _ if matches!(slot.shown, Shown::Never) => Some(Operand::Immediate(self.high_word)),
+                _ => Some(self.operand(index, slot, place).or_else(|| {
                     self.rest = before;
                     slot.default_at(self.form, place)
                 })?),
@@ -216,32 +235,52 @@ impl<'a> Parser<'a> {
     }
 
     fn keyword(&mut self) -> Option<()> {
-        let field = self.form.fields.iter().find(|field| field.is_keyword)?;
         let before = self.rest;
         let words: Vec<&str> = self.token().split('.').collect();
-        if take_choice(field, &words, &mut self.instruction.modifiers)? != words.len() {
+        if take_choices(self.form, Position::Keyword, &words, &mut self.instruction)? != words.len()
+        {
             self.rest = before;
         }
         Some(())
     }
 
-    fn operand(&mut self, slot: &Slot, place: &Place) -> Option<Operand> {
+    fn operand(&mut self, index: u8, slot: &Slot, place: &Place) -> Option<Operand> {
         if slot.decoration == Decoration::AfterPredicates {
             let (name, _) = slot.decoration.brackets(self.form);
             (self.token() == name.trim_end_matches(", ")).then_some(())?;
         }
         let token = self.token();
         match place {
-            Place::Register(_) | Place::Constant { .. } => self.adjusted(slot, place, token),
+            Place::Register(_) | Place::Constant { .. } => {
+                let token = self.without_modifiers(index, token)?;
+                let operand = self.adjusted(slot, place, token)?;
+                let Some(open) = slot.decoration.second_bracket() else { return Some(operand) };
+                let first = operand.registers().next()?;
+                let second = Register { index: first.index.checked_add(1)?, ..first };
+                (self.token() == format!("{open}{second}]")).then_some(operand)
+            }
+            Place::Immediate(_) if slot.notation.is_wide() => {
+                let bits = parse_wide(token)?;
+                self.high_word = (bits >> u32::BITS) as u32;
+                Some(Operand::Immediate(bits as u32))
+            }
             Place::Immediate(_) => {
-                let notation = slot.notation.resolve(self.instruction.modifiers);
+                let notation = notation_in(&self.instruction, slot.notation);
                 let mut bits = notation.parse(token)?;
                 if notation.is_pair() {
                     bits = bits << 16 | notation.parse(self.token())?;
                 }
                 Some(Operand::Immediate(bits))
             }
-            Place::Address(fields) => parse_address(token, fields).map(Operand::Address),
+            Place::Address(fields) => {
+                let token = self.without_modifiers(index, token)?;
+                let (open, _) = slot.decoration.brackets(self.form);
+                let address =
+                    parse_address(token.strip_prefix(open.trim_end_matches('['))?, fields)?;
+                let follower = slot.decoration.suffix().trim_start_matches(", ");
+                (follower.is_empty() || self.token() == follower)
+                    .then_some(Operand::Address(address))
+            }
             Place::Special => (SpecialRegister::VARIANTS.iter().copied())
                 .find(|special| special.to_string() == token)
                 .map(Operand::Special),
@@ -253,6 +292,18 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// Takes the modifiers that follow the operand of a slot off its text.
+    fn without_modifiers(&mut self, slot: u8, token: &'a str) -> Option<&'a str> {
+        let position = Position::Slot(slot);
+        if self.form.fields.iter().all(|field| field.position != position) {
+            return Some(token);
+        }
+        let mut parts = token.split('.');
+        let (name, words) = (parts.next()?, Vec::from_iter(parts));
+        let taken = take_choices(self.form, position, &words, &mut self.instruction)?;
+        (taken == words.len()).then_some(name)
+    }
+
     fn adjusted(&mut self, slot: &Slot, place: &Place, token: &str) -> Option<Operand> {
         // The closing bar may come before the suffixes or after them.
         let mut adjust = Adjust::empty();
@@ -260,7 +311,12 @@ impl<'a> Parser<'a> {
         adjust.set(Adjust::ABSOLUTE, bars == 2);
         let token = token.replacen('|', "", if bars == 2 { 2 } else { 0 });
         let mut text = token.strip_suffix(slot.decoration.suffix())?;
-        for (flag, suffix) in ADJUST_SUFFIXES.into_iter().rev() {
+        let singles = SINGLES.into_iter().chain([(Adjust::NEGATE_LOW, LOW_NEGATED)]);
+        let suffixes = match slot.decoration {
+            Decoration::Singles => Vec::from_iter(singles),
+            _ => ADJUST_SUFFIXES.into(),
+        };
+        for (flag, suffix) in suffixes.into_iter().rev() {
             if let Some(rest) = text.strip_suffix(suffix) {
                 (adjust, text) = (adjust | flag, rest);
             }
@@ -283,9 +339,11 @@ impl<'a> Parser<'a> {
             Place::Register(field) => {
                 Register { adjust, ..parse_register(text, self.form.file(field.file))? }.into()
             }
-            Place::Constant { index, .. } => {
-                let constant = parse_constant(text, index.map(|field| field.file))?;
-                Operand::Constant(Constant { adjust, ..constant })
+            Place::Constant { index, offset } => {
+                let width = offset.bits.width() + offset.scale;
+                let constant = parse_constant(text, index.map(|field| field.file), width)?;
+                let index = constant.index.filter(|&index| self.form.names_index(index));
+                Operand::Constant(Constant { adjust, index, ..constant })
             }
             _ => return None,
         };

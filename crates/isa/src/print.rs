@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use crate::{
     Address, Adjust, Constant, Instruction, Modifier, Opcode, Operand, Register, RegisterFile,
     SpecialRegister,
+    form::Position,
     generation::Syntax,
     literal::Hex,
     select::{Filled, Selection},
@@ -29,6 +30,14 @@ pub(crate) const ADJUST_SUFFIXES: [(Adjust, &str); 12] = [
     (Adjust::TRANSPOSE_A, ".tnspA"),
     (Adjust::TRANSPOSE_B, ".tnspB"),
 ];
+
+/// What follows a pair of singles, by its adjustment.
+pub(crate) const SINGLES: [(Adjust, &str); 3] = [
+    (Adjust::SINGLE, ".F32"),
+    (Adjust::SWAPPED, ".F32x2.LO_HI"),
+    (Adjust::empty(), ".F32x2.HI_LO"),
+];
+pub(crate) const LOW_NEGATED: &str = ".NP";
 
 impl RegisterFile {
     /// What its registers' names start with, and what the null one has in place of a number.
@@ -122,21 +131,29 @@ fn imad_alias(instruction: &Instruction) -> Option<&'static str> {
 }
 
 /// What nvdisasm calls a modifier on the instruction's machine, unless it hides it there.
-fn spelling_in(instruction: &Instruction, modifier: Modifier) -> Option<&'static str> {
+pub(crate) fn spelling_in(instruction: &Instruction, modifier: Modifier) -> Option<&'static str> {
     match (instruction.opcode, modifier) {
         (Opcode::F2FP, Modifier::F16 | Modifier::FROM_F32)
             if instruction.generation.writes(Syntax::IMPLIED_PACK_TYPES) =>
         {
             None
         }
+        (Opcode::UTCOMMA, Modifier::_4X) if instruction.generation.writes(Syntax::BLOCK_SIZES) => {
+            Some("BLOCK16")
+        }
+        (Opcode::UTCQMMA, Modifier::SF) => None,
+        (_, Modifier::F32ADD) if instruction.generation.writes(Syntax::PRECISE_SUMS) => {
+            Some("HPADD")
+        }
         (_, Modifier::BINDLESS) => Some("B"),
+        (_, Modifier::SCALE_REUSE) => Some("reuse"),
         (_, Modifier::_8x8x4) if instruction.generation.writes(Syntax::SHORT_NAMES) => Some("884"),
         _ => Some(modifier.name()),
     }
 }
 
 /// How nvdisasm writes an immediate on the instruction's machine.
-fn notation_in(instruction: &Instruction, notation: Notation) -> Notation {
+pub(crate) fn notation_in(instruction: &Instruction, notation: Notation) -> Notation {
     match (instruction.opcode, notation.resolve(instruction.modifiers)) {
         (Opcode::P2R, _) if instruction.generation.writes(Syntax::SIGNED_MASKS) => {
             Notation::SignedHex
@@ -156,28 +173,29 @@ struct Printer<'a, 'b> {
 impl Printer<'_, '_> {
     fn instruction<L: Display>(&mut self, label: &impl Fn(u32) -> Option<L>) -> fmt::Result {
         let Selection { instruction, form, .. } = self.selection;
-        let spelling = |is_keyword| {
-            let fields = form.fields.iter().filter(|field| field.is_keyword == is_keyword);
-            let modifiers = fields.flat_map(|field| self.selection.choice(field).modifiers());
-            modifiers.filter_map(|&modifier| spelling_in(instruction, modifier)).collect::<Vec<_>>()
-        };
-        let (suffixes, keyword) = (spelling(false), spelling(true).join("."));
+        let (suffixes, keyword) =
+            (self.spelling(Position::Mnemonic), self.spelling(Position::Keyword).join("."));
         for suffix in imad_alias(instruction).into_iter().chain(suffixes) {
             write!(self.formatter, ".{suffix}")?;
         }
         let mut separator = " ";
-        for filled in self.selection.slots().collect::<Vec<_>>() {
+        for (index, filled) in (0..).zip(self.selection.slots().collect::<Vec<_>>()) {
             let Filled { slot, place, operand, .. } = filled;
             if slot.decoration == Decoration::Spaced {
                 separator = " ";
             }
             let is_default =
                 operand.map(Operand::without_null_count) == slot.default_at(form, place);
-            let is_optional = matches!(slot.shown, Shown::UnlessDefault)
+            let is_shown_carry = slot.is_result
+                && matches!(form.opcode, Opcode::IADD3 | Opcode::UIADD3)
+                && instruction.generation.writes(Syntax::SHOWN_CARRIES);
+            let is_optional = matches!(slot.shown, Shown::UnlessDefault) && !is_shown_carry
                 || matches!(slot.shown, Shown::When(_))
                     && form.opcode == Opcode::ISETP
                     && instruction.generation.writes(Syntax::OPTIONAL_CARRY);
-            let is_hidden = slot.is_ignored(instruction.modifiers) || is_optional && is_default;
+            let is_hidden = slot.is_ignored(instruction.modifiers)
+                || is_optional && is_default
+                || matches!(slot.shown, Shown::Never);
             match operand {
                 None if matches!(place, Place::Keyword) && !keyword.is_empty() => {
                     write!(self.formatter, "{separator}{keyword}")?;
@@ -185,6 +203,9 @@ impl Printer<'_, '_> {
                 Some(operand) if !is_hidden => {
                     self.formatter.write_str(separator)?;
                     self.operand(&filled, operand, label)?;
+                    for suffix in self.spelling(Position::Slot(index)) {
+                        write!(self.formatter, ".{suffix}")?;
+                    }
                 }
                 _ if slot.decoration == Decoration::Spaced => {}
                 _ => continue,
@@ -192,6 +213,14 @@ impl Printer<'_, '_> {
             separator = ", ";
         }
         Ok(())
+    }
+
+    /// The names of the modifiers that are printed at one position.
+    fn spelling(&self, position: Position) -> Vec<&'static str> {
+        let Selection { instruction, form, .. } = self.selection;
+        let fields = form.fields.iter().filter(|field| field.position == position);
+        let modifiers = fields.flat_map(|field| self.selection.choice(field).modifiers());
+        modifiers.filter_map(|&modifier| spelling_in(instruction, modifier)).collect()
     }
 
     fn operand<L: Display>(
@@ -203,7 +232,18 @@ impl Printer<'_, '_> {
         let modifiers = self.selection.instruction.modifiers;
         let Filled { slot, place, .. } = filled;
         match (operand, place) {
-            (Operand::Register(register), _) => self.adjusted(filled, register, register.adjust),
+            (Operand::Register(register), _) => {
+                self.adjusted(filled, register, register.adjust)?;
+                let Some(open) = slot.decoration.second_bracket() else { return Ok(()) };
+                let second = Register { index: register.index.saturating_add(1), ..register };
+                write!(self.formatter, ", {open}{second}]")
+            }
+            (Operand::Immediate(low), _) if slot.notation.is_wide() => {
+                let sources = &self.selection.instruction.sources;
+                let high = filled.position.and_then(|at| sources.get(usize::from(at) + 1));
+                let Some(&Operand::Immediate(high)) = high else { return Err(fmt::Error) };
+                slot.notation.write_wide(self.formatter, u64::from(high) << 32 | u64::from(low))
+            }
             (Operand::Immediate(bits), _) => {
                 notation_in(self.selection.instruction, slot.notation).write(self.formatter, bits)
             }
@@ -215,7 +255,12 @@ impl Printer<'_, '_> {
                 let text = fmt::from_fn(|to| write_constant(to, constant, place, has_gap));
                 self.adjusted(filled, text, constant.adjust)
             }
-            (Operand::Address(address), Place::Address(fields)) => self.address(address, fields),
+            (Operand::Address(address), Place::Address(fields)) => {
+                let (open, _) = slot.decoration.brackets(self.selection.form);
+                self.formatter.write_str(open.trim_end_matches('['))?;
+                self.address(address, fields)?;
+                self.formatter.write_str(slot.decoration.suffix())
+            }
             (Operand::Address(_), _) => Err(fmt::Error),
             (Operand::Special(special), _) => special.fmt(self.formatter),
             (Operand::Target(target), _) => match label(target) {
@@ -243,6 +288,11 @@ impl Printer<'_, '_> {
             self.formatter.write_str(".reuse")?;
         }
         let mut left = adjust;
+        if slot.decoration == Decoration::Singles {
+            let layout = SINGLES.iter().find(|(flag, _)| adjust.contains(*flag));
+            let sign = text_if(Adjust::NEGATE_LOW, LOW_NEGATED);
+            return write!(self.formatter, "{}{sign}{late_bar}", layout.map_or("", |it| it.1));
+        }
         for (flags, suffix) in ADJUST_SUFFIXES {
             if left.contains(flags) {
                 left -= flags;
@@ -261,8 +311,10 @@ impl Printer<'_, '_> {
         {
             write!(self.formatter, "desc[{descriptor}]")?;
         }
+        let is_lone_offset = fields.base.is_none() && fields.signs_lone_offset && offset != 0;
+        let hides_null = fields.hides_null_uniform || is_lone_offset;
         let uniform = (fields.uniform.map(|_| uniform.unwrap_or(Register::URZ)))
-            .filter(|uniform| !(uniform.is_null() && fields.hides_null_uniform));
+            .filter(|uniform| !(uniform.is_null() && hides_null));
         let shows_suffix = shows_all || uniform.is_none() || fields.hides_null_uniform;
         let shows_base = !base.is_null()
             || fields.base_suffix != BaseSuffix::None && shows_suffix
@@ -298,12 +350,17 @@ fn write_constant(
 ) -> fmt::Result {
     let gap = if has_gap { " " } else { "" };
     write!(formatter, "c[{:#x}]{gap}", constant.bank)?;
-    let offset = Hex((constant.offset as i16).into());
+    let width = match place {
+        Place::Constant { offset, .. } => offset.bits.width() + offset.scale,
+        _ => return Err(fmt::Error),
+    };
+    let unused = i32::BITS - u32::from(width);
+    let offset = Hex((constant.offset << unused >> unused).into());
     match (constant.index, place) {
         (Some(index), _) if constant.offset == 0 => write!(formatter, "[{index}]"),
         (Some(index), _) => write!(formatter, "[{index}+{offset}]"),
-        (None, Place::Constant { index: Some(_), .. }) if constant.offset == 0 => {
-            formatter.write_str("[RZ]")
+        (None, Place::Constant { index: Some(field), .. }) if constant.offset == 0 => {
+            write!(formatter, "[{}]", Register::null(field.file))
         }
         (None, _) => write!(formatter, "[{offset}]"),
     }

@@ -22,12 +22,23 @@ impl Generation {
             let fits = |place: &Place, index: usize| place.kind(form) == Some(sources[index]);
             let binds =
                 |layout| bind_sources(form, layout, modifiers, sources.len(), fits).is_some();
-            form.layouts.iter().any(binds) && takes_modifiers(form)
+            form.layouts_on(self).any(binds) && takes_modifiers(form)
         };
         let reference = || table::forms_of(opcode).filter(|form| form.is_reference());
         let mut own = table::forms_of(opcode)
             .filter(|form| !form.is_reference() && form.generations.contains(self));
         reference().any(takes_all) || own.any(takes_all) && !reference().any(takes_modifiers)
+    }
+
+    /// Whether every form of an access has room for this offset in its one address.
+    pub fn holds_offset(self, opcode: Opcode, modifiers: Modifiers, offset: i32) -> bool {
+        let members = Members::new(modifiers);
+        let forms = table::forms_of(opcode)
+            .filter(|form| form.exists_on(self, modifiers) && members.encode(form).is_ok());
+        forms.flat_map(|form| form.layouts).all(|layout| match layout.places[0] {
+            Place::Address(fields) => fields.offset.holds(offset.into()),
+            _ => true,
+        })
     }
 }
 
@@ -69,7 +80,7 @@ impl<'a> Selection<'a> {
         {
             let Ok(modifier_bits) = members.encode(form) else { continue };
             let fits = |place: &Place, index: usize| admits(form, place, &sources[index]);
-            for layout in form.layouts {
+            for layout in form.layouts_on(*generation) {
                 if let Some(positions) = bind_sources(form, layout, *modifiers, sources.len(), fits)
                     && let Some(positions) = bind_results(form, &instruction.results, positions)
                 {

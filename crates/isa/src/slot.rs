@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use crate::{
-    Adjust, Instruction, Modifiers, Operand, OperandKind, Register, RegisterFile, Scoreboard,
+    Adjust, Generation, Instruction, Modifiers, Operand, OperandKind, Register, RegisterFile,
+    Scoreboard,
     bits::{Bits, Number},
     form::{Condition, Form},
 };
@@ -59,22 +60,23 @@ pub struct RegisterField {
     pub start: u8,
     /// Whether the complement is stored, so that zeros mean the null register.
     pub is_inverted: bool,
+    /// Where the number goes on after its three low bits, if it is split.
+    pub rest: Option<u8>,
 }
 
 impl RegisterField {
     pub const fn new(file: RegisterFile, start: u8) -> Self {
-        Self { file, start, is_inverted: false }
+        Self { file, start, is_inverted: false, rest: None }
     }
 
     /// `file` is what the form makes of this field's file.
-    pub const fn bits(self, file: RegisterFile) -> Bits {
-        let width = match file {
-            RegisterFile::General => 8,
-            RegisterFile::Uniform => 6,
-            RegisterFile::Barrier => 4,
-            RegisterFile::Predicate | RegisterFile::UniformPredicate => 3,
-        };
-        Bits::new(self.start..self.start + width)
+    pub const fn bits(self, file: RegisterFile, generation: Generation) -> Bits {
+        const LOW_BITS: u8 = 3;
+        let (start, width) = (self.start, generation.field_width(file));
+        match self.rest {
+            None => Bits::new(start..start + width),
+            Some(rest) => Bits::new(start..start + LOW_BITS).then(rest..rest + width - LOW_BITS),
+        }
     }
 }
 
@@ -166,6 +168,8 @@ pub enum Shown {
     UnlessDefault,
     /// The instruction ignores it otherwise, so that it must then be the default.
     When(Condition),
+    /// It is the high word of the wide immediate before it.
+    Never,
 }
 
 /// How an immediate is printed.
@@ -173,6 +177,9 @@ pub enum Shown {
 pub enum Notation {
     Hex,
     SignedHex,
+    /// The low word of a 64-bit number, whose high word is the next source.
+    Wide,
+    SignedWide,
     F16,
     BF16,
     F32,
@@ -198,6 +205,14 @@ pub enum Decoration {
     AfterPredicates,
     Descriptor,
     MatrixDescriptor,
+    /// It is an address in tensor memory.
+    TensorMemory,
+    /// `tmem[UR4], idesc[UR5]`: a pair that is written as its two registers.
+    MetadataAndDescriptor,
+    /// `[UR4], [UR5]`, likewise.
+    TwoAddresses,
+    /// `R4.F32x2.HI_LO`: a pair of singles, whose adjustments have names of their own.
+    Singles,
     Suffix(&'static str),
 }
 
@@ -209,7 +224,18 @@ impl Decoration {
             Self::AfterPredicates => ("PR, ", ""),
             Self::Descriptor => ("desc[", "]"),
             Self::MatrixDescriptor => ("gdesc[", "]"),
+            Self::TensorMemory | Self::MetadataAndDescriptor => ("tmem[", "]"),
+            Self::TwoAddresses => ("[", "]"),
             _ => ("", ""),
+        }
+    }
+
+    /// What comes before the second register of a pair, if that is written too.
+    pub fn second_bracket(self) -> Option<&'static str> {
+        match self {
+            Self::MetadataAndDescriptor => Some("idesc["),
+            Self::TwoAddresses => Some("["),
+            _ => None,
         }
     }
 
@@ -296,6 +322,10 @@ impl Slot {
     /// It may be left out, and means something only with some modifiers.
     pub const fn when(self, condition: Condition, default: Fallback) -> Self {
         Self { shown: Shown::When(condition), ..self.or(default) }
+    }
+
+    pub const fn hidden(self) -> Self {
+        Self { shown: Shown::Never, ..self }
     }
 
     pub const fn written(self, notation: Notation) -> Self {

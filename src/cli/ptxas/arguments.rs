@@ -20,7 +20,8 @@ pub(super) struct Arguments {
     pub inputs: Vec<PathBuf>,
 
     /// Generate code for 'sm_75', 'sm_80', 'sm_86', 'sm_87', 'sm_88', 'sm_89', 'sm_90' (the
-    /// default) or 'sm_90a'. With compute_NN, only check the PTX
+    /// default), 'sm_90a', or 'sm_100', 'sm_103', 'sm_120' and 'sm_121', each also with an a or an
+    /// f. With compute_NN, only check the PTX
     #[arg(long, alias = "arch", value_name = "NAME", value_parser = gpu)]
     gpu_name: Option<Gpu>,
     /// Write for the linker and the driver of this CUDA, from 12.0 to 13.5; the default is 13.0

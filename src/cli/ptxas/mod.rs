@@ -162,6 +162,7 @@ fn compile(
     let start = Instant::now();
     let assembled = crate::assemble(&source.text, options)
         .map_err(|Diagnostics(errors)| log.reject(source, &errors))?;
+    Run::note_if_unproven(options.architecture);
     let report = &assembled.report;
     arguments.trace.record(&source.name, start.elapsed(), report).map_err(|it| log.fatal(it))?;
 

@@ -206,6 +206,7 @@ impl<'a> Server<'a> {
             .record();
         };
         if let Some(entry) = slot.as_ref().and_then(|slot| slot.read()) {
+            Run::note_if_unproven(architecture);
             count(&entry, true);
             return Ok(entry);
         }

@@ -73,9 +73,9 @@ struct Choices {
     no_preload: bool,
 }
 
-fn supported(name: &str) -> Result<Architecture, &'static str> {
+fn supported(name: &str) -> Result<Architecture, String> {
     let architecture = name.parse().ok().filter(|&it| Target::of(it).is_some());
-    architecture.ok_or("warpsmith generates code for sm_75 to sm_90a")
+    architecture.ok_or_else(|| format!("warpsmith generates code for {}", Architecture::SUPPORTED))
 }
 
 impl Choices {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use warpsmith_isa::{Architecture, Generation};
 
 /// Names the file to which each run of the assembler adds a line.
 pub const VARIABLE: &str = "WARPSMITH_TALLY";
@@ -41,9 +42,19 @@ pub enum Run {
     },
     /// The program loaded a cubin that it had from another assembler.
     Foreign,
+    /// Code was made for a kind of GPU on which ours has never run.
+    Unproven {
+        architecture: String,
+    },
 }
 
 impl Run {
+    pub fn note_if_unproven(architecture: Architecture) {
+        if !Generation::of(architecture).has_run_on_hardware() {
+            Self::Unproven { architecture: architecture.to_string() }.record();
+        }
+    }
+
     pub fn record(&self) {
         if let Ok(line) = serde_json::to_string(self) {
             append((line + "\n").as_bytes());
@@ -72,6 +83,7 @@ pub struct Tally {
     /// By the other assembler, the reason for each of its runs.
     handed_over: BTreeMap<String, Vec<String>>,
     foreign: usize,
+    unproven: BTreeSet<String>,
 }
 
 impl Tally {
@@ -96,6 +108,7 @@ impl Tally {
                 }
                 Run::LeftTo { caller, what } => tally.hand_over(caller, what),
                 Run::Foreign => tally.foreign += 1,
+                Run::Unproven { architecture } => _ = tally.unproven.insert(architecture),
             }
         }
         tally
@@ -148,6 +161,14 @@ impl Tally {
                     out,
                     "  Any kernels came from a cache, an earlier build, a library, a compiler that \
                      is linked statically, or an nvcc named by its full path."
+                )?;
+            }
+            if !self.unproven.is_empty() {
+                let names = Vec::from_iter(self.unproven.iter().map(String::as_str)).join(", ");
+                writeln!(
+                    out,
+                    "  Code for {names} has been tested on the emulator only; \
+                     `warpsmith compare -- COMMAND` checks it against ptxas's on your GPU."
                 )?;
             }
             Ok(())

@@ -9,6 +9,7 @@
 mod bookings;
 mod reuse;
 mod scoreboards;
+mod spacing;
 mod stalls;
 mod touches;
 
@@ -28,6 +29,7 @@ pub fn add_control_words(code: &mut Code, pace: Pace) {
     let touches = Touches::new(code);
     scoreboards::assign(code, &touches, pace);
     stalls::assign(code, &touches, pace);
+    spacing::pad(code);
     if pace == Pace::Overlapped {
         code.blocks.iter_mut().for_each(|block| reuse::mark(&mut block.steps));
     }

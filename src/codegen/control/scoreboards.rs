@@ -82,6 +82,7 @@ pub fn has_late_effect(step: &Step) -> bool {
     let has = |modifier| step.instruction.modifiers.contains(modifier);
     match step.instruction.opcode {
         Opcode::SYNCS => has(Modifier::EXCH) || has(Modifier::CCTL),
+        Opcode::CCTL => has(Modifier::LDCU),
         opcode => matches!(opcode, Opcode::FENCE | Opcode::USETMAXREG),
     }
 }

@@ -230,7 +230,7 @@ fn shortfall(code: &Code, touches: &Touches, block: usize, history: &History, en
 }
 
 /// An instruction that only passes time, as ptxas writes it for the generation.
-fn filler(generation: Generation) -> Instruction {
+pub fn filler(generation: Generation) -> Instruction {
     let mut filler = Instruction::new(Opcode::NOP, Modifiers::NONE, [], []);
     if generation.has(Feature::UNIFORM_FILLER) {
         filler = Instruction::new(

@@ -77,7 +77,7 @@ impl Translator<'_> {
         translated
     }
 
-    /// `wgmma` and textures do not encode their results as the IR lists them.
+    /// `wgmma`, textures and accesses of 256 bits do not encode their results as the IR lists them.
     fn adapt_results(&self, translated: &mut Instruction) {
         match Phase::of(&self.function[self.inst]) {
             Some(Phase::Fence | Phase::Wait) => translated.results.clear(),
@@ -90,6 +90,9 @@ impl Translator<'_> {
             Opcode::TEX | Opcode::TLD | Opcode::TLD4 | Opcode::TXD | Opcode::TXQ
         ) {
             split_components(translated);
+        }
+        if translated.modifiers.contains(Modifier::_256) {
+            split_halves(translated);
         }
     }
 
@@ -165,4 +168,15 @@ fn split_components(fetch: &mut Instruction) {
     };
     fetch.results[0].count = run.count.min(2);
     fetch.results.insert(0, rest);
+}
+
+/// An access of 256 bits names the halves of its run apart, and a load the upper one first.
+fn split_halves(access: &mut Instruction) {
+    let halves =
+        |run: Register| [0, 4].map(|word| Register { index: run.index + word, count: 4, ..run });
+    if let Some(run) = access.results.pop() {
+        access.results.extend(halves(run).into_iter().rev());
+    } else if let Some(Operand::Register(run)) = access.sources.pop() {
+        access.sources.extend(halves(run).map(Operand::from));
+    }
 }

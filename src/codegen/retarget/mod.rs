@@ -9,7 +9,7 @@ pub use collective_routines::RETURN_ADDRESS;
 
 use warpsmith_isa::{
     self as isa, Feature, Generation, Instruction, Modifier::*, Opcode, Operand, Register,
-    RegisterFile, Target, timing::Class,
+    RegisterFile, Target,
 };
 
 use super::{
@@ -38,7 +38,7 @@ pub fn retarget(code: &mut Code, target: &Target, is_kernel: bool) -> Result<(),
             if !isa::exists(&step.instruction) {
                 lacking.push(step.span);
             }
-            step.class = Class::of(step.instruction.opcode, step.instruction.modifiers);
+            step.class = step.instruction.class();
         }
     }
     if lacking.is_empty() { Ok(()) } else { Err(lacking) }
@@ -67,6 +67,17 @@ fn expand(steps: &mut Vec<Step>, generation: Generation) {
             instruction(Opcode::IADD3, &[X], &[high], &[high.into(), zero, zero, SCRATCH.into()]),
         ];
         steps.splice(call - 1..call - 1, sequence.map(|it| fenced(it, span)));
+    }
+    if generation.has(Feature::CACHED_TENSOR_MAPS) && position(steps, Opcode::UTMACCTL).is_some() {
+        for step in std::mem::take(steps) {
+            let Instruction { opcode, modifiers, ref sources, .. } = step.instruction;
+            // Lowering leaves it without a guard.
+            if opcode == Opcode::UTMACCTL && modifiers.contains(IV) {
+                let drop = instruction(Opcode::CCTL, &[E, C, LDCU, IV, DEEP], &[], sources);
+                steps.push(fenced(drop, step.span));
+            }
+            steps.push(step);
+        }
     }
     if generation.has(Feature::EXPLICIT_BARRIER_CLEARING) && position(steps, Opcode::BSSY).is_some()
     {

@@ -121,7 +121,7 @@ impl Extent {
         let (offset, base) = address.split_last()?;
         let word =
             |index: usize| base.get(index).map_or(Source::Undefined, |word: &Operand| word.source);
-        let sizes = [(Modifier::_128, 16), (Modifier::_64, 8)];
+        let sizes = [(Modifier::_256, 32), (Modifier::_128, 16), (Modifier::_64, 8)];
         let size = sizes.into_iter().find(|size| machine.has(size.0)).map_or(4, |size| size.1);
         (base.len() <= 2).then_some(Self {
             base: [word(0), word(1)],

@@ -5,7 +5,7 @@
 
 use arrayvec::ArrayVec;
 use smallvec::SmallVec;
-use warpsmith_isa::{Adjust, Generation, Modifier, Opcode, OperandKind, RegisterFile};
+use warpsmith_isa::{Adjust, Feature, Generation, Modifier, Opcode, OperandKind, RegisterFile};
 
 use super::logic::compose;
 use crate::ir::{
@@ -35,6 +35,8 @@ pub struct Plan {
     pub exchange: Option<[usize; 2]>,
     /// The sources, by their old places, that must be moved, and whether to uniform registers.
     pub moves: SmallVec<[(Slot, bool); 2]>,
+    /// The constants that the machine cannot read in place, and would take from either file.
+    pub loads: SmallVec<[Slot; 1]>,
 }
 
 /// The plan with the fewest moves, or `None` if the table has no form for the instruction.
@@ -51,7 +53,7 @@ pub fn plan(
         Some(value) => !is_uniform(value),
         None => !matches!(operand.role, Role::Plain | Role::Continued),
     };
-    let no_moves = Plan { exchange: None, moves: SmallVec::new() };
+    let no_moves = Plan { exchange: None, moves: SmallVec::new(), loads: SmallVec::new() };
     // Most instructions read general registers alone.
     if home == OperandKind::General
         && instruction.operands.iter().all(is_general)
@@ -59,7 +61,21 @@ pub fn plan(
     {
         return Some(no_moves);
     }
-    let slots = slots(function, instruction, machine, home, is_uniform);
+    let mut slots = slots(function, instruction, machine, home, is_uniform);
+    let mut constants = SmallVec::<[usize; 2]>::new();
+    if !generation.has(Feature::CONSTANT_OPERANDS) {
+        // These are loads themselves, or are about to be.
+        let is_move = matches!(machine.opcode, Opcode::MOV | Opcode::ULDC | Opcode::LDCU);
+        if is_move && slots[0].kind == Some(OperandKind::Constant) {
+            return Some(no_moves);
+        }
+        for (index, slot) in slots.iter_mut().enumerate() {
+            if slot.is_movable && slot.kind == Some(OperandKind::Constant) {
+                slot.kind = (home == OperandKind::General).then_some(OperandKind::Uniform);
+                constants.extend(slot.kind.map(|_| index));
+            }
+        }
+    }
     let is_away = |slot: &Slot| slot.is_movable && slot.kind != Some(home);
     let away: SmallVec<[usize; 4]> =
         (0..slots.len()).filter(|&index| is_away(&slots[index])).collect();
@@ -68,7 +84,10 @@ pub fn plan(
         if let Some([left, right]) = exchange {
             kinds.swap(left, right);
         }
-        generation.accepts(machine.opcode, machine.modifiers, &kinds)
+        // A reduction of singles gets its own opcode only when it is respelled.
+        let modifiers =
+            if machine.opcode == Opcode::REDUX { Default::default() } else { machine.modifiers };
+        generation.accepts(machine.opcode, modifiers, &kinds)
     };
     if away.is_empty() && !machine.opcode.row().needs_uniform_sources {
         return Some(no_moves);
@@ -76,7 +95,11 @@ pub fn plan(
     // A constant is the dearest to move and an immediate the cheapest, so they stay in that order.
     let mut favourites = away.clone();
     favourites.sort_by_key(|&index| {
-        (slots[index].length == 1, slots[index].kind == Some(OperandKind::Immediate))
+        (
+            slots[index].length == 1,
+            slots[index].kind == Some(OperandKind::Immediate),
+            constants.contains(&index),
+        )
     });
     let singles = favourites.iter().map(std::slice::from_ref).filter(|_| away.len() > 1);
     let mut kept_sets = std::iter::once(&away[..]).chain(singles).chain([&[][..]]);
@@ -91,9 +114,13 @@ pub fn plan(
         let moves = (0..slots.len())
             .filter(is_moved)
             .map(|index| (slots[index], home == OperandKind::Uniform));
-        Some(Plan { exchange, moves: moves.collect() })
+        let loads = constants.iter().filter(|index| !is_moved(index)).map(|&index| slots[index]);
+        Some(Plan { exchange, moves: moves.collect(), loads: loads.collect() })
     });
-    plain.or_else(|| plan_with_uniform_sources(&slots, |kinds| accepts(kinds, None)))
+    plain.or_else(|| {
+        constants.iter().for_each(|&index| slots[index].kind = None);
+        plan_with_uniform_sources(&slots, |kinds| accepts(kinds, None))
+    })
 }
 
 /// Some vector instructions take certain sources only from uniform registers. This tries each
@@ -117,7 +144,7 @@ fn plan_with_uniform_sources(
             }
         }
         let kinds: SmallVec<[OperandKind; 8]> = kinds.into_iter().flatten().collect();
-        accepts(&kinds).then_some(Plan { exchange: None, moves })
+        accepts(&kinds).then_some(Plan { exchange: None, moves, loads: SmallVec::new() })
     })
 }
 

@@ -17,6 +17,9 @@ impl Selector<'_, '_> {
     pub fn idiom(&mut self, machine: Machine, operands: &[Operand]) -> Option<Operand> {
         let (machine, operands) = match (machine.opcode, operands) {
             (VIMNMX, _) if !self.state.generation.has_opcode(VIMNMX3) => return None,
+            (FMNMX, &[left, right, which]) if self.state.generation.has_opcode(FMNMX3) => (self
+                .float_extreme(machine, left, right, which))
+            .or_else(|| self.float_extreme(machine, right, left, which))?,
             (I2IP, _) if !self.state.generation.has_opcode(F2IP) => return None,
             (VIMNMX, &[left, right, which]) => (self.extreme(machine, left, right, which))
                 .or_else(|| self.extreme(machine, right, left, which))?,
@@ -42,6 +45,22 @@ impl Selector<'_, '_> {
             return None;
         }
         self.selected(operand).map(|(machine, operands, _)| (machine, operands))
+    }
+
+    /// The least or the greatest of three singles.
+    fn float_extreme(
+        &mut self,
+        outer: Machine,
+        term: Operand,
+        other: Operand,
+        which: Operand,
+    ) -> Option<(Machine, Operands)> {
+        let (inner, sources) = self.feeder(term).filter(|_| term.adjust.is_empty())?;
+        let [first, second, same] = sources[..] else { return None };
+        let constants = [first, second, other].into_iter().filter(|it| it.value().is_none());
+        (inner == outer && same == which && !outer.has(XORSIGN) && constants.count() <= 1).then(
+            || (Machine { opcode: FMNMX3, ..outer }, [first, second, other, which][..].into()),
+        )
     }
 
     fn extreme(

@@ -1,5 +1,6 @@
 //! Instruction selection: from neutral operations to machine instructions with legal operands.
 
+mod constants;
 mod descriptors;
 mod division;
 mod forms;
@@ -11,6 +12,7 @@ mod logic;
 mod null;
 mod operands;
 mod overflow;
+mod pairs;
 mod pipes;
 mod predication;
 mod substitutes;
@@ -25,6 +27,7 @@ pub use fragments::share_fragments;
 pub use literals::{Literals, pool_literals};
 pub use null::define_operands;
 pub use operands::{legalize_operands, verify_operands};
+pub use pairs::join_pairs;
 pub use pipes::balance_pipes;
 pub use predication::predicate_selections;
 pub use substitutes::substitute_instructions;

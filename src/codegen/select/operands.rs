@@ -12,9 +12,12 @@ use std::sync::Arc;
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use warpsmith_isa::{Adjust, Generation, Modifier, Opcode, OperandKind};
+use warpsmith_isa::{Adjust, Feature, Generation, Modifier, Opcode, OperandKind};
 
-use super::forms::{self, constant, immediate, kind_of};
+use super::{
+    constants::{self, Demand, Loaded, Recent, Span},
+    forms::{self, constant, immediate, kind_of},
+};
 use crate::ir::{
     Block, Builder, Function, Homes, Inst, Instruction, Loops, Machine, Op, Operand, Operands,
     Packed, Role, Source, Traits, Type, Value, lut,
@@ -28,9 +31,20 @@ const MAX_HOISTED_LEVELS: usize = 4;
 type Words = SmallVec<[Operand; 2]>;
 
 /// Fails with an instruction that has no encoding wherever its operands are.
-pub fn legalize_operands(function: &mut Function, generation: Generation) -> Result<(), Inst> {
+///
+/// A constant that must be loaded goes to a uniform register only if `uses_uniform` allows it.
+pub fn legalize_operands(
+    function: &mut Function,
+    generation: Generation,
+    uses_uniform: bool,
+) -> Result<(), Inst> {
+    let has_loads = !generation.has(Feature::CONSTANT_OPERANDS);
     let mut legalizer = Legalizer {
         generation,
+        uses_uniform,
+        demand: has_loads.then(|| Demand::new(function)),
+        loaded: FxHashMap::default(),
+        recent: Recent::default(),
         loops: function.loops(),
         moved: FxHashMap::default(),
         hoisted: SecondaryMap::new(),
@@ -46,6 +60,9 @@ pub fn legalize_operands(function: &mut Function, generation: Generation) -> Res
         }
         builder.keep(inst);
     });
+    if has_loads {
+        function.insts.values_mut().for_each(constants::load_in_place_of_move);
+    }
     failure.map_or(Ok(()), Err)
 }
 
@@ -58,7 +75,9 @@ pub fn verify_operands(function: &Function, generation: Generation) -> Result<()
         let loads_symbol = function[inst].operands.iter().any(|it| it.symbol().is_some());
         function[inst].machine().is_some()
             && !loads_symbol
-            && !plan().is_some_and(|it| it.moves.is_empty() && it.exchange.is_none())
+            && !plan().is_some_and(|it| {
+                it.moves.is_empty() && it.loads.is_empty() && it.exchange.is_none()
+            })
     };
     match function.layout().map(|(_, inst)| inst).find(is_illegal) {
         Some(inst) => Err(format!("{}: no form takes its operands", function.display(inst))),
@@ -68,6 +87,12 @@ pub fn verify_operands(function: &Function, generation: Generation) -> Result<()
 
 struct Legalizer {
     generation: Generation,
+    uses_uniform: bool,
+    /// What is read of the banks, if only loads can read them.
+    demand: Option<Demand>,
+    /// The loads that have been made, like `moved`, but for a block's own uniform ones.
+    loaded: FxHashMap<(Block, bool, Span), Loaded>,
+    recent: Recent,
     loops: Arc<Loops>,
     /// What has been moved already, by the block that it was moved in and whether it is uniform.
     moved: FxHashMap<(Block, bool, Words), Words>,
@@ -89,6 +114,12 @@ impl Legalizer {
         })?;
         for (slot, to_uniform) in plan.moves {
             self.move_run(builder, inst, slot.start..slot.start + slot.length, to_uniform);
+        }
+        for slot in plan.loads {
+            let run = slot.start..slot.start + slot.length;
+            let to_uniform =
+                self.suits_uniform(builder, &builder.function[inst].operands[run.clone()]);
+            self.move_run(builder, inst, run, to_uniform);
         }
         let mut start = 0;
         while let Some(&first) = builder.function[inst].operands.get(start) {
@@ -131,6 +162,48 @@ impl Legalizer {
             forms::exchange(&mut builder.function[inst], pair);
         }
         Some(())
+    }
+
+    /// Whether a constant that may be in either file is better loaded into the uniform one.
+    fn suits_uniform(&self, builder: &Builder, words: &[Operand]) -> bool {
+        let (function, words) = (&*builder.function, words.iter().map(|it| it.bare()).collect());
+        self.uses_uniform
+            && (function[builder.block].is_converged
+                || self.hoisting_place(function, builder.block, &words, true).is_some())
+    }
+
+    /// Registers that hold a constant, loaded with its neighbours at the end of `place` or else here.
+    fn shared_load(
+        &mut self,
+        builder: &mut Builder,
+        place: Option<Block>,
+        span: Span,
+        to_uniform: bool,
+    ) -> Loaded {
+        let block = place.unwrap_or(builder.block);
+        let known = self.loaded.get(&(block, to_uniform, span)).cloned();
+        if let Some(loaded) = known.or_else(|| self.recent.get(block, span).filter(|_| to_uniform))
+        {
+            return loaded;
+        }
+        let ((load, source), types) =
+            (span.load(to_uniform), &[Type::Word; 4][..span.words as usize]);
+        let inst = create(builder, load.into(), types, [source][..].into(), to_uniform);
+        let results = builder.function[inst].results.iter();
+        let loaded: Loaded = results.map(|&result| builder.function.operand(result)).collect();
+        match place {
+            Some(block) => {
+                self.hoisted[block] += span.words;
+                builder.function.append(block, [inst]);
+            }
+            None => builder.keep(inst),
+        }
+        if place.is_some() || !to_uniform {
+            self.loaded.insert((block, to_uniform, span), loaded.clone());
+        } else if builder.function[block].is_converged {
+            self.recent.insert(block, span, loaded.clone());
+        }
+        loaded
     }
 
     /// A subwarp may write only scratch uniform registers, so that is where its runs are put
@@ -303,6 +376,15 @@ impl Legalizer {
         let is_scratch = to_uniform && !builder.function[key.0].is_converged;
         if let Some(moved) = self.moved.get(&key).filter(|_| !is_scratch) {
             return moved.clone();
+        }
+        if let Some(demand) = self.demand.as_ref().filter(|_| constant(&words).is_some()) {
+            let span = demand.span(builder.block, &words, to_uniform);
+            let loaded = self.shared_load(builder, place, span, to_uniform);
+            let moved: Words = words.iter().map(|&word| loaded[span.position(word)]).collect();
+            if place.is_some() {
+                self.moved.insert(key, moved.clone());
+            }
+            return moved;
         }
         let insts: SmallVec<[Inst; 2]> = match constant(&words) {
             Some(place) if to_uniform && words.len() == 2 => {

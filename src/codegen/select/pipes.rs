@@ -6,18 +6,21 @@
 //!
 //! It needs legalized code, and leaves it legal, with the same values in the same order.
 
-use warpsmith_isa::{
-    Modifier, Opcode,
-    timing::{Estimates, Pipe},
-};
+use warpsmith_isa::{Feature, Generation, Modifier, Opcode, timing::Pipe};
 
 use crate::ir::{Function, Instruction, Op, Operand, Operands, Role, Source, Type};
 
 /// An instruction that changes pipes takes two cycles from one and adds two to the other.
 const GAIN_PER_MOVE: usize = 4;
 
-pub fn balance_pipes(function: &mut Function, estimates: &Estimates) {
-    super::half_pipes::balance_half_pipes(function);
+pub fn balance_pipes(function: &mut Function, generation: Generation) {
+    if generation.has(Feature::SECOND_HALF_PIPE) {
+        super::half_pipes::balance_half_pipes(function);
+    }
+    if !generation.has(Feature::UNEVEN_INTEGER_PIPES) {
+        return;
+    }
+    let estimates = generation.estimates();
     for block in function.order.clone() {
         let (mut alu, mut fma) = (0, 0);
         for machine in function.body(block).iter().filter_map(|&inst| function[inst].machine()) {

@@ -11,7 +11,7 @@ use warpsmith_isa::{Feature, Modifier::*, Modifiers, Opcode, Target};
 
 use super::null::avoid_null_registers;
 use crate::ir::{
-    Build, Builder, Float, Function, Inst, Machine, Op, Operand, Role, Source, Traits,
+    Build, Builder, Float, Function, Inst, Machine, Op, Operand, Role, Source, Traits, Type, lut,
 };
 
 /// The selector of `PRMT` that joins the low halves of two words.
@@ -25,6 +25,9 @@ pub fn substitute_instructions(function: &mut Function, target: &Target) {
             builder.function[inst].operands[0] = builder.test(Opcode::VOTE, &[ANY], &[condition]);
         }
         let Some(machine) = builder.function[inst].machine() else { return builder.keep(inst) };
+        if matches!(machine.opcode, Opcode::ATOM | Opcode::ATOMG) || machine.has(_256) {
+            fit_offset(builder, inst, machine, target);
+        }
         let as_opcode = |opcode| Machine { opcode, ..machine };
         let instruction = &mut builder.function[inst];
         let replacement = match machine.opcode {
@@ -32,6 +35,7 @@ pub fn substitute_instructions(function: &mut Function, target: &Target) {
             Opcode::F2FP if lacks(Opcode::F2FP) => {
                 return narrow_separately(builder, inst, machine);
             }
+            Opcode::UTCATOMSWS => return fetch_uniform_results(builder, inst),
             Opcode::VIMNMX if lacks(Opcode::VIMNMX) => as_opcode(Opcode::IMNMX),
             Opcode::I2FP if lacks(Opcode::I2FP) => {
                 as_opcode(Opcode::I2F).without(F32).without(FROM_S32)
@@ -64,6 +68,45 @@ pub fn substitute_instructions(function: &mut Function, target: &Target) {
         builder.function[inst].op = replacement.into();
         builder.keep(inst);
     });
+}
+
+/// Adds to the base of a global address an offset that the target has no room for.
+fn fit_offset(builder: &mut Builder, inst: Inst, machine: Machine, target: &Target) {
+    let instruction = &builder.function[inst];
+    let Some(position) = instruction.position(Role::Offset) else { return };
+    let [.., low, high, offset] = instruction.operands[..=position] else { return };
+    let offset = offset.bits().unwrap_or(0) as i32;
+    if target.generation.holds_offset(machine.opcode, machine.modifiers, offset) {
+        return;
+    }
+    let (zero, add) = (Operand::ZERO, Op::machine(Opcode::IADD3, &[]));
+    let terms = [low.plain(), Operand::word(offset as u32), zero];
+    let sum = builder.emit(add, &[Type::Word, Type::Predicate], &terms);
+    let terms = [high.plain(), Operand::word((offset >> 31) as u32), zero, sum[1], Operand::FALSE];
+    let words = [sum[0], builder.word(Opcode::IADD3, &[X], &terms), zero];
+    for (operand, word) in builder.function[inst].operands[position - 2..].iter_mut().zip(words) {
+        *operand = word.with_role(operand.role);
+    }
+}
+
+/// Has an instruction of the uniform datapath write its own files, and copies its results out.
+fn fetch_uniform_results(builder: &mut Builder, inst: Inst) {
+    builder.keep(inst);
+    for index in 0..builder.function[inst].results.len() {
+        let outer = builder.function[inst].results[index];
+        let inner = builder.function.add_value_like(outer);
+        builder.function[inner].definition = inst.into();
+        builder.function[inst].results[index] = inner;
+        let inner = builder.make_uniform(builder.function.operand(inner));
+        let copy = match inner.ty {
+            Type::Predicate => {
+                let sources = [Operand::TRUE, Operand::TRUE, inner, Operand::literal(lut::C)];
+                builder.test(Opcode::PLOP3, &[], &sources)
+            }
+            _ => builder.word(Opcode::MOV, &[], &[inner]),
+        };
+        builder.substitution.insert(outer, copy);
+    }
 }
 
 fn can_defer(barrier: Machine, target: &Target) -> bool {

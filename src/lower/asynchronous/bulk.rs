@@ -1,12 +1,13 @@
 //! The copies, reductions and prefetches of the tensor memory accelerator, and their groups.
 
-use warpsmith_isa::{Modifier as M, Modifiers, Opcode, Scoreboard};
+use warpsmith_isa::{Feature, Modifier as M, Modifiers, Opcode, Scoreboard};
 
 use super::{OPERATIONS, uniform_run};
 use crate::{
-    ir::{Binary, Build, Machine, Operand, Operands, Sign},
+    ir::{Binary, Build, Machine, Operand, Operands, Sign, Type},
     lower::{
         Lowering, Outcome, Refusal,
+        generic::RANK_SHIFT,
         operands::{Words, elements},
         order::Scope,
     },
@@ -20,6 +21,16 @@ const DIMENSIONS: [(Modifier, M); 5] = [
     (Modifier::Dim4, M::_4D),
     (Modifier::Dim5, M::_5D),
 ];
+const MODES: [(Modifier, M); 6] = [
+    (Modifier::Im2col, M::IM2COL),
+    (Modifier::Im2colNoOffs, M::IM2COL),
+    (Modifier::Im2colW, M::W),
+    (Modifier::Im2colW128, M::W128),
+    (Modifier::TileGather4, M::GATHER4),
+    (Modifier::TileScatter4, M::SCATTER4),
+];
+/// The bits of the halo of an `im2col::w` copy, which come before its offset.
+const HALO_BITS: u64 = 11;
 /// Sizes are counted in units of 16 bytes.
 const SIZE_SHIFT: u64 = 4;
 /// The most groups that a wait can leave pending.
@@ -66,22 +77,67 @@ impl Lowering<'_> {
             (_, Some(Global)) => Direction::Load,
             _ => Direction::BetweenBlocks,
         };
+        let is_remote = direction == Direction::Load && to == Some(SharedCluster);
+        if is_remote && !self.surroundings.target.has(Feature::REMOTE_BULK_COPIES) {
+            self.require_own_block(instruction)?;
+        }
         let rest = &mut instruction.operands.iter();
         let Transfer { mut machine, mut operands, mut extent } = match self.take(Tensor) {
             true => self.tensor_transfer(direction, rest)?,
             false => self.linear_transfer(direction, instruction.types.first().copied(), rest)?,
         };
+        if instruction.opcode == ptx::Opcode::Multimem && machine.opcode == Opcode::UBLKRED {
+            machine = machine.without(M::GPU).with(M::STRONG).with(M::SYS);
+        }
         if self.take(MulticastCluster) {
             let mask = self.read(next(rest)?, ptx::Type::B16)?;
             extent = Some(self.insert_bytes(extent.unwrap_or(Operand::ZERO), mask, 2, 2));
             machine = machine.with(M::MULTICAST);
         }
-        operands.extend(extent);
-        if self.take(L2CacheHint) {
-            let policy = self.read_packed(next(rest)?, ptx::Type::B64)?;
-            operands.extend(Operand::run(policy));
+        if self.take_any(&[CtaGroup1, CtaGroup2]) == Some(CtaGroup2) {
+            machine = machine.with(M::_2CTA);
         }
+        let policy = match self.take(L2CacheHint) {
+            true => self.read_packed(next(rest)?, ptx::Type::B64)?,
+            false => Words::new(),
+        };
+        if self.take(CpMask) {
+            let mask = self.read(next(rest)?, ptx::Type::B16)?;
+            extent = extent.map(|size| self.insert_bytes(size, mask, 2, 2));
+            machine = machine.with(M::DST_G_BYTE_MASK);
+        }
+        operands.extend(extent.into_iter().chain(Operand::run(policy)));
         self.emit(machine.into(), &[], &operands);
+        Ok(())
+    }
+
+    /// Where the hardware copies from global memory only to the block that asks, ptxas has the driver
+    /// do the rest. A module that can name another block is refused, and any other traps if it does.
+    fn require_own_block(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        if instruction.has(Modifier::MulticastCluster) || self.surroundings.layout.maps_addresses {
+            return Err(Refusal::Because(format!(
+                "'{instruction}' may copy to another block, which is not supported on this target; \
+                 use '.shared::cta' for a copy to the block's own memory"
+            )));
+        }
+        let (destination, window) =
+            (self.shared_address(&instruction.operands[0])?, self.shared_window());
+        let difference = self.binary(Binary::Xor, destination, window);
+        let rank =
+            self.binary_with(Binary::ShiftRight(Sign::Unsigned), difference, RANK_SHIFT.into());
+        let is_remote = self.is_nonzero(rank);
+        self.trap_if(is_remote);
+        Ok(())
+    }
+
+    /// `st.bulk`, which clears eight bytes at a time.
+    pub(super) fn clear_shared(&mut self, instruction: &ptx::Instruction) -> Outcome {
+        self.take_all(&[Modifier::Bulk, Modifier::Weak]);
+        let mut operands = uniform_run([self.shared_address(&instruction.operands[0])?]);
+        let bytes = self.read(&instruction.operands[1], ptx::Type::U64)?;
+        let bytes = self.resize(bytes, Type::Word, Sign::Unsigned);
+        operands.push(self.binary_with(Binary::ShiftRight(Sign::Unsigned), bytes, 3));
+        self.effect(Opcode::UMEMSETS, &[M::_64], &operands);
         Ok(())
     }
 
@@ -138,10 +194,14 @@ impl Lowering<'_> {
         let mut operands = uniform_run(words);
         operands.extend(uniform_run(self.far_address(map)?));
 
-        let columns = self.take_any(&[Modifier::Im2col, Modifier::Im2colNoOffs]);
-        modifiers.extend(columns.map(|_| M::IM2COL));
-        let extent = match columns {
-            Some(Modifier::Im2col) => Some(self.pack_offsets(elements(next(rest)?))?),
+        let mode = self.choose(&MODES);
+        modifiers.extend(mode);
+        let extent = match mode {
+            Some(M::IM2COL) if direction != Direction::Store => {
+                let offsets = elements(next(rest)?);
+                Some(self.pack_offsets(offsets, 16 / offsets.len() as u64)?)
+            }
+            Some(M::W | M::W128) => Some(self.pack_offsets(elements(next(rest)?), HALO_BITS)?),
             _ => None,
         };
         let operation = self.choose(&OPERATIONS);
@@ -155,13 +215,13 @@ impl Lowering<'_> {
         Ok(Transfer { machine: Machine::new(opcode, Modifiers::new(&modifiers)), operands, extent })
     }
 
-    /// The offsets of an im2col copy, which share 16 bits equally.
-    fn pack_offsets(&mut self, offsets: &[ptx::Operand]) -> Outcome<Operand> {
-        let width = 16 / offsets.len() as u64;
+    /// The offsets of an im2col copy in 16 bits, of which each has `width` or what is left.
+    fn pack_offsets(&mut self, offsets: &[ptx::Operand], width: u64) -> Outcome<Operand> {
         let mut packed = Operand::ZERO;
         for (offset, index) in offsets.iter().zip(0..) {
             let offset = self.read(offset, ptx::Type::U16)?;
-            let field = self.binary_with(Binary::And, offset, (1 << width) - 1);
+            let field =
+                self.binary_with(Binary::And, offset, (1 << width.min(16 - index * width)) - 1);
             let placed = self.binary_with(Binary::ShiftLeft, field, index * width);
             packed = self.or(packed, placed);
         }

@@ -20,11 +20,13 @@ const COUNT_RANGE: Operand = Operand::word(1 << COUNT_BITS);
 const FENCE_REACH: usize = 32;
 const EXPECTED_SHIFT: u64 = 1;
 const PENDING_SHIFT: u64 = 11;
-const PARITY_SHIFT: u64 = 31;
-const ARRIVAL: Machine = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::ARRIVE, M::TRANS64]));
-const PHASE_TEST: Machine = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::PHASECHK, M::TRANS64]));
+pub(super) const PARITY_SHIFT: u64 = 31;
+pub(super) const ARRIVAL: Machine =
+    Machine::new(Opcode::SYNCS, Modifiers::new(&[M::ARRIVE, M::TRANS64]));
+pub(super) const PHASE_TEST: Machine =
+    Machine::new(Opcode::SYNCS, Modifiers::new(&[M::PHASECHK, M::TRANS64]));
 
-fn operands(barrier: Operand, data: Operand) -> Operands {
+pub(super) fn operands(barrier: Operand, data: Operand) -> Operands {
     [barrier.with_role(Role::Base), Operand::ZERO.with_role(Role::Offset), data][..].into()
 }
 

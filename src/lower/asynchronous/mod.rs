@@ -1,4 +1,4 @@
-//! Hopper's asynchronous units, and the instructions that coordinate with them.
+//! The asynchronous units, and the instructions that coordinate with them.
 //!
 //! Many of them run on the uniform datapath. Here they still mean what PTX says, once for each lane
 //! that passes the guard; `codegen::waterfall` makes that so.
@@ -6,8 +6,11 @@
 mod ampere;
 mod bulk;
 mod cluster;
+mod columns;
+mod launch_control;
 mod mbarrier;
 mod tensor_map;
+mod tensor_memory;
 
 use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
 
@@ -38,9 +41,15 @@ impl Lowering<'_> {
             O::Mbarrier => self.mbarrier(instruction),
             O::Cp if has(Mbarrier) => self.arrive_after_copies(instruction),
             O::Cp if has(Bulk) => self.bulk(instruction),
+            O::Multimem if self.take(Cp) => self.bulk(instruction),
             O::Tensormap if has(Replace) => self.replace_in_tensor_map(instruction),
             O::Tensormap => self.publish_tensor_map(instruction),
             O::Barrier if has(Cluster) => self.cluster_barrier(),
+            O::Tcgen05 => self.tensor_memory(instruction),
+            O::Clusterlaunchcontrol => self.control_launch(instruction),
+            O::St if has(Bulk) => self.clear_shared(instruction),
+            // Waiting for a store to global memory is one way to let it finish some time later.
+            O::St | O::Red if has(Release) && self.take(Async) => return None,
             O::St | O::Red if has(Async) => self.store_remotely(instruction),
             O::Griddepcontrol => self.grid_dependency(),
             O::Setmaxnreg => self.set_register_limit(instruction),

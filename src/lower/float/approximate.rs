@@ -44,6 +44,7 @@ impl Lowering<'_> {
             _ => return Err(Refusal::Unsupported),
         };
         let result = match ty {
+            _ if self.take(Modifier::InTurns) => self.estimate(function, value),
             ptx::Type::F32 => self.single_function(function, mode, value),
             ptx::Type::F64 if mode == PLAIN => self.double_reciprocal_root(value),
             ptx::Type::F64 => {

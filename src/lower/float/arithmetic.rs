@@ -24,9 +24,13 @@ const QUIET: u64 = 1 << 19;
 impl Lowering<'_> {
     pub fn float_arithmetic(&mut self, instruction: &ptx::Instruction) -> Outcome {
         use ptx::Type::*;
-        let [ty] = instruction.types[..] else { return Err(Refusal::Unsupported) };
+        let ty = match instruction.types[..] {
+            [ty] => ty,
+            [F32, half] => return self.mixed_arithmetic(instruction, half),
+            _ => return Err(Refusal::Unsupported),
+        };
         let [add, multiply, fused] = match ty {
-            F32 => [FADD, FMUL, FFMA],
+            F32 | F32x2 => [FADD, FMUL, FFMA],
             F64 => [DADD, DMUL, DFMA],
             F16 | F16x2 | Bf16 | Bf16x2 => [HADD2, HMUL2, HFMA2],
             _ => return Err(Refusal::Unsupported),
@@ -44,7 +48,6 @@ impl Lowering<'_> {
             Opcode::Fma | Opcode::Mad => (exact(fused), &[first, second, third]),
             Opcode::Neg => (exact(add), &[minus_zero(first.ty), first.negated()]),
             Opcode::Abs => (exact(add), &[minus_zero(first.ty), first.absolute()]),
-            _ if instruction.operands.len() != 3 => return Err(Refusal::Unsupported),
             opcode if ty == F64 => {
                 let which = if opcode == Opcode::Min { M::MIN } else { M::MAX };
                 let extreme = self.double_extreme(which, first, second);
@@ -55,10 +58,49 @@ impl Lowering<'_> {
                 let read = |source: Operand| if by_magnitude { source.absolute() } else { source };
                 let is_minimum = Operand::TRUE.inverted_if(opcode == Opcode::Max);
                 let extreme = exact(if ty == F32 { FMNMX } else { HMNMX2 });
-                (extreme, &[read(first), read(second), is_minimum])
+                let operands = [read(first), read(second), is_minimum];
+                match instruction.operands.len() {
+                    3 => (extreme, &{ operands }),
+                    _ => (
+                        extreme,
+                        &[self.value(extreme, Type::Word, &operands), read(third), is_minimum],
+                    ),
+                }
             }
         };
-        let result = self.value(machine, held_in(ty), operands);
+        let result = match ty {
+            F32x2 => self.on_each_single(machine, operands),
+            _ => self.value(machine, held_in(ty), operands),
+        };
+        self.finish_with(instruction, result)
+    }
+
+    /// An operation on pairs of singles, as two. The `pairs` pass joins them again where it can.
+    fn on_each_single(&mut self, machine: Machine, pairs: &[Operand]) -> Operand {
+        let [low, high] = [Op::Low, Op::High].map(|part| {
+            let single =
+                |pair: &Operand| self.value(part, Type::Word, &[pair.bare()]).adjusted(pair.adjust);
+            Vec::from_iter(pairs.iter().map(single))
+        });
+        let machine = machine.with_traits(Traits::PAIRED);
+        let [low, high] = [low, high].map(|singles| self.value(machine, Type::Word, &singles));
+        self.pack(low, high)
+    }
+
+    /// `add`, `sub` and `fma` whose last source is a single, and whose others are of type `half`.
+    fn mixed_arithmetic(&mut self, instruction: &ptx::Instruction, half: ptx::Type) -> Outcome {
+        let [_, halves @ .., single] = &instruction.operands[..] else {
+            return Err(Refusal::Unsupported);
+        };
+        let format = (half == ptx::Type::Bf16).then_some(M::BF16);
+        let flags = self.take_flags(&FLAGS).iter().chain(self.take_rounding().iter());
+        let opcode = if instruction.opcode == Opcode::Fma { FHFMA } else { FHADD };
+        let mut operands =
+            halves.iter().map(|it| self.read(it, half)).collect::<Outcome<Vec<_>>>()?;
+        let single = self.read(single, ptx::Type::F32)?;
+        operands.push(if instruction.opcode == Opcode::Sub { single.negated() } else { single });
+        let result =
+            self.value(Machine::new(opcode, flags.chain(format).collect()), Type::Word, &operands);
         self.finish_with(instruction, result)
     }
 

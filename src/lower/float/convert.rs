@@ -6,6 +6,7 @@ use warpsmith_isa::{
 };
 
 use super::{PLAIN, ROUNDINGS, minus_zero, pair_format, spread};
+use crate::ir::Sign;
 use crate::{
     ir::{Binary, Build, Machine, Operand, Type},
     lower::{
@@ -38,8 +39,12 @@ fn names(ty: ptx::Type) -> Outcome<[M; 2]> {
         S32 => [M::S32, M::FROM_S32],
         U64 => [M::U64, M::FROM_U64],
         S64 => [M::S64, M::FROM_S64],
-        E4m3x2 => [M::E4M3, M::FROM_E4M3],
-        E5m2x2 => [M::E5M2, M::FROM_E5M2],
+        E4m3x2 | E4m3x4 => [M::E4M3, M::FROM_E4M3],
+        E5m2x2 | E5m2x4 => [M::E5M2, M::FROM_E5M2],
+        E2m3x2 | E2m3x4 => [M::E2M3, M::FROM_E2M3],
+        E3m2x2 | E3m2x4 => [M::E3M2, M::FROM_E3M2],
+        E2m1x2 | E2m1x4 => [M::E2M1, M::FROM_E2M1],
+        Ue8m0x2 => [M::E8, M::FROM_E8],
         F16 | F16x2 => [M::F16, M::FROM_F16],
         Bf16 | Bf16x2 => [M::BF16, M::FROM_BF16],
         Tf32 => [M::TF32, M::FROM_F32],
@@ -47,6 +52,11 @@ fn names(ty: ptx::Type) -> Outcome<[M; 2]> {
         F64 => [M::F64, M::FROM_F64],
         _ => return Err(Refusal::Unsupported),
     })
+}
+
+/// Whether it is two floats of eight bits or fewer.
+fn is_narrow_pair(ty: ptx::Type) -> bool {
+    matches!(ty, E4m3x2 | E5m2x2 | E2m3x2 | E3m2x2 | E2m1x2 | Ue8m0x2)
 }
 
 /// One `cvt`.
@@ -86,11 +96,17 @@ impl Lowering<'_> {
         let rounding = self.choose(&ROUNDINGS).or(integral).flatten();
         let mode = self.take_flags(&CLAMPS).iter().chain(rounding).collect();
         let (flushes, saturates) = (self.take(Modifier::Ftz), self.take(Modifier::Sat));
+        if self.take(Modifier::Rs) {
+            let conversion = Conversion { to, from, mode, flushes, source: Operand::ZERO };
+            return self.round_stochastically(instruction, conversion);
+        }
         let [source, second] = self.sources(instruction, from)?;
         let conversion = Conversion { to, from, mode, flushes, source };
         let mut result = match (to, from) {
             (Tf32, _) if self.take(Modifier::Rna) => self.round_away_to_tf32(conversion),
-            (Tf32 | F16x2 | Bf16x2 | E4m3x2 | E5m2x2, _) => self.packed(conversion, second)?,
+            _ if matches!(to, Tf32 | F16x2 | Bf16x2) || is_narrow_pair(to) => {
+                self.packed(conversion, second)?
+            }
             _ if !from.is_float() => self.integer_to_float(conversion)?,
             _ if !to.is_float() => self.float_to_integer(conversion)?,
             _ if to != from => self.change_format(conversion)?,
@@ -185,15 +201,60 @@ impl Lowering<'_> {
 
     /// The conversions of `F2FP`. Of two singles, the `second` goes to the lower place.
     fn packed(&mut self, conversion: Conversion, second: Operand) -> Outcome<Operand> {
-        let first = conversion.source;
-        let (layout, operands): (_, &[Operand]) = match (conversion.to, conversion.from) {
+        let Conversion { to, from, source: first, .. } = conversion;
+        // Singles hold all of these exactly, so going through them rounds only once.
+        let is_direct =
+            matches!((to, from), (E4m3x2 | E5m2x2, F16x2) | (Ue8m0x2, _) | (_, Ue8m0x2));
+        if !is_direct && (is_narrow_pair(to) && from != F32 || to == Bf16x2 && is_narrow_pair(from))
+        {
+            let [low, high] = self.as_singles(conversion)?;
+            return self.packed(Conversion { from: F32, source: high, ..conversion }, low);
+        }
+        let (layout, operands): (_, &[Operand]) = match (to, from) {
             (Tf32, _) => (M::PACK_B, &[first]),
-            (E4m3x2 | E5m2x2, F32) => (M::PACK_AB_MERGE_C, &[first, second, Operand::ZERO]),
-            (E4m3x2 | E5m2x2, _) => (M::UNPACK_B_MERGE_C, &[first, Operand::ZERO]),
+            (to, F32) if is_narrow_pair(to) => {
+                (M::PACK_AB_MERGE_C, &[first, second, Operand::ZERO])
+            }
+            (to, _) if is_narrow_pair(to) => (M::UNPACK_B_MERGE_C, &[first, Operand::ZERO]),
             (_, F32) => (M::PACK_AB, &[first, second]),
             _ => (M::UNPACK_B, &[first]),
         };
         Ok(self.value(conversion.machine(F2FP)?.with(layout), Type::Word, operands))
+    }
+
+    /// The low and the high element of a conversion's source.
+    fn as_singles(&mut self, conversion: Conversion) -> Outcome<[Operand; 2]> {
+        let exact = Conversion { mode: Modifiers::NONE, flushes: false, ..conversion };
+        let (from, pair) = match conversion.from {
+            F16x2 => (F16, conversion.source),
+            Bf16x2 => (Bf16, conversion.source),
+            _ => (F16, self.packed(Conversion { to: F16x2, ..exact }, Operand::ZERO)?),
+        };
+        let high = self.binary_with(Binary::ShiftRight(Sign::Unsigned), pair, 16);
+        let mut widen = |source| self.change_format(Conversion { to: F32, from, source, ..exact });
+        Ok([widen(pair)?, widen(high)?])
+    }
+
+    /// `cvt.rs`. Of four singles, the first two leave the random bits that the others need in the
+    /// word that they are merged with.
+    fn round_stochastically(
+        &mut self,
+        instruction: &ptx::Instruction,
+        conversion: Conversion,
+    ) -> Outcome {
+        let [_, sources @ .., random] = &instruction.operands[..] else {
+            return Err(Refusal::Unsupported);
+        };
+        let mut singles = Vec::new();
+        for source in sources {
+            singles.extend(self.read_packed(source, F32)?);
+        }
+        let layout = if singles.len() == 2 { M::PACK_AB } else { M::PACK_AB_MERGE_C };
+        let machine = conversion.machine(F2FP)?.with(layout).with(M::RS);
+        let random = self.read(random, B32)?;
+        let result = (singles.chunks(2))
+            .fold(random, |rest, pair| self.value(machine, Type::Word, &[pair[0], pair[1], rest]));
+        self.finish_with(instruction, result)
     }
 
     /// `cvt.rna`, which the hardware lacks: a tie goes away from zero.

@@ -34,6 +34,9 @@ fn factor_modifiers(factors: [ptx::Type; 2]) -> impl Iterator<Item = M> {
         S4 => [M::S4, M::FROM_S4].map(Some),
         E4m3 => [M::E4M3, M::FROM_E4M3].map(Some),
         E5m2 => [M::E5M2, M::FROM_E5M2].map(Some),
+        E2m3 => [M::E2M3, M::FROM_E2M3].map(Some),
+        E3m2 => [M::E3M2, M::FROM_E3M2].map(Some),
+        E2m1 => [M::E2M1, M::FROM_E2M1].map(Some),
         B1 => [M::AND, M::POPC].map(Some),
         _ => [None; 2],
     };

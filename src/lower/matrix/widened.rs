@@ -1,11 +1,14 @@
-//! The forms of `mma` that Hopper has no instruction for, made of those that it has.
+//! The forms of `mma` that a machine has no instruction for, made of those that it has.
 //!
 //! A sum does not depend on the order of its terms, so the elements of `A` and `B` may be dealt
 //! out to two `mma`s in any way that treats both alike.
 
 use warpsmith_isa::{Adjust, Modifier as M, Opcode};
 
-use super::{Fragment, warp::Mma};
+use super::{
+    Fragment,
+    warp::{Mma, Sparsity},
+};
 use crate::{
     ir::{Binary, Build, Operand, Role, Sign, Type, WHOLE_WARP_BOUNDS},
     lower::{Lowering, Outcome, Refusal},
@@ -30,6 +33,112 @@ impl Lowering<'_> {
             });
             self.multiply(half, [&a, &b, &sum])
         })
+    }
+
+    /// Eight rows, as the upper half of sixteen.
+    pub(super) fn multiply_upper_rows(
+        &mut self,
+        mma: Mma,
+        [a, b, c]: [&[Operand]; 3],
+    ) -> Outcome<Fragment> {
+        let a = Fragment::from_iter(a.iter().flat_map(|&word| [word, Operand::ZERO]));
+        let mut sums =
+            self.multiply(Mma { rows: 16, ..mma }, [&a, b, &[c, &[Operand::ZERO; 2]].concat()])?;
+        sums.truncate(c.len());
+        Ok(sums)
+    }
+
+    /// Sixteen rows of doubles, in steps of eight rows and a depth of four.
+    pub(super) fn multiply_doubles_in_parts(
+        &mut self,
+        mma: Mma,
+        [a, b, c]: [&[Operand]; 3],
+    ) -> Outcome<Fragment> {
+        let (part, mut sums) = (Mma { rows: 8, depth: 4, ..mma }, Fragment::new());
+        for (band, sum) in c.chunks(4).enumerate() {
+            let mut steps = a.chunks(2).skip(band).step_by(2).zip(b.chunks(2));
+            sums.extend(
+                steps.try_fold(sum.to_vec(), |sum, (a, b)| self.multiply(part, [a, b, &sum]))?,
+            );
+        }
+        Ok(sums)
+    }
+
+    /// Bits become bytes: each product takes one bit of every byte.
+    pub(super) fn count_common_bits(
+        &mut self,
+        mma: Mma,
+        [a, b, c]: [&[Operand]; 3],
+    ) -> Outcome<Fragment> {
+        let bytes = Mma { depth: mma.depth / 8, factors: [U8; 2], ..mma };
+        (0..u8::BITS.into()).try_fold(c.to_vec(), |sum, bit| {
+            let [a, b] = [a, b].map(|words| {
+                Fragment::from_iter(words.iter().map(|&word| self.masked(word, bit, 0x0101_0101)))
+            });
+            self.multiply(bytes, [&a, &b, &sum])
+        })
+    }
+
+    /// Swaps the two elements of each group of a sparse `A` whose positions are not in order, and
+    /// those positions.
+    pub(super) fn order_sparse_elements(
+        &mut self,
+        ty: ptx::Type,
+        a: &mut [Operand],
+        sparsity: &mut Sparsity,
+    ) {
+        // A `tf32` takes two positions, which are always in order.
+        if ty == ptx::Type::Tf32 {
+            return;
+        }
+        const POSITIONS: u64 = 0x3333_3333;
+        const GROUPS: u64 = 0x1111_1111;
+        let [first, second] = [0, 2].map(|start| self.masked(sparsity.metadata, start, POSITIONS));
+        // With four added, a difference has its third bit set unless it is negative.
+        let raised = self.binary_with(Binary::Or, second, 4 * GROUPS);
+        let differences = self.subtract(raised, first);
+        let in_order = self.masked(differences, 2, GROUPS);
+        let swapped = self.binary_with(Binary::Xor, in_order, GROUPS);
+        let (changes, mask) = (
+            self.binary(Binary::Xor, first, second),
+            self.binary_with(Binary::Multiply, swapped, 3),
+        );
+        let changes = self.and(changes, mask);
+        let changes = self.binary_with(Binary::Multiply, changes, 5);
+        sparsity.metadata = self.binary(Binary::Xor, sparsity.metadata, changes);
+
+        let lane = self.lane_number();
+        let (quad, member) = (self.masked(lane, 0, 0x1c), self.masked(lane, 0, 3));
+        let (is_half, count) = (ty.bits() == 16, a.len() as u64);
+        for (word, index) in a.iter_mut().zip(0..) {
+            // A word of halves is one group, and any other two. A lane describes one word of each
+            // of its quad, or two of halves.
+            let (describer, start) = match is_half {
+                true => (
+                    u64::from(sparsity.selector) * count / 2 + index / 2,
+                    self.scaled_bits(member, 3, 2),
+                ),
+                false => {
+                    (u64::from(sparsity.selector) * count + index, self.scaled_bits(member, 3, 3))
+                }
+            };
+            let describer = self.binary_with(Binary::Or, quad, describer);
+            let flags = self.fetch(swapped, describer);
+            let flags = self.binary(Binary::ShiftRight(Sign::Unsigned), flags, start);
+            // Exchanging the digits of the selector exchanges the bytes or the halves.
+            let changes = if is_half {
+                let flag = self.masked(flags, 16 * (index % 2), 1);
+                self.binary_with(Binary::Multiply, flag, 0x2222)
+            } else {
+                let [low, high] = [(0, 0x11), (4, 0x1100)].map(|(start, digits)| {
+                    let flag = self.masked(flags, start, 1);
+                    self.binary_with(Binary::Multiply, flag, digits)
+                });
+                self.or(low, high)
+            };
+            let selector = self.binary_with(Binary::Xor, changes, 0x3210);
+            *word = self.word(Opcode::PRMT, &[], &[*word, selector, Operand::ZERO]);
+        }
     }
 
     /// Eight-bit floats become halves, which hold them exactly.
@@ -234,7 +343,7 @@ impl Lowering<'_> {
     }
 
     /// `(word & mask) << scale`
-    fn scaled_bits(&mut self, word: Operand, mask: u64, scale: u64) -> Operand {
+    pub(super) fn scaled_bits(&mut self, word: Operand, mask: u64, scale: u64) -> Operand {
         let bits = self.binary_with(Binary::And, word, mask);
         self.binary_with(Binary::ShiftLeft, bits, scale)
     }

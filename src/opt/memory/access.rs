@@ -41,7 +41,8 @@ pub struct Access {
 impl Access {
     pub fn of(instruction: &Instruction) -> Option<Self> {
         use Opcode::*;
-        let machine = instruction.machine().filter(|machine| machine.traits.is_empty())?;
+        let machine =
+            instruction.machine().filter(|it| it.traits.is_empty() && !it.has(Modifier::_256))?;
         let load = match machine.opcode {
             LD | ST => LD,
             LDG | STG => LDG,

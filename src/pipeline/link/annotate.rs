@@ -66,7 +66,7 @@ impl Annotator {
 
     fn add_meeting(&self, kernel: &mut Kernel, step: &Step, offset: u32, mask: Option<u8>) {
         let Instruction { opcode, modifiers, .. } = step.instruction;
-        if !matches!(opcode, SHFL | VOTE | VOTEU | MATCH | REDUX | WARPSYNC | NOP | BAR) {
+        if !matches!(opcode, SHFL | VOTE | VOTEU | MATCH | REDUX | CREDUX | WARPSYNC | NOP | BAR) {
             return;
         }
         let is_meeting = match (self.meetings.get(&step.span), opcode) {

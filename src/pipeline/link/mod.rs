@@ -177,6 +177,9 @@ impl Linker<'_> {
             shared_size: storage.shared_size,
             shared_alignment: storage.shared_alignment,
             uses_reserved_shared: storage.uses_reserved_shared,
+            tensor_memory: storage.tensor_memory,
+            sparse_mma_kinds: (storage.sparse_tensor_products.iter())
+                .fold(0, |kinds, &opcode| kinds | codegen::sparse_mma_kind(opcode)),
             barrier_count: storage.barrier_count,
             uses_wmma: storage.uses_wmma,
             requirements: cubin::Requirements {

@@ -70,7 +70,8 @@ pub fn name_descriptor(function: &mut Function, cx: &mut Context) {
 }
 
 pub fn legalize(function: &mut Function, cx: &mut Context) -> Outcome {
-    select::legalize_operands(function, cx.target.generation).map_err(|inst| {
+    let uses_uniform = cx.enables(Pass::Uniform);
+    select::legalize_operands(function, cx.target.generation, uses_uniform).map_err(|inst| {
         match function[inst].opcode().is_none_or(|opcode| cx.target.has_opcode(opcode)) {
             true => Failure::internal(
                 Pass::Legalize.name(),
@@ -84,7 +85,7 @@ pub fn legalize(function: &mut Function, cx: &mut Context) -> Outcome {
 }
 
 pub fn balance_pipes(function: &mut Function, cx: &mut Context) {
-    select::balance_pipes(function, cx.target.generation.estimates());
+    select::balance_pipes(function, cx.target.generation);
 }
 
 pub fn schedule(function: &mut Function, cx: &mut Context) {

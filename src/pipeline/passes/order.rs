@@ -57,6 +57,9 @@ impl Compilation<'_> {
         if self.needs_respelling() {
             self.run(&[Older, DeadCode])?;
         }
+        if self.context.target.has_opcode(Opcode::FFMA2) {
+            self.run(&[Pairs])?;
+        }
         self.run(&[Guards, Fragments])?;
         let has_flights = has_flights(&self.function);
         if has_flights {

@@ -73,10 +73,7 @@ impl<'source> Checker<'source> {
 
     pub(super) fn version(&mut self, span: Span) -> Result<(), Fatal> {
         let text = self.text(span);
-        let parse = |(major, minor): (&str, &str)| {
-            Some(Version { major: major.parse().ok()?, minor: minor.parse().ok()? })
-        };
-        let version = text.split_once('.').and_then(parse);
+        let version = Version::parse(text);
         // XLA reads the newest version from between this message's only two apostrophes.
         self.module.version =
             version.filter(|&it| Version::all().any(|one| one == it)).ok_or_else(|| {
@@ -136,7 +133,7 @@ pub(super) fn address_size(bits: u64, span: Span) -> Result<(), Fatal> {
 }
 
 /// The version of PTX that introduced `target`, if any did.
-fn first_version(target: Architecture) -> Option<Version> {
+pub fn first_version(target: Architecture) -> Option<Version> {
     let (major, minor) = match (target.number, target.suffix) {
         (100 | 101 | 103 | 120 | 121, Suffix::Family) => (8, 8),
         (100 | 101, _) => (8, 6),

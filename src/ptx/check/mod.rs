@@ -16,6 +16,7 @@ mod variable;
 use cranelift_entity::PrimaryMap;
 use rustc_hash::FxHashSet;
 
+pub use self::header::first_version;
 use self::{header::Stage, instruction::Mnemonics, scope::Scopes};
 use super::{
     FunctionId, Module, Pragma, Prototype, Version,

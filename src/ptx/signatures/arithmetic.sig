@@ -14,6 +14,11 @@ sad $integer : out A, A, A, A
 abs|neg $signed : out A, A
 min|max $integer|u16x2|s16x2 : out A, A, A
 min|max relu s32|s16x2 : out A, A, A @ 8.0 sm_90
+add|sub sat? u8x4|s8x4 : out A, A, A @ 9.2 sm_120f
+add sat u32|u16x2|s16x2 : out A, A, A @ 9.2 sm_120f
+neg s8x4 : out A, A @ 9.2 sm_120f
+min|max u8x4|s8x4 : out A, A, A @ 9.2 sm_120f
+min|max relu s8x4 : out A, A, A @ 9.2 sm_120f
 dp4a $word $word : out u32, A, B, u32 @ 5.0 sm_61
 dp2a lo|hi $word $word : out u32, A, B, u32 @ 5.0 sm_61
 
@@ -68,6 +73,7 @@ rcp|sqrt $round f64 : out A, A
 rcp approx ftz f64 : out A, A
 rsqrt approx ftz? f32|f64 : out A, A
 sin|cos|lg2|ex2 approx ftz? f32 : out A, A
+sin|cos approx ftz 2pi f32 : out A, A @ 9.5
 tanh approx f32 : out A, A @ 7.0 sm_75
 testp finite|infinite|number|notanumber|normal|subnormal f32|f64 : out pred, A
 copysign f32|f64 : out A, A, A

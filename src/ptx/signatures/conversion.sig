@@ -80,6 +80,9 @@ cvt rn satfinite relu? $eight f16x2 : $converted @ 7.8 sm_89
 cvt rn relu? f16x2 $eight : $converted @ 7.8 sm_89
 cvt rn satfinite relu? $narrow f32 : $converted, B @ 8.6 $any_blackwell
 cvt rn relu? f16x2 $narrow : $converted @ 8.6 $any_blackwell
+cvt rn satfinite relu? $narrow f16x2 : $converted @ 9.1 $any_blackwell
+cvt rn satfinite relu? $eight|$narrow bf16x2 : $converted @ 9.1 $any_blackwell
+cvt rn relu? satfinite? bf16x2 $eight|$narrow : $converted @ 9.2 $any_blackwell
 cvt rz|rp satfinite? ue8m0x2 f32 : $converted, B @ 8.6 $any_blackwell
 cvt rz|rp satfinite? ue8m0x2 bf16x2 : $converted @ 8.6 $any_blackwell
 cvt rn bf16x2 ue8m0x2 : $converted @ 8.6 $any_blackwell

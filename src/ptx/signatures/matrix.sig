@@ -53,7 +53,7 @@ need wmma|mma and @ 7.1 sm_80
 let dense = sync aligned row col
 let float8 = e4m3|e5m2
 let tiny = $float8|e3m2|e2m3|e2m1
-let scales = b32, u16*2, b32, u16*2
+let scales = braced b32, u16*2, braced b32, u16*2
 mma sync aligned $layout $layout m8n8k4 f16|f32 f16 f16 f16 : $fragments @ 6.4 sm_70
 mma sync aligned $layout $layout m8n8k4 f32 f16 f16 f32 : $fragments @ 6.4 sm_70
 mma $dense m16n8k8 f16 f16 f16 f16 : $fragments @ 6.5 sm_75
@@ -83,11 +83,12 @@ mma $dense $mx8 m16n8k32 f32 $tiny $tiny f32 ue8m0 : $fragments, $scales
 mma $dense $mx4 m16n8k64 f32 e2m1 e2m1 f32 ue8m0 : $fragments, $scales
 mma $dense $nv4 scale_vec::2X m16n8k64 f32 e2m1 e2m1 f32 ue8m0 : $fragments, $scales
 mma $dense $nv4 scale_vec::4X m16n8k64 f32 e2m1 e2m1 f32 ue4m3 : $fragments, $scales
+mma $dense $nv4 scale_vec::4X m16n8k64 f32 e2m1 e2m1 f32 ue8m0 : $fragments, $scales @ 9.1
 need mma kind::f8f6f4|block_scale @ 8.7 sm_120f
 
 let sparse = sp|sp::ordered_metadata $dense
 let ordered = sp::ordered_metadata $dense
-let selected = $fragments, b32, const u32 0..3
+let selected = $fragments, braced b32, const u32 0..3
 mma $sparse m16n8k16|m16n8k32 f16 f16 f16 f16 : $selected
 mma $sparse m16n8k16|m16n8k32 f32 f16 f16 f32 : $selected
 mma $sparse m16n8k16|m16n8k32 f32 bf16 bf16 f32 : $selected
@@ -101,6 +102,7 @@ mma $ordered $mx8 m16n8k64 f32 $tiny $tiny f32 ue8m0 : $selected, $scales
 mma $ordered $mx4 m16n8k128 f32 e2m1 e2m1 f32 ue8m0 : $selected, $scales
 mma $ordered $nv4 scale_vec::2X m16n8k128 f32 e2m1 e2m1 f32 ue8m0 : $selected, $scales
 mma $ordered $nv4 scale_vec::4X m16n8k128 f32 e2m1 e2m1 f32 ue4m3 : $selected, $scales
+mma $ordered $nv4 scale_vec::4X m16n8k128 f32 e2m1 e2m1 f32 ue8m0 : $selected, $scales @ 9.1
 need mma sp @ 7.1 sm_80
 need mma sp::ordered_metadata @ 8.5 sm_80
 need mma sp::ordered_metadata kind::mxf4|kind::mxf4nvf4 @ sm_120a sm_121a

@@ -49,6 +49,7 @@ never ldu|mov v4 $sixty_four
 let complete = mbarrier::complete_tx::bytes
 st async weak|cluster? shared::cluster? $complete v2|v4? $thirty_two|$sixty_four
     : [0], A*vector, [0] @ 8.1 sm_90
+st async weak|cluster? shared::cluster? $complete b128 : [0], reg A, [0] @ 9.2 sm_90
 st async mmio? release gpu|sys global? b8|u8|s8|$scalar : [0], loose A @ 8.7 sm_100
 st bulk weak? shared::cta? : [0], u64, const u64 0..0 @ 8.6 sm_100
 st bulk weak? shared::cta? : [0], u32, const u64 0..0 @ 9.0 sm_100
@@ -110,12 +111,19 @@ multimem red $scatter and|or|xor b32|b64 : [0], A
 multimem red $scatter add $word|u64 : [0], A
 multimem red $scatter min|max $word|u64|s64 : [0], A
 multimem red $scatter add $vector? $half|$brain|f32|f64 : [0], A*vector
+let in_bulk = async bulk global shared::cta bulk_group
+multimem cp $in_bulk cp_mask? : [0], [1], u32, b16 if cp_mask @ 9.1
+multimem cp reduce $in_bulk and|or|xor b32|b64 : [0], [1], u32 @ 9.1
+multimem cp reduce $in_bulk add $word|u64|f32|f64 : [0], [1], u32 @ 9.1
+multimem cp reduce $in_bulk add noftz f16|bf16 : [0], [1], u32 @ 9.1
+multimem cp reduce $in_bulk min|max $word|u64|s64|f16|bf16 : [0], [1], u32 @ 9.1
+need multimem cp_mask @ sm_100
 need multimem @ 8.1 sm_90
 need multimem acc::f32 @ 8.2
 need multimem $fp8 @ 8.6 $datacenter_blackwell sm_120a sm_121a
 never multimem $scope !relaxed|acquire|release
 never multimem relaxed|acquire|release !$scope
-never multimem f16|bf16|e5m2|e4m3|e5m2x2|e4m3x2 !$vector
+never multimem f16|bf16|e5m2|e4m3|e5m2x2|e4m3x2 !$vector|cp
 never multimem v2 e5m2|e4m3
 never multimem v8 e5m2x4|e4m3x4
 never multimem acc::f32|acc::f16 min|max

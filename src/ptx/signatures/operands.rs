@@ -192,7 +192,9 @@ impl Pattern {
             ty = Type::B32;
         }
         let mut freedoms = self.freedoms;
-        freedoms.set(Freedoms::BRACED, self.count == Count::Vector);
+        if self.count == Count::Vector {
+            freedoms |= Freedoms::BRACED;
+        }
         Expected { kind: self.kind, freedoms, ty, length, values: self.values }
     }
 }

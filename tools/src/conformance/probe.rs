@@ -38,7 +38,11 @@ pub fn is_runnable(Entry { mnemonic, .. }: &Entry) -> bool {
         |word: &Modifier| matches!(word, Async | Bulk | ParamFunc | Sp | SpOrderedMetadata);
     let writes_parameter = mnemonic.opcode == Opcode::St && mnemonic.space(0) == Some(Space::Param);
 
-    !mnemonic.modifiers.iter().any(needs_more) && !writes_parameter
+    let size = mnemonic.types.first().map_or(0, |ty| ty.bytes());
+    let exceeds_memory = matches!(mnemonic.opcode, Opcode::Ld | Opcode::St)
+        && [(V4, 8), (V8, 4)].iter().any(|it| mnemonic.modifiers.contains(&it.0) && size >= it.1);
+
+    !mnemonic.modifiers.iter().any(needs_more) && !writes_parameter && !exceeds_memory
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -77,7 +77,7 @@ pub fn gaps(code: &[Instruction]) -> Vec<Gap> {
 }
 
 pub fn class(instruction: &Instruction) -> Class {
-    Class::of(instruction.opcode, instruction.modifiers)
+    instruction.class()
 }
 
 impl Pair {
@@ -144,7 +144,10 @@ impl LeastGaps {
             Generation::Sm86 => include_str!("../../data/least-gaps-sm_86.txt"),
             Generation::Sm89 => include_str!("../../data/least-gaps-sm_89.txt"),
             Generation::Sm90 => include_str!("../../data/least-gaps.txt"),
-            _ => anyhow::bail!("no gaps have been mined for {machine:?}"),
+            Generation::Sm100 => include_str!("../../data/least-gaps-sm_100.txt"),
+            Generation::Sm103 => include_str!("../../data/least-gaps-sm_103.txt"),
+            Generation::Sm120 => include_str!("../../data/least-gaps-sm_120.txt"),
+            Generation::Unknown => anyhow::bail!("no gaps have been mined for {machine:?}"),
         };
         text.parse()
     }

@@ -112,10 +112,10 @@ P Double Data Global=14";
     }
 
     #[test]
-    fn no_gap_before_hopper_is_shorter_than_with_ptxas() {
+    fn no_gap_on_another_machine_is_shorter_than_with_ptxas() {
         use Generation::*;
         let mut faults = String::new();
-        for machine in [Sm75, Sm80, Sm86, Sm89] {
+        for machine in [Sm75, Sm80, Sm86, Sm89, Sm100, Sm103, Sm120] {
             let mined = LeastGaps::committed(machine).unwrap();
             assert!(mined.0.len() > 500);
             for (&pair, &least) in &mined.0 {
@@ -123,6 +123,12 @@ P Double Data Global=14";
                 // The low word of a product is never later than the high one.
                 let high = mined.0.get(&Pair { is_high_word: true, ..pair });
                 let least = high.map_or(least, |&high| least.min(high));
+                // Nor is an addend read sooner than other data.
+                let is_addend =
+                    matches!(order, Order::ReadAfterWrite(Read::AddendLow | Read::AddendHigh));
+                let as_data =
+                    mined.0.get(&Pair { order: Order::ReadAfterWrite(Read::Data), ..pair });
+                let least = as_data.filter(|_| is_addend).map_or(least, |&data| least.min(data));
                 let (needed, word) = (figure(machine, pair), is_high_word.into());
                 let left = match order {
                     // The scheduler does not tell an addend from other data.

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use warpsmith_analysis::hazard::{self, Access, Role, are_exclusive};
 use warpsmith_isa::{
-    INSTRUCTION_SIZE, Instruction, Scoreboard,
+    Architecture, Generation, INSTRUCTION_SIZE, Instruction, Scoreboard,
     timing::{Class, Read},
 };
 
@@ -29,6 +29,9 @@ pub struct Arguments {
     /// List the mutants that are not flagged
     #[arg(long)]
     list_missed: bool,
+    /// The architecture of the files
+    #[arg(long, default_value = "sm_90a")]
+    arch: Architecture,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,9 +68,9 @@ impl Arguments {
     }
 
     fn measure(&self) -> Result<Score> {
-        let least = LeastGaps::committed(warpsmith_isa::Generation::Sm90)?;
+        let least = LeastGaps::committed(Generation::of(self.arch))?;
         let mut score = Score(Vec::new());
-        for Sample { kernel, code } in samples(&self.files, warpsmith::Architecture::SM_90A)? {
+        for Sample { kernel, code } in samples(&self.files, self.arch)? {
             ensure!(hazard::check(&kernel, &code).is_empty(), "{} has hazards", kernel.name);
             let all = mutants(&code, &least);
             let chosen = KINDS.iter().flat_map(|(kind, _)| {
@@ -191,7 +194,10 @@ mod tests {
         let (Some(corpus), Some(_)) = (outside::corpus(), outside::tool("ptxas")) else { return };
         let cases = std::fs::read_dir(corpus.join("basic")).unwrap();
         let files = cases.map(|case| case.unwrap().path().join("kernel.ptx")).collect();
-        let score = Arguments { files, per_kernel: 20, list_missed: false }.measure().unwrap();
+        let score =
+            Arguments { files, per_kernel: 20, list_missed: false, arch: Architecture::SM_90A }
+                .measure()
+                .unwrap();
         for kind in [Kind::NeededWait, Kind::NeededStall] {
             let (flagged, total) = score.of(kind);
             assert!(total >= 100 && flagged * 100 >= total * 95, "{score}");

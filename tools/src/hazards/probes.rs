@@ -7,7 +7,7 @@ const STEPS: &str = include_str!("../../data/probe-steps.txt");
 /// One module for each first step, with a kernel for each step that can follow it, and one of
 /// guarded steps that write the same register.
 pub fn modules(architecture: Architecture) -> Vec<String> {
-    let header = format!(".version 8.7\n.target {architecture}\n.address_size 64\n");
+    let header = format!(".version 8.8\n.target {architecture}\n.address_size 64\n");
     let exists = |line: &&str| {
         let module = header.clone() + &kernel(0, &step(line, "%x", "%result"));
         !line.starts_with('#') && ptx::check(&module, architecture).is_ok()

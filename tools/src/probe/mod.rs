@@ -200,7 +200,7 @@ mod tests {
     #[test]
     fn every_form_prints_as_in_nvdisasm() {
         let Some(_) = crate::outside::tool("nvdisasm") else { return };
-        for arch in ["sm_75", "sm_80", "sm_89", "sm_90a"] {
+        for arch in ["sm_75", "sm_80", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120a"] {
             let (arch, opcodes, listings) = (arch.parse().unwrap(), Vec::new(), Vec::new());
             let (rounds, seed, gaps, explore) = (1, 0, false, None);
             run(Arguments { opcodes, arch, rounds, seed, gaps, listings, explore }).unwrap();

@@ -7,6 +7,7 @@ use warpsmith_isa::{
     form::{Form, Layout},
     slot::{Place, RegisterField, Slot},
 };
+use warpsmith_isa::{Modifiers, timing::Class};
 
 /// Most random words break one of a form's rules, so each sample gets many tries.
 const TRIES: usize = 300;
@@ -21,9 +22,9 @@ pub fn sweep(form: &Form, generation: Generation, rounds: usize, random: &mut Rn
         let values = field.choices.iter().map(|choice| field.bits.place(choice.value.into()));
         pinned.extend(values.map(|value| (field.bits.mask(), value)));
     }
-    let mut sampler = Sampler { form, random };
+    let mut sampler = Sampler { form, generation, random };
     let mut words = Vec::new();
-    for layout in form.layouts {
+    for layout in form.layouts_on(generation) {
         for &(mask, value) in pinned.iter().cycle().take(rounds * pinned.len()) {
             let tries = (0..TRIES).map(|_| sampler.word(layout) & !mask | value);
             words.extend(tries.filter(|&word| is_legal(word, generation)).take(1));
@@ -38,6 +39,7 @@ fn is_legal(word: u128, generation: Generation) -> bool {
 
 struct Sampler<'a> {
     form: &'a Form,
+    generation: Generation,
     random: &'a mut Rng,
 }
 
@@ -81,7 +83,10 @@ impl Sampler<'_> {
             }
             Place::Special => {
                 let special = SpecialRegister::from_repr(self.random.u8(..));
-                bits::SPECIAL_REGISTER.place(special.unwrap_or(SpecialRegister::Z) as u64)
+                let usual =
+                    if slot.may_be_null { SpecialRegister::Z } else { SpecialRegister::CLOCKLO };
+                bits::SPECIAL_REGISTER
+                    .place(special.filter(|_| slot.may_be_null).unwrap_or(usual) as u64)
             }
             Place::Target(number) => number.bits.place(self.random.u64(..0x1000) << 4),
             Place::First | Place::Second | Place::Absent | Place::Keyword => return 0,
@@ -89,18 +94,24 @@ impl Sampler<'_> {
         for switch in slot.switches.iter().chain(slot.high_switches.unwrap_or_default()) {
             word |= if self.one_in(3) { switch.bits.place(switch.value.into()) } else { 0 };
         }
-        let reuse = slot.reuse_at(self.form, place).filter(|_| self.one_in(3));
+        let is_cached =
+            !self.generation.timing().is_scoreboarded(Class::of(self.form.opcode, Modifiers::NONE));
+        let reuse = slot.reuse_at(self.form, place).filter(|_| self.one_in(3) && is_cached);
         word | reuse.map_or(0, |bit| bits::REUSE_MASK.place(1 << bit))
     }
 
     fn register(&mut self, field: RegisterField) -> u128 {
         let file = self.form.file(field.file);
+        let size = self.generation.file_size(file);
         let index = match self.random.u8(..4) {
-            0 => file.capacity(),
-            1 => self.random.u8(..file.capacity()),
-            _ => self.random.u8(..file.capacity()) & !7,
+            0 if file.has_null() => isa::Register::NULL,
+            0 => size,
+            1 => self.random.u8(..size),
+            _ => self.random.u8(..size) & !7,
         };
-        field.bits(file).place(if field.is_inverted { !index } else { index }.into())
+        field
+            .bits(file, self.generation)
+            .place(if field.is_inverted { !index } else { index }.into())
     }
 
     fn number(&mut self, number: Number) -> u128 {

@@ -103,7 +103,7 @@ impl Demand {
     }
 
     fn of(instruction: &Instruction, memory_latency: u32) -> Self {
-        let class = Class::of(instruction.opcode, instruction.modifiers);
+        let class = instruction.class();
         let cost = instruction.generation.estimates().cost(class);
         let (interval, latency) = (cost.issue_interval.into(), cost.latency.into());
         let (interval, latency) = match class {

@@ -25,7 +25,7 @@ pub type Words = u128;
 impl Access {
     /// Every access of `instruction`, reads first. Convergence barriers are left out.
     pub fn all_of(instruction: &Instruction) -> SmallVec<[Self; 6]> {
-        let class = Class::of(instruction.opcode, instruction.modifiers);
+        let class = instruction.class();
         let has_addend = matches!(class, Class::MultiplyWide | Class::MultiplyHigh);
         let is_in_address = |run| {
             let mut places = instruction

@@ -132,7 +132,7 @@ struct Step<'a> {
 
 impl<'a> Step<'a> {
     fn new(instruction: &'a Instruction) -> Self {
-        let class = Class::of(instruction.opcode, instruction.modifiers);
+        let class = instruction.class();
         Self { instruction, class, accesses: Access::all_of(instruction) }
     }
 }

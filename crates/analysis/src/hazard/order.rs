@@ -5,7 +5,7 @@
 
 use warpsmith_isa::{
     Feature, Modifier,
-    Opcode::{ATOMS, LD, LDG, LDGSTS, LDL, LDS, LDSM, MOVM, QSPC, S2UR, SHFL, STL},
+    Opcode::{ATOMS, FENCE, LD, LDG, LDGSTS, LDL, LDS, LDSM, LDTM, MOVM, QSPC, S2UR, SHFL, STL},
     Register,
     timing::Class::*,
 };
@@ -18,7 +18,16 @@ pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
         (Global, Global) => is_load(earlier) == is_load(later),
         (Global, Shared) => !is_load(earlier),
         (Shared, Global) => has_ordered_memory_pipe(later) || !is_load(later),
-        (Bulk, Bulk) => earlier.instruction.opcode == later.instruction.opcode,
+        (Bulk, Bulk) | (TensorMemory, TensorMemory) => {
+            earlier.instruction.opcode == later.instruction.opcode
+        }
+        (TensorMemory, _) => {
+            later.instruction.opcode == FENCE && later.instruction.modifiers.contains(Modifier::T)
+        }
+        (TensorAsync, TensorAsync) => true,
+        (Transaction, Transaction) => {
+            later.instruction.generation.has(Feature::ORDERED_TRANSACTIONS)
+        }
         (
             Shared | Texture | Transcendental | MatrixDouble | MatrixAsync | UniformTransaction,
             _,
@@ -56,7 +65,10 @@ fn is_load(step: &Step) -> bool {
 /// Whether `later` writes its results after `earlier` has written its own.
 pub fn writes_in_order(earlier: &Step, later: &Step) -> bool {
     match (earlier.instruction.opcode, later.instruction.opcode) {
-        (LDS | LDSM | MOVM | SHFL, LDS | LDSM | MOVM | SHFL) | (S2UR, S2UR) | (QSPC, QSPC) => true,
+        (LDS | LDSM | MOVM | SHFL, LDS | LDSM | MOVM | SHFL)
+        | (S2UR, S2UR)
+        | (QSPC, QSPC)
+        | (LDTM, LDTM) => true,
         (ATOMS, ATOMS | LDS | LDSM | MOVM | SHFL) => has_ordered_memory_pipe(later),
         _ if share_a_timed_unit(earlier, later) => true,
         _ => {
@@ -70,6 +82,9 @@ pub fn writes_in_order(earlier: &Step, later: &Step) -> bool {
 pub fn may_follow_at_once(earlier: &Step, later: &Step) -> bool {
     match earlier.class {
         BlockBarrier => later.class == ScoreboardWait,
+        // Neither the caches of constants nor that of mbarriers hold data.
+        CacheControl if earlier.instruction.modifiers.contains(Modifier::LDCU) => true,
+        CacheControl if later.instruction.modifiers.contains(Modifier::CCTL) => true,
         // No other thread writes local memory, so it has no stale lines to drop.
         CacheControl => matches!(later.instruction.opcode, LDL | STL),
         _ => false,

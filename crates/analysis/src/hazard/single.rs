@@ -52,7 +52,7 @@ impl<'a> Rules<'a> {
         let mut control = instruction.control;
         // Before Hopper, the same bits of a texture instruction mark the ends of a batch. ptxas also
         // sets them on a `DEPBAR`, which has no operand to cache.
-        match Class::of(instruction.opcode, instruction.modifiers) {
+        match instruction.class() {
             Class::Texture if instruction.generation.has(Feature::TEXTURE_BATCH_FLAGS) => {
                 control.reuse_mask = 0
             }
@@ -129,7 +129,7 @@ impl<'a> Rules<'a> {
                 return (is_hit && is_stale).then_some(Hazard { at, earlier: Some(index), fault });
             }
             is_stale |= instruction.writes().any(overlaps);
-            let class = Class::of(instruction.opcode, instruction.modifiers);
+            let class = instruction.class();
             if instruction.control.yields || class == Class::Branch {
                 break;
             }

@@ -169,7 +169,11 @@ pub fn update(it: &mut Operands) -> Action {
     let is_native_in_shared = matches!(operation, EXCH | CAS | CAST)
         || matches!(contents, Contents::Integer(Integer { bits: 32, .. }));
     let is_generic = it.opcode == Opcode::ATOM;
+    let (is_uniform, flags_success) = (it.opcode == Opcode::UREDGR, it.opcode == Opcode::ATOMS);
     Box::new(move |step| {
+        if is_uniform {
+            step.lanes &= step.lanes.wrapping_neg();
+        }
         let addresses = location.addresses(step)?;
         let (operands, seconds) = (read_run(step, operand, words), read_run(step, second, words));
         let done =
@@ -189,7 +193,10 @@ pub fn update(it: &mut Operands) -> Action {
             results[lane] = if operation == CAST { (old == operands[lane]).into() } else { old };
         }
         step.write_words(result, words, &results);
-        step.set(flag, done);
+        step.set(
+            flag,
+            if flags_success { lanes_where(done, |lane| results[lane] != 0) } else { done },
+        );
         Ok(())
     })
 }

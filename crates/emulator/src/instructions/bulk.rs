@@ -28,20 +28,25 @@ const TENSOR_MAP_ALIGNMENT: u64 = 64;
 
 /// Uniform registers that an instruction names in brackets.
 #[derive(Clone, Copy)]
-struct Run(Word, u8);
+pub struct Run(Word, u8);
 
 impl Run {
-    fn of(it: &mut Operands) -> Self {
+    pub fn of(it: &mut Operands) -> Self {
         let run =
             it.take(|source| if let Operand::Address(it) = source { it.uniform } else { None });
         run.map_or(Self(Word::Fixed(0), 2), |run| Self(it.run(run, run.count), run.count))
     }
 
-    fn words(self, step: &Step) -> Vec<u32> {
+    /// The next source, which has no brackets.
+    pub fn in_registers(it: &mut Operands, count: u8) -> Self {
+        Self(it.words(count), count)
+    }
+
+    pub fn words(self, step: &Step) -> Vec<u32> {
         (0..self.1).map(|index| step.read_first(self.0.offset(index).into())).collect()
     }
 
-    fn wide(self, step: &Step) -> u64 {
+    pub fn wide(self, step: &Step) -> u64 {
         self.words(step).iter().rev().fold(0, |high, &word| high << 32 | u64::from(word))
     }
 }
@@ -77,21 +82,25 @@ impl Transfer {
 }
 
 /// Starts a transfer to `place`, or to the same place in each block that a multicast mask names.
+/// For a pair of blocks, the barrier may be the peer's.
 fn deliver(
     step: &mut Step,
     [place, barrier]: [u32; 2],
     mask: Option<u32>,
+    is_pair: bool,
     transfer_to: impl Fn(u32) -> Result<Transfer, Trap>,
 ) -> Result<(), Trap> {
-    check_neighbours(place, barrier)?;
+    let peer = u32::from(is_pair);
+    let signalled = |rank: u32| with_rank(barrier, rank & !peer | barrier >> RANK_SHIFT & peer);
+    if !is_pair || mask.is_none() {
+        check_neighbours(signalled(place >> RANK_SHIFT), barrier)?;
+    }
     let ranks = mask
         .map_or(vec![place >> RANK_SHIFT], |mask| lanes_in(mask).map(|rank| rank as u32).collect());
     for rank in ranks {
         let transfer = transfer_to(with_rank(place, rank))?;
         let delivery = Change::delivery((transfer.pieces.len() * transfer.size) as u32);
-        signal_later(step, step.lanes, with_rank(barrier, rank), delivery, |step| {
-            transfer.perform(step)
-        });
+        signal_later(step, step.lanes, signalled(rank), delivery, |step| transfer.perform(step));
     }
     Ok(())
 }
@@ -128,7 +137,7 @@ pub fn linear(it: &mut Operands) -> Action {
         }
         let (place, mask) =
             ([to as u32, (to >> 32) as u32], multicasts.then_some(parameters >> 16));
-        deliver(step, place, mask, |place| Ok(transfer_to(in_cluster(place))))
+        deliver(step, place, mask, false, |place| Ok(transfer_to(in_cluster(place))))
     })
 }
 
@@ -138,6 +147,8 @@ pub fn tensor(it: &mut Operands) -> Action {
     let (tile, map, is_load) = (Run::of(it), Run::of(it), it.opcode == Opcode::UTMALDG);
     let operation = (it.opcode == Opcode::UTMAREDG).then(|| reduction(it));
     let parameters = it.has(MULTICAST).then(|| it.words(1));
+    let is_pair = it.has(_2CTA);
+    let elements_of = if it.has(GATHER4) || it.has(SCATTER4) { Map::rows } else { Map::tile };
     ignore_hints(it);
     Box::new(move |step| {
         let (words, map) = (tile.words(step), read_map(step, map.wide(step))?);
@@ -145,13 +156,13 @@ pub fn tensor(it: &mut Operands) -> Action {
         let size = element.size();
         if is_load {
             let mask = parameters.map(|word| step.read_first(word.into()) >> 16);
-            return deliver(step, [words[0], words[1]], mask, |place| {
-                let elements = map.tile(&words[2..], place)?.into_iter();
+            return deliver(step, [words[0], words[1]], mask, is_pair, |place| {
+                let elements = elements_of(&map, &words[2..], place)?.into_iter();
                 let pieces = elements.map(|it| (in_cluster(it.shared), it.global)).collect();
                 Ok(Transfer { pieces, size, update: None })
             });
         }
-        let elements = map.tile(&words[1..], words[0])?.into_iter();
+        let elements = elements_of(&map, &words[1..], words[0])?.into_iter();
         let pieces = elements.filter_map(|it| Some((it.global?, Some(in_cluster(it.shared)))));
         let update = operation.map(|it| (it, Contents::of_element(element, flushes)));
         Transfer { pieces: pieces.collect(), size, update }.join_group(step);
@@ -172,8 +183,8 @@ fn read_map(step: &mut Step, address: u64) -> Result<Map, Trap> {
 
 /// `UBLKPF`, `UTMAPF` and `UTMACCTL`, which only manage caches.
 pub fn prefetch(it: &mut Operands) -> Action {
-    let has_parameters = it.opcode == Opcode::UBLKPF || it.has(IM2COL);
-    it.ignore(&[L2, _1D, _2D, _3D, _4D, _5D, IV, IVALL, PF]);
+    let has_parameters = it.opcode == Opcode::UBLKPF || it.has(IM2COL) || it.has(W) || it.has(W128);
+    it.ignore(&[L2, _1D, _2D, _3D, _4D, _5D, IV, IVALL, PF, GATHER4]);
     let _ = (Run::of(it), Run::of(it), has_parameters.then(|| it.words(1)));
     ignore_hints(it);
     infallible(|_| ())

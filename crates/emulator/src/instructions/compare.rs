@@ -64,11 +64,12 @@ pub fn integers(it: &mut Operands) -> Action {
     let (relation, is_extended) = (Relation::of(it), it.has(EX));
     let element = Integer::named(it).unwrap_or(Integer::S32);
     // Flipping the signs turns a signed order into the unsigned one.
-    let bias = u32::from(element.is_signed) << 31;
-    let (a, b, combiner) = (it.integer(), it.integer(), Combiner::of(it));
+    let bias = u64::from(element.is_signed) << (element.bits - 1);
+    let mut source = || if element.bits == 64 { it.wide_integer() } else { it.integer().into() };
+    let (a, b, combiner) = (source(), source(), Combiner::of(it));
     let low_outcome = it.condition(Condition::TRUE);
     infallible(move |step| {
-        let (a, b) = (step.read(a), step.read(b));
+        let (a, b) = (step.read_pair(a), step.read_pair(b));
         let mut outcome = lanes_where(step.lanes, |lane| {
             relation.holds(Some((a[lane] ^ bias).cmp(&(b[lane] ^ bias))))
         });

@@ -93,6 +93,7 @@ pub fn trap(it: &mut Operands) -> Action {
 /// `BSSY`, `BSYNC` and `BREAK`
 pub fn convergence(it: &mut Operands) -> Action {
     let (opcode, barrier) = (it.opcode, it.barrier_result().or(it.barrier_source()).unwrap_or(0));
+    it.ignore(&[RELIABLE, RECONVERGENT]);
     // Lanes go on from their `BSYNC`, whatever place `BSSY` names.
     it.target();
     conditional(it, move |step| {

@@ -10,20 +10,34 @@ use super::{
 };
 use crate::{
     operands::{Operands, Pair, Source},
-    rounding::{Format, Rounding, integer_to_odd},
+    rounding::{Format, Rounding, decode_exponent, integer_to_odd},
 };
 
-const FORMATS: [Format; 6] =
-    [Format::F16, Format::BF16, Format::F32, Format::F64, Format::E4M3, Format::E5M2];
+const FORMATS: [Format; 9] = [
+    Format::F16,
+    Format::BF16,
+    Format::F32,
+    Format::F64,
+    Format::E4M3,
+    Format::E5M2,
+    Format::E3M2,
+    Format::E2M3,
+    Format::E2M1,
+];
 
 fn result_format(it: &mut Operands) -> Format {
-    let names = [F16, BF16, F32, F64, E4M3, E5M2];
+    let names = [F16, BF16, F32, F64, E4M3, E5M2, E3M2, E2M3, E2M1];
     it.choose(names.into_iter().zip(FORMATS).chain([(TF32, Format::TF32)])).unwrap_or(Format::F32)
 }
 
 fn source_format(it: &mut Operands) -> Option<Format> {
     it.choose(
-        [FROM_F16, FROM_BF16, FROM_F32, FROM_F64, FROM_E4M3, FROM_E5M2].into_iter().zip(FORMATS),
+        [
+            FROM_F16, FROM_BF16, FROM_F32, FROM_F64, FROM_E4M3, FROM_E5M2, FROM_E3M2, FROM_E2M3,
+            FROM_E2M1,
+        ]
+        .into_iter()
+        .zip(FORMATS),
     )
 }
 
@@ -149,29 +163,69 @@ pub fn pack_floats_as_bytes(it: &mut Operands) -> Action {
     })
 }
 
+/// The `ue8m0` for a number's magnitude.
+fn encode_exponent(value: f64, rounding: Rounding, stays_finite: bool) -> u32 {
+    const NAN_CODE: u32 = 0xff;
+    let exponent = (value.abs().to_bits() >> 52) as i32 - 1023 + 127;
+    let below = exponent.clamp(0, NAN_CODE as i32) as u32;
+    let is_raised = rounding == Rounding::Up && value.abs() > decode_exponent(below as u8);
+    let limit = NAN_CODE - u32::from(stays_finite && !value.is_nan());
+    (below + u32::from(is_raised)).min(limit)
+}
+
+/// `F2FP.RS`, which adds random bits to those that it cuts off.
+fn pack_stochastically(it: &mut Operands, mode: Mode, stays_finite: bool) -> Action {
+    let to = mode.format;
+    if !it.has(PACK_AB) {
+        return it.refuse("stochastic rounding to fewer than 16 bits");
+    }
+    let steps = if to == Format::F16 { 1 << 13 } else { 1 << 16 };
+    let convert = move |code: u32, random: u32| {
+        let value = mode.clamp(Format::F32.decode(code.into()));
+        let widened = to.widen(value, f64::from(random % steps) / f64::from(steps));
+        let cut = to.encode_finite(widened, Rounding::TowardZero);
+        let overflows = !stays_finite && widened.abs() >= to.widen(to.decode(cut), 1.0).abs();
+        (if overflows { to.encode(widened, Rounding::Nearest) } else { cut }) as u32
+    };
+    let sources = [it.float(), it.float(), it.integer()];
+    ternary(it, sources, move |a, b, random| convert(a, random >> 16) << 16 | convert(b, random))
+}
+
 /// `F2FP`: converts one or two floats, the first to the higher place. Where they do not fill the
-/// word, `MERGE_C` puts the low half of the last source above them.
+/// word, `MERGE_C` puts the low bits of the last source above them.
 pub fn pack_floats(it: &mut Operands) -> Action {
     let (to, from) = (result_format(it), source_format(it).unwrap_or(Format::F32));
     let (mode, stays_finite) = (Mode::of(it, to), it.has(SATFINITE));
-    let convert = move |code: u32| {
-        let value = mode.clamp(from.decode(code.into()));
-        let encode = if stays_finite { Format::encode_finite } else { Format::encode };
-        encode(to, value, mode.rounding) as u32
+    if it.has(RS) {
+        return pack_stochastically(it, mode, stays_finite);
+    }
+    let (to_exponent, from_exponent) = (it.has(E8), it.has(FROM_E8));
+    let width = |format: Format, is_exponent| {
+        if is_exponent { 8 } else { format.bits().next_power_of_two() }
     };
-    let pack = move |high: u32, low: u32| convert(high) << to.bits() | convert(low);
+    let (to_width, from_width) = (width(to, to_exponent), width(from, from_exponent));
+    let convert = move |code: u32| {
+        let value =
+            if from_exponent { decode_exponent(code as u8) } else { from.decode(code.into()) };
+        let encode = if stays_finite { Format::encode_finite } else { Format::encode };
+        match to_exponent {
+            true => encode_exponent(value, mode.rounding, stays_finite),
+            false => encode(to, mode.clamp(value), mode.rounding) as u32,
+        }
+    };
+    let pack = move |high: u32, low: u32| convert(high) << to_width | convert(low);
 
     let layouts = [PACK_AB, PACK_AB_MERGE_C, PACK_B, MERGE_C, UNPACK_B, UNPACK_B_MERGE_C];
     let layout = it.choose(layouts.map(|layout| (layout, layout))).unwrap_or(PACK_AB);
     let has_first = matches!(layout, PACK_AB | PACK_AB_MERGE_C);
     let a = if has_first { it.float() } else { Source::fixed(0) };
-    let sources = [a, if from == Format::F32 { it.float() } else { it.halves() }, it.integer()];
+    let sources = [a, if from_width == 32 { it.float() } else { it.halves() }, it.integer()];
     ternary(it, sources, move |a, b, c| match layout {
         PACK_AB => pack(a, b),
-        PACK_AB_MERGE_C => c << 16 | pack(a, b),
+        PACK_AB_MERGE_C => c << (2 * to_width) | pack(a, b),
         PACK_B => convert(b) << (32 - to.bits()),
         MERGE_C => c << 16 | convert(b),
-        UNPACK_B => pack(b >> from.bits(), b),
-        _ => c << 16 | pack(b >> from.bits(), b),
+        UNPACK_B => pack(b >> from_width, b),
+        _ => c << 16 | pack(b >> from_width, b),
     })
 }

@@ -1,11 +1,16 @@
-//! The cluster's barrier, and the registers that the warps of a block trade.
+//! The cluster's barrier, the cancelling of clusters, and the registers that a block's warps trade.
 
 use warpsmith_isa::Modifier::*;
 
-use super::Action;
+use super::{
+    Action,
+    bulk::Run,
+    mbarrier::{Change, signal_later},
+};
 use crate::{
     Trap,
     lanes::{ALL_LANES, LANE_COUNT},
+    memory::{RANK_SHIFT, Space, in_cluster, with_rank},
     operands::Operands,
     sanitizer::SplitBarrier,
     warp::Step,
@@ -39,6 +44,28 @@ pub fn wait(_: &mut Operands) -> Action {
             step.warp.stall();
         } else {
             step.note_passage(SplitBarrier::Cluster, step.lanes);
+        }
+        Ok(())
+    })
+}
+
+/// `UGETNEXTWORKID`. Its answer has the first block of the cancelled cluster, and whether there is one.
+pub fn cancel_cluster(it: &mut Operands) -> Action {
+    const BYTES: usize = 16;
+    it.ignore(&[SELFCAST]);
+    let (tells_all, addresses) = (it.has(BROADCAST), Run::in_registers(it, 2));
+    Box::new(move |step| {
+        let (words, shape) = (addresses.words(step), step.device.cluster_shape());
+        let answer = step.device.unstarted.next().map_or(0, |id| {
+            let [x, y, z] = [0, 1, 2].map(|axis| u128::from(id[axis] * shape[axis]));
+            1 << 64 | z << 48 | y << 32 | x
+        });
+        let own = words[0] >> RANK_SHIFT;
+        for rank in if tells_all { 0..shape.iter().product() } else { own..own + 1 } {
+            let [place, barrier] = [0, 1].map(|word| with_rank(words[word], rank));
+            signal_later(step, step.lanes, barrier, Change::delivery(BYTES as u32), move |step| {
+                step.store(Space::Generic, 0, in_cluster(place), BYTES, answer)
+            });
         }
         Ok(())
     })

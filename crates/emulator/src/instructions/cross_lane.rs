@@ -2,10 +2,11 @@
 
 use warpsmith_isa::Modifier::*;
 
-use super::{Action, Integer, infallible, integers};
+use super::{Action, Integer, float::Extreme, infallible, integers};
 use crate::{
     lanes::{ALL_LANES, LANE_COUNT, first_lane, has_lane, lanes_in, lanes_where},
     operands::{Condition, Operands, Source},
+    rounding::Format,
 };
 
 /// `SHFL`. A lane that reads one which is not executing gets garbage.
@@ -65,8 +66,29 @@ pub fn match_values(it: &mut Operands) -> Action {
     })
 }
 
-/// `REDUX`
+fn reduce_floats(it: &mut Operands) -> Action {
+    let kinds = [
+        (MAX, (false, false)),
+        (MAXABS, (false, true)),
+        (MIN, (true, false)),
+        (MINABS, (true, true)),
+    ];
+    let (is_minimum, by_magnitude) = it.choose(kinds).unwrap_or_default();
+    let (extreme, mask) = (Extreme::of(it, Format::F32), u32::MAX >> u32::from(by_magnitude));
+    let (source, result) = (it.integer(), it.result(1));
+    infallible(move |step| {
+        let values = step.read(source).map(|value| value & mask);
+        let first = values[first_lane(step.lanes)];
+        let pick = |best, lane: usize| extreme.pick(best, values[lane], 0, is_minimum);
+        step.write(result, &[lanes_in(step.lanes).fold(first, pick); LANE_COUNT]);
+    })
+}
+
+/// `REDUX` and `CREDUX`
 pub fn reduce(it: &mut Operands) -> Action {
+    if it.has(F32) {
+        return reduce_floats(it);
+    }
     type Operation = fn(i64, i64) -> i64;
     let operations: [(_, Operation); 5] = [
         (OR, |a, b| a | b),
@@ -89,6 +111,7 @@ pub fn reduce(it: &mut Operands) -> Action {
 
 /// `R2UR`: takes one lane's value. Its predicate marks the lanes whose own value differs.
 pub fn to_uniform(it: &mut Operands) -> Action {
+    it.ignore(&[BROADCAST]);
     let accumulates = it.has(OR);
     let (source, result, flag) = (it.integer(), it.result(1), it.flag());
     infallible(move |step| {

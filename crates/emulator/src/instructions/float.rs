@@ -105,6 +105,14 @@ impl Mode {
         if self.zero_wins && (a == 0.0 || b == 0.0) { 0.0 } else { a * b }
     }
 
+    fn compute(self, operation: Opcode, [a, b, c]: [f64; 3]) -> u32 {
+        (match operation {
+            Opcode::FADD => self.multiply_add(a, 1.0, b),
+            Opcode::FMUL => self.encode(self.multiply(a, b)),
+            _ => self.multiply_add(a, b, c),
+        }) as u32
+    }
+
     /// `a * b + c` in a format whose products `f64` holds exactly.
     pub fn multiply_add(self, a: f64, b: f64, c: f64) -> u64 {
         self.encode(sum_to_odd(self.multiply(a, b), c, self.rounding))
@@ -116,6 +124,44 @@ fn single_bits(value: f32) -> u32 {
     if value.is_nan() { Format::F32.nan() as u32 } else { value.to_bits() }
 }
 
+/// Which of `FADD`, `FMUL` and `FFMA` an instruction is like.
+fn operation(opcode: Opcode) -> Opcode {
+    use Opcode::*;
+    match opcode {
+        FADD | UFADD | FADD2 | FHADD => FADD,
+        FMUL | UFMUL | FMUL2 => FMUL,
+        _ => FFMA,
+    }
+}
+
+/// `FADD2`, `FMUL2` and `FFMA2`
+pub fn pair(it: &mut Operands) -> Action {
+    let (mode, operation) = (Mode::of(it, Format::F32), operation(it.opcode));
+    let (sources, result) = ([(); 3].map(|()| it.singles()), it.result(2));
+    infallible(move |step| {
+        let [low, high] = [0, 1].map(|half| {
+            let words = sources.map(|source| step.read(source[half]));
+            step.each(|lane| {
+                mode.compute(operation, [0, 1, 2].map(|at| mode.decode(words[at][lane].into())))
+            })
+        });
+        step.write(result, &low);
+        step.write(result.offset(1), &high);
+    })
+}
+
+/// `FHADD` and `FHFMA`, whose last source and result are singles.
+pub fn mixed(it: &mut Operands) -> Action {
+    let narrow = if it.has(BF16) { Format::BF16 } else { Format::F16 };
+    let (mode, a) = (Mode::of(it, Format::F32), it.halves());
+    let one = Source::fixed(narrow.encode(1.0, Rounding::Nearest) as u32);
+    let sources = [a, if it.opcode == Opcode::FHFMA { it.halves() } else { one }, it.float()];
+    ternary(it, sources, move |a, b, c| {
+        mode.multiply_add(narrow.decode(a.into()), narrow.decode(b.into()), mode.decode(c.into()))
+            as u32
+    })
+}
+
 /// `FADD`, `FMUL` and `FFMA`
 pub fn single(it: &mut Operands) -> Action {
     let mode = Mode::of(it, Format::F32);
@@ -123,7 +169,7 @@ pub fn single(it: &mut Operands) -> Action {
     let sources = [(); 3].map(|()| it.float());
     let is_plain = mode == Mode::plain(Format::F32) && scale.is_none();
     let (float, value) = (f32::from_bits, move |word: u32| mode.decode(word.into()));
-    match it.opcode {
+    match operation(it.opcode) {
         Opcode::FADD if is_plain => {
             ternary(it, sources, move |a, b, _| single_bits(float(a) + float(b)))
         }
@@ -133,14 +179,8 @@ pub fn single(it: &mut Operands) -> Action {
         Opcode::FFMA if is_plain => {
             ternary(it, sources, move |a, b, c| single_bits(float(a).mul_add(float(b), float(c))))
         }
-        Opcode::FADD => {
-            ternary(it, sources, move |a, b, _| mode.multiply_add(value(a), 1.0, value(b)) as u32)
-        }
-        Opcode::FMUL => ternary(it, sources, move |a, b, _| {
-            mode.encode(mode.multiply(value(a) * scale.unwrap_or(1.0), value(b))) as u32
-        }),
-        _ => ternary(it, sources, move |a, b, c| {
-            mode.multiply_add(value(a), value(b), value(c)) as u32
+        other => ternary(it, sources, move |a, b, c| {
+            mode.compute(other, [value(a) * scale.unwrap_or(1.0), value(b), value(c)])
         }),
     }
 }
@@ -189,35 +229,56 @@ pub fn double(it: &mut Operands) -> Action {
     })
 }
 
-/// The minimum or maximum of each of the numbers of one format in a word.
-pub fn extreme_in(it: &mut Operands, format: Format, sources: [Source; 2]) -> Action {
-    let (mode, keeps_nan, xors_signs) = (Mode::of(it, format), it.has(NAN), it.has(XORSIGN));
-    let (wants_minimum, result) = (it.condition(Condition::TRUE), it.result(1));
-    let pick = move |a: u32, b: u32, signs: u32, is_minimum: bool| {
+/// How an instruction picks the lesser or the greater of two numbers.
+#[derive(Clone, Copy)]
+pub struct Extreme {
+    mode: Mode,
+    keeps_nan: bool,
+    xors_signs: bool,
+}
+
+impl Extreme {
+    pub fn of(it: &mut Operands, format: Format) -> Self {
+        Self { mode: Mode::of(it, format), keeps_nan: it.has(NAN), xors_signs: it.has(XORSIGN) }
+    }
+
+    pub fn pick(self, a: u32, b: u32, signs: u32, is_minimum: bool) -> u32 {
+        let Self { mode, keeps_nan, xors_signs } = self;
         let (a, b) = (mode.decode(a.into()), mode.decode(b.into()));
         let value = match (a.is_nan(), b.is_nan()) {
             (false, false) if a.total_cmp(&b).is_le() == is_minimum => a,
             (false, false) => b,
             (false, true) if !keeps_nan => a,
             (true, false) if !keeps_nan => b,
-            _ => return format.nan() as u32,
+            _ => return mode.format.nan() as u32,
         };
-        let sign = if xors_signs { format.sign() as u32 } else { 0 };
+        let sign = if xors_signs { mode.format.sign() as u32 } else { 0 };
         mode.encode(value) as u32 & !sign | signs & sign
-    };
+    }
+}
+
+/// The minimum or maximum of each of the numbers of one format in a word.
+pub fn extreme_in(it: &mut Operands, format: Format, sources: [Source; 2]) -> Action {
+    let read = if format == Format::F32 { Operands::float } else { Operands::halves };
+    let (extreme, third) = (Extreme::of(it, format), (it.value_count() > 0).then(|| read(it)));
+    let (wants_minimum, result) = (it.condition(Condition::TRUE), it.result(1));
     infallible(move |step| {
         let [a, b] = sources.map(|source| step.read(source));
         let [signed_a, signed_b] = sources.map(|source| step.read(source.signed()));
-        let minimum = step.test(wants_minimum);
+        let (c, minimum) = (third.map(|source| step.read(source)), step.test(wants_minimum));
         step.write_each(result, |lane| {
             let (signs, is_minimum) = (signed_a[lane] ^ signed_b[lane], has_lane(minimum, lane));
-            let shifts = (0..32).step_by(format.bits() as usize);
-            shifts.map(|at| pick(a[lane] >> at, b[lane] >> at, signs >> at, is_minimum) << at).sum()
+            let pick = |at| {
+                let picked = extreme.pick(a[lane] >> at, b[lane] >> at, signs >> at, is_minimum);
+                c.as_ref().map_or(picked, |c| extreme.pick(picked, c[lane] >> at, 0, is_minimum))
+                    << at
+            };
+            (0..32).step_by(format.bits() as usize).map(pick).sum()
         });
     })
 }
 
-/// `FMNMX`
+/// `FMNMX` and `FMNMX3`
 pub fn extreme(it: &mut Operands) -> Action {
     let sources = [it.float(), it.float()];
     extreme_in(it, Format::F32, sources)

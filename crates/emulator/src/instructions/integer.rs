@@ -29,17 +29,10 @@ fn set_where(step: &mut Step, flag: Flag, test: impl Fn(usize) -> bool) {
 
 /// `IADD3`. Three addends can carry twice, so it has two carries in and two out.
 pub fn add_three(it: &mut Operands) -> Action {
-    if it.has(_64) {
-        let (addends, result) = ([(); 3].map(|()| it.wide_integer()), it.result(2));
-        return infallible(move |step| {
-            let [a, b, c] = addends.map(|addend| step.read_pair(addend));
-            step.write_pair(
-                result,
-                &step.each(|lane| a[lane].wrapping_add(b[lane]).wrapping_add(c[lane])),
-            );
-        });
-    }
     let is_extended = it.has(X);
+    if it.has(_64) {
+        return add_pairs(it, is_extended);
+    }
     let addends = integers(it);
     let increments = u64::from(addends.iter().map(|addend| addend.increment).sum::<u32>());
     let [a, b, c] = addends.map(Source::without_increment);
@@ -58,18 +51,53 @@ pub fn add_three(it: &mut Operands) -> Action {
     })
 }
 
-/// `VIADD`
+fn add_pairs(it: &mut Operands, is_extended: bool) -> Action {
+    let addends = [(); 3].map(|()| it.wide_integer());
+    let carries = [carry_in(it, is_extended), carry_in(it, is_extended)];
+    let (result, flags) = (it.result(2), [it.flag(), it.flag()]);
+    infallible(move |step| {
+        let terms = addends.map(|addend| step.read_pair(Pair { increment: 0, ..addend }));
+        let sums = step.each(|lane| {
+            let carried = carries.iter().map(|&carry| bit(step.test(carry), lane));
+            let small = carried.chain(addends.map(|addend| addend.increment.into()));
+            small.chain(terms.iter().map(|term| term[lane])).map(u128::from).sum::<u128>()
+        });
+        step.write_words(result, 2, &sums);
+        set_where(step, flags[0], |lane| sums[lane] >> 64 >= 1);
+        set_where(step, flags[1], |lane| sums[lane] >> 64 >= 2);
+    })
+}
+
+/// The type of the elements of a word, if the instruction names several.
+fn packed(it: &mut Operands) -> Option<Integer> {
+    let [halves, bytes] = [16, 8].map(|bits| [Integer::unsigned(bits), Integer::signed(bits)]);
+    it.choose([
+        (_16x2, halves[0]),
+        (U16x2, halves[0]),
+        (S16x2, halves[1]),
+        (U8x4, bytes[0]),
+        (S8x4, bytes[1]),
+    ])
+}
+
+/// `VIADD`. Each element is negated by itself.
 pub fn add(it: &mut Operands) -> Action {
+    it.ignore(&[_32]);
+    let (element, saturates) =
+        (packed(it).or(Integer::named(it)).unwrap_or(Integer::U32), it.has(ISAT));
     let sources = integers(it);
-    if !it.has(_16x2) {
-        return ternary(it, sources, |a, b, _| a.wrapping_add(b));
-    }
-    // Each half is negated by itself.
-    let increments = sources[0].increment + sources[1].increment;
-    ternary(it, sources.map(Source::without_increment), move |a, b, _| {
-        let half =
-            |shift: u32| ((a >> shift & 0xffff) + (b >> shift & 0xffff) + increments) & 0xffff;
-        half(16) << 16 | half(0)
+    let signs = sources.map(|source| 1 - 2 * i64::from(source.increment));
+    ternary(it, sources.map(|source| source.word.into()), move |a, b, _| {
+        let sum = |index: u32| {
+            let exact = signs[0] * element.element(a, index) + signs[1] * element.element(b, index);
+            let code = if saturates {
+                element.saturate(exact.into())
+            } else {
+                exact as u64 & element.mask()
+            };
+            (code as u32) << (index * element.bits)
+        };
+        (0..32 / element.bits).map(sum).sum()
     })
 }
 
@@ -137,8 +165,7 @@ pub fn absolute(it: &mut Operands) -> Action {
 
 /// `IMNMX`, `VIMNMX`, `VIMNMX3` and `VIADDMNMX`: the minimum where the predicate is true.
 pub fn extreme(it: &mut Operands) -> Action {
-    let packed = it.choose([(U16x2, Integer::unsigned(16)), (S16x2, Integer::signed(16))]);
-    let element = packed.or(Integer::named(it)).unwrap_or(Integer::S32);
+    let element = packed(it).or(Integer::named(it)).unwrap_or(Integer::S32);
     let floor = if it.has(RELU) { 0 } else { i64::MIN };
     let (opcode, sources) = (it.opcode, integers(it));
     let (wants_minimum, result) = (it.condition(Condition::TRUE), it.result(1));
@@ -171,6 +198,19 @@ pub fn extreme(it: &mut Operands) -> Action {
                 pick(lane, a, read(1, lane, index)) == a
             });
         }
+    })
+}
+
+/// `IMNMX` on 64 bits.
+pub fn wide_extreme(it: &mut Operands) -> Action {
+    let element = Integer::named(it).unwrap_or(Integer::signed(64));
+    let (a, b) = (it.wide_integer(), it.wide_integer());
+    let (wants_minimum, result) = (it.condition(Condition::TRUE), it.result(2));
+    infallible(move |step| {
+        let (a, b, minimum) = (step.read_pair(a), step.read_pair(b), step.test(wants_minimum));
+        let is_less = |lane: usize| element.value(a[lane]) < element.value(b[lane]);
+        let pick = |lane| if is_less(lane) == has_lane(minimum, lane) { a[lane] } else { b[lane] };
+        step.write_pair(result, &step.each(pick));
     })
 }
 

@@ -20,7 +20,7 @@ use crate::{
 #[rustfmt::skip]
 pub const HINTS: &[Modifier] = &[
     E, EF, EL, LU, EU, NA, LTC64B, LTC128B, LTC256B, CONSTANT, STRONG, MMIO, PRIVATE, CTA, SM, GPU,
-    SYS, VC, BYPASS, U, POLICY,
+    SYS, VC, BYPASS, U, POLICY, ENL2, EFL2, ELL2,
 ];
 
 /// An address operand.
@@ -39,8 +39,8 @@ impl Location {
     pub fn of(it: &mut Operands) -> Self {
         use Opcode::*;
         let space = match it.opcode {
-            LDG | STG | ATOMG | REDG | LDGMC | LDGSTS => Space::Global,
-            LDS | STS | ATOMS | LDSM | STSM => Space::Shared,
+            LDG | STG | ATOMG | REDG | LDGMC | LDGSTS | USTGR | UREDGR => Space::Global,
+            LDS | STS | ATOMS | LDSM | STSM | UMEMSETS => Space::Shared,
             LDL | STL => Space::Local,
             _ => Space::Generic,
         };
@@ -156,7 +156,53 @@ pub fn store(it: &mut Operands) -> Action {
     })
 }
 
-/// `LDC` and `ULDC`
+/// `LDG.256` and `STG.256`. The words that a mask picks of each half are in a run of registers.
+pub fn move_sector(it: &mut Operands) -> Action {
+    const BYTES: u64 = 32;
+    it.ignore(&[_256]);
+    let (is_load, location) = (it.opcode == Opcode::LDG, Location::of(it));
+    let mask = it.take(|source| if let Operand::Immediate(it) = source { Some(it) } else { None });
+    let mask = mask.unwrap_or(0xff);
+    let counts = [mask & 0xf, mask >> 4].map(|half| half.count_ones() as u8);
+    let data = counts.map(|count| it.words(count.max(1)));
+    let [high, low] = [counts[1], counts[0]].map(|count| it.result(count));
+    let runs = (0..2).flat_map(|half| (0..counts[half]).map(move |index| (half, index)));
+    let registers = runs.map(|(half, at)| (data[half].offset(at), [low, high][half].offset(at)));
+    let words = Vec::from_iter(lanes_in(mask).zip(registers));
+    let condition = it.condition(Condition::TRUE);
+    Box::new(move |step| {
+        let (addresses, lanes) = (location.addresses(step)?, step.lanes & step.test(condition));
+        if let Some(lane) = lanes_in(lanes).find(|&lane| addresses[lane] % BYTES != 0) {
+            return Err(Trap::in_lane(lane, format!("misaligned access of {BYTES} bytes")));
+        }
+        for &(index, (source, result)) in &words {
+            let mut values = step.read_word(source);
+            for lane in lanes_in(lanes) {
+                let address = addresses[lane] + 4 * index as u64;
+                match is_load {
+                    true => values[lane] = step.load(location.space, lane, address, 4)? as u32,
+                    false => step.store(location.space, lane, address, 4, values[lane].into())?,
+                }
+            }
+            step.write(result, &values);
+        }
+        Ok(())
+    })
+}
+
+/// `UMEMSETS`
+pub fn clear(it: &mut Operands) -> Action {
+    let (location, size, count) = (Location::of(it), Width::of(it).bytes, it.integer());
+    Box::new(move |step| {
+        let lane = first_lane(step.lanes);
+        let (start, count) = (location.addresses(step)?[lane], u64::from(step.read_first(count)));
+        (0..count).try_for_each(|index| {
+            step.store(location.space, lane, start + index * size as u64, size, 0)
+        })
+    })
+}
+
+/// `LDC`, `ULDC` and `LDCU`
 pub fn load_constant(it: &mut Operands) -> Action {
     let constant =
         it.take(|source| if let Operand::Constant(it) = source { Some(it) } else { None });
@@ -263,7 +309,7 @@ pub fn wait_for_copies(it: &mut Operands) -> Action {
 pub fn order(it: &mut Operands) -> Action {
     it.ignore(&[
         SC, ALL, VIEW, ASYNC, G, S, D, C, I, U, PF, PF1, PF2, WB, IV, IVALL, IVALLP, WBALL, WBALLP,
-        RML2, PML2, DML2,
+        RML2, PML2, DML2, T, LDCU, DEEP,
     ]);
     Location::of(it);
     infallible(|_| ())

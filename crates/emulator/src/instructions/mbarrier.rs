@@ -14,7 +14,7 @@ use crate::{
     lanes::{Mask, first_lane, groups, lanes_in},
     memory::{RANK_SHIFT, Space, in_cluster},
     operands::Operands,
-    sanitizer::{SplitBarrier, Unit},
+    sanitizer::{Issue, SplitBarrier, Unit},
     warp::Step,
 };
 
@@ -45,6 +45,11 @@ impl Barrier {
     }
 }
 
+/// A barrier in its first phase.
+pub fn fresh_barrier(arrivals: u32) -> u64 {
+    Barrier { expected: arrivals, bytes: 0, pending: arrivals, parity: false }.pack()
+}
+
 /// What one lane does to a barrier.
 #[derive(Clone, Copy, Default)]
 pub struct Change {
@@ -56,6 +61,8 @@ pub struct Change {
 }
 
 impl Change {
+    pub const ARRIVAL: Self = Self { arrivals: 1, leaves: false, bytes: 0 };
+
     pub fn delivery(bytes: u32) -> Self {
         Self { bytes: bytes.wrapping_neg(), ..Self::default() }
     }
@@ -88,8 +95,19 @@ pub fn signal_later(
     work: impl FnOnce(&mut Step) -> Result<(), Trap> + 'static,
 ) {
     let issue = step.issue_to(Unit::Signalling(barrier), lanes);
+    signal_after(step, issue.clone(), barrier, change, move |step| step.on_behalf_of(&issue, work));
+}
+
+/// The same for work that says itself on whose behalf it is done.
+pub fn signal_after(
+    step: &mut Step,
+    issue: Issue,
+    barrier: u32,
+    change: Change,
+    work: impl FnOnce(&mut Step) -> Result<(), Trap> + 'static,
+) {
     let job = move |step: &mut Step| {
-        step.on_behalf_of(&issue, |step| work(step))?;
+        work(step)?;
         step.note_delivery(&issue, barrier);
         step.unobserved(|step| change.apply(step, barrier).map(drop))
     };
@@ -190,8 +208,7 @@ fn test_phase(it: &mut Operands, location: Location) -> Action {
 /// `ARRIVES`: each lane signals a barrier once its earlier copies have landed.
 pub fn arrive_after_copies(it: &mut Operands) -> Action {
     it.ignore(&[LDGSTSBAR, _64]);
-    let changes =
-        [(ARVCNT, Change { arrivals: 1, ..Change::default() }), (TRANSCNT, Change::delivery(1))];
+    let changes = [(ARVCNT, Change::ARRIVAL), (TRANSCNT, Change::delivery(1))];
     let (change, location) = (it.choose(changes), Location::in_space(it, Space::Shared));
     Box::new(move |step| {
         let (addresses, copies) = (location.addresses(step)?, &mut step.warp.copies);

@@ -20,8 +20,14 @@ mod mbarrier;
 mod mma;
 mod moves;
 mod texture;
+mod tiles;
 
-use warpsmith_isa::Opcode::*;
+pub use mbarrier::fresh_barrier;
+
+use warpsmith_isa::{
+    Modifier::{_64, _256, ARRIVE, S64, U64},
+    Opcode::*,
+};
 
 use super::{
     Trap,
@@ -34,12 +40,13 @@ pub type Action = Box<dyn Fn(&mut Step) -> Result<(), Trap>>;
 
 pub fn translate(it: &mut Operands) -> Action {
     let translate: fn(&mut Operands) -> Action = match it.opcode {
-        IADD3 | UIADD3 => integer::add_three,
+        IADD | IADD3 | UIADD3 => integer::add_three,
         VIADD => integer::add,
         IMAD | UIMAD => integer::multiply_add,
         LEA | ULEA => integer::shift_add,
-        IABS => integer::absolute,
-        IMNMX | VIMNMX | VIMNMX3 | VIADDMNMX => integer::extreme,
+        IABS | UIABS => integer::absolute,
+        IMNMX | UIMNMX if it.lists(U64) || it.lists(S64) => integer::wide_extreme,
+        IMNMX | VIMNMX | UVIMNMX | VIMNMX3 | VIADDMNMX => integer::extreme,
         IDP => integer::dot_product,
         VABSDIFF | VABSDIFF4 => integer::absolute_difference,
 
@@ -53,44 +60,50 @@ pub fn translate(it: &mut Operands) -> Action {
         POPC | UPOPC => |it| unary(it, Operands::integer, u32::count_ones),
         BREV | UBREV => |it| unary(it, Operands::integer, u32::reverse_bits),
 
+        MOV | UMOV | SEL | USEL if it.lists(_64) => moves::select_pair,
         MOV | UMOV => moves::copy,
-        SEL | USEL | FSEL => moves::select,
+        SEL | USEL | FSEL | UFSEL => moves::select,
         P2R | UP2UR => moves::pack_predicates,
         R2P | UR2UP => moves::unpack_predicates,
-        S2R | S2UR | CS2R => moves::read_special,
+        S2R | S2UR | CS2R | CS2UR => moves::read_special,
+        RPCMOV => moves::move_spare,
         LEPC | ULEPC => moves::code_address,
 
-        FADD | FMUL | FFMA => float::single,
+        FADD | FMUL | FFMA | UFADD | UFMUL | UFFMA => float::single,
+        FADD2 | FMUL2 | FFMA2 => float::pair,
+        FHADD | FHFMA => float::mixed,
         DADD | DMUL | DFMA => float::double,
-        FMNMX => float::extreme,
+        FMNMX | FMNMX3 | UFMNMX => float::extreme,
         FCHK => float::check_division,
         MUFU => float::transcendental,
         HADD2 | HMUL2 | HFMA2 => half::arithmetic,
-        HMNMX2 => half::extreme,
+        HMNMX2 | VHMNMX => half::extreme,
 
         ISETP | UISETP => compare::integers,
-        FSETP | FSET => compare::singles,
+        FSETP | FSET | UFSETP | UFSET => compare::singles,
         DSETP => compare::doubles,
         HSETP2 | HSET2 => compare::halves,
 
-        F2F => convert::float_to_float,
-        FRND => convert::round,
-        F2I => convert::float_to_integer,
-        I2F | I2FP => convert::integer_to_float,
+        F2F | UF2F => convert::float_to_float,
+        FRND | UFRND => convert::round,
+        F2I | UF2I => convert::float_to_integer,
+        I2F | I2FP | UI2F | UI2FP => convert::integer_to_float,
         I2I | I2IP => convert::integer_to_integer,
         F2IP => convert::pack_floats_as_bytes,
         F2FP | UF2FP => convert::pack_floats,
 
+        LDG | STG if it.lists(_256) => load_store::move_sector,
         LD | LDG | LDS | LDL => load_store::load,
-        ST | STG | STS | STL => load_store::store,
-        LDC | ULDC => load_store::load_constant,
+        ST | STG | STS | STL | USTGR => load_store::store,
+        UMEMSETS => load_store::clear,
+        LDC | ULDC | LDCU => load_store::load_constant,
         QSPC => load_store::query_space,
         LDGSTS => load_store::start_copy,
         LDGDEPBAR => load_store::commit_copies,
         DEPBAR => load_store::wait_for_copies,
         MEMBAR | ERRBAR | CGAERRBAR | FENCE | CCTL | CCTLL => load_store::order,
-        ATOMS if it.lists(warpsmith_isa::Modifier::ARRIVE) => mbarrier::count_arrival,
-        ATOM | ATOMG | ATOMS | REDG => atomic::update,
+        ATOMS if it.lists(ARRIVE) => mbarrier::count_arrival,
+        ATOM | ATOMG | ATOMS | REDG | UREDGR => atomic::update,
         LDGMC => atomic::load_reduced,
 
         TEX | TLD | TLD4 | TXD => texture::fetch::fetch,
@@ -108,19 +121,27 @@ pub fn translate(it: &mut Operands) -> Action {
         UTMACMDFLUSH => bulk::commit,
         UCGABAR_ARV => cooperation::arrive,
         UCGABAR_WAIT => cooperation::wait,
+        UGETNEXTWORKID => cooperation::cancel_cluster,
         USETMAXREG => cooperation::set_register_limit,
 
         SHFL => cross_lane::shuffle,
         VOTE | VOTEU => cross_lane::vote,
         MATCH => cross_lane::match_values,
-        REDUX => cross_lane::reduce,
+        REDUX | CREDUX => cross_lane::reduce,
         R2UR => cross_lane::to_uniform,
         ELECT => cross_lane::elect,
         LDSM | STSM => matrix::transfer,
-        HMMA | QMMA | IMMA | BMMA | DMMA => mma::multiply_add,
+        HMMA | QMMA | OMMA | IMMA | BMMA | DMMA => mma::multiply_add,
         HGMMA | QGMMA | IGMMA | BGMMA => mma::warpgroup::multiply_add,
         WARPGROUP => mma::warpgroup::synchronize,
-        MOVM => matrix::transpose,
+        MOVM => matrix::rearrange,
+
+        UTCATOMSWS => tiles::allocate,
+        UVIRTCOUNT => tiles::relinquish,
+        LDTM | STTM => tiles::transfer,
+        UTCCP => tiles::copy,
+        UTCBAR => tiles::commit,
+        UTCHMMA | UTCIMMA | UTCQMMA | UTCOMMA => mma::in_tensor_memory::multiply_add,
 
         BRA => control::branch,
         BRX | BRXU | CALL | RET => control::jump,

@@ -5,7 +5,8 @@ use warpsmith_isa::{Modifier::*, Opcode, Operand, SpecialRegister};
 use super::{Action, infallible};
 use crate::{
     MULTIPROCESSOR_COUNT, Trap,
-    lanes::{ALL_LANES, LANE_COUNT, has_lane, lanes_where},
+    device::CLUSTER_COPY,
+    lanes::{ALL_LANES, LANE_COUNT, has_lane, lanes_in, lanes_where},
     memory::{LOCAL_WINDOW, SHARED_WINDOW_HIGH, STACK_TOP},
     operands::{Condition, Flag, Operands},
     rounding::Format,
@@ -33,6 +34,18 @@ pub fn select(it: &mut Operands) -> Action {
             let word = if has_lane(condition, lane) { yes[lane] } else { no[lane] };
             if flushes { Format::F32.flush(word.into()) as u32 } else { word }
         });
+    })
+}
+
+/// `MOV.64` and `SEL.64`
+pub fn select_pair(it: &mut Operands) -> Action {
+    it.ignore(&[_64]);
+    let (yes, no) = (it.long_literal(), it.long_literal());
+    let (condition, result) = (it.condition(Condition::TRUE), it.result(2));
+    infallible(move |step| {
+        let (yes, no, condition) = (step.read_pair(yes), step.read_pair(no), step.test(condition));
+        let pick = |lane| if has_lane(condition, lane) { yes[lane] } else { no[lane] };
+        step.write_pair(result, &step.each(pick));
     })
 }
 
@@ -72,18 +85,32 @@ pub fn unpack_predicates(it: &mut Operands) -> Action {
     })
 }
 
+/// `RPCMOV`
+pub fn move_spare(it: &mut Operands) -> Action {
+    it.ignore(&[_32, Rpc, LO]);
+    let (word, source) = (usize::from(it.has(HI)), (it.value_count() > 0).then(|| it.words(1)));
+    let result = it.result(1);
+    infallible(move |step| {
+        let old = step.warp.spare[word];
+        let new = source.map_or(old, |source| step.read_word(source));
+        lanes_in(step.lanes).for_each(|lane| step.warp.spare[word][lane] = new[lane]);
+        step.write(result, &old);
+    })
+}
+
 /// `LEPC`. Code addresses count from the start of the kernel.
 pub fn code_address(it: &mut Operands) -> Action {
     let (target, result) = (it.target().unwrap_or(it.address), it.result(2));
     infallible(move |step| step.write_pair(result, &[target.into(); LANE_COUNT]))
 }
 
-/// `S2R`, `S2UR` and `CS2R`
+/// `S2R`, `S2UR`, `CS2R` and `CS2UR`
 pub fn read_special(it: &mut Operands) -> Action {
     let special =
         it.take(|source| if let Operand::Special(name) = source { Some(name) } else { None });
     let special = special.unwrap_or(SpecialRegister::Z);
-    let words = if it.opcode == Opcode::CS2R && !it.has(_32) { 2 } else { 1 };
+    let words =
+        if matches!(it.opcode, Opcode::CS2R | Opcode::CS2UR) && !it.has(_32) { 2 } else { 1 };
     let result = it.result(words);
     Box::new(move |step| {
         step.device.clock += 1;
@@ -103,6 +130,7 @@ fn special_value(step: &Step, special: SpecialRegister, lane: usize) -> Option<u
     let word = match special {
         Z => 0,
         CgaCtaId => step.block.rank,
+        CgaSize if device.target.bank0.cluster_copies.is_some() => CLUSTER_COPY,
         LANEID => lane as u32,
         TID_X => thread()[0],
         TID_Y => thread()[1],

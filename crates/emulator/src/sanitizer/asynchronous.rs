@@ -25,6 +25,8 @@ pub enum Unit {
     BulkGroups(usize),
     /// The `wgmma` of this warpgroup.
     Warpgroup(usize),
+    /// The products and copies that work in tensor memory.
+    TensorCores,
 }
 
 /// The moment at which work was issued. It is empty without the sanitizer.

@@ -3,7 +3,7 @@
 bitflags::bitflags! {
     /// Something that a generation has, or demands.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Feature: u32 {
+    pub struct Feature: u64 {
         /// Blocks form clusters, and reach each other's shared memory.
         const CLUSTERS = 1;
         /// `WARPSYNC.COLLECTIVE`: lanes meet although they wait at different instructions, and groups
@@ -66,8 +66,29 @@ bitflags::bitflags! {
         const CONTROL_RECORDS = 1 << 25;
         /// From CUDA 12.6, the driver's functions leave the general registers above R21 alone.
         const FRUGAL_DRIVER = 1 << 26;
-        /// nvdisasm's text shows every operand, so it can be parsed and assembled again.
+        /// nvdisasm's text shows every operand, so each instruction can be parsed again.
         const EDITABLE_TEXT = 1 << 27;
+
+        /// Arithmetic reads constant banks. Otherwise only loads do.
+        const CONSTANT_OPERANDS = 1 << 28;
+        /// Integer work is worth sharing between the arithmetic pipe and the multiplier.
+        const UNEVEN_INTEGER_PIPES = 1 << 29;
+        /// `HFMA2.MMA`, which runs beside the usual pipe for halves.
+        const SECOND_HALF_PIPE = 1 << 30;
+        /// `ATOMS.CAST.SPIN` gives a predicate, and not a word.
+        const PREDICATE_SWAPS = 1 << 31;
+        /// `mma` of eight rows of integers, and of doubles in more than one shape.
+        const ALL_MMA_SHAPES = 1 << 32;
+        /// A sparse `mma` takes the positions of its elements in any order.
+        const UNORDERED_SPARSE_MMA = 1 << 33;
+        /// A bulk copy from global memory can go to another block of the cluster.
+        const REMOTE_BULK_COPIES = 1 << 34;
+        /// Tensor maps are also cached as constants, which a fence must drop.
+        const CACHED_TENSOR_MAPS = 1 << 35;
+        /// `R2UR` takes a value that differs between lanes only from an elected one.
+        const ELECTED_BROADCASTS = 1 << 36;
+        /// Operations on mbarriers read their sources in their order.
+        const ORDERED_TRANSACTIONS = 1 << 37;
     }
 }
 
@@ -93,5 +114,13 @@ bitflags::bitflags! {
         const OPTIONAL_CARRY = 1 << 7;
         /// The offset of an `LDSM` without a base is unsigned.
         const UNSIGNED_MATRIX_OFFSETS = 1 << 8;
+        /// The number of a uniform register takes eight bits.
+        const WIDE_UNIFORM_FIELDS = 1 << 9;
+        /// `IADD3` shows its carries even when they are discarded.
+        const SHOWN_CARRIES = 1 << 10;
+        /// `UTCOMMA.4X` is called `UTCOMMA.BLOCK16`.
+        const BLOCK_SIZES = 1 << 11;
+        /// `F32ADD` is called `HPADD`.
+        const PRECISE_SUMS = 1 << 12;
     }
 }

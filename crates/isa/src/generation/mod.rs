@@ -7,6 +7,7 @@
 
 pub(crate) mod ampere;
 mod before_hopper;
+pub(crate) mod blackwell;
 mod feature;
 pub(crate) mod hopper;
 pub(crate) mod turing;
@@ -31,6 +32,9 @@ pub enum Generation {
     Sm86,
     Sm89,
     Sm90,
+    Sm100,
+    Sm103,
+    Sm120,
 }
 
 /// All that is known of a generation, apart from its forms and the limits of its chips.
@@ -52,6 +56,7 @@ pub(crate) struct Description {
 pub enum CubinStyle {
     Turing,
     Hopper,
+    Blackwell,
 }
 
 impl Generation {
@@ -72,7 +77,15 @@ impl Generation {
             Self::Sm86 => &ampere::CONSUMER,
             Self::Sm89 => &ampere::ADA,
             Self::Sm90 => &hopper::DESCRIPTION,
+            Self::Sm100 => &blackwell::B200,
+            Self::Sm103 => &blackwell::B300,
+            Self::Sm120 => &blackwell::CONSUMER,
         }
+    }
+
+    /// Whether our code for it has been tested on a GPU, and not only on the emulator.
+    pub fn has_run_on_hardware(self) -> bool {
+        self == Self::Sm90
     }
 
     pub const fn has(self, feature: Feature) -> bool {
@@ -89,6 +102,14 @@ impl Generation {
         match file {
             RegisterFile::Uniform => self.description().uniform_registers,
             _ => file.capacity(),
+        }
+    }
+
+    /// The bits of a field that holds the number of a register.
+    pub const fn field_width(self, file: RegisterFile) -> u8 {
+        match file {
+            RegisterFile::Uniform if self.writes(Syntax::WIDE_UNIFORM_FIELDS) => 8,
+            _ => file.field_width(),
         }
     }
 

@@ -7,7 +7,7 @@ use crate::{
 };
 
 pub const DESCRIPTION: Description = Description {
-    features: Feature::empty(),
+    features: Feature::CONSTANT_OPERANDS,
     syntax: Syntax::empty(),
     cubin_style: CubinStyle::Hopper,
     uniform_registers: RegisterFile::Uniform.capacity(),

@@ -12,13 +12,13 @@ const DESTINATION_FIELDS: AddressFields = AddressFields {
 };
 const COPY_DESTINATION: Slot = Slot::source(Place::Address(DESTINATION_FIELDS));
 
-const fn copy_source(fields: AddressFields) -> Layout {
+pub const fn copy_source(fields: AddressFields) -> Layout {
     let offset = Number::signed(Bits::new(32..44));
     Layout::single(0, Place::Address(AddressFields { offset, hides_null_uniform: true, ..fields }))
 }
 
 /// The predicate says whether to copy, or to fill with zeros.
-const COPY: Form = Form::new(LDGSTS, 0xfae)
+pub const COPY: Form = Form::new(LDGSTS, 0xfae)
     .set(&[USES_UNIFORM])
     .operands(&[COPY_DESTINATION, FIRST, P_IN.optional(Null)])
     .layouts(&[
@@ -53,12 +53,12 @@ const COPY_FIELDS: &[Field] = &[
 
 // Transaction barriers
 
-const BARRIER: Slot = Slot::source(Place::Address(with_uniform(64)));
+pub const BARRIER: Slot = Slot::source(Place::Address(with_uniform(64)));
 const UNIFORM_BARRIER: Slot = Slot::source(Place::Address(AddressFields {
     offset: Number::signed(Bits::new(40..64)),
     ..uniform_run_fields(24)
 }));
-const TRANS64: Field = field!(TRANS64).implied();
+pub const TRANS64: Field = field!(TRANS64).implied();
 
 /// A pair: an address in another block's shared memory, and that of its barrier.
 const REMOTE: Slot = Slot::source(Place::Address(AddressFields {
@@ -70,17 +70,17 @@ const REMOTE: Slot = Slot::source(Place::Address(AddressFields {
 
 // Bulk copies, whose operands are runs of uniform registers in brackets
 
-const fn uniform_run_fields(start: u8) -> AddressFields {
+pub const fn uniform_run_fields(start: u8) -> AddressFields {
     let field = RegisterField::new(RegisterFile::Uniform, start);
     let uniform = Some(AddressPart { field, count: None });
     AddressFields { base: None, uniform, offset: Number::unsigned(Bits::NONE), ..based(1) }
 }
 
-const fn uniform_run(start: u8) -> Slot {
+pub const fn uniform_run(start: u8) -> Slot {
     Slot::source(Place::Address(uniform_run_fields(start)))
 }
 
-fn dimensions(modifiers: Modifiers) -> u8 {
+pub fn dimensions(modifiers: Modifiers) -> u8 {
     use Modifier::*;
     (1..)
         .zip([_1D, _2D, _3D, _4D, _5D])
@@ -89,28 +89,28 @@ fn dimensions(modifiers: Modifiers) -> u8 {
 }
 
 /// A global address, or a shared one and its barrier's.
-const BULK_DESTINATION: Slot = uniform_run(32).pair();
-const BULK_SOURCE: Slot =
+pub const BULK_DESTINATION: Slot = uniform_run(32).pair();
+pub const BULK_SOURCE: Slot =
     uniform_run(24).sized(|modifiers| if with!(FROM_G)(modifiers) { 2 } else { 1 });
 /// The size, the multicast mask or the offsets of an im2col copy.
-const PARAMETERS: Slot = Slot::source(uniform(64));
-const TENSOR_MAP: Slot = uniform_run(24).pair();
+pub const PARAMETERS: Slot = Slot::source(uniform(64));
+pub const TENSOR_MAP: Slot = uniform_run(24).pair();
 /// The shared address, the barrier's, and the coordinates.
 const LOADED_BOX: Slot = uniform_run(32).sized(|modifiers| 2 + dimensions(modifiers));
 /// The shared address and the coordinates.
 const STORED_BOX: Slot = uniform_run(32).sized(|modifiers| 1 + dimensions(modifiers));
 const PREFETCHED_BOX: Slot = uniform_run(32).sized(dimensions);
 /// The cache policy, which may be left out.
-const POLICY: Slot = FIRST.pair().decorated(Decoration::Descriptor);
+pub const POLICY: Slot = FIRST.pair().decorated(Decoration::Descriptor);
 
-const DIMENSIONS: Field = field!(79..82: 0 = _1D, 1 = _2D, 2 = _3D, 3 = _4D, 4 = _5D);
-const MULTICAST: Field = field!(75: MULTICAST);
+pub const DIMENSIONS: Field = field!(79..82: 0 = _1D, 1 = _2D, 2 = _3D, 3 = _4D, 4 = _5D);
+pub const MULTICAST: Field = field!(75: MULTICAST);
 const IM2COL: Field = field!(82: IM2COL);
-const BULK_ORDER: Field = field!(77..81: 0, 5 = STRONG.SM, 7 = STRONG.GPU, 10 = STRONG.SYS);
+pub const BULK_ORDER: Field = field!(77..81: 0, 5 = STRONG.SM, 7 = STRONG.GPU, 10 = STRONG.SYS);
 const BULK_TYPE: Field = field!(81..85:
     0, 1 = S32, 2 = U64, 3 = S64, 4 = F16.RN, 5 = F32.RN, 6 = F32.FTZ.RN, 7 = F64.RN, 8 = BF16.RN);
 
-const BULK: Form = Form::new(UBLKCP, 0)
+pub const BULK: Form = Form::new(UBLKCP, 0)
     .uniform()
     .set(&[USES_UNIFORM])
     .layouts(&[Layout::single(0, Place::Absent), Layout::single(0, uniform(40)).set(&[76])]);

@@ -12,19 +12,19 @@ pub const SWAP: Field = field!(87..89: 0 = CAS, 1 = CAST, 3 = CAST.SPIN);
 
 const INTEGER_TYPE: Field = field!(73..76: 0, 1 = S32, 2 = _64, 3 = S64, 4 = _128);
 /// For the operations that have no signed form of 64 bits.
-const SHORT_TYPE: Field = field!(73..76: 0, 1 = S32, 2 = _64, 4 = _128);
+pub const SHORT_TYPE: Field = field!(73..76: 0, 1 = S32, 2 = _64, 4 = _128);
 const FLOAT_TYPE: Field = field!(73..77:
     0 = F16x2.RN, 1 = F16x4.RN, 2 = F16x8.RN, 3 = BF16x2.RN, 4 = BF16x4.RN, 5 = BF16x8.RN,
     9 = F32.FTZ.RN, 10 = F32x2.FTZ.RN, 11 = F32x4.FTZ.RN,
     12 = F32.RN, 13 = F32x2.RN, 14 = F32x4.RN, 15 = F64.RN);
 
-const NEW_VALUE: Slot = REGISTER_C.sized(words);
+pub const NEW_VALUE: Slot = REGISTER_C.sized(words);
 
 pub const ATOMIC: Form = Form::new(ATOM, 0x18a)
     .fields(&[E, OPERATION, EVICTION, INTEGER_TYPE, STORE_ORDER])
     .operands(&[P_OUT.or(Null), LOADED, ADDRESS, STORED])
     .layouts(&global(PLAIN_GLOBAL, 64, 70, 71));
-const FLOAT_FIELDS: &[Field] = &[E, FLOAT_OPERATION, EVICTION, FLOAT_TYPE, STORE_ORDER];
+pub const FLOAT_FIELDS: &[Field] = &[E, FLOAT_OPERATION, EVICTION, FLOAT_TYPE, STORE_ORDER];
 pub const COMPARE_AND_SWAP: Form = Form::new(ATOM, 0x18b)
     .fields(&[E, SWAP, EVICTION, SHORT_TYPE, STORE_ORDER])
     .operands(&[P_OUT.or(Null), LOADED, ADDRESS, STORED, NEW_VALUE])
@@ -36,13 +36,27 @@ pub const REDUCE: Form = Form::new(REDG, 0x18e)
     .layouts(&global(Layout::single(0x800, Place::Address(based(2))), 64, 90, 71));
 
 /// Loads from every memory behind a multicast address, and combines the values.
-const LOAD_REDUCE: Form =
+pub const LOAD_REDUCE: Form =
     Form::new(LDGMC, 0x1a4).set(&[USES_UNIFORM]).operands(&[LOADED, ADDRESS]).layouts(&[
         Layout::single(0x800, Place::Address(with_uniform_pair(64, 2))).set(&[70]),
         Layout::single(0x800, Place::Address(with_uniform_pair(64, 1))),
         Layout::single(0x800, Place::Address(described(64))).set(&[70, 71]),
     ]);
 const SYSTEM_ORDER: Field = field!(77..81: 10 = STRONG.SYS).implied();
+pub const GATHERED_INTEGERS: &[Field] = &[
+    E,
+    field!(87..91: 0 = ADD, 1 = MIN, 2 = MAX, 5 = AND, 6 = OR, 7 = XOR),
+    field!(73..76: 0 = _32, 1 = S32, 2 = _64, 3 = S64),
+    SYSTEM_ORDER,
+];
+pub const GATHERED_FLOATS: &[Field] = &[
+    E,
+    field!(88..90: 0 = ADD, 1 = MIN, 2 = MAX, 3 = F32ADD),
+    field!(73..77:
+            0 = F16x2.RN, 1 = F16x4.RN, 2 = F16x8.RN, 3 = BF16x2.RN, 4 = BF16x4.RN, 5 = BF16x8.RN,
+            12 = F32.RN, 13 = F32x2.RN, 14 = F32x4.RN, 15 = F64.RN),
+    SYSTEM_ORDER,
+];
 
 pub const FORMS: &[Form] = &[
     ATOMIC,
@@ -74,18 +88,6 @@ pub const FORMS: &[Form] = &[
         .set(&[USES_UNIFORM])
         .fields(&[field!(87..91: 11 = POPC.INC), field!(_32).implied()])
         .operands(&[D, Slot::source(Place::Address(with_uniform(64)))]),
-    LOAD_REDUCE.fields(&[
-        E,
-        field!(87..91: 0 = ADD, 1 = MIN, 2 = MAX, 5 = AND, 6 = OR, 7 = XOR),
-        field!(73..76: 0 = _32, 1 = S32, 2 = _64, 3 = S64),
-        SYSTEM_ORDER,
-    ]),
-    LOAD_REDUCE.variant(LDGMC, 0x1a5).fields(&[
-        E,
-        field!(88..90: 0 = ADD, 1 = MIN, 2 = MAX, 3 = F32ADD),
-        field!(73..77:
-            0 = F16x2.RN, 1 = F16x4.RN, 2 = F16x8.RN, 3 = BF16x2.RN, 4 = BF16x4.RN, 5 = BF16x8.RN,
-            12 = F32.RN, 13 = F32x2.RN, 14 = F32x4.RN, 15 = F64.RN),
-        SYSTEM_ORDER,
-    ]),
+    LOAD_REDUCE.fields(GATHERED_INTEGERS),
+    LOAD_REDUCE.variant(LDGMC, 0x1a5).fields(GATHERED_FLOATS),
 ];

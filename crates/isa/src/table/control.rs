@@ -4,11 +4,11 @@
 
 use super::operands::*;
 
-const IF: Slot = P_IN.optional(Null);
+pub const IF: Slot = P_IN.optional(Null);
 
 const DISTANCE: Number =
     Number::signed(Bits::new(16..24).then(34..82)).formerly(Bits::new(34..82)).in_words();
-const TARGET: Slot = Slot::source(Place::Target(DISTANCE));
+pub const TARGET: Slot = Slot::source(Place::Target(DISTANCE));
 /// What is added to a register that holds an address.
 const DISPLACEMENT: Slot = Slot::source(Place::Immediate(DISTANCE))
     .written(Notation::SignedHex)
@@ -33,7 +33,7 @@ const NOINC: Field = field!(86: NOINC);
 const NODEC: Field = field!(86: NODEC);
 const ANY: Field = field!(84: ANY);
 
-const fn convergence_barrier(start: u8) -> Place {
+pub const fn convergence_barrier(start: u8) -> Place {
     register(RegisterFile::Barrier, start)
 }
 
@@ -54,16 +54,18 @@ const SCOREBOARDS: Slot = immediate(32..38).written(Notation::ScoreboardSet).opt
 const REGISTER_LIMIT: Form = Form::new(USETMAXREG, 0x9c8).uniform().set(&[USES_UNIFORM]);
 const CTAPOOL: Field = field!(74..75: 1 = CTAPOOL).implied();
 
+/// Asks whether the lanes of a mask have diverged.
+pub const IF_DIVERGED: Form = Form::new(BRA, 0x947)
+    .set(&[USES_UNIFORM])
+    .fields(&[CALL_DEPTH, field!(32..34: 2 = DIV, 3 = CONV)])
+    .operands(&[IF, Slot::source(uniform(24)).adjusts(&[not(30)]), TARGET]);
+
 pub const FORMS: &[Form] = &[
     Form::new(BRA, 0x947)
         .fields(&[CALL_DEPTH, field!(32..34: 0, 1 = U, 2 = DIV, 3 = CONV), ANY])
         .operands(&[IF, TARGET])
         .only(|modifiers| with!(U)(modifiers) || without!(ANY)(modifiers)),
-    // Asks whether the lanes of a mask have diverged.
-    Form::new(BRA, 0x947)
-        .set(&[USES_UNIFORM])
-        .fields(&[CALL_DEPTH, field!(32..34: 2 = DIV, 3 = CONV)])
-        .operands(&[IF, Slot::source(uniform(24)).adjusts(&[not(30)]), TARGET]),
+    IF_DIVERGED,
     Form::new(BRA, 0x547)
         .set(&[USES_UNIFORM])
         .fields(&[CALL_DEPTH, field!(32..34: 1 = U), ANY])

@@ -48,7 +48,7 @@ const ROUNDED: Slot = FLOAT_SOURCE.sized(words).adjusts(&float_source(with!(F16 
     }),
 );
 
-const INTEGER: Notation = Notation::ByModifiers(|modifiers| {
+pub const INTEGER: Notation = Notation::ByModifiers(|modifiers| {
     let is_unsigned = with!(FROM_U8 | FROM_U16 | FROM_U32 | FROM_U64)(modifiers);
     if is_unsigned { Notation::Hex } else { Notation::SignedHex }
 });
@@ -61,7 +61,7 @@ const INTEGER_SOURCE: Slot = B.uncached().sized(source_words).written(INTEGER).a
 
 const TO_INTEGER: Field = field!(78..80: 0, 1 = FLOOR, 2 = CEIL, 3 = TRUNC);
 
-const FLOAT_TO_FLOAT: Form = Form::new(F2F, 0x104)
+pub const FLOAT_TO_FLOAT: Form = Form::new(F2F, 0x104)
     .fields(&[
         FTZ,
         field!(75..78: 1 = F16, 2 = F32, 3 = F64, 4 = BF16),
@@ -71,7 +71,7 @@ const FLOAT_TO_FLOAT: Form = Form::new(F2F, 0x104)
     .operands(&[RESULT, FLOAT_SOURCE])
     .layouts(ANY_B);
 
-const FLOAT_TO_INTEGER: Form = Form::new(F2I, 0x105)
+pub const FLOAT_TO_INTEGER: Form = Form::new(F2I, 0x105)
     .fields(&[
         FTZ,
         field!(72..73, 75..77: 0 = U8, 1 = S8, 2 = U16, 3 = S16, 4 = U32, 5, 6 = U64, 7 = S64),
@@ -82,7 +82,7 @@ const FLOAT_TO_INTEGER: Form = Form::new(F2I, 0x105)
     .operands(&[RESULT, FLOAT_SOURCE])
     .layouts(ANY_B);
 
-const INTEGER_TO_FLOAT: Form = Form::new(I2F, 0x106)
+pub const INTEGER_TO_FLOAT: Form = Form::new(I2F, 0x106)
     .fields(&[
         field!(75..78: 1 = F16, 2, 3 = F64, 4 = BF16),
         field!(74..75, 84..86:
@@ -94,21 +94,21 @@ const INTEGER_TO_FLOAT: Form = Form::new(I2F, 0x106)
     .layouts(&[IR]);
 
 /// Its one type is stored as both the result's and the source's.
-const ROUND: Form = Form::new(FRND, 0x107)
+pub const ROUND: Form = Form::new(FRND, 0x107)
     .fields(&[FTZ, field!(75..78, 84..87: 0o11 = F16, 0o22, 0o33 = F64, 0o44 = BF16), TO_INTEGER])
     .operands(&[RESULT, ROUNDED])
     .layouts(ANY_B);
 
 // `F2FP` packs `A` above `B`, or converts `B` alone, and may merge the outcome with a half of `C`.
-const PACK: Form = Form::new(F2FP, 0x03e);
-const SATFINITE: Field = field!(77: SATFINITE);
-const RELU: Field = field!(75: RELU);
-const TO_HALF: Field = field!(76..77: 0 = F16, 1 = BF16);
-const TO_BYTE: Field = field!(76..78, 87..88: 6 = E5M2, 7 = E4M3);
-const FROM_F32: Field = field!(FROM_F32).implied();
-const TOWARD_ZERO: Field = field!(79..82: 0, 3 = RZ);
-const PACKED: Slot = B.written(Notation::F32);
-const MERGED: Slot = C.adjusts(&[Switch::bit(Adjust::H1, 72)]);
+pub const PACK: Form = Form::new(F2FP, 0x03e);
+pub const SATFINITE: Field = field!(77: SATFINITE);
+pub const RELU: Field = field!(75: RELU);
+pub const TO_HALF: Field = field!(76..77: 0 = F16, 1 = BF16);
+pub const TO_BYTE: Field = field!(76..78, 87..88: 6 = E5M2, 7 = E4M3);
+pub const FROM_F32: Field = field!(FROM_F32).implied();
+pub const TOWARD_ZERO: Field = field!(79..82: 0, 3 = RZ);
+pub const PACKED: Slot = B.written(Notation::F32);
+pub const MERGED: Slot = C.adjusts(&[Switch::bit(Adjust::H1, 72)]);
 const NO_IMMEDIATE: &[Layout] = &[RR, UR, CR];
 
 /// Narrows `A` and `B`, and fills the rest of the result from the low bits of `C`.

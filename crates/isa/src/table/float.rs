@@ -7,7 +7,7 @@ const DOUBLE_A: Slot = FLOAT_A.pair();
 const DOUBLE_B: Slot = FLOAT_B.pair().written(Notation::F64);
 const DOUBLE_C: Slot = FLOAT_C.pair().written(Notation::F64);
 
-const SCALE: Field = field!(84..87: 1 = D8, 2 = D4, 3 = D2, 4, 5 = M2, 6 = M4, 7 = M8);
+pub const SCALE: Field = field!(84..87: 1 = D8, 2 = D4, 3 = D2, 4, 5 = M2, 6 = M4, 7 = M8);
 const DOUBLE_COMPARISON: Field = field!(76..80:
     0 = MIN, 1 = LT, 2 = EQ, 3 = LE, 4 = GT, 5 = NE, 6 = GE, 7 = NUM,
     8 = NAN, 9 = LTU, 10 = EQU, 11 = LEU, 12 = GTU, 13 = NEU, 14 = GEU, 15 = MAX);

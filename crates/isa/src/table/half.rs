@@ -55,6 +55,12 @@ fn suits_type(modifiers: Modifiers) -> bool {
     without!(BF16_V2)(modifiers) || without!(FTZ | FMZ | SAT)(modifiers)
 }
 
+const EXTREME: Form = Form::new(HMNMX2, 0x040)
+    .fields(&[BFLOAT, FTZ, field!(81: NAN), field!(82: XORSIGN)])
+    .operands(&[D, HALF_A, HALF_B, P_IN])
+    .only(suits_type)
+    .layouts(ANY_B);
+
 pub const FORMS: &[Form] = &[
     Form::new(HADD2, 0x030)
         .fields(&[BFLOAT, FTZ, SAT])
@@ -95,11 +101,19 @@ pub const FORMS: &[Form] = &[
         P_IN.optional(Null),
     ]),
     // The predicate picks the minimum when it is true.
-    Form::new(HMNMX2, 0x040)
-        .fields(&[BFLOAT, FTZ, field!(81: NAN), field!(82: XORSIGN)])
-        .operands(&[D, HALF_A, HALF_B, P_IN])
-        .only(suits_type)
-        .layouts(ANY_B),
+    EXTREME,
+    EXTREME.variant(VHMNMX, 0x047).between(Sm100, Sm103).operands(&[
+        D,
+        HALF_A,
+        HALF_B,
+        C.adjusts(&[
+            negate(84),
+            absolute(83),
+            Switch::value(Adjust::H0_H0, 76..78, 2),
+            Switch::value(Adjust::H1_H1, 76..78, 3),
+        ]),
+        P_IN,
+    ]),
     Form::new(HSET2, 0x033)
         .fields(&[COMPARED_TYPE, field!(71: BF), FLOAT_COMPARISON, FTZ, HALF_COMBINE])
         .operands(&[D, HALF_A, HALF_C, P_IN.or(Null)])

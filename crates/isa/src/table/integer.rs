@@ -2,12 +2,12 @@
 
 use super::operands::*;
 
-const UNSIGNED: Field = field!(73..74: 0 = U32, 1);
-const EXTENDED: Field = field!(74: X);
+pub const UNSIGNED: Field = field!(73..74: 0 = U32, 1);
+pub const EXTENDED: Field = field!(74: X);
 const WRAP: Field = field!(75: W);
 
 /// With a carry in, the bit that negates an operand complements it.
-const fn minus(bit: u8) -> [Switch; 2] {
+pub const fn minus(bit: u8) -> [Switch; 2] {
     [negate(bit).when(without!(X)), not(bit).when(with!(X))]
 }
 
@@ -15,9 +15,9 @@ const MINUS_A: Slot = A.adjusts(&minus(72));
 const MINUS_B: Slot = B.adjusts(&minus(63));
 
 const ADDEND: Slot = C.adjusts_at(&minus(63), &minus(75)).written(Notation::SignedHex);
-const CARRY_OUT: Slot = P_OUT.optional(Null);
+pub const CARRY_OUT: Slot = P_OUT.optional(Null);
 const SECOND_CARRY_OUT: Slot = SECOND_P_OUT.optional(Null);
-const CARRY_IN: Slot = P_IN.when(with!(X), False);
+pub const CARRY_IN: Slot = P_IN.when(with!(X), False);
 const SECOND_CARRY_IN: Slot = SECOND_P_IN.when(with!(X), False);
 
 const fn add_operands(count: u8) -> [Slot; 8] {
@@ -43,7 +43,7 @@ const MULTIPLY_WIDE: Form = Form::new(IMAD, 0x025)
     .fields(&[field!(WIDE), UNSIGNED, EXTENDED])
     .operands(&[D.pair(), CARRY_OUT, A, SIGNED_B, ADDEND.pair(), CARRY_IN]);
 /// The high word of what `IMAD.WIDE` gives: its addend is a pair too.
-const MULTIPLY_HIGH: Form = Form::new(IMAD, 0x027)
+pub const MULTIPLY_HIGH: Form = Form::new(IMAD, 0x027)
     .fields(&[field!(HI), UNSIGNED, EXTENDED])
     .operands(&[D, CARRY_OUT, A, SIGNED_B, ADDEND.pair(), CARRY_IN]);
 const WIDE_LAYOUTS: &[Layout] = &[RR, IR, UR, RU, CR, RC];
@@ -62,7 +62,7 @@ const SHIFT_ADD: Form = Form::new(LEA, 0x011)
     ])
     .only(|modifiers| with!(HI)(modifiers) || without!(SX32)(modifiers));
 
-const COMPARE: Form = Form::new(ISETP, 0x00c)
+pub const COMPARE: Form = Form::new(ISETP, 0x00c)
     .fields(&[
         field!(76..79: 0 = F, 1 = LT, 2 = EQ, 3 = LE, 4 = GT, 5 = NE, 6 = GE, 7 = T),
         UNSIGNED,

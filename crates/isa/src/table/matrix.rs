@@ -39,7 +39,7 @@ fn factor_bits(modifiers: Modifiers) -> u32 {
     match () {
         () if is_double(modifiers) => 64,
         () if with!(TF32)(modifiers) => 32,
-        () if with!(U8 | S8 | E4M3 | E5M2)(modifiers) => 8,
+        () if with!(U8 | S8 | E4M3 | E5M2 | E3M2 | E2M3 | E2M1)(modifiers) => 8,
         () if with!(U4 | S4)(modifiers) => 4,
         () if with!(POPC)(modifiers) => 1,
         () => 16,
@@ -72,20 +72,20 @@ fn accumulator_count(modifiers: Modifiers) -> u8 {
     registers(shape(modifiers).0 * 8 * accumulator_bits(modifiers))
 }
 
-const SUM: Slot = D.sized(accumulator_count);
-const FACTOR_A: Slot = A.sized(a_count);
-const FACTOR_B: Slot = REGISTER_B.reuse(1).sized(b_count);
-const HALF_A: Slot = FACTOR_A.adjusts(&[negate(72)]);
-const HALF_B: Slot = FACTOR_B.adjusts(&[negate(63)]);
-const ROW_A: Slot = FACTOR_A.decorated(Decoration::Suffix(".ROW"));
-const COLUMN_B: Slot = FACTOR_B.decorated(Decoration::Suffix(".COL"));
-const ADDEND: Slot = REGISTER_C.sized(accumulator_count);
+pub const SUM: Slot = D.sized(accumulator_count);
+pub const FACTOR_A: Slot = A.sized(a_count);
+pub const FACTOR_B: Slot = REGISTER_B.reuse(1).sized(b_count);
+pub const HALF_A: Slot = FACTOR_A.adjusts(&[negate(72)]);
+pub const HALF_B: Slot = FACTOR_B.adjusts(&[negate(63)]);
+pub const ROW_A: Slot = FACTOR_A.decorated(Decoration::Suffix(".ROW"));
+pub const COLUMN_B: Slot = FACTOR_B.decorated(Decoration::Suffix(".COL"));
+pub const ADDEND: Slot = REGISTER_C.sized(accumulator_count);
 /// The addend counts only where this is true.
-const USES_ADDEND: Slot =
+pub const USES_ADDEND: Slot =
     inverted_predicate(RegisterFile::UniformPredicate, 87).adjusts(&[not(90)]);
 /// Which elements a sparse `A` holds, and which lanes say so.
-const METADATA: Slot = Slot::source(general(40));
-const SELECTOR: Slot = immediate(48..50);
+pub const METADATA: Slot = Slot::source(general(40));
+pub const SELECTOR: Slot = immediate(48..50);
 
 const SPARSE: Field = field!(73..74: 1 = SP);
 const HALF_SUM: Field = field!(76..77: 0 = F16, 1 = F32);
@@ -94,13 +94,13 @@ const BYTE_A: Field = field!(76..77: 0 = U8, 1 = S8);
 const BYTE_B: Field = field!(78..79: 0 = FROM_U8, 1 = FROM_S8);
 const NIBBLE_A: Field = field!(76..77, 83..84: 2 = U4, 3 = S4);
 const NIBBLE_B: Field = field!(78..79, 84..85: 2 = FROM_U4, 3 = FROM_S4);
-const FP8_SUM: Field = field!(77..78: 0 = F16, 1 = F32);
+pub const FP8_SUM: Field = field!(77..78: 0 = F16, 1 = F32);
 const ADA_A: Field = field!(78..79: 0 = E4M3, 1 = E5M2);
 const ADA_B: Field = field!(79..80: 0 = FROM_E4M3, 1 = FROM_E5M2);
 const XOR_POPC: Field = field!(77..81: 8 = XOR.POPC);
 const AND_POPC: Field = field!(77..81: 10 = AND.POPC);
 /// `B` is stored by columns.
-const BY_COLUMNS: u8 = 74;
+pub const BY_COLUMNS: u8 = 74;
 
 /// Only halves are summed in halves.
 fn suits_sum(modifiers: Modifiers) -> bool {
@@ -110,6 +110,39 @@ fn suits_sum(modifiers: Modifiers) -> bool {
 fn suits_half_product(modifiers: Modifiers) -> bool {
     suits_sum(modifiers) && matches!(a_count(modifiers), 2 | 4)
 }
+
+pub const HALF_PRODUCT: Form = Form::new(HMMA, 0x23c)
+    .fields(&[field!(75..76, 78..79: 0 = _1688, 1 = _16816, 2 = _1684), HALF_SUM, HALF_FACTORS])
+    .operands(&[SUM, HALF_A, HALF_B, ADDEND, USES_ADDEND])
+    .only(suits_half_product);
+pub const SPARSE_HALF_PRODUCT: Form = Form::new(HMMA, 0x23c)
+    .fields(&[
+        SPARSE,
+        field!(75..76, 78..79: 0 = _1688, 1 = _16816, 3 = _16832),
+        HALF_SUM,
+        HALF_FACTORS,
+    ])
+    .operands(&[SUM, HALF_A, HALF_B, ADDEND, USES_ADDEND, METADATA, SELECTOR])
+    .only(suits_half_product);
+pub const BYTE_PRODUCT: Form = Form::new(IMMA, 0x237)
+    .set(&[BY_COLUMNS])
+    .fields(&[
+        field!(75..76, 85..87: 0 = _8816, 4 = _16816, 5 = _16832),
+        BYTE_A,
+        BYTE_B,
+        field!(82: SAT),
+    ])
+    .operands(&[SUM, ROW_A, COLUMN_B, ADDEND, USES_ADDEND]);
+pub const SPARSE_BYTE_PRODUCT: Form = Form::new(IMMA, 0x237)
+    .set(&[BY_COLUMNS])
+    .fields(&[
+        field!(72..73: 1 = SP),
+        field!(75..76, 85..87: 2 = _8832, 5 = _16832, 6 = _16864),
+        BYTE_A,
+        BYTE_B,
+        field!(82: SAT),
+    ])
+    .operands(&[SUM, ROW_A, COLUMN_B, ADDEND, USES_ADDEND, METADATA, SELECTOR]);
 
 /// The products that Hopper has given up.
 const fn former(opcode: crate::Opcode, code: u16, fields: &'static [Field]) -> Form {
@@ -243,11 +276,11 @@ const SPARSE_IN_REGISTERS: &[Slot] = &[
 
 // Fragments
 
-fn matrix_count(modifiers: Modifiers) -> u8 {
+pub fn matrix_count(modifiers: Modifiers) -> u8 {
     if with!(_4)(modifiers) { 4 } else { 1 + u8::from(with!(_2)(modifiers)) }
 }
 
-const fn row_address(uniform: u8) -> [Layout; 2] {
+pub const fn row_address(uniform: u8) -> [Layout; 2] {
     let plain = Place::Address(AddressFields { signs_lone_offset: true, ..based(1) });
     [Layout::single(0x800, plain), windowed(0x800, uniform)[1]]
 }
@@ -261,38 +294,10 @@ pub const FORMS: &[Form] = &[
         .fields(&[field!(_1688), HALF_SUM])
         .operands(&[SUM, HALF_A.uncached(), HALF_B, ADDEND])
         .between(Sm75, Sm75),
-    Form::new(HMMA, 0x23c)
-        .fields(&[field!(75..76, 78..79: 0 = _1688, 1 = _16816, 2 = _1684), HALF_SUM, HALF_FACTORS])
-        .operands(&[SUM, HALF_A, HALF_B, ADDEND, USES_ADDEND])
-        .only(suits_half_product),
-    Form::new(HMMA, 0x23c)
-        .fields(&[
-            SPARSE,
-            field!(75..76, 78..79: 0 = _1688, 1 = _16816, 3 = _16832),
-            HALF_SUM,
-            HALF_FACTORS,
-        ])
-        .operands(&[SUM, HALF_A, HALF_B, ADDEND, USES_ADDEND, METADATA, SELECTOR])
-        .only(suits_half_product),
-    Form::new(IMMA, 0x237)
-        .set(&[BY_COLUMNS])
-        .fields(&[
-            field!(75..76, 85..87: 0 = _8816, 4 = _16816, 5 = _16832),
-            BYTE_A,
-            BYTE_B,
-            field!(82: SAT),
-        ])
-        .operands(&[SUM, ROW_A, COLUMN_B, ADDEND, USES_ADDEND]),
-    Form::new(IMMA, 0x237)
-        .set(&[BY_COLUMNS])
-        .fields(&[
-            field!(72..73: 1 = SP),
-            field!(75..76, 85..87: 2 = _8832, 5 = _16832, 6 = _16864),
-            BYTE_A,
-            BYTE_B,
-            field!(82: SAT),
-        ])
-        .operands(&[SUM, ROW_A, COLUMN_B, ADDEND, USES_ADDEND, METADATA, SELECTOR]),
+    HALF_PRODUCT,
+    SPARSE_HALF_PRODUCT,
+    BYTE_PRODUCT,
+    SPARSE_BYTE_PRODUCT,
     Form::new(BMMA, 0x23d)
         .set(&[BY_COLUMNS])
         .fields(&[field!(75..77: 0 = _88128, 1 = _168128, 2 = _168256), AND_POPC])

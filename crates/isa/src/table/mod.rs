@@ -7,6 +7,7 @@
 
 mod asynchronous;
 mod atomic;
+mod blackwell;
 mod control;
 mod convert;
 mod float;
@@ -23,11 +24,15 @@ mod warp;
 
 use strum::EnumCount;
 
-use super::{Opcode, form::Form};
+use super::{Generations, Modifiers, Opcode, form::Form};
 
-pub(super) use self::older::first_generation;
+/// The generations that encode these modifiers of one of the reference's forms as it does.
+pub(super) fn reach(form: &Form, modifiers: Modifiers) -> Generations {
+    let first = older::first_generation(form, modifiers);
+    Generations::between(first, blackwell::last_generation(form, modifiers))
+}
 
-const FAMILIES: [&[Form]; 15] = [
+const FAMILIES: [&[Form]; 20] = [
     integer::FORMS,
     moves::FORMS,
     float::FORMS,
@@ -43,6 +48,11 @@ const FAMILIES: [&[Form]; 15] = [
     older_texture::SURFACE_FORMS,
     control::FORMS,
     older::FORMS,
+    blackwell::arithmetic::FORMS,
+    blackwell::memory::FORMS,
+    blackwell::matrix::FORMS,
+    blackwell::texture::FORMS,
+    blackwell::tensor_memory::FORMS,
 ];
 
 const COUNT: usize = {

@@ -7,7 +7,7 @@ use super::{
     memory::*,
     operands::*,
 };
-use crate::Generation::{self, Sm86, Sm90};
+use crate::Generation::{self, Sm86};
 
 /// The first generation that encodes these modifiers of a form as Hopper does. The opcode's row
 /// has the rule, and these are the exceptions.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-pub(super) use crate::Generation::{Sm75, Sm80, Sm89};
+pub(super) use crate::Generation::{Sm75, Sm80, Sm89, Sm90, Sm100, Sm103, Sm120};
 pub(super) use crate::bits::{Bits, Number};
 pub(super) use crate::form::{Field, Form, Layout, USES_UNIFORM, field};
 pub(super) use crate::slot::Fallback::{False, Immediate, Null};
@@ -104,7 +104,11 @@ pub const fn immediate(range: Range<u8>) -> Slot {
 
 /// A predicate that is stored inverted, and is true unless it is given.
 pub const fn inverted_predicate(file: RegisterFile, start: u8) -> Slot {
-    Slot::source(Place::Register(RegisterField { file, start, is_inverted: true })).optional(Null)
+    Slot::source(Place::Register(RegisterField {
+        is_inverted: true,
+        ..RegisterField::new(file, start)
+    }))
+    .optional(Null)
 }
 
 // Adjustments

@@ -65,8 +65,8 @@ pub const HIGH: Slot =
     Slot::result(general(64)).sized_by_operands(|it| component_words(it) - low_words(it));
 pub const COORDINATES: Slot = A.uncached().sized(coordinate_count).never_null();
 pub const PARAMETERS: Slot = REGISTER_B.sized(parameter_count).optional(Null);
-const HANDLE: Slot = Slot::source(uniform(40));
-const TEXTURE_HANDLE: Slot = HANDLE.pair().never_null();
+pub const HANDLE: Slot = Slot::source(uniform(40));
+pub const TEXTURE_HANDLE: Slot = HANDLE.pair().never_null();
 /// Which texture or surface, counting from the handle's.
 const INDEX: Slot = immediate(46..54).or(Immediate(0));
 pub const MASK: Slot = immediate(72..76).optional(Immediate(0xf));

@@ -31,11 +31,15 @@ impl Architecture {
     /// Hopper, with the instructions that no other architecture has.
     pub const SM_90A: Self = Self { number: 90, suffix: Suffix::Specific };
 
+    /// In words, those that machine code is generated for.
+    pub const SUPPORTED: &str = "sm_75 to sm_103, sm_120 and sm_121";
+
     /// What to do about an architecture that no machine code is generated for.
     pub fn advice(self) -> String {
         let name = self.to_string().replace("sm_", "compute_");
         format!(
-            "warpsmith generates code for sm_75 to sm_90a; for a later GPU, let `warpsmith exec` hand it to the ptxas of a toolkit, or put the PTX in a fatbin, which its driver compiles (nvcc -gencode arch={name},code={name})"
+            "warpsmith generates code for {}; for another GPU, let `warpsmith exec` hand it to the ptxas of a toolkit, or put the PTX in a fatbin, which its driver compiles (nvcc -gencode arch={name},code={name})",
+            Self::SUPPORTED
         )
     }
 

@@ -3,13 +3,14 @@
 mod architecture;
 mod occupancy;
 pub mod tensor_map;
+pub mod tensor_memory;
 
 pub use architecture::{Architecture, Suffix};
 pub use occupancy::{BlockNeeds, Limiter, Occupancy};
 
 use crate::{
     Feature, Generation, Opcode,
-    generation::{ampere, hopper, turing},
+    generation::{ampere, blackwell, hopper, turing},
 };
 
 /// The threads of one warp.
@@ -24,6 +25,8 @@ pub struct Target {
     pub bank0: Bank0,
     /// The bytes that the system keeps at the start of each block's shared memory.
     pub reserved_shared_bytes: u32,
+    /// Those of them that come before the first that a cubin may name.
+    pub system_shared_bytes: u32,
     pub workarounds: Workarounds,
 }
 
@@ -47,6 +50,14 @@ impl Target {
         match architecture {
             Architecture::SM_90 => Some(&hopper::SM_90),
             Architecture::SM_90A => Some(&hopper::SM_90A),
+            Architecture { number: number @ (100 | 103 | 120 | 121), suffix } => {
+                let [portable, specific] = match number {
+                    100 => [&blackwell::SM_100, &blackwell::SM_100A],
+                    103 => [&blackwell::SM_103, &blackwell::SM_103A],
+                    _ => [&blackwell::SM_120, &blackwell::SM_120A],
+                };
+                Some(if suffix == Suffix::Specific { specific } else { portable })
+            }
             Architecture { number, suffix: Suffix::Portable } => match number {
                 75 => Some(&turing::SM_75),
                 80 => Some(&ampere::SM_80),
@@ -130,8 +141,8 @@ pub struct Bank0 {
     pub dynamic_shared_size: u32,
     /// `%gridid`, eight bytes.
     pub grid_id: u32,
-    /// `%envreg0` to `%envreg31`.
-    pub environment: u32,
+    /// `%envreg0` to `%envreg15`, and `%envreg16` to `%envreg31`.
+    pub environment: [u32; 2],
     /// The generic address of constant bank 3, eight bytes.
     pub constant_window: u32,
     /// `%nsmid`
@@ -148,6 +159,8 @@ pub struct Bank0 {
     pub is_explicit_cluster: u32,
     /// `%cluster_nctaid`, a triple.
     pub cluster_shape: u32,
+    /// As singles.
+    pub cluster_reciprocals: u32,
     /// `%nclusterid`, a triple.
     pub cluster_grid_shape: u32,
     /// `%cluster_nctarank`
@@ -162,4 +175,28 @@ pub struct Bank0 {
     pub parameters: u32,
     /// The same, where they take over [`SMALL_PARAMETER_BYTES`].
     pub large_parameters: u32,
+    pub cluster_copies: Option<ClusterCopies>,
+}
+
+impl Bank0 {
+    /// The place of `%envreg` number `index`.
+    pub fn environment_word(&self, index: u8) -> u32 {
+        const RUN: u8 = 16;
+        self.environment[usize::from(index / RUN)] + 4 * u32::from(index % RUN)
+    }
+}
+
+/// The words of bank 0 that have a copy for each size that a launch allows its clusters. A block
+/// finds its own `SR_CgaSize` strides before the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClusterCopies {
+    pub start: u32,
+    pub end: u32,
+    pub stride: u32,
+}
+
+impl ClusterCopies {
+    pub fn contains(&self, offset: u32) -> bool {
+        (self.start..self.end).contains(&offset)
+    }
 }

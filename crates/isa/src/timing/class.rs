@@ -22,11 +22,15 @@ pub enum Class {
     Alu,
     /// `P2R`, `R2P` and `LEPC`, which are too rare for their least gaps to be known.
     RareAlu,
+    /// `IADD`, `ISETP`, `IMNMX`, `MOV` and `SEL` on 64 bits.
+    WideAlu,
     Vote,
     /// `CS2R`
     PairMove,
     /// `FADD`, `FMUL` and `FFMA`
     Float,
+    /// `FADD2`, `FMUL2` and `FFMA2`
+    FloatPair,
     /// `IMAD`, `IDP` and `VIADD`
     Multiply,
     /// `IMAD.WIDE`
@@ -45,12 +49,18 @@ pub enum Class {
     MatrixLarge,
 
     UniformAlu,
+    /// Floating point on the uniform datapath, and what shares its unit.
+    UniformFloat,
     /// `UMOV` and `ULDC`
     UniformMove,
     /// `VOTEU`
     UniformVote,
     /// `R2UR`
     ToUniform,
+    /// `CREDUX`
+    UniformReduce,
+    /// `CS2UR`
+    UniformCounter,
 
     /// `MUFU`, most conversions, and bit counts.
     Transcendental,
@@ -60,6 +70,8 @@ pub enum Class {
     MatrixAsync,
     /// `LDC`
     Constant,
+    /// `LDCU`
+    UniformConstant,
     /// `S2R`, `S2UR` and `B2R`
     Special,
     /// Shared memory, and shuffles, which use its crossbar.
@@ -75,6 +87,14 @@ pub enum Class {
     UniformTransaction,
     /// The tensor memory accelerator.
     Bulk,
+    /// `LDTM` and `STTM`
+    TensorMemory,
+    /// The products and copies that work in tensor memory, and their commits.
+    TensorAsync,
+    /// `UTCATOMSWS`
+    TensorAllocation,
+    /// `UGETNEXTWORKID` and `UTCSHIFT`, which read their sources as they issue.
+    UniformRequest,
     /// `BMOV`
     BarrierMove,
 
@@ -126,6 +146,8 @@ impl Class {
         match opcode {
             IMAD if has(Modifier::WIDE) => MultiplyWide,
             IMAD if has(Modifier::HI) => MultiplyHigh,
+            IADD | MOV | SEL if has(Modifier::_64) => WideAlu,
+            ISETP | IMNMX if has(Modifier::U64) || has(Modifier::S64) => WideAlu,
             HFMA2 if has(Modifier::MMA) => Double,
             HADD2 | HFMA2 | HMUL2 if has(Modifier::F32) => HalfToFloat,
             BMMA | HMMA | IMMA | QMMA => Self::of_matrix(opcode, modifiers),
@@ -157,18 +179,17 @@ impl Class {
 
     pub const fn pipe(self) -> Pipe {
         match self {
-            Alu | Vote | RareAlu | PairMove | ToUniform => Pipe::Alu,
-            Float | Multiply | Half | HalfCompare | HalfToFloat | MultiplyWide | MultiplyHigh => {
-                Pipe::Fma
-            }
+            Alu | WideAlu | Vote | RareAlu | PairMove | ToUniform | UniformReduce => Pipe::Alu,
+            Float | FloatPair | Multiply | Half | HalfCompare | HalfToFloat | MultiplyWide
+            | MultiplyHigh => Pipe::Fma,
             Double => Pipe::Double,
             MatrixTiny | MatrixSmall | MatrixLarge | MatrixDouble | MatrixAsync => Pipe::Tensor,
-            UniformAlu | UniformMove | UniformVote => Pipe::Uniform,
+            UniformAlu | UniformFloat | UniformMove | UniformVote | UniformCounter
+            | UniformConstant => Pipe::Uniform,
             Transcendental => Pipe::Transcendental,
             Constant | Special | Reduce => Pipe::Index,
-            Shared | Global | Transaction | UniformTransaction | Bulk | CacheControl => {
-                Pipe::Memory
-            }
+            Shared | Global | Transaction | UniformTransaction | Bulk | CacheControl
+            | TensorMemory | TensorAsync | TensorAllocation | UniformRequest => Pipe::Memory,
             Texture => Pipe::Texture,
             Fence | ClusterFence | BarrierMove | BlockBarrier | Signal | Branch
             | ScoreboardWait | WarpgroupFence | WarpgroupWait | ClusterArrival | ClusterWait
@@ -192,6 +213,11 @@ impl Class {
         matches!(
             self,
             Alu | RareAlu
+                | WideAlu
+                | FloatPair
+                | UniformFloat
+                | UniformReduce
+                | UniformCounter
                 | Vote
                 | PairMove
                 | Float
@@ -218,6 +244,7 @@ impl Class {
             && !matches!(
                 self,
                 MatrixAsync
+                    | UniformRequest
                     | WarpgroupFence
                     | WarpgroupWait
                     | ClusterArrival
@@ -232,7 +259,9 @@ impl Class {
     pub const fn reads_late(self, file: RegisterFile) -> bool {
         match file {
             RegisterFile::General => self.has_variable_latency(),
-            RegisterFile::Uniform => matches!(self, Bulk | UniformTransaction),
+            RegisterFile::Uniform => {
+                matches!(self, Bulk | UniformTransaction | TensorAsync | TensorAllocation)
+            }
             _ => false,
         }
     }

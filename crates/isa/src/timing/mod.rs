@@ -11,7 +11,7 @@ pub use class::{Class, Pipe};
 pub use model::{Cost, Dependence, Estimates, Pair, Read, Timing};
 
 /// No gap is longer than this.
-pub const LONGEST_GAP: u8 = 27;
+pub const LONGEST_GAP: u8 = 33;
 
 /// The cycles from setting a scoreboard until a wait sees it as set.
 pub const SCOREBOARD_SET_TO_WAIT: u8 = 2;

@@ -3,7 +3,7 @@
 use strum::EnumCount;
 
 use super::Class;
-use crate::{Instruction, Modifier, RegisterFile};
+use crate::{Instruction, Modifier, Modifiers, Opcode, RegisterFile};
 
 /// What a register is read for. Some uses happen earlier in the pipeline than others.
 #[derive(
@@ -43,6 +43,17 @@ pub enum Dependence {
 
 /// The gaps that code must leave. One that is too short gives a wrong result.
 pub trait Timing: Sync {
+    /// The class of an instruction, which is not the usual one where a chip has another unit for it.
+    fn class(&self, opcode: Opcode, modifiers: Modifiers) -> Class {
+        Class::of(opcode, modifiers)
+    }
+
+    /// The cycles for which an instruction keeps the unit for matrices and doubles, where code has
+    /// to leave them before the next one that uses it.
+    fn occupancy(&self, _opcode: Opcode, _modifiers: Modifiers) -> Option<u16> {
+        None
+    }
+
     /// Whether stalls must cover the class's results.
     fn is_timed(&self, class: Class) -> bool;
 

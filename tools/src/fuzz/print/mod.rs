@@ -57,8 +57,9 @@ pub fn module(program: &Program, architecture: Architecture) -> String {
             body = indented(definition) + &body;
         }
     }
+    let version = if architecture.number < 100 { "8.1" } else { "8.8" };
     format!(
-        ".version 8.1\n.target {architecture}\n.address_size 64\n\n{declarations}{routines}{callees}\
+        ".version {version}\n.target {architecture}\n.address_size 64\n\n{declarations}{routines}{callees}\
          .visible .entry {KERNEL}(\n\t.param .u64 table, .param .u64 results, .param .u64 memory,\n\
          \t.param .u64 scalar0, .param .u64 scalar1, .param .u32 threads)\n{cluster}{{\n{}}}\n",
         with_declarations(body, program.registers)

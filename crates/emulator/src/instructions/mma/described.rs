@@ -1,12 +1,13 @@
-//! The matrices in shared memory that a warpgroup product's descriptors name.
+//! The matrices in shared memory that descriptors name.
 
 use std::ops::Range;
 
-use super::fragment::Element;
+use super::fragment::{Element, PADDED_BITS};
 use crate::{
     Trap,
     flights::{CHUNK_SIZE, Chunk},
-    memory::Space,
+    instructions::matrix::spread,
+    memory::{Space, in_cluster, with_rank},
     warp::Step,
 };
 
@@ -22,7 +23,10 @@ pub struct Described {
     pub is_transposed: bool,
 }
 
-struct Descriptor {
+#[derive(Clone, Copy)]
+pub struct Descriptor {
+    /// The rank of the block that has the matrix, unless that is the one which runs.
+    block: Option<u32>,
     start: usize,
     leading_offset: usize,
     stride_offset: usize,
@@ -33,15 +37,45 @@ struct Descriptor {
 }
 
 impl Descriptor {
-    fn new(bits: u64) -> Self {
+    pub fn new(bits: u64) -> Self {
         let bytes = |start: u32| (bits >> start & 0x3fff) as usize * CHUNK_SIZE;
         Self {
+            block: None,
             start: bytes(0),
             leading_offset: bytes(16),
             stride_offset: bytes(32),
             base_row: (bits >> 49 & 7) as usize,
             width: [1, 8, 4, 2][(bits >> 62) as usize],
         }
+    }
+
+    /// The descriptors of `tcgen05` have more modes.
+    pub fn of_tensor_cores(bits: u64) -> Result<Self, Trap> {
+        match [bits >> 61 & 1, bits >> 52 & 1] {
+            [0, 0] => Ok(Self::new(bits)),
+            [0, _] => Err(Trap::Unmodelled("a leading dimension that is an address".into())),
+            _ => Err(Trap::Unmodelled("a swizzle of 32 bytes at a time".into())),
+        }
+    }
+
+    pub fn in_block(self, rank: u32) -> Self {
+        Self { block: Some(rank), ..self }
+    }
+
+    /// The address and the contents of a chunk.
+    pub fn load(
+        &self,
+        step: &mut Step,
+        row: usize,
+        chunk: usize,
+        is_transposed: bool,
+    ) -> Result<(u32, u128), Trap> {
+        let address = self.address(row, chunk, is_transposed);
+        let (space, place) = match self.block {
+            Some(rank) => (Space::Generic, in_cluster(with_rank(address, rank))),
+            None => (Space::Shared, address.into()),
+        };
+        Ok((address, step.load(space, 0, place, CHUNK_SIZE)?))
     }
 
     /// The address of chunk number `chunk` of a row of memory.
@@ -61,11 +95,11 @@ impl Described {
     pub fn gather(
         self,
         step: &mut Step,
-        descriptor: u64,
+        descriptor: Descriptor,
         lines: Range<usize>,
         reads: &mut Vec<Chunk>,
     ) -> Result<Vec<f64>, Trap> {
-        let (descriptor, bits) = (Descriptor::new(descriptor), self.element.bits());
+        let bits = self.element.bits();
         let per_chunk = 8 * CHUNK_SIZE / bits;
         let (rows, along) = match self.is_transposed {
             true => (0..self.depth, lines.clone()),
@@ -75,10 +109,14 @@ impl Described {
         for (row, first) in
             rows.flat_map(|row| along.clone().step_by(per_chunk).map(move |it| (row, it)))
         {
-            let address = descriptor.address(row, first / per_chunk, self.is_transposed);
-            let contents = step.load(Space::Shared, 0, address.into(), CHUNK_SIZE)?;
+            let (address, mut contents) =
+                descriptor.load(step, row, first / per_chunk, self.is_transposed)?;
             reads.push(Chunk { address, contents });
-            for index in 0..per_chunk {
+            if let Element::Padded(format) = self.element {
+                contents =
+                    spread(contents, format.bits() as usize) << (PADDED_BITS - format.bits());
+            }
+            for index in 0..per_chunk.min(along.end - first) {
                 let (line, place) =
                     if self.is_transposed { (first + index, row) } else { (row, first + index) };
                 matrix[(line - lines.start) * self.depth + place] =

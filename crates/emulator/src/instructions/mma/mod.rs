@@ -1,16 +1,17 @@
-//! Matrix products: here those within a warp, `HMMA`, `IMMA`, `BMMA` and `DMMA`.
+//! Matrix products: here those within a warp, from `HMMA` to `OMMA`.
 //!
 //! Integer and double products are exact. For narrower floats, hardware cuts each term short
 //! before it sums them, and the emulator only cuts the sum, so that last bits can differ.
 
-mod described;
+pub mod described;
 mod fragment;
+pub mod in_tensor_memory;
 pub mod warpgroup;
 
 use rustc_apfloat::{Float, ieee::Double};
 use warpsmith_isa::{Adjust, Modifier::*, Opcode};
 
-use self::fragment::{Element, Fragment, Sparsity};
+use self::fragment::{Element, Fragment, Scales, Sparsity};
 use super::{Action, Integer, float::rounding, matrix::require_whole_warp};
 use crate::{
     operands::{Condition, Operands},
@@ -45,14 +46,22 @@ impl Arithmetic {
                     .map(|names| it.choose(names.into_iter().zip(nibbles)));
                 integers([a.or(Integer::named(it)), b.or(Integer::named_second(it))])
             }
+            Opcode::OMMA => {
+                it.ignore(&[F32, E2M1, FROM_E2M1]);
+                ([Element::Float(Format::E2M1); 2], Element::Float(Format::F32))
+            }
             Opcode::BMMA | Opcode::BGMMA => integers([None; 2]),
             _ => {
                 let [bf16, e4m3, e5m2] =
                     [Format::BF16, Format::E4M3, Format::E5M2].map(Element::Float);
                 let left =
                     it.choose([(BF16, bf16), (TF32, Element::Tf32), (E4M3, e4m3), (E5M2, e5m2)]);
-                let left = left.unwrap_or(Element::Float(Format::F16));
-                let right = it.choose([(FROM_E4M3, e4m3), (FROM_E5M2, e5m2)]).unwrap_or(left);
+                let padded = [Format::E3M2, Format::E2M3, Format::E2M1].map(Element::Padded);
+                let [narrow_a, narrow_b] = [[E3M2, E2M3, E2M1], [FROM_E3M2, FROM_E2M3, FROM_E2M1]]
+                    .map(|names| it.choose(names.into_iter().zip(padded)));
+                let left = left.or(narrow_a).unwrap_or(Element::Float(Format::F16));
+                let right =
+                    it.choose([(FROM_E4M3, e4m3), (FROM_E5M2, e5m2)]).or(narrow_b).unwrap_or(left);
                 let sum = it.choose([(F16, Format::F16), (F32, Format::F32)]);
                 ([left, right], Element::Float(sum.unwrap_or(Format::F32)))
             }
@@ -104,17 +113,22 @@ pub fn multiply_add(it: &mut Operands) -> Action {
     ];
     let sources = fragments
         .map(|fragment| (fragment, it.take_adjustment(Adjust::NEGATE), it.words(fragment.words())));
-    let (uses_addend, sparsity) = (it.condition(Condition::TRUE), Sparsity::of(it));
+    let uses_addend = it.condition(Condition::TRUE);
+    let scaled = it.has(SF).then(|| Scales::of(it));
+    let sparsity = scaled.map_or_else(|| Sparsity::of(it), |(_, sparsity)| sparsity);
     let result = it.result(sum.words());
     Box::new(move |step| {
         require_whole_warp(step)?;
-        let [mut a, b, mut c] = sources.map(|(fragment, is_negated, first)| {
+        let [mut a, mut b, mut c] = sources.map(|(fragment, is_negated, first)| {
             let mut elements = fragment.gather(step, first);
             elements.iter_mut().filter(|_| is_negated).for_each(|element| *element = -*element);
             elements
         });
         if let Some(sparsity) = sparsity {
             a = sparsity.expand(step, left, &a);
+        }
+        if let Some((scales, _)) = scaled {
+            scales.apply(step, [&mut a, &mut b], depth);
         }
         if step.test(uses_addend) == 0 {
             c.fill(0.0);

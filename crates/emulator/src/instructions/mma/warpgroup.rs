@@ -4,7 +4,7 @@ use warpsmith_isa::{Adjust, Modifier::*, Operand, RegisterFile};
 
 use super::{
     Arithmetic,
-    described::Described,
+    described::{Described, Descriptor},
     fragment::{Fragment, Sparsity},
 };
 use crate::{
@@ -28,9 +28,9 @@ fn leading_run(it: &mut Operands, file: RegisterFile) -> Option<(Word, Adjust)> 
     Some((it.run(register, RUN), register.adjust))
 }
 
-fn descriptor(step: &Step, low: Word) -> u64 {
+fn descriptor(step: &Step, low: Word) -> Descriptor {
     let [low, high] = [low, low.offset(1)].map(|word| u64::from(step.read_first(word.into())));
-    high << 32 | low
+    Descriptor::new(high << 32 | low)
 }
 
 /// `HGMMA`, `QGMMA`, `IGMMA` and `BGMMA`

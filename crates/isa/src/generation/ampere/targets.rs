@@ -19,7 +19,7 @@ pub const SM_89: Target = Target {
     },
     bank0: Bank0 {
         constant_window: 0x50,
-        environment: 0x88,
+        environment: [0x88, 0xc8],
         reserved_shared_offsets: 0x120,
         graph: 0x130,
         parameter_window: 0x40,
@@ -30,6 +30,7 @@ pub const SM_89: Target = Target {
         ..SM_90.bank0
     },
     reserved_shared_bytes: 0,
+    system_shared_bytes: 0,
     workarounds: Workarounds { mask: 0, has_ampere_flag: false, resets_barriers: false },
 };
 

@@ -9,14 +9,19 @@ use crate::{
     Modifier::{self, _32, ALL, ANY, BINDLESS, CAS, MMA, U},
     Opcode::*,
     Operand, Register, RegisterFile,
-    SpecialRegister::{CgaCtaId, GpcLocalCgaId, WARPGROUPID},
+    SpecialRegister::{CgaCtaId, CgaSize, GpcLocalCgaId, WARPGROUPID},
 };
 
 pub const FEATURES: Feature = Feature::NARROW_MMA
     .union(Feature::ORDERED_MEMORY_PIPE)
     .union(Feature::SLOW_CALLS)
     .union(Feature::TEXTURE_BATCH_FLAGS)
-    .union(Feature::CONTROL_RECORDS);
+    .union(Feature::CONTROL_RECORDS)
+    .union(Feature::CONSTANT_OPERANDS)
+    .union(Feature::UNEVEN_INTEGER_PIPES)
+    .union(Feature::SECOND_HALF_PIPE)
+    .union(Feature::ALL_MMA_SHAPES)
+    .union(Feature::UNORDERED_SPARSE_MMA);
 
 pub const SYNTAX: Syntax = Syntax::UNSPLIT_TARGETS
     .union(Syntax::SHORT_NAMES)
@@ -55,7 +60,7 @@ pub fn refused_operand(instruction: &Instruction) -> Option<Operand> {
         {
             matches!(generation, Generation::Sm75 | Generation::Sm80)
         }
-        Operand::Special(WARPGROUPID | CgaCtaId | GpcLocalCgaId) => true,
+        Operand::Special(WARPGROUPID | CgaCtaId | GpcLocalCgaId | CgaSize) => true,
         Operand::Address(address) if matches!(opcode, ATOM | ATOMG) => {
             address.descriptor.is_some() && address.base.is_null()
         }

@@ -6,11 +6,12 @@ mod observed;
 mod targets;
 pub(super) mod timing;
 
-pub use estimates::ESTIMATES;
+pub use estimates::{COSTS, ESTIMATES};
 pub(super) use observed::observed_since_ampere;
 pub use targets::{SM_90, SM_90A};
 
 use super::{CubinStyle, Description, Feature, Syntax};
+use crate::{Operand, SpecialRegister};
 
 pub const DESCRIPTION: Description = Description {
     features: Feature::CLUSTERS
@@ -32,12 +33,21 @@ pub const DESCRIPTION: Description = Description {
         .union(Feature::BFLOAT_ARITHMETIC)
         .union(Feature::DEEP_MMA)
         .union(Feature::FRUGAL_DRIVER)
-        .union(Feature::EDITABLE_TEXT),
+        .union(Feature::EDITABLE_TEXT)
+        .union(Feature::CONSTANT_OPERANDS)
+        .union(Feature::UNEVEN_INTEGER_PIPES)
+        .union(Feature::SECOND_HALF_PIPE)
+        .union(Feature::ALL_MMA_SHAPES)
+        .union(Feature::UNORDERED_SPARSE_MMA)
+        .union(Feature::REMOTE_BULK_COPIES),
     syntax: Syntax::empty(),
     cubin_style: CubinStyle::Hopper,
     uniform_registers: 63,
     timing: &timing::Hopper,
     estimates: &ESTIMATES,
     respell: |_| (),
-    refused_operand: |_| None,
+    refused_operand: |instruction| {
+        let later = Operand::Special(SpecialRegister::CgaSize);
+        instruction.sources.contains(&later).then_some(later)
+    },
 };

@@ -36,7 +36,7 @@ pub const SM_90: Target = Target {
         stack_pointer: 0x28,
         dynamic_shared_size: 0x2c,
         grid_id: 0x30,
-        environment: 0x40,
+        environment: [0x40, 0x80],
         constant_window: 0xd0,
         multiprocessor_count: 0x10c,
         reserved_shared_offsets: 0x68,
@@ -45,6 +45,7 @@ pub const SM_90: Target = Target {
         graph: 0x190,
         is_explicit_cluster: 0x140,
         cluster_shape: 0x144,
+        cluster_reciprocals: 0x150,
         cluster_grid_shape: 0x15c,
         cluster_size: 0x188,
         parameter_window: 0x198,
@@ -52,8 +53,10 @@ pub const SM_90: Target = Target {
         global_descriptor: 0x208,
         parameters: 0x210,
         large_parameters: 0x210,
+        cluster_copies: None,
     },
     reserved_shared_bytes: 0x400,
+    system_shared_bytes: 0,
     workarounds: Workarounds { mask: 8, has_ampere_flag: false, resets_barriers: false },
 };
 
