@@ -1,5 +1,6 @@
 //! `warpsmith cycles`: the static cycle model's view of any cubin.
 
+use warpsmith_hints::readable;
 use std::{
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
@@ -15,7 +16,7 @@ use warpsmith_isa::Target;
 
 use super::{
     Outcome,
-    input::{Selection, no_such_kernel},
+    input::{Selection, narrow},
 };
 
 /// Estimate the cycles of each loop in cubins, and name the unit that limits it
@@ -26,7 +27,7 @@ pub struct Arguments {
     files: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
-    /// Look only at this kernel
+    /// Look only at the kernels with this name, or with this in their names
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
     /// The threads of a block [default: what the kernel declares, or 256]
@@ -60,16 +61,14 @@ impl Arguments {
     }
 
     fn describe(&self, path: &Path) -> Result<String, Box<dyn std::error::Error>> {
-        let (found, mut text) = (self.selection.read(path)?, String::new());
+        let (mut found, mut text) = (self.selection.read(path)?, String::new());
+narrow(&mut found, self.kernel.as_deref())?;
         let cubins = found.iter().map(|found| &found.cubin);
         for (cubin, kernel) in
             cubins.flat_map(|cubin| cubin.kernels.iter().map(move |it| (cubin, it)))
         {
             let target = Target::of(cubin.architecture)
                 .ok_or_else(|| format!("the timing of {} is not known", cubin.architecture))?;
-            if self.kernel.as_ref().is_some_and(|name| *name != kernel.name) {
-                continue;
-            }
             let code = hazard::instructions(kernel)?;
             let block = cycles::block_needs(kernel, self.block_size, self.dynamic_shared);
             let full = Conditions::of_full_launch(target, block);
@@ -79,7 +78,7 @@ impl Arguments {
             text += &format!(
                 "{}: {}: {} registers, blocks of {} threads, warps a scheduler: {warps}\n{}",
                 path.display(),
-                kernel.name.escape_debug(),
+                readable(&kernel.name),
                 block.registers,
                 block.threads,
                 Table(&estimates)
@@ -89,9 +88,6 @@ impl Arguments {
                 text += &estimate.listing(&code).to_string();
             }
         }
-        match &self.kernel {
-            Some(name) if text.is_empty() => Err(no_such_kernel(name, &found).into()),
-            _ => Ok(text),
-        }
+        Ok(text)
     }
 }

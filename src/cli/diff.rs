@@ -10,17 +10,22 @@ use std::{
 
 use warpsmith_analysis::diff::{Blessing, Format, Ignored, Limits, Settings, Side, compare};
 
-use super::{Outcome, files};
+use super::{Outcome, files, input::Selection};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The earlier build: a cubin, a fatbin, a program, a library or a listing; or a folder of
-    /// .cubin, .fatbin and .sass files
+    /// The earlier build: a cubin, a fatbin, a program, a library or a listing; or a folder
+    /// with any of them below it
     #[arg(value_name = "A")]
     before: PathBuf,
     /// The later build
     #[arg(value_name = "B")]
     after: PathBuf,
+    #[command(flatten)]
+    selection: Selection,
+    /// Compare only the kernels with this name, or with this in their names
+    #[arg(long, value_name = "NAME", conflicts_with = "bless")]
+    kernel: Option<String>,
     /// Show how the code differs
     #[arg(long)]
     code: bool,
@@ -32,9 +37,9 @@ pub struct Arguments {
     /// The block size for occupancy [default: the kernel's launch bounds, or else 256]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1024))]
     threads: Option<u32>,
-    /// The dynamic shared memory of a block, for occupancy
-    #[arg(long, value_name = "BYTES", default_value_t = 0)]
-    dynamic_shared: u32,
+    /// The dynamic shared memory of a block, for occupancy [default: what Triton recorded, or 0]
+    #[arg(long, value_name = "BYTES")]
+    dynamic_shared: Option<u32>,
     /// Compare nothing, but rewrite the goldens in A to match B
     #[arg(long)]
     bless: bool,
@@ -53,7 +58,8 @@ impl Arguments {
             }
         };
         let before = narrowed(&self.before, &self.after);
-        let build = Side::read(&narrowed(&self.after, &self.before))?;
+        let architecture = self.selection.architecture;
+let build = Side::read(&narrowed(&self.after, &self.before), architecture)?;
         let mut output = BufWriter::new(io::stdout().lock());
         let passed = if self.bless {
             bless(&before, &build, &mut output)?;
@@ -62,11 +68,12 @@ impl Arguments {
             let settings = Settings {
                 threads: self.threads,
                 dynamic_shared_bytes: self.dynamic_shared,
-                ignored: self.ignore,
+                kernel: self.kernel,
+ignored: self.ignore,
                 shows_code: self.code,
                 limits: self.limits,
             };
-            let comparison = compare(&Side::read(&before)?, &build, &settings)?;
+            let comparison = compare(&Side::read(&before, architecture)?, &build, &settings)?;
             comparison.write(&mut output, self.format)?;
             comparison.passed
         };
@@ -78,7 +85,7 @@ impl Arguments {
 fn bless(golden: &Path, build: &Side, output: &mut impl Write) -> Result<(), Box<dyn Error>> {
     let Blessing { writes, stale, strangers } = Blessing::plan(golden, build)?;
     let trouble = |path: &Path, error| format!("{}: {error}", path.display());
-    for sentence in build.passed_over() {
+    for sentence in &build.passed_over {
         writeln!(output, "{sentence}")?;
     }
     for (path, bytes) in &writes {

@@ -6,12 +6,13 @@ use std::{
     process::ExitCode,
 };
 
-use warpsmith_analysis::write_listing;
+use warpsmith_analysis::{Margins, write_annotated_listing};
+use warpsmith_cubin::{FoundCubin, LineTables};
 use warpsmith_isa::{Columns, Feature};
 
 use super::{
-    Outcome,
-    input::{Selection, no_such_kernel},
+    Outcome, files,
+    input::{Selection, narrow},
 };
 
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ pub struct Arguments {
     path: PathBuf,
     #[command(flatten)]
     selection: Selection,
-    /// Print only this kernel
+    /// Print only the kernels with this name, or with this in their names
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
     /// Show the 128 bits of each instruction
@@ -30,26 +31,25 @@ pub struct Arguments {
     /// Show the stall and the scoreboards of each instruction
     #[arg(long)]
     control: bool,
+    /// Show the source lines of code that was compiled with -lineinfo, or else its lines of PTX
+    #[arg(long)]
+    lines: bool,
+    /// Show how many registers are live at each instruction
+    #[arg(long)]
+    live: bool,
     /// Print the whole module as text that `warpsmith asm` takes
-    #[arg(long, conflicts_with_all = ["hex", "control"])]
+    #[arg(long, conflicts_with_all = ["hex", "control", "lines", "live"])]
     editable: bool,
 }
 
 impl Arguments {
     pub fn run(self) -> Outcome {
         let path = self.path.display();
-        let found = self.selection.read(&self.path).map_err(|error| format!("{path}: {error}"))?;
-        let mut cubins = Vec::from_iter(found.iter().map(|found| found.cubin.clone()));
-        if let Some(name) = &self.kernel {
-            cubins.iter_mut().for_each(|cubin| cubin.kernels.retain(|kernel| kernel.name == *name));
-            cubins.retain(|cubin| !cubin.kernels.is_empty());
-            if cubins.is_empty() {
-                return Err(format!("{path}: {}", no_such_kernel(name, &found)).into());
-            }
-        }
+        let mut found = self.selection.read(&self.path).map_err(|it| format!("{path}: {it}"))?;
+        narrow(&mut found, self.kernel.as_deref()).map_err(|it| format!("{path}: {it}"))?;
         let mut output = BufWriter::new(io::stdout().lock());
         if self.editable {
-            let [cubin] = &cubins[..] else {
+            let [FoundCubin { cubin, .. }] = &found[..] else {
                 return Err(format!(
                     "{path}: it holds several cubins; pick one with --arch or --kernel"
                 )
@@ -65,8 +65,14 @@ impl Arguments {
         }
         let columns = Columns { encoding: self.hex, control: self.control };
         let mut unknown = None;
-        for cubin in &cubins {
-            unknown = unknown.or(write_listing(&mut output, cubin, columns)?);
+        for FoundCubin { cubin, bytes, .. } in &found {
+            let lines = if self.lines { LineTables::read(bytes) } else { Ok(Default::default()) };
+            let lines = lines.map_err(|error| format!("{path}: {error}"))?;
+            if self.lines && lines.is_empty() {
+                writeln!(io::stderr(), "{path}: a cubin has no lines; compile it with -lineinfo")?;
+            }
+            let margins = Margins { lines: &lines, read_source: &files::read_source, shows_live: self.live };
+            unknown = unknown.or(write_annotated_listing(&mut output, cubin, columns, Some(margins))?);
         }
         output.flush()?;
         unknown.map_or(Ok(ExitCode::SUCCESS), |error| Err(format!("{path}: {error}").into()))

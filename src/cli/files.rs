@@ -12,6 +12,9 @@ use tempfile::TempPath;
 /// The longest input. It keeps an endless stream from taking all memory.
 const MAX_INPUT_BYTES: u64 = crate::ptx::limits::MAX_SOURCE_BYTES as u64;
 
+/// A larger source file is not shown.
+const MAX_SOURCE_BYTES: u64 = 4 << 20;
+
 /// Reads a file, or standard input for `-`.
 pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     if path == "-" {
@@ -32,6 +35,12 @@ pub(super) fn text(bytes: Vec<u8>) -> String {
 pub(super) fn read_text(path: &Path) -> io::Result<String> {
     let bytes = read(path)?;
     crate::ptx::hints::for_utf16(&bytes).map_or(Ok(text(bytes)), |it| Err(io::Error::other(it)))
+}
+
+/// The text of a source file that a line table names, if it is there.
+pub(super) fn read_source(path: &Path) -> Option<String> {
+    path.metadata().ok().filter(|it| it.is_file() && (1..=MAX_SOURCE_BYTES).contains(&it.len()))?;
+    fs::read(path).ok().map(text)
 }
 
 fn read_bounded(source: impl Read, expected_size: u64) -> io::Result<Vec<u8>> {

@@ -1,14 +1,16 @@
 //! Reading the machine code that a companion command is given.
 
 use std::{
+ collections::BTreeSet,
     io::{self, Write},
     path::Path,
 };
 
 use warpsmith_cubin::{DeviceCode, FoundCubin};
+use warpsmith_hints::choose_kernels;
 
 use super::files;
-use crate::{Architecture, ptx::hints};
+use crate::Architecture;
 
 /// Which cubins of a fatbin, a program or a library a command works on.
 #[derive(clap::Args)]
@@ -29,8 +31,14 @@ impl Selection {
     }
 }
 
-/// The complaint about a `name` that no kernel of the cubins has.
-pub fn no_such_kernel(name: &str, cubins: &[FoundCubin]) -> String {
+/// Keeps the kernels that `wanted` names, wholly or in part, and the cubins that have any.
+pub fn narrow(cubins: &mut Vec<FoundCubin>, wanted: Option<&str>) -> Result<(), String> {
+    let Some(wanted) = wanted else { return Ok(()) };
     let names = cubins.iter().flat_map(|found| &found.cubin.kernels).map(|it| it.name.as_str());
-    format!("there is no kernel named '{name}'; {}", hints::for_kernel(name, names))
+    let chosen = BTreeSet::from_iter(choose_kernels(wanted, names)?.into_iter().map(String::from));
+    cubins.retain_mut(|found| {
+        found.cubin.kernels.retain(|kernel| chosen.contains(&kernel.name));
+        !found.cubin.kernels.is_empty()
+    });
+    Ok(())
 }

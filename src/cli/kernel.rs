@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use cpp_demangle::{DemangleOptions, Symbol as Mangled};
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpsmith_graph::post_order;
 use warpsmith_runner::{
@@ -31,22 +30,6 @@ pub enum Freedom {
     Clocks,
     #[strum(to_string = "calls through pointers")]
     Pointers,
-}
-
-/// The name that a C++ programmer gave a kernel, without its scope, its template arguments and its
-/// parameters. Any other name stays as it is.
-pub fn short_name(name: &str) -> String {
-    let options = DemangleOptions::new().no_params().no_return_type();
-    let demangled = Mangled::new(name).ok().filter(|_| name.starts_with("_Z"));
-    let Some(whole) = demangled.and_then(|it| it.demangle_with_options(&options).ok()) else {
-        return name.into();
-    };
-    let mut depth = 0;
-    let outside = String::from_iter(whole.chars().filter(|&letter| {
-        depth += i32::from(letter == '<') - i32::from(letter == '>');
-        depth == 0 && letter != '>'
-    }));
-    outside.rsplit("::").next().unwrap_or(name).into()
 }
 
 fn instructions<'m>(
@@ -257,12 +240,6 @@ impl<'m> Outline<'m> {
 mod tests {
     use super::*;
     use crate::Architecture;
-
-    #[test]
-    fn names_lose_their_scopes_and_arguments() {
-        assert_eq!(short_name("_ZN3cub6detail4scanINS_3SumIfEELi4EEEvPT_"), "scan");
-        assert_eq!(short_name("triton_poi_fused_0"), "triton_poi_fused_0");
-    }
 
     #[test]
     fn a_signature_has_the_variables_and_handles_that_are_used() {

@@ -77,6 +77,16 @@ impl LineTables {
         Ok(tables)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.source.is_empty() && self.ptx.is_empty()
+    }
+
+    /// The lines of the PTX that `function` was compiled from, if the cubin has them.
+    pub fn ptx_text(&self, function: &str) -> Option<&[String]> {
+        let first = self.ptx.get(function)?.iter().find_map(|row| row.line.as_ref())?;
+        self.texts.get(&*first.place.file).or(self.texts.get(PTX_TEXT)).map(Vec::as_slice)
+    }
+
     /// The source of the instruction at `offset` in the section of `function`.
     pub fn source(&self, function: &str, offset: u32) -> Option<&SourceLine> {
         find(&self.source, function, offset)

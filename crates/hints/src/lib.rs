@@ -1,6 +1,10 @@
-//! Advice for messages about a mistyped name or a wrongly saved file.
+//! Names as people read them, and advice for messages about a mistyped name or a wrongly saved file.
+
+mod names;
 
 use std::{collections::BTreeSet, fmt::Display};
+
+pub use names::{choose_kernels, demangled, has_part, lasting_name, readable, short_name};
 
 /// No advice is looked for on a longer word, which nobody typed.
 pub const MAX_WORD_BYTES: usize = 64;

@@ -21,6 +21,13 @@ pub struct Columns {
     pub control: bool,
 }
 
+/// The comments on one instruction of a listing.
+#[derive(Clone, Debug, Default)]
+pub struct Remarks {
+    pub above: Option<String>,
+    pub beside: Option<String>,
+}
+
 impl<'a> Disassembly<'a> {
     /// `symbols` name places in the code. Other targets get labels, numbered from `next_label`
     /// in the order of their first use.
@@ -68,24 +75,35 @@ impl<'a> Disassembly<'a> {
     }
 
     pub fn listing(&self, columns: Columns) -> impl Display {
+        self.remarked_listing(columns, &[])
+    }
+
+    /// The same, with the remarks on each instruction, as far as there are any.
+    pub fn remarked_listing(&self, columns: Columns, remarks: &[Remarks]) -> impl Display {
         fmt::from_fn(move |formatter| {
             let lines: Vec<String> =
                 addresses().zip(&self.instructions).map(|(at, it)| self.line(at, it)).collect();
             let width = lines.iter().map(String::len).max().unwrap_or(0);
-            for (((label, instruction), line), word) in
-                self.instructions().zip(&lines).zip(self.code)
-            {
+            for (index, (label, instruction)) in self.instructions().enumerate() {
+                let (line, word) = (&lines[index], self.code[index]);
+                let Remarks { above, beside } = remarks.get(index).cloned().unwrap_or_default();
                 if let Some(label) = label {
                     writeln!(formatter, "{label}:")?;
                 }
-                if !columns.encoding && !columns.control {
+                if let Some(above) = above {
+                    writeln!(formatter, "\t//## {above}")?;
+                }
+                if !columns.encoding && !columns.control && beside.is_none() {
                     writeln!(formatter, "{line}")?;
                     continue;
                 }
                 write!(formatter, "{line:width$}")?;
                 if columns.encoding {
-                    let (low, high) = (*word as u64, word >> 64);
+                    let (low, high) = (word as u64, word >> 64);
                     write!(formatter, "  /* {low:#018x} */\n{:width$}  /* {high:#018x} */", "")?;
+                }
+                if let Some(beside) = beside {
+                    write!(formatter, "  // {beside}")?;
                 }
                 match instruction {
                     Ok(known) if columns.control => writeln!(formatter, "  // {}", known.control)?,

@@ -27,7 +27,7 @@ mod usage;
 
 pub use claim::Claims;
 pub use decode::DecodeError;
-pub use disassembly::{Columns, Disassembly};
+pub use disassembly::{Columns, Disassembly, Remarks};
 pub use encode::{EncodeError, encode};
 pub use generation::{CubinStyle, Feature, Generation, Generations};
 pub use instruction::*;

@@ -1,5 +1,6 @@
 //! Decides which launches to capture, stores them, and keeps count of the rest.
 
+use warpsmith_hints::short_name;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -20,7 +21,6 @@ use super::{
     Choices,
     sources::{Source, Sources},
 };
-use crate::cli::kernel::short_name;
 
 /// The most letters of a kernel's name that go into a case's.
 const MAX_NAME_LENGTH: usize = 48;

@@ -7,6 +7,8 @@ mod demand;
 mod regions;
 mod scheduler;
 mod text;
+mod trips;
+mod work;
 
 use serde::Serialize;
 use strum::VariantArray;
@@ -17,6 +19,7 @@ use demand::Demand;
 
 pub use demand::Unit;
 pub use text::Table;
+pub use work::{Element, Work};
 
 /// The multiprocessors of an H100 SXM and of an H200.
 pub const USUAL_MULTIPROCESSORS: u32 = 132;
@@ -74,6 +77,12 @@ pub struct Estimate {
     pub cycles: f64,
     /// The cycles of a warp that has the scheduler to itself.
     pub cycles_alone: f64,
+    /// What the trip gets done, if that can be counted.
+    pub work: Option<Work>,
+    /// The trips that it makes each time that it is entered: counted, or else a guess.
+    pub trips: u32,
+    /// The part of the kernel's time that goes to it, without its inner loops, given those trips.
+    pub share: f64,
     /// The saturated unit. There is none where the warps mostly wait for results.
     pub limiter: Option<Unit>,
     /// The cycles for which a trip keeps each unit busy, busiest first.
@@ -103,12 +112,23 @@ impl Estimate {
     pub fn limiter_name(&self) -> &'static str {
         self.limiter.map_or("latency", Into::into)
     }
+
+    /// The cycles for each element of its work.
+    pub fn rate(&self) -> Option<(f64, Element)> {
+        self.work.map(|work| (self.cycles / f64::from(work.count), work.element))
+    }
+}
+
+/// The index of the loop that takes the most time, or of the whole kernel if it has no loop.
+pub fn hottest(estimates: &[Estimate]) -> Option<usize> {
+    let heat = |index: usize| (estimates[index].depth > 0, estimates[index].share);
+    (0..estimates.len()).reduce(|best, next| if heat(next) > heat(best) { next } else { best })
 }
 
 /// The whole kernel first, with one trip of each loop, and then its loops in the order of the code.
 pub fn estimate(kernel: &Kernel, code: &[Instruction], conditions: Conditions) -> Vec<Estimate> {
     let address = |index: usize| index as u32 * INSTRUCTION_SIZE;
-    let estimate = |region: regions::Region| {
+    let estimate = |region: &regions::Region| {
         let demands = Demand::of_trip(code, &region.trip, conditions.memory_latency);
         let alone =
             scheduler::run(&demands, Conditions { warps: 1, ..conditions }, region.depth > 0);
@@ -127,6 +147,9 @@ pub fn estimate(kernel: &Kernel, code: &[Instruction], conditions: Conditions) -
             instructions: region.trip.len() as u32,
             cycles: cycles.max(bound),
             cycles_alone: alone.cycles.max(bound),
+            work: Work::of(code, &region.trip),
+            trips: if region.depth == 0 { 1 } else { trips::trips(code, &region.trip) },
+            share: 0.0,
             limiter: (bound >= SATURATED * cycles).then_some(units[0].unit),
             steps: Vec::from_iter(steps.map(|((&index, demand), delay)| TimedStep {
                 index,
@@ -136,7 +159,30 @@ pub fn estimate(kernel: &Kernel, code: &[Instruction], conditions: Conditions) -
             units,
         }
     };
-    regions::find(kernel, code).into_iter().map(estimate).collect()
+    let regions = regions::find(kernel, code);
+    let mut estimates = Vec::from_iter(regions.iter().map(estimate));
+    share_out(&mut estimates, &regions, code.len());
+    estimates
+}
+
+/// Gives each region its share of the time.
+fn share_out(estimates: &mut [Estimate], regions: &[regions::Region], code_length: usize) {
+    let mut outer_first = Vec::from_iter(0..regions.len());
+    outer_first.sort_by_key(|&index| regions[index].depth);
+    // Each instruction belongs to the innermost region whose trip has it.
+    let (mut owners, mut runs) = (vec![None; code_length], vec![0.0; regions.len()]);
+    for index in outer_first {
+        let entries = owners[regions[index].trip[0]].map_or(1.0, |parent: usize| runs[parent]);
+        runs[index] = entries * f64::from(estimates[index].trips);
+        regions[index].trip.iter().for_each(|&instruction| owners[instruction] = Some(index));
+    }
+    for (index, estimate) in estimates.iter_mut().enumerate() {
+        let own = regions[index].trip.iter().filter(|&&it| owners[it] == Some(index)).count();
+        estimate.share =
+            runs[index] * estimate.cycles * own as f64 / f64::from(estimate.instructions);
+    }
+    let total: f64 = estimates.iter().map(|estimate| estimate.share).sum();
+    estimates.iter_mut().for_each(|estimate| estimate.share /= total.max(f64::MIN_POSITIVE));
 }
 
 fn unit_loads(demands: &[Demand]) -> Vec<UnitLoad> {

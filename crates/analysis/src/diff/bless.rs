@@ -12,15 +12,16 @@ use warpsmith_isa::{Columns, Target};
 
 use super::{
     DiffError,
-    kernel::Resources,
-    side::{
-        CUBIN_EXTENSION, FATBIN_EXTENSION, LISTING_EXTENSION, Module, Side, files_by_module,
-        is_listing,
-    },
+    kernel::{Resources, block_size},
+    side::{LISTING_EXTENSION, Part, Side, files_by_module, is_listing},
 };
-use crate::write_listing;
+use crate::{
+    build_tree::{CUBIN_EXTENSION, FATBIN_EXTENSION, TritonLaunch, has_extension, is_cache_entry},
+    write_listing,
+};
 
 const HEADING: &str = "Resource usage:\n";
+const NO_GOLDEN: &str = "it is no golden of this module, so it is not replaced";
 
 /// What is to happen to the goldens. All of it is known first, so that trouble changes nothing.
 #[derive(Default)]
@@ -39,16 +40,33 @@ impl Blessing {
         let is_filled = build.is_folder && golden.exists();
         let mut old = if is_filled { files_by_module(golden)? } else { Default::default() };
         let mut blessing = Self::default();
-        for (name, module) in &build.modules {
-            let path = old.remove(name).unwrap_or_else(|| match build.is_folder {
+        for (name, parts) in &build.modules {
+            let mut files = old.remove(name).unwrap_or_default();
+            // The one golden of all the variants takes the place of those under Triton's hashes.
+            for hashed in files.extract_if(.., |it| it.parent().is_some_and(is_cache_entry) && it.parent() != Some(golden)) {
+                if !was_blessed(&hashed) {
+                    return Err(DiffError::file(hashed, NO_GOLDEN));
+                }
+                blessing.stale.push(hashed);
+            }
+            let path = files.pop().unwrap_or_else(|| match build.is_folder {
                 true => golden.join(format!("{name}.{LISTING_EXTENSION}")),
                 false => golden.to_owned(),
             });
-            require_apart(&path, &module.path)?;
-            let bytes = contents(module, &path).map_err(|error| DiffError::file(&path, error))?;
-            blessing.writes.push((path, bytes));
+            parts.iter().try_for_each(|part| require_apart(&path, &part.path))?;
+            let pieces = parts.iter().map(|part| contents(part, &path));
+            let pieces = pieces.collect::<Result<Vec<_>, _>>();
+            let mut pieces = pieces.map_err(|error| DiffError::file(&path, error))?;
+            if pieces.len() > 1 && fatbin::holds_machine_code(&pieces[0]) {
+                return Err(DiffError::file(path, "only a listing can hold several variants"));
+            }
+            // Hashes would give them another order each time.
+            pieces.sort();
+            blessing.writes.push((path, pieces.concat()));
         }
-        (blessing.stale, blessing.strangers) = old.into_values().partition(|it| was_blessed(it));
+        for path in old.into_values().flatten() {
+            if was_blessed(&path) { &mut blessing.stale } else { &mut blessing.strangers }.push(path);
+        }
         Ok(blessing)
     }
 }
@@ -82,26 +100,26 @@ fn was_blessed(path: &Path) -> bool {
 }
 
 /// A golden keeps its form. Whatever else lies at `destination` is no golden, and stays.
-fn contents(module: &Module, destination: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
+fn contents(part: &Part, destination: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
     let old = if destination.exists() { fs::read(destination)? } else { Vec::new() };
-    let extension = destination.extension().unwrap_or_default();
     let is_code = fatbin::holds_machine_code(&old);
     let is_golden = match is_code {
         true => {
-            fatbin::images(&old).is_ok() && (!is_host_file(&old) || is_host_file(&module.bytes))
+            fatbin::images(&old).is_ok() && (!is_host_file(&old) || is_host_file(&part.bytes))
         }
         false => old.is_empty() || is_listing(&String::from_utf8_lossy(&old)),
     };
     if !is_golden {
-        return Err("it is no golden of this module, so it is not replaced".into());
+        return Err(NO_GOLDEN.into());
     }
-    let wants_code = is_code || extension == CUBIN_EXTENSION || extension == FATBIN_EXTENSION;
-    match (&module.cubins[..], wants_code) {
+    let wants_code = is_code || has_extension(destination, &[CUBIN_EXTENSION, FATBIN_EXTENSION]);
+    match (&part.cubins[..], wants_code) {
         ([], true) => Err("a cubin cannot be made from a listing".into()),
         (cubins @ [_, ..], false) => {
-            Ok(cubins.iter().map(listing_with_resources).collect::<Result<Vec<_>, _>>()?.concat())
+            let listings = cubins.iter().map(|cubin| listing_with_resources(cubin, part.launch));
+Ok(listings.collect::<Result<Vec<_>, _>>()?.concat())
         }
-        _ => Ok(module.bytes.clone()),
+        _ => Ok(part.bytes.clone()),
     }
 }
 
@@ -112,15 +130,19 @@ fn is_host_file(bytes: &[u8]) -> bool {
         || Elf::parse_header(bytes).is_ok_and(|header| header.e_machine != EM_CUDA)
 }
 
-/// The resources are written as `cuobjdump -res-usage` writes them.
-fn listing_with_resources(cubin: &Cubin) -> Result<Vec<u8>, Box<dyn Error>> {
+/// The resources are written as `cuobjdump -res-usage` writes them, and then Triton's launch.
+fn listing_with_resources(cubin: &Cubin, launch: Option<TritonLaunch>) -> Result<Vec<u8>, Box<dyn Error>> {
     let reserved = Target::of(cubin.architecture).map_or(0, |target| target.reserved_shared_bytes);
     let mut text = Vec::from(HEADING);
     for kernel in &cubin.kernels {
         let Resources { registers, stack_bytes, shared_bytes } = Resources::of(kernel);
         let shared = kernel.shared_size.map_or(0, |_| shared_bytes.saturating_add(reserved));
         writeln!(text, " Function {}:", kernel.name)?;
-        writeln!(text, "  REG:{registers} STACK:{stack_bytes} SHARED:{shared}")?;
+        write!(text, "  REG:{registers} STACK:{stack_bytes} SHARED:{shared}")?;
+        if let Some((launch, threads)) = launch.zip(block_size(kernel, launch)) {
+            write!(text, " DYNAMIC_SHARED:{} THREADS:{threads}", launch.dynamic_shared_bytes)?;
+        }
+        writeln!(text)?;
     }
     write_listing(&mut text, cubin, Columns { encoding: true, control: false })?;
     Ok(text)

@@ -5,18 +5,24 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use warpsmith_cubin as cubin;
 use warpsmith_isa::{
-    BlockNeeds, Disassembly, INSTRUCTION_SIZE, Instruction, Modifier, Opcode, Operand, Register,
+    Architecture, BlockNeeds, Disassembly, INSTRUCTION_SIZE, Instruction, Opcode, Operand,
     RegisterFile, Target,
 };
 
+use crate::{build_tree::TritonLaunch, spilled_bytes};
+
 /// What a cubin or a listing says about a kernel.
 pub struct Kernel {
+    pub name: String,
+    pub architecture: Architecture,
     pub target: &'static Target,
     /// Without the closing branch and the padding.
-    code: Vec<u128>,
+    pub code: Vec<u128>,
     pub resources: Option<Resources>,
     /// The block size that its launch bounds name.
     pub threads: Option<u32>,
+    /// What it is launched with, where Triton has recorded that.
+    pub dynamic_shared_bytes: Option<u32>,
 }
 
 /// What a kernel declares. A listing may lack it.
@@ -36,6 +42,8 @@ pub struct Figures {
     pub spill_load_bytes: u32,
     pub stack_bytes: Option<u32>,
     pub shared_bytes: Option<u32>,
+    /// What the occupancy counts besides.
+    pub dynamic_shared_bytes: u32,
     pub occupancy: Option<Residency>,
     pub instructions: u32,
     /// How many instructions have each opcode.
@@ -53,22 +61,27 @@ pub struct Residency {
 
 /// What the mix calls a word that is no known instruction.
 pub const UNKNOWN: &str = "UNKNOWN";
-const STACK_POINTER: Register = Register::new(RegisterFile::General, 1);
 
 impl Kernel {
-    pub fn new(target: &'static Target, mut code: Vec<u128>, resources: Option<Resources>) -> Self {
+    pub fn new(name: &str, architecture: Architecture, target: &'static Target, mut code: Vec<u128>) -> Self {
         while let Some(&word) = code.last()
             && is_padding(target, word, (code.len() as u32 - 1) * INSTRUCTION_SIZE)
         {
             code.pop();
         }
-        Self { target, code, resources, threads: None }
+        let (resources, threads, dynamic_shared_bytes) = (None, None, None);
+        Self { name: name.into(), architecture, target, code, resources, threads, dynamic_shared_bytes }
     }
 
-    pub fn from_cubin(target: &'static Target, kernel: &cubin::Kernel) -> Self {
-        let shape = kernel.required_threads.or(kernel.max_threads);
-        let threads = shape.map(|shape| shape.into_iter().fold(1, u32::saturating_mul));
-        Self { threads, ..Self::new(target, kernel.code.clone(), Some(Resources::of(kernel))) }
+    pub fn all_of(cubin: &cubin::Cubin, launch: Option<TritonLaunch>) -> Vec<Self> {
+        let Some(target) = Target::of(cubin.architecture) else { return Vec::new() };
+        let read = |kernel: &cubin::Kernel| Self {
+            resources: Some(Resources::of(kernel)),
+            threads: block_size(kernel, launch),
+            dynamic_shared_bytes: launch.map(|it| it.dynamic_shared_bytes),
+            ..Self::new(&kernel.name, cubin.architecture, target, kernel.code.clone())
+        };
+        cubin.kernels.iter().map(read).collect()
     }
 
     pub fn disassembly(&self) -> Disassembly<'_> {
@@ -106,6 +119,7 @@ impl Kernel {
             spill_load_bytes: spilled(Opcode::LDL),
             stack_bytes: self.resources.map(|resources| resources.stack_bytes),
             shared_bytes: self.resources.map(|resources| resources.shared_bytes),
+            dynamic_shared_bytes,
             occupancy,
             instructions: self.code.len() as u32,
             mix,
@@ -128,10 +142,18 @@ impl Figures {
     pub(super) fn agree_with(&self, other: &Self) -> bool {
         let declared = |figures: &Self| {
             let occupancy = figures.occupancy.clone()?;
-            Some((figures.registers, figures.stack_bytes, figures.shared_bytes, occupancy))
+            let shared = (figures.shared_bytes, figures.dynamic_shared_bytes);
+Some((figures.registers, figures.stack_bytes, shared, occupancy))
         };
         declared(self).zip(declared(other)).is_none_or(|(ours, theirs)| ours == theirs)
     }
+}
+
+/// What the launch bounds name, or else what Triton launches the kernel with.
+pub fn block_size(kernel: &cubin::Kernel, launch: Option<TritonLaunch>) -> Option<u32> {
+    let shape = kernel.required_threads.or(kernel.max_threads);
+    let declared = shape.map(|shape| shape.into_iter().fold(1, u32::saturating_mul));
+    declared.or(launch.map(TritonLaunch::threads))
 }
 
 /// Whether `code` goes on to a kernel's end.
@@ -159,13 +181,3 @@ fn registers_needed(instruction: &Instruction) -> u32 {
     general.map(|register| register.indices().end as u32).max().unwrap_or(0)
 }
 
-/// Neither a cubin nor a listing marks its spills, so every access to a fixed place in the stack
-/// frame counts as one.
-fn spilled_bytes(access: &Instruction) -> u32 {
-    use Modifier::{_64, _128, S8, S16, U8, U16};
-    let is_fixed = matches!(access.sources[0], Operand::Address(address)
-        if address.base == STACK_POINTER && address.uniform.is_none());
-    let sizes = [(U8, 1), (S8, 1), (U16, 2), (S16, 2), (_64, 8), (_128, 16)];
-    let size = sizes.into_iter().find(|&(modifier, _)| access.modifiers.contains(modifier));
-    if is_fixed { size.map_or(4, |(_, bytes)| bytes) } else { 0 }
-}

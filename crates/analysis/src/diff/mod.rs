@@ -4,14 +4,18 @@ mod bless;
 mod code;
 mod kernel;
 mod limits;
+mod pairing;
 mod render;
 mod side;
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
+use warpsmith_hints::{choose_kernels, demangled};
 
+use crate::build_tree::Unreadable;
 use kernel::Kernel;
+use pairing::Pair;
 
 pub use bless::Blessing;
 pub use code::Ignored;
@@ -29,6 +33,10 @@ pub enum DiffError {
         "{kernel}: a limit needs its {figure}, which a listing has only from `cuobjdump -sass -res-usage`"
     )]
     UnknownFigure { kernel: String, figure: &'static str },
+    #[error(transparent)]
+    Folder(#[from] Unreadable),
+    #[error("{0}")]
+    NoSuchKernel(String),
 }
 
 impl DiffError {
@@ -42,7 +50,10 @@ impl DiffError {
 pub struct Settings {
     /// The block size for occupancy, in place of the kernel's launch bounds.
     pub threads: Option<u32>,
-    pub dynamic_shared_bytes: u32,
+    /// In place of what Triton has recorded.
+    pub dynamic_shared_bytes: Option<u32>,
+    /// A name, or a part of those to compare.
+    pub kernel: Option<String>,
     pub ignored: Vec<Ignored>,
     pub shows_code: bool,
     pub limits: Limits,
@@ -62,9 +73,12 @@ pub struct Comparison {
 
 #[derive(Debug, Serialize)]
 pub struct KernelComparison {
-    /// The file's path below the folder, without its extension. Empty where files are compared.
+    /// What the file is called below the folder. Empty where files are compared.
     pub module: String,
     pub name: String,
+    pub demangled: String,
+    /// Where the sides differ in it, the later one's.
+    pub architecture: String,
     pub status: Status,
     pub before: Option<Figures>,
     pub after: Option<Figures>,
@@ -87,10 +101,14 @@ pub enum Status {
 const USUAL_THREADS: u32 = 256;
 
 pub fn compare(before: &Side, after: &Side, settings: &Settings) -> Result<Comparison, DiffError> {
-    let keys: BTreeSet<_> = before.keys().chain(after.keys()).collect();
-    let kernels = (keys.into_iter())
-        .map(|key| compare_kernel(key, before.kernel(key), after.kernel(key), settings))
-        .collect::<Result<Vec<_>, _>>()?;
+    let mut pairs = pairing::pair(before, after);
+    if let Some(wanted) = &settings.kernel {
+        let names = before.kernels().chain(after.kernels()).map(|it| it.1.name.as_str());
+        let chosen = choose_kernels(wanted, names).map_err(DiffError::NoSuchKernel)?;
+        pairs.retain(|it| it.before.iter().chain(&it.after).any(|it| chosen.contains(&&*it.name)));
+    }
+    let kernels = pairs.into_iter().map(|pair| compare_kernel(pair, settings));
+    let kernels = kernels.collect::<Result<Vec<_>, _>>()?;
     let passed = if settings.limits.any() {
         kernels.iter().all(|kernel| kernel.broken_limits.is_empty())
     } else {
@@ -101,23 +119,24 @@ pub fn compare(before: &Side, after: &Side, settings: &Settings) -> Result<Compa
             before.iter().chain(after).filter_map(|it| it.mix.get(kernel::UNKNOWN)).max()?;
         Some(format!("{name}: passed over {count} unknown instructions, but compared their bits"))
     });
-    let passed_over = before.passed_over().chain(after.passed_over()).chain(unknown).collect();
+    let passed_over = before.passed_over.iter().chain(&after.passed_over).cloned().chain(unknown).collect();
     Ok(Comparison { version: 1, passed, kernels, passed_over })
 }
 
 fn compare_kernel(
-    (module, name): (&str, &str),
-    before: Option<&Kernel>,
-    after: Option<&Kernel>,
+    Pair { module, number, before, after }: Pair,
     settings: &Settings,
 ) -> Result<KernelComparison, DiffError> {
-    // A listing has no launch bounds, and borrows those of the other side.
+    let Kernel { name, architecture, .. } = after.or(before).expect("a pair has a kernel");
+    let suffix = if number > 1 { format!("#{number}") } else { String::new() };
+    // A listing may say nothing of the launch, and then borrows that of the other side.
     let examine = |kernel: Option<&Kernel>, other: Option<&Kernel>| {
         let kernel = kernel?;
         let threads = settings.threads.or(kernel.threads).or(other.and_then(|it| it.threads));
         let code = kernel.disassembly();
-        let figures =
-            kernel.figures(&code, threads.unwrap_or(USUAL_THREADS), settings.dynamic_shared_bytes);
+        let dynamic = settings.dynamic_shared_bytes.or(kernel.dynamic_shared_bytes);
+        let dynamic = dynamic.or(other.and_then(|it| it.dynamic_shared_bytes)).unwrap_or(0);
+        let figures = kernel.figures(&code, threads.unwrap_or(USUAL_THREADS), dynamic);
         Some((figures, code::lines(&code, &settings.ignored)))
     };
     let ((before, old_code), (after, new_code)) =
@@ -132,7 +151,11 @@ fn compare_kernel(
         .filter(|(old, new)| settings.shows_code && old != new)
         .map(|(old, new)| code::unified_diff(&old, &new));
     let broken_limits = (settings.limits.broken(before.as_ref(), after.as_ref()))
-        .map_err(|figure| DiffError::UnknownFigure { kernel: name.into(), figure })?;
-    let (module, name) = (module.into(), name.into());
-    Ok(KernelComparison { module, name, status, before, after, broken_limits, code_diff })
+        .map_err(|figure| DiffError::UnknownFigure { kernel: demangled(name), figure })?;
+    Ok(KernelComparison {
+        module: module.into(),
+        name: format!("{name}{suffix}"),
+        demangled: demangled(name) + &suffix,
+        architecture: architecture.to_string(),
+        status, before, after, broken_limits, code_diff })
 }

@@ -22,7 +22,7 @@ const COLUMNS: [Column; 7] = [
     ("spill stores", |it| Some(it.spill_store_bytes)),
     ("spill loads", |it| Some(it.spill_load_bytes)),
     ("stack", |it| it.stack_bytes),
-    ("shared", |it| it.shared_bytes),
+    ("shared", |it| Some(it.shared_bytes?.saturating_add(it.dynamic_shared_bytes))),
     ("resident warps", |it| it.occupancy.as_ref().map(|occupancy| occupancy.warps)),
     ("instructions", |it| Some(it.instructions)),
 ];
@@ -40,6 +40,17 @@ impl Comparison {
         self.kernels.iter().filter(|it| it.status != Status::Same || !it.broken_limits.is_empty())
     }
 
+    /// It names the architecture where there are several.
+    fn title(&self, kernel: &KernelComparison) -> String {
+        let KernelComparison { module, demangled, architecture, .. } = kernel;
+        let separator = if module.is_empty() { "" } else { ": " };
+        let mut title = format!("{module}{separator}{demangled}");
+        if self.kernels.iter().any(|other| other.architecture != *architecture) {
+            title += &format!(" for {architecture}");
+        }
+        printable(&title)
+    }
+
     fn summary(&self) -> String {
         let counts =
             [Status::Same, Status::Changed, Status::Added, Status::Removed].map(|status| {
@@ -51,7 +62,7 @@ impl Comparison {
 
     fn write_text(&self, output: &mut impl Write) -> io::Result<()> {
         for kernel in self.different() {
-            writeln!(output, "{}: {}", kernel.title(), kernel.status)?;
+            writeln!(output, "{}: {}", self.title(kernel), kernel.status)?;
             for (name, figure) in COLUMNS {
                 writeln!(output, "  {name:15} {}", kernel.cell(figure))?;
             }
@@ -86,12 +97,12 @@ impl Comparison {
         }
         for kernel in self.different() {
             let cells = COLUMNS.map(|(_, figure)| kernel.cell(figure)).join(" | ");
-            writeln!(output, "| {} | {} | {cells} |", escaped(&kernel.title()), kernel.status)?;
+            writeln!(output, "| {} | {} | {cells} |", escaped(&self.title(kernel)), kernel.status)?;
         }
         for kernel in self.different() {
             let mix = kernel.mix_changes();
             if mix.is_some() || kernel.code_diff.is_some() || !kernel.broken_limits.is_empty() {
-                writeln!(output, "\n### {}\n", escaped(&kernel.title()))?;
+                writeln!(output, "\n### {}\n", escaped(&self.title(kernel)))?;
             }
             for limit in &kernel.broken_limits {
                 writeln!(output, "- **Limit broken:** {limit}")?;
@@ -108,11 +119,6 @@ impl Comparison {
 }
 
 impl KernelComparison {
-    fn title(&self) -> String {
-        let separator = if self.module.is_empty() { "" } else { ": " };
-        printable(&format!("{}{separator}{}", self.module, self.name))
-    }
-
     fn cell(&self, figure: fn(&Figures) -> Option<u32>) -> String {
         let text = |figures: &Figures| figure(figures).map_or("?".into(), |it| it.to_string());
         let mut values: Vec<String> = self.before.iter().chain(&self.after).map(text).collect();
