@@ -260,7 +260,7 @@ fn trouble_is_status_two() {
     folder.expect("diff whole.sass text", 2, "neither a cubin nor a listing");
     folder.expect("diff whole.sass cut.sass", 2, "cut short");
     folder.expect("diff whole.sass later.sass", 2, "sm_100 cannot be compared");
-    folder.expect("diff empty empty", 2, "no .cubin, .fatbin or .sass file");
+    folder.expect("diff empty empty", 2, "no device code and no .sass file");
     folder.expect("diff whole.sass bare.sass", 0, "1 same");
     folder.expect("diff whole.sass bare.sass --no-lost-occupancy", 2, "-res-usage");
     folder.expect("diff new.cubin whole.sass --bless", 2, "cannot be made from a listing");

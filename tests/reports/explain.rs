@@ -105,7 +105,7 @@ fn the_text_speaks_in_the_terms_of_the_source() {
     let text = printed(SAMPLE, &["--explain"]);
     let wanted = [
         "No spills",
-        "Local variables: 64 bytes, which are not spills\n    table (64 bytes)",
+        "Local variables: 64 bytes, which are not spills\n    At sample.cu:4: table (64 bytes)",
         "1 x mul.f32 + add.f32 -> FFMA, rounded once: line 23",
         "loop again (lines 19-28, sample.cu:3): ",
         "%sum",

@@ -15,6 +15,7 @@ mod records;
 mod references;
 mod release;
 mod relocatable;
+mod replace;
 mod sections;
 mod write;
 
@@ -26,3 +27,4 @@ pub use lines::{FileLine, LineTables, SourceLine};
 pub use read::ReadError;
 pub use references::{Reference, ReferenceKind, handle_offset};
 pub use release::{CudaRelease, UnknownRelease};
+pub use replace::Misfit;

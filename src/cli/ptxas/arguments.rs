@@ -218,6 +218,10 @@ fn ask_for_tools_patch(options: &mut Options) -> Result<(), OptionError> {
 }
 
 impl Arguments {
+    pub fn named_architecture(&self) -> Option<Architecture> {
+        self.gpu_name.map(|gpu| gpu.architecture)
+    }
+
     /// Whether something is asked for that only generating code can give.
     pub fn inspects_code(&self) -> bool {
         self.reports.are_wanted() || !self.print_after.is_empty() || self.time_passes

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     Assembled, Options,
     cli::{files, reports, substitute::tally::Run},
-    report::explain::{Explanation, Subject},
+    report::explain::{Explanation, Request, Subject},
 };
 
 /// What ptxas calls a module that comes from memory.
@@ -141,15 +141,16 @@ impl Refusal {
 
 impl Assembly {
     /// It assembles the module again, and keeps what the reports are made from.
-    pub fn explain(&self, launch: AssumedLaunch) -> Result<Reports, Box<dyn Error>> {
+    pub fn explain(&self, launch: AssumedLaunch) -> Result<Reports, Box<dyn Error + Send + Sync>> {
         let Source { name, text: ptx } = &self.source;
         let options = &Options { keeps_traces: true, ..self.options.clone() };
         let subject = Subject { name, ptx, options, assembled: &crate::assemble(ptx, options)? };
-        let explanation = Explanation::new(subject, launch)?;
+        let explanation =
+            Explanation::new(subject, Request { launch, kernel: None, tries_limits: true })?;
         Ok(Reports {
             text: explanation.to_string(),
             json: serde_json::to_string(&explanation)?,
-            html: explanation.html(subject, |file| reports::read_source(name, file))?,
+            html: explanation.html(|file| reports::read_source(name, file))?,
         })
     }
 }

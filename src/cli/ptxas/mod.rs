@@ -21,7 +21,7 @@ use std::{
     time::Instant,
 };
 
-use super::{files, substitute::tally::Run};
+use super::{files, substitute::{experiments, tally::Run}};
 use crate::{
     Assembled, CudaRelease, Diagnostic, Diagnostics, Options, Report, Severity, Span,
     report::explain::Subject,
@@ -99,6 +99,11 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
     log.format = arguments.message_format.unwrap_or(log.format);
     begin_log(arguments, warnings, log);
 
+    let architecture = arguments.named_architecture();
+    if let Some(text) = arguments.reports.produce_for_machine_code(&arguments.inputs, architecture) {
+        let text = text.map_err(|error| log.fatal(error))?;
+        return print(log, text);
+    }
     let Some((source, later_starts)) = read_source(arguments).map_err(|error| log.fatal(error))?
     else {
         return print(log, about::help(program));
@@ -136,7 +141,9 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
     print(log, printed)?;
     log.require_no_errors()?;
     let output = arguments.output_file.as_deref().unwrap_or(Path::new("elf.o"));
-    files::write_output(output, &assembled.cubin, &arguments.inputs)
+    let subject = Subject { name: &source.name, ptx: &source.text, options, assembled: &assembled };
+    let cubin = experiments::apply(subject).map_err(|error| log.fatal(error))?;
+    files::write_output(output, &cubin, &arguments.inputs)
         .map_err(|error| log.fatal(error))?;
     Run::Assembled { kernels: assembled.report.kernels.len() }.record();
     Ok(())

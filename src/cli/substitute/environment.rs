@@ -44,9 +44,7 @@ enum Placement {
 /// For a program that is to keep its own ptxas, but to run it for every kernel: with empty caches in
 /// `folder`, and with `library` preloaded.
 pub fn watching(folder: &Path, library: &Path) -> Vec<Setting> {
-    let caches = CACHES.into_iter().chain([("TRITON_CACHE_DIR", "triton")]);
-    let mut settings =
-        Vec::from_iter(caches.map(|(name, own)| alone(name, folder.join(own).into())));
+    let mut settings = empty_caches(folder);
     settings.extend(preloading(library));
     settings.extend([
         alone("JAX_ENABLE_COMPILATION_CACHE", "false".into()),
@@ -78,6 +76,11 @@ fn preloading(library: &Path) -> Vec<Setting> {
         _ => settings.push(after("LD_PRELOAD", library.as_ref())),
     }
     settings
+}
+
+pub(super) fn empty_caches(folder: &Path) -> Vec<Setting> {
+    let caches = CACHES.into_iter().chain([("TRITON_CACHE_DIR", "triton")]);
+    caches.map(|(name, own)| alone(name, folder.join(own).into())).collect()
 }
 
 fn alone(name: &'static str, value: OsString) -> Setting {

@@ -16,12 +16,14 @@ use warpsmith_isa::{Architecture, Suffix};
 
 use super::{
     cache::{Cache, Entry},
+    experiments,
     stand_in::Stamp,
     tally::Run,
 };
 use crate::{
     cli::embedded::{self, Source},
     ptx,
+    report::explain::Subject,
 };
 
 /// The option of an object's PTX in a fatbin. The job knows better whether it will be linked.
@@ -212,13 +214,15 @@ impl<'a> Server<'a> {
         let outcome =
             embedded::assemble_uncounted(source, options.into_iter().map(OsString::from).collect());
         let run = outcome.run();
-        let Ok(embedded::Assembly { assembled, .. }) = outcome.assembly else {
+        let Ok(embedded::Assembly { source, options, assembled }) = outcome.assembly else {
             run.record();
             return Err(Answer::Refused { log: outcome.info_log + &outcome.error_log });
         };
+        let subject =
+            Subject { name: &source.name, ptx: &source.text, options: &options, assembled: &assembled };
         let entry = Entry {
             kernels: assembled.report.kernels.len(),
-            cubin: assembled.cubin,
+            cubin: experiments::apply(subject).map_err(|error| self.refuse(error))?.into(),
             log: outcome.info_log,
         };
         // A cache that cannot be written only makes the next run slower.

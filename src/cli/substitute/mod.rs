@@ -1,9 +1,12 @@
 //! `warpsmith exec` and `warpsmith shim`: make other programs take warpsmith for ptxas.
 
+mod build_report;
 mod cache;
 pub(super) mod environment;
+pub(super) mod experiments;
 pub(super) mod jit;
 mod mirror;
+mod replacement;
 mod stand_in;
 pub(super) mod tally;
 pub(super) mod toolkit;
@@ -40,6 +43,8 @@ pub struct Exec {
     /// Hand nothing to the toolkit's ptxas, and fail if no module was assembled or one was refused
     #[arg(long)]
     strict: bool,
+    #[command(flatten)]
+    experiments: experiments::Arguments,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -124,6 +129,7 @@ impl Exec {
         for setting in environment::settings(&mirror) {
             command.env(setting.name, setting.applied());
         }
+        let experiments = self.experiments.begin(&mut command)?;
         let status = match child::run(&mut command, program) {
             Ok(status) => status,
             Err(status) => return Ok(status.into()),
@@ -132,7 +138,8 @@ impl Exec {
         tally::append(&lines);
         let tally = Tally::read(&String::from_utf8_lossy(&lines));
         _ = write!(io::stderr(), "{}", tally.summary(program));
-        if self.strict && status == 0 && !tally.is_clean() {
+        let is_whole = experiments.finish(&self.command, program)?;
+        if status == 0 && (!is_whole || self.strict && !tally.is_clean()) {
             return Ok(ExitCode::FAILURE);
         }
         Ok(status.into())

@@ -25,9 +25,18 @@ pub enum LimitSource {
     Directive,
     #[strum(to_string = "the launch bounds")]
     LaunchBounds,
+    /// It records a limit, but not where that came from.
+    #[strum(to_string = "the cubin")]
+    Cubin,
 }
 
 impl RegisterLimit {
+    pub fn of_code(target: &Target, kernel: &Kernel) -> Self {
+        let most = target.limits.max_registers;
+        let count = kernel.register_limit.unwrap_or(most);
+        Self { count, set_by: if count < most { LimitSource::Cubin } else { LimitSource::Hardware } }
+    }
+
     pub fn new(target: &Target, kernel: &Kernel, directives: &Directives) -> Self {
         let count = kernel.register_limit.unwrap_or(target.limits.max_registers);
         let has_bounds = directives.required_threads.or(directives.max_threads).is_some();
@@ -85,6 +94,9 @@ struct Adviser<'a> {
 impl Adviser<'_> {
     /// The kernel under changed options, if it then has no spills.
     fn trial(&self, change: impl FnOnce(&mut Options)) -> Option<KernelReport> {
+        if !self.explainer.request.tries_limits {
+ return None;
+}
         let mut options = self.explainer.subject.options.clone();
         (options.keeps_traces, options.verify) = (false, false);
         options.print_after.clear();
@@ -133,7 +145,7 @@ impl Adviser<'_> {
     fn raise_limit(&self) -> Option<Advice> {
         let RegisterLimit { count, set_by } = self.explanation.register_limit;
         match set_by {
-            LimitSource::Hardware => return None,
+            LimitSource::Hardware | LimitSource::Cubin => return None,
             LimitSource::LaunchBounds => return self.loosen_bounds(),
             LimitSource::Option | LimitSource::Directive => {}
         }

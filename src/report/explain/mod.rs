@@ -4,20 +4,22 @@
 
 mod advice;
 mod html;
+mod machine_code;
 mod places;
 mod registers;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use rayon::prelude::*;
 use serde::Serialize;
 use warpsmith_analysis::{
     AssumedLaunch, OccupancyReport,
-    cycles::{self, Conditions, Estimate},
-    hazard,
+    cycles::{Conditions, Estimate},
 };
 use warpsmith_cubin::{Cubin, Kernel};
-use warpsmith_isa::{INSTRUCTION_SIZE, Instruction, Target};
+use warpsmith_hints::choose_kernels;
+use warpsmith_isa::{INSTRUCTION_SIZE, Opcode, Target};
 
 use crate::{
     Assembled, KernelReport, Options, Severity, Span,
@@ -25,8 +27,10 @@ use crate::{
     ptx::{self, Space},
 };
 use advice::RegisterLimit;
-use places::{LoopPlace, Place, Places};
+use places::{LoopPlace, Place, Places, SourceLine};
 use registers::{Pressure, Spill};
+
+pub use html::{index_page, is_index_page};
 
 /// It grows when a field is removed or changes its meaning. New fields may come at any time.
 pub const REPORT_VERSION: u32 = 1;
@@ -38,11 +42,28 @@ pub struct Explanation {
     pub input: String,
     pub architecture: String,
     pub kernels: Vec<KernelExplanation>,
+    /// The file whose kernels are set beside these.
+    pub beside: Option<String>,
+    #[serde(skip)]
+    pub modules: Vec<ModuleText>,
+}
+
+/// The PTX of some of the kernels. A cubin without line tables has an empty one.
+#[derive(Default)]
+pub struct ModuleText {
+    pub ptx: String,
+    /// Those of its instructions.
+    pub places: BTreeSet<Place>,
 }
 
 #[derive(Serialize)]
 pub struct KernelExplanation {
     pub name: String,
+    pub demangled: String,
+    /// Which of the input's modules it is in.
+    pub module: usize,
+    /// Whether only its finished code was seen, which does not say what its values are.
+    pub is_from_cubin: bool,
     pub registers: u32,
     pub register_limit: RegisterLimit,
     pub barriers: u32,
@@ -59,14 +80,20 @@ pub struct KernelExplanation {
     pub notes: Vec<Note>,
     pub conditions: Conditions,
     pub regions: Vec<Region>,
+    /// The index of the region in which most time goes.
+    pub hot_region: Option<usize>,
     pub advice: Vec<advice::Advice>,
     pub code: Vec<CodeLine>,
+    /// The same kernel from another assembler.
+    pub beside: Option<Box<Self>>,
 }
 
 #[derive(Serialize)]
 pub struct LocalVariable {
     pub name: String,
     pub bytes: u64,
+    /// The lines that load or store the local memory of its function.
+    pub used_at: BTreeSet<SourceLine>,
 }
 
 #[derive(Serialize)]
@@ -110,51 +137,80 @@ pub struct Subject<'a> {
     pub assembled: &'a Assembled,
 }
 
-type Error = Box<dyn std::error::Error>;
+/// What is to be explained, and how.
+#[derive(Clone, Copy, Default)]
+pub struct Request<'a> {
+    pub launch: AssumedLaunch,
+    /// A name, or a part of those that are wanted.
+    pub kernel: Option<&'a str>,
+    /// Whether to assemble each kernel again under other limits, for advice on those.
+    pub tries_limits: bool,
+}
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
 
 impl Explanation {
-    pub fn new(subject: Subject, launch: AssumedLaunch) -> Result<Self, Error> {
-        let architecture = subject.options.architecture;
-        let mut module = ptx::check(subject.ptx, architecture)?;
+    pub fn new(subject: Subject, request: Request) -> Result<Self, Error> {
+        let Options { architecture, ref later_starts, .. } = *subject.options;
+        let mut module = ptx::check_joined(subject.ptx, later_starts, architecture)?;
         crate::pipeline::overrides::apply(subject.options, &mut module)
             .map_err(|error| error.message)?;
         let target = Target::of(architecture).ok_or("the architecture has no machine code")?;
         let places = Places::new(subject.ptx, &module);
-        let explainer = Explainer { subject, launch, module: &module, target, places };
+        let text = ModuleText { ptx: subject.ptx.into(), places: places.all().collect() };
+        let explainer = Explainer { subject, request, module: &module, target, places };
         let cubin = Cubin::read(&subject.assembled.cubin)?;
         let kernels = BTreeMap::from_iter(cubin.kernels.iter().map(|it| (it.name.as_str(), it)));
         let functions = BTreeMap::from_iter(module.functions.values().map(|it| (it.name, it)));
-        let explain = |report: &KernelReport| {
+        let explain = |report: &&KernelReport| {
             let name = report.name.as_str();
             let found = kernels.get(name).zip(functions.get(name)).zip(report.traces.first());
             let ((kernel, function), trace) = found.ok_or("no trace of the kernel was kept")?;
             explainer.kernel(report, kernel, function, trace)
         };
-        Ok(Self {
+        let mut reports = Vec::from_iter(&subject.assembled.report.kernels);
+        if let Some(wanted) = request.kernel {
+            let chosen = choose_kernels(wanted, reports.iter().map(|it| it.name.as_str()))?;
+            reports.retain(|report| chosen.contains(&report.name.as_str()));
+        }
+        let kernels = reports.par_iter().map(explain).collect::<Result<_, _>>()?;
+        Ok(Self::of_kernels(subject.name, architecture, kernels, vec![text]))
+    }
+
+    fn of_kernels(
+        input: &str,
+        architecture: crate::Architecture,
+        kernels: Vec<KernelExplanation>,
+        modules: Vec<ModuleText>,
+    ) -> Self {
+        Self {
             version: REPORT_VERSION,
             assembler: concat!("warpsmith ", env!("CARGO_PKG_VERSION")),
-            input: subject.name.into(),
+            input: input.into(),
             architecture: architecture.to_string(),
-            kernels: subject
-                .assembled
-                .report
-                .kernels
-                .iter()
-                .map(explain)
-                .collect::<Result<_, _>>()?,
-        })
+            kernels,
+            beside: None,
+            modules,
+        }
+    }
+}
+
+impl KernelExplanation {
+    pub fn hot_region(&self) -> Option<&Region> {
+        self.hot_region.map(|index| &self.regions[index])
     }
 }
 
 struct Explainer<'a> {
     subject: Subject<'a>,
-    launch: AssumedLaunch,
+    request: Request<'a>,
     module: &'a ptx::Module<'a>,
     target: &'a Target,
     places: Places<'a>,
 }
 
 impl Explainer<'_> {
+    /// Adds to what the finished code shows all that only its assembly can.
     fn kernel(
         &self,
         report: &KernelReport,
@@ -163,72 +219,59 @@ impl Explainer<'_> {
         trace: &Trace,
     ) -> Result<KernelExplanation, Error> {
         let Self { target, places, .. } = self;
-        let code = hazard::instructions(kernel)?;
-        let spans = Vec::from_iter(report.traces.iter().flat_map(|it| &it.code).map(|it| it.1));
-        let span_at = |address: u32| spans.get((address / INSTRUCTION_SIZE) as usize).copied();
+        let origins = Vec::from_iter(report.traces.iter().flat_map(|it| &it.code).copied());
+        let spans = Vec::from_iter(origins.iter().map(|origin| origin.1));
         let register_limit = RegisterLimit::new(target, kernel, &function.directives);
         let room = register_limit.count.max(trace.raised_limit.unwrap_or(0))
             - target.limits.reserved_registers;
-        let pressure = Pressure::new(&trace.stages[&Snapshot::Scheduled], places, room);
-        let block = cycles::block_needs(kernel, self.launch.threads, self.launch.dynamic_shared);
-        let conditions = Conditions::of_full_launch(target, block);
-        let region = |estimate: Estimate| {
-            let latch = span_at(estimate.end).filter(|_| estimate.depth > 0);
-            Region { place: latch.and_then(|span| places.loop_around(span)), estimate }
-        };
         let frames = || report.frames().map(|(_, frame)| frame);
         let mut explanation = KernelExplanation {
-            name: report.name.clone(),
-            registers: report.registers,
+            is_from_cubin: false,
             register_limit,
-            barriers: report.barriers,
-            shared_bytes: report.shared_bytes,
-            stack_bytes: report.cumulative_stack_bytes,
             spill_store_bytes: frames().map(|frame| frame.spill_store_bytes).sum(),
             spill_load_bytes: frames().map(|frame| frame.spill_load_bytes).sum(),
             local_bytes: report.traces.iter().map(|trace| trace.local_bytes).sum(),
-            local_variables: self.local_variables(report, &spans),
-            occupancy: OccupancyReport::new(target, kernel, self.launch),
-            pressure,
+            local_variables: self.local_variables(report, &origins),
+            pressure: Pressure::new(&trace.stages[&Snapshot::Scheduled], places, room),
             spills: report.traces.iter().flat_map(|it| Spill::all_of(it, places, room)).collect(),
             fusions: report.traces.iter().flat_map(|trace| self.fusions(trace)).collect(),
             notes: self.notes(&spans),
-            conditions,
-            regions: cycles::estimate(kernel, &code, conditions).into_iter().map(region).collect(),
-            advice: Vec::new(),
-            code: self.code_lines(&code, report),
+            ..KernelExplanation::of_code(kernel, target, &Default::default(), self.request.launch)?
         };
+        explanation.code.truncate(origins.len());
+        for (line, &(_, span, is_spill)) in explanation.code.iter_mut().zip(&origins) {
+            (line.ptx_line, line.is_spill) = (places.of(span).map(|it| it.ptx_line), is_spill);
+        }
+        for Region { place, estimate } in &mut explanation.regions {
+            let latch = spans.get((estimate.end / INSTRUCTION_SIZE) as usize);
+            *place = latch.filter(|_| estimate.depth > 0).and_then(|&it| places.loop_around(it));
+        }
         explanation.advice = advice::advise(self, &explanation, kernel, &function.directives);
         Ok(explanation)
     }
 
-    fn code_lines(&self, code: &[Instruction], report: &KernelReport) -> Vec<CodeLine> {
-        let origins = report.traces.iter().flat_map(|trace| &trace.code);
-        let lines = code.iter().zip(origins).enumerate().map(
-            |(index, (instruction, &(_, span, is_spill)))| CodeLine {
-                is_spill,
-                address: index as u32 * INSTRUCTION_SIZE,
-                text: instruction.to_string(),
-                control: instruction.control.to_string(),
-                ptx_line: self.places.of(span).map(|place| place.ptx_line),
-            },
-        );
-        lines.collect()
-    }
-
     /// The local variables of every function that has code in the kernel, if any is in memory.
-    fn local_variables(&self, report: &KernelReport, spans: &[Span]) -> Vec<LocalVariable> {
+    fn local_variables(
+        &self,
+        report: &KernelReport,
+        origins: &[(Opcode, Span, bool)],
+    ) -> Vec<LocalVariable> {
         if report.traces.iter().all(|trace| trace.local_bytes == 0) {
             return Vec::new();
         }
-        let owners = spans.iter().filter_map(|&span| self.places.owner(span));
-        let owners = rustc_hash::FxHashSet::from_iter(owners);
-        (self.module.variables.values())
-            .filter(|it| {
-                it.space == Space::Local && it.owner.is_some_and(|id| owners.contains(&id))
-            })
-            .map(|variable| LocalVariable { name: variable.name.into(), bytes: variable.size })
-            .collect()
+        let mut uses = BTreeMap::<_, BTreeSet<SourceLine>>::new();
+        for &(opcode, span, is_spill) in origins {
+            let Some(owner) = self.places.owner(span) else { continue };
+            let is_use = matches!(opcode, Opcode::LDL | Opcode::STL) && !is_spill;
+            let line = is_use.then(|| self.places.of(span)?.source).flatten();
+            uses.entry(owner).or_default().extend(line);
+        }
+        let locals = self.module.variables.values().filter(|it| it.space == Space::Local);
+        let describe = |variable: &ptx::Variable| {
+            let used_at = uses.get(&variable.owner?)?.clone();
+            Some(LocalVariable { name: variable.name.into(), bytes: variable.size, used_at })
+        };
+        locals.filter_map(describe).collect()
     }
 
     fn fusions(&self, trace: &Trace) -> Vec<FusionReport> {

@@ -60,6 +60,7 @@ function ticks(end, count) {
 
 /** @param {object} pressure @param {number} line the chosen PTX line @param {(line: number) => void} choose */
 function plotPressure({ curve, peak, room, place }, line, choose) {
+  if (curve.length === 0) return;
   const showsRoom = room <= 1.5 * peak;
   const top = 1.1 * Math.max(peak, showsRoom ? room : 4);
   const plot = new Plot("pressure", curve.length, top);
