@@ -47,7 +47,10 @@ impl Arguments {
                         writeln!(out, "{}: {message}", path.display())?;
                     }
                 }
-                Err(error) if *is_in_folder && matches!(error.downcast_ref(), Some(FindError::Absent { .. })) => {
+                Err(error)
+                    if *is_in_folder
+                        && matches!(error.downcast_ref(), Some(FindError::Absent { .. })) =>
+                {
                     if self.selection.architecture.is_none() {
                         writeln!(io::stderr(), "{}: passed over: {error}", path.display())?;
                     }

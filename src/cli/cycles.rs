@@ -1,11 +1,11 @@
 //! `warpsmith cycles`: the static cycle model's view of any cubin.
 
-use warpsmith_hints::readable;
 use std::{
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
+use warpsmith_hints::readable;
 
 use clap::value_parser;
 use warpsmith_analysis::{
@@ -62,7 +62,7 @@ impl Arguments {
 
     fn describe(&self, path: &Path) -> Result<String, Box<dyn std::error::Error>> {
         let (mut found, mut text) = (self.selection.read(path)?, String::new());
-narrow(&mut found, self.kernel.as_deref())?;
+        narrow(&mut found, self.kernel.as_deref())?;
         let cubins = found.iter().map(|found| &found.cubin);
         for (cubin, kernel) in
             cubins.flat_map(|cubin| cubin.kernels.iter().map(move |it| (cubin, it)))

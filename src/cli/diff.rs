@@ -59,7 +59,7 @@ impl Arguments {
         };
         let before = narrowed(&self.before, &self.after);
         let architecture = self.selection.architecture;
-let build = Side::read(&narrowed(&self.after, &self.before), architecture)?;
+        let build = Side::read(&narrowed(&self.after, &self.before), architecture)?;
         let mut output = BufWriter::new(io::stdout().lock());
         let passed = if self.bless {
             bless(&before, &build, &mut output)?;
@@ -69,7 +69,7 @@ let build = Side::read(&narrowed(&self.after, &self.before), architecture)?;
                 threads: self.threads,
                 dynamic_shared_bytes: self.dynamic_shared,
                 kernel: self.kernel,
-ignored: self.ignore,
+                ignored: self.ignore,
                 shows_code: self.code,
                 limits: self.limits,
             };

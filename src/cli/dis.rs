@@ -71,8 +71,10 @@ impl Arguments {
             if self.lines && lines.is_empty() {
                 writeln!(io::stderr(), "{path}: a cubin has no lines; compile it with -lineinfo")?;
             }
-            let margins = Margins { lines: &lines, read_source: &files::read_source, shows_live: self.live };
-            unknown = unknown.or(write_annotated_listing(&mut output, cubin, columns, Some(margins))?);
+            let margins =
+                Margins { lines: &lines, read_source: &files::read_source, shows_live: self.live };
+            unknown =
+                unknown.or(write_annotated_listing(&mut output, cubin, columns, Some(margins))?);
         }
         output.flush()?;
         unknown.map_or(Ok(ExitCode::SUCCESS), |error| Err(format!("{path}: {error}").into()))

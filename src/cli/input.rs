@@ -1,7 +1,7 @@
 //! Reading the machine code that a companion command is given.
 
 use std::{
- collections::BTreeSet,
+    collections::BTreeSet,
     io::{self, Write},
     path::Path,
 };

@@ -3,8 +3,8 @@
 use std::{
     error::Error,
     fmt::Write,
- fs::File,
- io::{self, Read, Write as _},
+    fs::File,
+    io::{self, Read, Write as _},
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -130,7 +130,10 @@ impl Arguments {
     ) -> Option<Result<String, Trouble>> {
         let [path] = inputs else { return None };
         let mut magic = [0; 8];
-        File::open(Some(path).filter(|it| self.explains() && it.is_file())?).ok()?.read_exact(&mut magic).ok()?;
+        File::open(Some(path).filter(|it| self.explains() && it.is_file())?)
+            .ok()?
+            .read_exact(&mut magic)
+            .ok()?;
         holds_machine_code(&magic).then(|| {
             if !self.emit.is_empty() {
                 return Err("--emit needs PTX; `warpsmith dis` lists machine code".into());
@@ -147,7 +150,8 @@ impl Arguments {
         kernel: Option<&str>,
     ) -> Result<Explanation, Trouble> {
         let name = path.display().to_string();
-        let mut cubins = Selection { architecture }.read(path).map_err(|it| format!("{name}: {it}"))?;
+        let mut cubins =
+            Selection { architecture }.read(path).map_err(|it| format!("{name}: {it}"))?;
         let held = cubins.iter().map(|found| found.cubin.architecture);
         let latest = held.max_by_key(|it| it.number).expect("a file has at least one cubin");
         if cubins.extract_if(.., |found| found.cubin.architecture != latest).count() > 0 {
@@ -168,8 +172,11 @@ impl Arguments {
             }
         }
         if self.explains() {
-            let request =
-                Request { launch: self.launch(), kernel: self.kernel.as_deref(), tries_limits: true };
+            let request = Request {
+                launch: self.launch(),
+                kernel: self.kernel.as_deref(),
+                tries_limits: true,
+            };
             printed += &self.present(Explanation::new(subject, request)?, inputs)?;
         }
         Ok(printed)

@@ -293,7 +293,10 @@ impl<'m> Lowering<'m> {
     /// Computes a value at the function's entry. In a kernel, the warp is converged there.
     pub fn at_entry(&mut self, build: impl FnOnce(&mut ir::Builder) -> Operand) -> Operand {
         let mut builder = ir::Builder::new(&mut self.function);
-        builder.span = self.span;
+        // A breakpoint on the line must not stop at the entry.
+        let (function, settings) =
+            (&self.surroundings.module.functions[self.frame.id], self.surroundings.settings);
+        builder.span = if settings.describes_frames { function.span } else { self.span };
         let jump =
             builder.function[builder.block].insts.pop().expect("the entry block is terminated");
         let value = build(&mut builder);

@@ -48,22 +48,34 @@ impl Lowering<'_> {
     /// The variable of a register, or of the upper `half` of a 128-bit one.
     fn variable(&mut self, register: RegisterId, half: usize) -> Variable {
         let ty = self.register_type(register);
-        let first = *self.frame.registers[register].get_or_insert_with(|| {
-            let first = self.variables.declare(held_in(ty));
+        let first = self.frame.registers[register].unwrap_or_else(|| {
+            let mut declare = || {
+                let variable = self.variables.declare(held_in(ty));
+                self.consider_home(variable, register, held_in(ty));
+                variable
+            };
+            let first = declare();
             if ty.bits() > 64 {
-                self.variables.declare(Type::Wide);
+                declare();
             }
             first
         });
+        self.frame.registers[register] = Some(first);
         Variable::new(first.index() + half)
     }
 
     pub fn get(&mut self, variable: Variable) -> Operand {
-        self.variables.read(&mut self.function, self.block, variable)
+        match self.placement.homes.get(variable) {
+            Some(home) => self.load_home(&home),
+            None => self.variables.read(&mut self.function, self.block, variable),
+        }
     }
 
     /// Writes a variable in the lanes that the guard lets through.
     pub fn set(&mut self, variable: Variable, mut value: Operand) {
+        if let Some(home) = self.placement.homes.get(variable) {
+            return self.store_home(&home, value);
+        }
         if let Some(guard) = self.guard {
             let old = self.get(variable);
             value = self.select(guard, value, old);

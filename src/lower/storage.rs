@@ -11,6 +11,7 @@ use warpsmith_isa::{
 use super::{
     Lowering, Outcome, Refusal,
     generic::RANK_SHIFT,
+    homes::{FrameLayout, Homes},
     memory::Place,
     units::Surroundings,
     variables::{ADDRESS_BANK, VARIABLE_BANK},
@@ -41,6 +42,7 @@ pub struct Placement {
     pub parameters: FxHashMap<VariableId, u32>,
     pub shared: StandIns,
     local: StandIns,
+    pub homes: Homes,
     /// The most bytes that have been passed as each parameter.
     passed_sizes: FxHashMap<VariableId, u64>,
     /// The local addresses of the parameters that arrive on the stack.
@@ -165,42 +167,54 @@ impl Placement {
         &mut self,
         function: &mut ir::Function,
         Surroundings { module, kernel, target, .. }: Surroundings,
-    ) -> Result<Storage, Vec<Diagnostic>> {
+    ) -> Result<(Storage, FrameLayout), Vec<Diagnostic>> {
         let variables = self.local.iter().map(|(id, &value)| {
             let ptx::Variable { size, alignment, space, .. } = module.variables[*id];
             match space {
                 // A parameter is copied in words, which become pairs.
                 Space::Param => {
                     let passed = self.passed_sizes.get(id).copied().unwrap_or(0);
-                    (value, size.max(passed).next_multiple_of(4), alignment.max(STACK_ALIGNMENT))
+                    (
+                        *id,
+                        value,
+                        size.max(passed).next_multiple_of(4),
+                        alignment.max(STACK_ALIGNMENT),
+                    )
                 }
-                _ => (value, size, alignment),
+                _ => (*id, value, size, alignment),
             }
         });
         let (mut end, mut local_alignment) = (self.outgoing.0.into(), self.outgoing.1.max(1));
-        let mut substitution = Substitution::default();
-        for (value, size, alignment) in variables {
-            substitution.insert(value, Operand::word(append(&mut end, size, alignment)));
+        let (mut substitution, mut layout) = (Substitution::default(), FrameLayout::default());
+        // Homes go first, since debuggers reach them by short offsets.
+        for (value, offset) in self.homes.place(&mut end, &mut layout) {
+            substitution.insert(value, Operand::word(offset));
+        }
+        for (id, value, size, alignment) in variables {
+            let offset = append(&mut end, size, alignment);
+            substitution.insert(value, Operand::word(offset));
+            layout.variables.insert(id, offset);
             local_alignment = alignment.max(local_alignment);
         }
         substitution.apply(function);
         let allocates = std::mem::take(&mut self.storage.allocates);
-        Ok(Storage {
+        let storage = Storage {
             local_size: within(kernel, "local data", end, target.limits.local_bytes)?,
             local_alignment,
             allocates,
             keeps_stack_pointer: allocates || !function.is_kernel(),
             ..Storage::default()
-        })
+        };
+        Ok((storage, layout))
     }
 }
 
-/// Fixes the offsets of the shared variables that any function of a kernel uses.
+/// Fixes the offsets of the shared variables that any function of a kernel uses, and gives them.
 pub fn place_shared<'f>(
     storage: &mut Storage,
     functions: impl Iterator<Item = (&'f mut ir::Function, &'f StandIns)>,
     Surroundings { module, kernel, target, .. }: Surroundings,
-) -> Result<(), Vec<Diagnostic>> {
+) -> Result<FxHashMap<VariableId, u32>, Vec<Diagnostic>> {
     let functions: Vec<_> = functions.collect();
     let used: BTreeSet<VariableId> =
         functions.iter().flat_map(|one| one.1.keys().copied()).collect();
@@ -231,7 +245,7 @@ pub fn place_shared<'f>(
         }
         substitution.apply(function);
     }
-    Ok(())
+    Ok(offsets)
 }
 
 impl Lowering<'_> {

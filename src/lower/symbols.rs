@@ -61,6 +61,7 @@ impl ModuleLayout {
             if variable.owner.is_some() && variable.linkage == ptx::Linkage::Internal {
                 described.name = format!("$__{}__{}", variable.name, id.as_u32());
             }
+            self.indices[id] = Some(self.variables.len());
             let symbol = cubin::Symbol::Variable(self.variables.len());
             symbols.variables[id] = Some(symbols.table.push(symbol));
             self.variables.push(described);

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warpsmith_isa::Target;
 
 use super::{
-    Lowering, ModuleLayout,
+    FrameLayout, Lowering, ModuleLayout,
     call_graph::Outlined,
     routines::Library,
     storage::{self, Placement, StandIns},
@@ -16,7 +16,7 @@ use crate::{
     Diagnostic, Span,
     ir::{self, Convention, Storage, Unit},
     lower::Settings,
-    ptx::{self, FunctionId},
+    ptx::{self, FunctionId, VariableId},
 };
 
 /// A kernel and the functions that it calls, in the IR.
@@ -26,6 +26,9 @@ pub struct Lowered {
     pub pointees: Vec<Option<Unit>>,
     /// Those of its calls through pointers, in a relocatable module.
     pub pointer_signatures: Vec<String>,
+    pub frames: PrimaryMap<Unit, FrameLayout>,
+    /// Those of the kernel's parameters and of its shared variables, each in its own space.
+    pub addresses: FxHashMap<VariableId, u32>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -90,7 +93,8 @@ pub fn lower(
     units.request(Origin { library: None, id }, convention, kernel.span);
     let mut placement = Placement::new(module, kernel, target)?;
     let (mut lowered, mut warnings) = (PrimaryMap::<Unit, LoweredUnit>::new(), Vec::new());
-    let mut shared = Vec::<StandIns>::new();
+    let (mut shared, mut frames) = (Vec::<StandIns>::new(), PrimaryMap::new());
+    let mut addresses = FxHashMap::default();
     while let Some(&(Origin { library, id }, convention, span)) =
         units.wanted.get(lowered.next_key())
     {
@@ -103,7 +107,9 @@ pub fn lower(
         let Lowering {
             mut function, placement: mut finished, units: wanted, warnings: more, ..
         } = lowering;
-        let storage = finished.place_locals(&mut function, surroundings)?;
+        let (storage, frame) = finished.place_locals(&mut function, surroundings)?;
+        frames.push(FrameLayout { function: library.is_none().then_some(id), ..frame });
+        addresses.extend(finished.parameters);
         shared.push(finished.shared);
         (placement, units) = (Placement::following(finished.storage), wanted);
         warnings.extend(more);
@@ -115,7 +121,7 @@ pub fn lower(
     }
     let mut storage = placement.storage;
     let functions = lowered.values_mut().map(|unit| &mut unit.function);
-    storage::place_shared(&mut storage, functions.zip(&shared), own)?;
+    addresses.extend(storage::place_shared(&mut storage, functions.zip(&shared), own)?);
     lowered[Unit::KERNEL].function.calls.is_distant = !kernel.is_kernel;
     let own_storage = &mut lowered[Unit::KERNEL].storage;
     *own_storage = Storage {
@@ -133,5 +139,5 @@ pub fn lower(
         if units.pointer_shapes.is_empty() { &[][..] } else { &layout.graph.pointed_to };
     let pointees = pointed_to.iter().map(pointee).collect();
     let pointer_signatures = units.pointer_signatures.into_iter().collect();
-    Ok(Lowered { units: lowered, pointees, pointer_signatures, warnings })
+    Ok(Lowered { units: lowered, pointees, pointer_signatures, frames, addresses, warnings })
 }

@@ -1,6 +1,6 @@
 //! Where a module's global and constant variables live.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
@@ -34,6 +34,10 @@ const DISTANT_ADDRESSES: &str = ".addresses";
 #[derive(Default)]
 pub struct ModuleLayout {
     pub variables: Vec<cubin::Variable>,
+    /// The index of each among them.
+    pub indices: SecondaryMap<VariableId, Option<usize>>,
+    /// The names of the registers in which a debugger looks for each function's variables.
+    pub watched_registers: SecondaryMap<FunctionId, BTreeSet<String>>,
     pub address_table: Vec<cubin::Symbol>,
     /// A constant's offset in its bank, or the offset of a global's address in that of addresses.
     pub(super) offsets: SecondaryMap<VariableId, Option<u32>>,
@@ -119,7 +123,7 @@ impl ModuleLayout {
                 outcome.map_err(|message| Diagnostic::error(variable.span, message))?;
             }
         }
-        Ok(layout)
+        Ok(Self { indices, ..layout })
     }
 
     /// Gives each global, which comes with its index among the variables, a slot for its address.

@@ -12,6 +12,7 @@ use warpsmith_isa::{Architecture, Target};
 
 use super::{
     Pass, directives,
+    dwarf::{Dwarf, Program},
     link::{CompiledKernel, Linker},
     passes::{Failure, Log},
     source_map::SourceMap,
@@ -82,26 +83,32 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     if options.enables(Pass::Devirtualize) && !options.is_relocatable {
         times.time(Pass::Devirtualize.name(), || lower::devirtualize(&mut module));
     }
-    let layout = ModuleLayout::new(&module, target, options.for_lowering())?;
+    let mut layout = ModuleLayout::new(&module, target, options.for_lowering())?;
+    let dwarf = Dwarf::wanted(&module, options).unwrap_or_else(|warning| {
+        assembled.warnings.push(warning);
+        None
+    });
+    layout.watched_registers = dwarf.as_ref().map(Dwarf::registers).unwrap_or_default();
     assembled.warnings.extend(directives::review_convention(&module, &layout, options)?);
-    let source_map = (options.debug >= DebugLevel::Lines)
+    let mut source_map = (options.debug >= DebugLevel::Lines)
         .then(|| times.time("lines", || SourceMap::new(ptx, &module)));
     let job =
         Job { module: &module, layout: &layout, source_map: source_map.as_ref(), target, options };
-    let (mut kernels, mut errors) = (Vec::new(), Vec::new());
+    let (mut kernels, mut sections, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     for outcome in job.compile_all() {
         assembled.report.pass_times.merge(&outcome.log.times);
         assembled.listings += &outcome.log.listings;
         assembled.warnings.extend(outcome.warnings);
         match outcome.compiled {
-            Ok(CompiledKernel { kernel, report }) if kernel.is_function => {
+            Ok(CompiledKernel { kernel, report, places }) => {
+                if kernel.is_function {
+                    let function = FunctionReport { name: report.name, frame: report.frame };
+                    assembled.report.functions.push(function);
+                } else {
+                    assembled.report.kernels.push(report);
+                }
                 kernels.push(kernel);
-                let function = FunctionReport { name: report.name, frame: report.frame };
-                assembled.report.functions.push(function);
-            }
-            Ok(CompiledKernel { kernel, report }) => {
-                kernels.push(kernel);
-                assembled.report.kernels.push(report);
+                sections.push(places);
             }
             Err(found) => errors.extend(found),
         }
@@ -115,6 +122,10 @@ pub fn assemble(ptx: &str, options: &Options) -> Result<Assembled, Diagnostics> 
     if !options.cuda_release.has_notes() && kernels.iter().any(|it| it.blocks_are_clusters) {
         let release = options.cuda_release;
         return Err(fatal(format!(".blocksareclusters needs CUDA 13, not {release}")).into());
+    }
+    if let Some((dwarf, SourceMap { info, .. })) = dwarf.zip(source_map.as_mut()) {
+        let program = Program::new(&module, &layout, target, &kernels, &sections);
+        info.descriptions = dwarf.write(&program, info);
     }
     assembled.report.global_bytes = layout.global_bytes();
     let aliases =

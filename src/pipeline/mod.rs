@@ -5,6 +5,7 @@
 
 mod assemble;
 mod directives;
+mod dwarf;
 mod link;
 mod options;
 mod output;

@@ -91,7 +91,10 @@ impl<'a> Places<'a> {
             info.names.extend(&section.bytes);
         }
         let mut files = FxHashMap::default();
-        for ptx::SourceFile { index, path, timestamp, size } in module.files.iter().cloned() {
+        // The module's own DWARF names files by their numbers.
+        let mut numbered = module.files.clone();
+        numbered.sort_by_key(|file| file.index);
+        for ptx::SourceFile { index, path, timestamp, size } in numbered {
             files.insert(index, info.files.len());
             info.files.push(SourceFile { path, timestamp, size });
         }

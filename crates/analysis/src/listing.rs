@@ -56,7 +56,7 @@ pub fn write_annotated_listing(
         }
         writeln!(output, "\t.section\t.text.{name},\"ax\",@progbits\n.text.{name}:")?;
         let remarks = margins.map(|it| it.remarks(kernel, &mut sources)).unwrap_or_default();
-write!(output, "{}", code.remarked_listing(columns, &remarks))?;
+        write!(output, "{}", code.remarked_listing(columns, &remarks))?;
     }
     Ok(unknown)
 }
@@ -72,7 +72,9 @@ impl Margins<'_> {
         let remarks = (0..kernel.code.len()).map(|index| {
             let line = self.line(&kernel.name, index as u32 * INSTRUCTION_SIZE, sources);
             Remarks {
-                above: (std::mem::replace(&mut previous, line.clone()) != line).then_some(line).flatten(),
+                above: (std::mem::replace(&mut previous, line.clone()) != line)
+                    .then_some(line)
+                    .flatten(),
                 beside: live.get(index).map(|count| format!("{count:3} live")),
             }
         });

@@ -8,8 +8,10 @@ use rustc_hash::FxHashMap;
 use warpsmith_isa::INSTRUCTION_SIZE;
 
 use crate::{
-    Kernel,
-    format::{RELOCATION_ADDRESS, RELOCATION_CLEAR_IF_UNUSED},
+    Kernel, Storage,
+    format::{
+        RELOCATION_ADDRESS, RELOCATION_CLEAR_IF_UNUSED, RELOCATION_GENERIC_ADDRESS, RELOCATION_WORD,
+    },
     image::add_string,
 };
 
@@ -23,6 +25,8 @@ pub struct DebugInfo {
     pub names: Vec<u8>,
     /// The lines of the PTX, each ended by a zero.
     pub ptx: Vec<u8>,
+    /// The sections that describe types, scopes and variables.
+    pub descriptions: Vec<DebugSection>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,14 +79,17 @@ pub struct Unwinding {
 }
 
 /// What an address in a [`DebugSection`] counts from.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Anchor {
     /// The code of the kernel that has this index.
     Code(usize),
+    /// The variable of the cubin that has this index.
+    Variable(usize),
     OwnSection,
+    Section(&'static str),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reference {
     pub offset: u64,
     pub kind: u32,
@@ -91,17 +98,23 @@ pub struct Reference {
 }
 
 impl Reference {
-    /// Whether the file lists it. A loader fills in only the addresses of code.
+    /// Whether the file lists it. A loader fills in only the addresses of code and data.
     pub fn is_kept(&self, is_relocatable: bool) -> bool {
-        is_relocatable || self.kind == RELOCATION_ADDRESS && matches!(self.anchor, Anchor::Code(_))
+        is_relocatable
+            || match self.anchor {
+                Anchor::Code(_) => self.kind == RELOCATION_ADDRESS,
+                Anchor::Variable(_) => true,
+                Anchor::OwnSection | Anchor::Section(_) => false,
+            }
     }
 }
 
-#[derive(Default)]
+/// The bytes of a section for debuggers, and the places in it that hold addresses.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DebugSection {
     pub name: String,
     pub bytes: Vec<u8>,
-    pub references: Vec<Reference>,
+    pub(crate) references: Vec<Reference>,
 }
 
 pub(crate) const SOURCE_LINES: &str = ".debug_line";
@@ -155,12 +168,41 @@ impl DebugInfo {
             table.end(kernel);
         }
         sections.extend([table.finish(), plain(&text.path, &self.ptx)]);
+        sections.extend(self.descriptions.iter().cloned());
         sections
     }
 }
 
 impl DebugSection {
-    fn unsigned(&mut self, number: u64) {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Appends the address of a place in the code of the kernel that has this index.
+    pub fn code_address(&mut self, kernel: usize, offset: u32) {
+        self.address(RELOCATION_ADDRESS, Anchor::Code(kernel), offset, offset);
+    }
+
+    /// Appends the address of a place in the variable that has this index.
+    pub fn variable_address(&mut self, index: usize, storage: Storage, offset: u32) {
+        let is_constant = matches!(storage, Storage::Constant { .. });
+        let kind = if is_constant { RELOCATION_GENERIC_ADDRESS } else { RELOCATION_ADDRESS };
+        self.address(kind, Anchor::Variable(index), offset, offset);
+    }
+
+    /// Appends an offset into one of the module's sections, which the linker moves.
+    pub fn section_offset(&mut self, section: &'static str, offset: u32) {
+        let (anchor, place) = (Anchor::Section(section), self.bytes.len() as u64);
+        self.references.push(Reference {
+            offset: place,
+            kind: RELOCATION_WORD,
+            anchor,
+            addend: offset.into(),
+        });
+        self.bytes.extend(offset.to_le_bytes());
+    }
+
+    pub fn unsigned(&mut self, number: u64) {
         self.bytes.extend(Leb128::unsigned(number).bytes());
     }
 
@@ -178,7 +220,7 @@ impl DebugSection {
     }
 
     /// Fills in the field of `size` bytes at `offset` with the count of the bytes after it.
-    fn set_length(&mut self, offset: usize, size: usize) {
+    pub fn set_length(&mut self, offset: usize, size: usize) {
         let length = (self.bytes.len() - offset - size) as u64;
         self.bytes[offset..][..size].copy_from_slice(&length.to_le_bytes()[..size]);
     }
@@ -202,7 +244,7 @@ struct LineState {
 impl LineTable {
     fn new(name: &str, files: &[SourceFile], has_names: bool) -> Self {
         const HEADER_LENGTH: usize = 6;
-        let mut section = DebugSection { name: name.into(), ..DebugSection::default() };
+        let mut section = DebugSection::new(name);
         // Two lengths with the version between them, the size of a step, and `is_stmt`.
         section.bytes.extend([0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 1, 1]);
         section.bytes.extend([LINE_BASE as u8, LINE_RANGE as u8, 1 + OPERAND_COUNTS.len() as u8]);
@@ -311,7 +353,7 @@ impl LineTable {
 
 /// The contents of `.debug_frame`: a common entry and a description for each function.
 pub(crate) fn describe_frames(code: &[Kernel]) -> DebugSection {
-    let mut section = DebugSection { name: ".debug_frame".into(), ..DebugSection::default() };
+    let mut section = DebugSection::new(".debug_frame");
     for (index, kernel) in code.iter().enumerate() {
         for function in &kernel.unwinding {
             let (anchor, common) = (Anchor::Code(index), section.bytes.len() as u32);

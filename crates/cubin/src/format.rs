@@ -38,6 +38,7 @@ pub const SYMBOL_RESERVED_SHARED: u8 = 0xa0;
 /// The type of a variable's symbol in a relocatable file.
 pub const SYMBOL_TYPE_VARIABLE: u8 = 13;
 
+pub const RELOCATION_WORD: u32 = 1;
 pub const RELOCATION_ADDRESS: u32 = 2;
 pub const RELOCATION_GENERIC_ADDRESS: u32 = 4;
 /// That of the lowest byte of a generic address. Those of the other seven follow it.

@@ -265,20 +265,29 @@ impl<'a> Writer<'a> {
 
     fn write_debug_sections(&mut self, contents: Vec<DebugSection>) {
         let is_relocatable = self.cubin.is_relocatable;
-        for (DebugSection { mut bytes, references, .. }, &(section, tables)) in
-            contents.into_iter().zip(&self.sections.debug)
+        let places = &self.sections.debug;
+        let symbols = contents
+            .iter()
+            .zip(places)
+            .map(|(it, place)| (it.name.clone(), self.image.add_section_symbol(place.0)));
+        let symbols = BTreeMap::from_iter(symbols);
+        for (DebugSection { name, mut bytes, references }, &(section, tables)) in
+            contents.into_iter().zip(places)
         {
-            let own = self.image.add_section_symbol(section);
             for reference @ debug::Reference { offset, kind, anchor, addend } in references {
                 let symbol = match anchor {
                     Anchor::Code(index) => self.function(&self.cubin.kernels[index].name),
-                    Anchor::OwnSection => own,
+                    Anchor::Variable(index) => self.variables[index].0,
+                    Anchor::OwnSection => symbols[&name],
+                    Anchor::Section(other) => symbols[other],
                 };
                 if reference.is_kept(is_relocatable) {
                     self.image.add_relocation(tables, (section, offset), kind, symbol, addend);
                 }
-                if is_relocatable && kind == RELOCATION_ADDRESS {
-                    bytes[offset as usize..][..ADDRESS_SIZE].fill(0);
+                if is_relocatable && kind != RELOCATION_CLEAR_IF_UNUSED {
+                    let size =
+                        if kind == RELOCATION_WORD { size_of::<u32>() } else { ADDRESS_SIZE };
+                    bytes[offset as usize..][..size].fill(0);
                 }
             }
             self.image[section].contents = bytes;

@@ -189,6 +189,9 @@ fn run_warp(step: &mut Step, program: &Program, emulator: &mut Emulator) -> Resu
         paths.running.next = address.wrapping_add(INSTRUCTION_SIZE);
         step.lanes = paths.running.lanes;
         emulator.executed += 1;
+        if let Some(observer) = &mut emulator.observer {
+            crate::observer::observe(observer, step, address);
+        }
         if emulator.sanitize {
             step.begin_watching(program, address);
         }

@@ -14,6 +14,7 @@ mod instructions;
 mod lanes;
 mod loader;
 mod memory;
+mod observer;
 mod operands;
 mod paths;
 mod printf;
@@ -40,6 +41,8 @@ use loader::Loader;
 use program::Program;
 use sanitizer::Sanitizer;
 
+pub use observer::{Memory, Observer, Stop};
+
 /// The most clusters that run at once, unless a cooperative launch needs all of them to.
 const MAX_RESIDENT_CLUSTERS: usize = 16;
 /// The multiprocessors of an H100.
@@ -53,6 +56,7 @@ pub struct Emulator {
     pub seed: u64,
     /// Where to write a line for each instruction that a warp executes.
     pub trace: Option<Box<dyn Write>>,
+    pub observer: Option<Observer>,
     /// The only blocks to run, each with its cluster, by their places in the grid with x counting
     /// fastest. A negative one counts from the end. A cooperative launch runs whole.
     pub blocks: Option<Vec<i64>>,
@@ -69,6 +73,7 @@ impl Default for Emulator {
             time_limit: Duration::from_secs(20),
             seed: 0,
             trace: None,
+            observer: None,
             blocks: None,
             sanitize: false,
             executed: 0,

@@ -67,7 +67,8 @@ pub struct Choices {
 impl Choices {
     /// Whether a kernel is among those that were named.
     pub fn wants(&self, kernel: &str) -> bool {
-        self.kernels.is_empty() || self.kernels.iter().any(|part| warpsmith_hints::has_part(kernel, part))
+        self.kernels.is_empty()
+            || self.kernels.iter().any(|part| warpsmith_hints::has_part(kernel, part))
     }
 }
 

@@ -1,12 +1,12 @@
 //! Decides which launches to capture, stores them, and keeps count of the rest.
 
-use warpsmith_hints::short_name;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
+use warpsmith_hints::short_name;
 
 use indicatif::{HumanBytes, ProgressBar};
 use rustc_hash::FxHashMap;

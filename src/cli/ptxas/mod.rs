@@ -100,7 +100,8 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
     begin_log(arguments, warnings, log);
 
     let architecture = arguments.named_architecture();
-    if let Some(text) = arguments.reports.produce_for_machine_code(&arguments.inputs, architecture) {
+    if let Some(text) = arguments.reports.produce_for_machine_code(&arguments.inputs, architecture)
+    {
         let text = text.map_err(|error| log.fatal(error))?;
         return print(log, text);
     }

@@ -28,8 +28,10 @@ pub struct Experiments {
 impl Arguments {
     pub fn begin(&self, command: &mut Command) -> Result<Experiments, Box<dyn Error>> {
         let replaces = !self.replace.is_empty();
-        let replacements = replaces.then(|| Replacements::begin(&self.replace, command)).transpose()?;
-        let report = self.report_dir.as_ref().map(|it| BuildReport::begin(it, command)).transpose()?;
+        let replacements =
+            replaces.then(|| Replacements::begin(&self.replace, command)).transpose()?;
+        let report =
+            self.report_dir.as_ref().map(|it| BuildReport::begin(it, command)).transpose()?;
         // A cache would hide modules, and would keep a replacement for later runs.
         let caches = (replaces || report.is_some()).then(tempfile::tempdir).transpose()?;
         if let Some(folder) = &caches {

@@ -49,7 +49,9 @@ impl Replacements {
         narrow(&mut cubins, name)?;
         for mut cubin in cubins.into_iter().map(|found| found.cubin) {
             if cubin.is_relocatable || cubin.kernels.iter().any(|kernel| kernel.is_function) {
-                return Err("only the kernels of a whole, optimized program can replace others".into());
+                return Err(
+                    "only the kernels of a whole, optimized program can replace others".into()
+                );
             }
             for kernel in std::mem::take(&mut cubin.kernels) {
                 let title = format!("{} for {}", readable(&kernel.name), cubin.architecture);
@@ -72,7 +74,10 @@ impl Replacements {
             are_used &= original.exists();
             _ = match original.exists() {
                 true => writeln!(io::stderr(), "{program}: replaced {title}"),
-                false => writeln!(io::stderr(), "{program}: did not replace {title}: the command did not assemble it"),
+                false => writeln!(
+                    io::stderr(),
+                    "{program}: did not replace {title}: the command did not assemble it"
+                ),
             };
         }
         are_used

@@ -34,7 +34,7 @@ pub struct Frame {
     /// Whether the stack pointer is read even if the frame is empty.
     is_needed: bool,
     /// Whether debuggers are told about it.
-    is_described: bool,
+    pub(super) is_described: bool,
 }
 
 impl Frame {

@@ -57,7 +57,12 @@ pub fn emit(function: &Function, allocation: &Allocation, frame: &Frame, target:
     let is_emitted =
         |&block: &Block| block == function.entry() || emitter.forwarded(block).is_none();
     let mut layout: Vec<Block> = function.order.iter().copied().filter(is_emitted).collect();
-    layout.sort_by_key(|&block| function[block].is_cold);
+    if frame.is_described {
+        // A scope of the source is a range of the PTX, and must be one of the code too.
+        layout[1..].sort_by_key(|&block| function[function.terminator(block)].span);
+    } else {
+        layout.sort_by_key(|&block| function[block].is_cold);
+    }
     for (index, &block) in layout.iter().enumerate() {
         emitter.block(block, layout.get(index + 1).copied());
     }
@@ -210,6 +215,16 @@ impl Emitter<'_> {
         }
     }
 
+    /// The place that a debugger shows for an instruction. A breakpoint goes on the first of a line,
+    /// so neither a hoisted move nor the upkeep of convergence may claim a line before its time.
+    fn stop_of(&self, block: Block, inst: Inst) -> Span {
+        let function = self.function;
+        match function[inst].opcode() {
+            Some(Opcode::BSSY | Opcode::BSYNC | Opcode::BREAK | Opcode::YIELD) => self.span,
+            _ => function[inst].span.min(function[function.terminator(block)].span),
+        }
+    }
+
     /// Ends the block. `next` is the one that follows it in the layout.
     fn terminator(&mut self, block: Block, next: Option<Block>) {
         let function = self.function;
@@ -287,7 +302,7 @@ impl Emitter<'_> {
 
     fn instruction(&mut self, block: Block, inst: Inst) {
         let source = &self.function[inst];
-        self.span = source.span;
+        self.span = if self.frame.is_described { self.stop_of(block, inst) } else { source.span };
         let copies = self.allocation.copies_before(self.function, inst);
         if !copies.is_empty() {
             self.emit_copies(sequentialize(copies), Register::PT);

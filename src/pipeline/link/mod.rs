@@ -14,6 +14,7 @@ use warpsmith_isa::{INSTRUCTION_SIZE, Opcode, Target};
 use self::{annotate::Annotator, stack::stack_size, units::CompiledUnit};
 use super::{
     Pass,
+    dwarf::{FunctionCopy, SectionPlaces},
     passes::{Failure, Log},
     source_map::SourceMap,
 };
@@ -28,6 +29,7 @@ use crate::{
 pub struct CompiledKernel {
     pub kernel: cubin::Kernel,
     pub report: KernelReport,
+    pub places: SectionPlaces,
 }
 
 pub struct Linker<'a> {
@@ -48,7 +50,7 @@ impl Linker<'_> {
         log: &mut Log,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<CompiledKernel, Failure> {
-        let Lowered { units, pointees, pointer_signatures, warnings: found } =
+        let Lowered { units, pointees, pointer_signatures, frames, addresses, warnings: found } =
             log.times.time(Pass::Lower.name(), || self.lower())?;
         warnings.extend(found);
         let storage = &units[Unit::KERNEL].storage;
@@ -69,11 +71,17 @@ impl Linker<'_> {
         if stack_size > most.into() {
             return Err(lower::too_much(self.kernel, "local data", stack_size, most).into());
         }
-        let CompiledKernel { mut kernel, report } =
+        let (mut kernel, report) =
             self.describe(&units, &storage, stack_size as u32, entry_limit.unwrap_or(limit));
         kernel.indirect_signatures = pointer_signatures;
         self.annotate(&units, &mut kernel);
         annotator.annotate(&mut kernel, &units, &storage);
+        let described =
+            frames.into_iter().map(|it| it.1).zip(units.values()).zip(&kernel.unwinding);
+        let functions = described.filter_map(|((frame, unit), unwinding)| {
+            FunctionCopy::new(self.module, frame, unwinding, &unit.code)
+        });
+        let places = SectionPlaces { functions: functions.collect(), addresses };
         let code = units.into_iter().map(|(_, unit)| unit.code).collect();
         let starts = log
             .times
@@ -85,7 +93,7 @@ impl Linker<'_> {
         // A pointer to no function of this kernel leads out of its code, and so faults.
         let offsets = pointers.map(|unit| unit.map_or(NOWHERE, |unit| starts[unit].into()));
         kernel.literals = literals.into_bytes(offsets);
-        Ok(CompiledKernel { kernel, report })
+        Ok(CompiledKernel { kernel, report, places })
     }
 
     fn lower(&self) -> Result<Lowered, Failure> {
@@ -136,7 +144,7 @@ impl Linker<'_> {
         storage: &Storage,
         stack_size: u32,
         limit: u32,
-    ) -> CompiledKernel {
+    ) -> (cubin::Kernel, KernelReport) {
         let (directives, name, limits) =
             (&self.kernel.directives, self.kernel.name, &self.target.limits);
         let (own, callees) = (&units[Unit::KERNEL], || units.values().skip(1));
@@ -195,7 +203,7 @@ impl Linker<'_> {
             functions: callees().map(symbol).collect(),
             ..cubin::Kernel::default()
         };
-        CompiledKernel { kernel, report }
+        (kernel, report)
     }
 }
 

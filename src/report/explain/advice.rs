@@ -34,7 +34,10 @@ impl RegisterLimit {
     pub fn of_code(target: &Target, kernel: &Kernel) -> Self {
         let most = target.limits.max_registers;
         let count = kernel.register_limit.unwrap_or(most);
-        Self { count, set_by: if count < most { LimitSource::Cubin } else { LimitSource::Hardware } }
+        Self {
+            count,
+            set_by: if count < most { LimitSource::Cubin } else { LimitSource::Hardware },
+        }
     }
 
     pub fn new(target: &Target, kernel: &Kernel, directives: &Directives) -> Self {
@@ -95,8 +98,8 @@ impl Adviser<'_> {
     /// The kernel under changed options, if it then has no spills.
     fn trial(&self, change: impl FnOnce(&mut Options)) -> Option<KernelReport> {
         if !self.explainer.request.tries_limits {
- return None;
-}
+            return None;
+        }
         let mut options = self.explainer.subject.options.clone();
         (options.keeps_traces, options.verify) = (false, false);
         options.print_after.clear();

@@ -89,7 +89,8 @@ impl Explanation {
             let lines = module.ptx.lines().map(|it| String::from_iter(it.split_whitespace()));
             Vec::from_iter(lines)
         };
-        let [ours, theirs] = [&*self, &other].map(|it| Vec::from_iter(it.modules.iter().map(words)));
+        let [ours, theirs] =
+            [&*self, &other].map(|it| Vec::from_iter(it.modules.iter().map(words)));
         let named = other.kernels.into_iter().map(|kernel| (lasting_name(&kernel.name), kernel));
         let mut named = BTreeMap::from_iter(named);
         for kernel in &mut self.kernels {
@@ -123,7 +124,8 @@ impl KernelExplanation {
         let hot_region = cycles::hottest(&estimates);
         let region = |estimate| Region { place: origins.of_loop(&estimate), estimate };
         let regions = Vec::from_iter(estimates.into_iter().map(region));
-        let spilled = |opcode| code.iter().filter(|it| it.opcode == opcode).map(spilled_bytes).sum();
+        let spilled =
+            |opcode| code.iter().filter(|it| it.opcode == opcode).map(spilled_bytes).sum();
         // A branch to itself and padding close the code.
         let length = code.iter().rposition(|it| it.opcode != Opcode::NOP).unwrap_or(0);
         let lines = (0..).step_by(INSTRUCTION_SIZE as usize).zip(&code[..length]);

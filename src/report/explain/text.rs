@@ -66,7 +66,14 @@ impl Display for KernelExplanation {
 impl KernelExplanation {
     fn write_pressure(&self, out: &mut Formatter) -> fmt::Result {
         let pressure = &self.pressure;
-        heading(out, if self.is_from_cubin { "Register pressure, after spilling" } else { "Register pressure" })?;
+        heading(
+            out,
+            if self.is_from_cubin {
+                "Register pressure, after spilling"
+            } else {
+                "Register pressure"
+            },
+        )?;
         let mut text =
             format!("Peaks at {} live registers, with room for {}", pressure.peak, pressure.room);
         text.extend(pressure.place.iter().map(|place| format!(", at {place}")));
@@ -91,9 +98,12 @@ impl KernelExplanation {
                     1 => name.to_string(),
                     _ => format!("{name}*{count}"),
                 };
-                let (names, total) = (Vec::from_iter(values.iter().map(name)), values.values().sum::<u32>());
+                let (names, total) =
+                    (Vec::from_iter(values.iter().map(name)), values.values().sum::<u32>());
                 let text = match source {
-                    Some(line) => format!("{line}: {total} in {}", shortened(&names, MAX_NAMES_OF_LINE, " ")),
+                    Some(line) => {
+                        format!("{line}: {total} in {}", shortened(&names, MAX_NAMES_OF_LINE, " "))
+                    }
                     None => shortened(&names, MAX_NAMES, " "),
                 };
                 paragraph(out, 8, &text)?;
@@ -161,18 +171,27 @@ impl KernelExplanation {
             ("registers", |it| Some(it.registers.to_string())),
             ("resident warps", |it| Some(it.occupancy.warps.to_string())),
             ("bytes of stack", |it| Some(it.stack_bytes.to_string())),
-            ("spill instructions", |it| Some(it.code.iter().filter(|it| it.is_spill).count().to_string())),
+            ("spill instructions", |it| {
+                Some(it.code.iter().filter(|it| it.is_spill).count().to_string())
+            }),
             ("instructions", |it| Some(it.code.len().to_string())),
             ("hot loop's work", |it| {
                 let work = it.hot_region()?.estimate.work?;
                 Some(counted(work.count as usize, &work.element.to_string()))
             }),
-            ("its cycles for each", |it| Some(format!("{:.2}", it.hot_region()?.estimate.rate()?.0))),
+            ("its cycles for each", |it| {
+                Some(format!("{:.2}", it.hot_region()?.estimate.rate()?.0))
+            }),
         ];
         heading(out, format_args!("Beside {}", file.escape_debug()))?;
         writeln!(out, "    {:20}{:>14}{:>14}", "", "here", "there")?;
         for (name, figure) in figures {
-            writeln!(out, "    {name:20}{:>14}{:>14}", or_dash(&figure(self)), or_dash(&figure(other)))?;
+            writeln!(
+                out,
+                "    {name:20}{:>14}{:>14}",
+                or_dash(&figure(self)),
+                or_dash(&figure(other))
+            )?;
         }
         Ok(())
     }
@@ -229,7 +248,7 @@ impl KernelExplanation {
             let estimate = &region.estimate;
             let indent = 2 + 2 * estimate.depth.max(1) as usize;
             let mut text = format!(
- "{region}: {:.0} cycles for {}, limited by {} ({})",
+                "{region}: {:.0} cycles for {}, limited by {} ({})",
                 estimate.cycles,
                 counted(estimate.instructions as usize, "instruction"),
                 estimate.limiter_name(),
@@ -241,7 +260,7 @@ impl KernelExplanation {
             paragraph(out, indent, &text)?;
         }
         match self.hot_region().filter(|region| region.estimate.depth > 0) {
-            Some(region) => paragraph(out, 4, &format!("The hot loop is {region}.")),
+            Some(region) => paragraph(out, 4, &format!("Most of the time goes to {region}.")),
             None => Ok(()),
         }
     }
@@ -262,7 +281,9 @@ fn write_spill_table(out: &mut Formatter, spills: &[&Spill]) -> fmt::Result {
     let mut rows = BTreeMap::<_, Vec<&Spill>>::new();
     for &spill in spills {
         let source = spill.defined.as_ref().and_then(|place| place.source.as_ref());
-        rows.entry((source, source.is_none().then_some(&spill.name), spill.role)).or_default().push(spill);
+        rows.entry((source, source.is_none().then_some(&spill.name), spill.role))
+            .or_default()
+            .push(spill);
     }
     let traffic = |row: &[&Spill]| {
         row.iter().fold((0, 0), |sum, spill| (sum.0 + spill.stores, sum.1 + spill.loads))

@@ -14,16 +14,18 @@ pub struct Table<'a>(pub &'a [Estimate]);
 
 impl Display for Table<'_> {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let heads = "instructions    cycles     alone  time       for each  limited by      busy cycles";
+        let heads =
+            "instructions    cycles     alone  time       for each  limited by      busy cycles";
         writeln!(out, "  {:24}{heads}", "region")?;
         for estimate in self.0 {
             let Estimate { instructions, cycles, cycles_alone, .. } = estimate;
-let rate = estimate.rate().map_or("-".into(), |(cycles, it)| format!("{cycles:.2}/{it}"));
+            let rate =
+                estimate.rate().map_or("-".into(), |(cycles, it)| format!("{cycles:.2}/{it}"));
             writeln!(
                 out,
                 "  {:24}{instructions:12}{cycles:10.1}{cycles_alone:10.1}{:5.0}%{rate:>15}  {:16}{}",
- estimate.name(),
-100.0 * estimate.share,
+                estimate.name(),
+                100.0 * estimate.share,
                 estimate.limiter_name(),
                 estimate.notable_units()
             )?;

@@ -37,9 +37,8 @@ pub fn trips(code: &[Instruction], trip: &[usize]) -> u32 {
 fn counted_trips(code: &[Instruction], trip: &[usize]) -> Option<u32> {
     let (header, latch) = (*trip.first()?, *trip.last()?);
     let decides = |&index: &usize| {
-        let leads_out = |target: u32| {
-            !(header + 1..=latch).contains(&((target / INSTRUCTION_SIZE) as usize))
-        };
+        let leads_out =
+            |target: u32| !(header + 1..=latch).contains(&((target / INSTRUCTION_SIZE) as usize));
         !code[index].guard.is_null()
             && matches!(code[index].sources.last(), Some(&Operand::Target(it)) if leads_out(it))
     };
@@ -61,7 +60,8 @@ fn counted_trips(code: &[Instruction], trip: &[usize]) -> Option<u32> {
     code[header.saturating_sub(PREHEADER)..header].iter().for_each(|it| before.run(it));
     let first = before.0.get(&base).copied().flatten().filter(|it| it.base.is_none());
     // A counter that rises to a bound is taken to start near zero, as a thread's index does.
-    let is_equality = [Modifier::EQ, Modifier::NE].iter().any(|&it| comparison.modifiers.contains(it));
+    let is_equality =
+        [Modifier::EQ, Modifier::NE].iter().any(|&it| comparison.modifiers.contains(it));
     let rises = step > 0 && (!is_equality || limit.constant != 0);
     let first = first.map(|it| it.constant).or(rises.then_some(0))?;
     let distance = i64::from(limit.constant) - i64::from(counter.constant) - i64::from(first);

@@ -43,7 +43,9 @@ impl Blessing {
         for (name, parts) in &build.modules {
             let mut files = old.remove(name).unwrap_or_default();
             // The one golden of all the variants takes the place of those under Triton's hashes.
-            for hashed in files.extract_if(.., |it| it.parent().is_some_and(is_cache_entry) && it.parent() != Some(golden)) {
+            for hashed in files.extract_if(.., |it| {
+                it.parent().is_some_and(is_cache_entry) && it.parent() != Some(golden)
+            }) {
                 if !was_blessed(&hashed) {
                     return Err(DiffError::file(hashed, NO_GOLDEN));
                 }
@@ -65,7 +67,8 @@ impl Blessing {
             blessing.writes.push((path, pieces.concat()));
         }
         for path in old.into_values().flatten() {
-            if was_blessed(&path) { &mut blessing.stale } else { &mut blessing.strangers }.push(path);
+            if was_blessed(&path) { &mut blessing.stale } else { &mut blessing.strangers }
+                .push(path);
         }
         Ok(blessing)
     }
@@ -104,9 +107,7 @@ fn contents(part: &Part, destination: &Path) -> Result<Vec<u8>, Box<dyn Error>> 
     let old = if destination.exists() { fs::read(destination)? } else { Vec::new() };
     let is_code = fatbin::holds_machine_code(&old);
     let is_golden = match is_code {
-        true => {
-            fatbin::images(&old).is_ok() && (!is_host_file(&old) || is_host_file(&part.bytes))
-        }
+        true => fatbin::images(&old).is_ok() && (!is_host_file(&old) || is_host_file(&part.bytes)),
         false => old.is_empty() || is_listing(&String::from_utf8_lossy(&old)),
     };
     if !is_golden {
@@ -117,7 +118,7 @@ fn contents(part: &Part, destination: &Path) -> Result<Vec<u8>, Box<dyn Error>> 
         ([], true) => Err("a cubin cannot be made from a listing".into()),
         (cubins @ [_, ..], false) => {
             let listings = cubins.iter().map(|cubin| listing_with_resources(cubin, part.launch));
-Ok(listings.collect::<Result<Vec<_>, _>>()?.concat())
+            Ok(listings.collect::<Result<Vec<_>, _>>()?.concat())
         }
         _ => Ok(part.bytes.clone()),
     }
@@ -131,7 +132,10 @@ fn is_host_file(bytes: &[u8]) -> bool {
 }
 
 /// The resources are written as `cuobjdump -res-usage` writes them, and then Triton's launch.
-fn listing_with_resources(cubin: &Cubin, launch: Option<TritonLaunch>) -> Result<Vec<u8>, Box<dyn Error>> {
+fn listing_with_resources(
+    cubin: &Cubin,
+    launch: Option<TritonLaunch>,
+) -> Result<Vec<u8>, Box<dyn Error>> {
     let reserved = Target::of(cubin.architecture).map_or(0, |target| target.reserved_shared_bytes);
     let mut text = Vec::from(HEADING);
     for kernel in &cubin.kernels {

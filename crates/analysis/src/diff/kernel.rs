@@ -63,14 +63,27 @@ pub struct Residency {
 pub const UNKNOWN: &str = "UNKNOWN";
 
 impl Kernel {
-    pub fn new(name: &str, architecture: Architecture, target: &'static Target, mut code: Vec<u128>) -> Self {
+    pub fn new(
+        name: &str,
+        architecture: Architecture,
+        target: &'static Target,
+        mut code: Vec<u128>,
+    ) -> Self {
         while let Some(&word) = code.last()
             && is_padding(target, word, (code.len() as u32 - 1) * INSTRUCTION_SIZE)
         {
             code.pop();
         }
         let (resources, threads, dynamic_shared_bytes) = (None, None, None);
-        Self { name: name.into(), architecture, target, code, resources, threads, dynamic_shared_bytes }
+        Self {
+            name: name.into(),
+            architecture,
+            target,
+            code,
+            resources,
+            threads,
+            dynamic_shared_bytes,
+        }
     }
 
     pub fn all_of(cubin: &cubin::Cubin, launch: Option<TritonLaunch>) -> Vec<Self> {
@@ -143,7 +156,7 @@ impl Figures {
         let declared = |figures: &Self| {
             let occupancy = figures.occupancy.clone()?;
             let shared = (figures.shared_bytes, figures.dynamic_shared_bytes);
-Some((figures.registers, figures.stack_bytes, shared, occupancy))
+            Some((figures.registers, figures.stack_bytes, shared, occupancy))
         };
         declared(self).zip(declared(other)).is_none_or(|(ours, theirs)| ours == theirs)
     }
@@ -180,4 +193,3 @@ fn registers_needed(instruction: &Instruction) -> u32 {
     let general = touched.filter(|register| register.file == RegisterFile::General);
     general.map(|register| register.indices().end as u32).max().unwrap_or(0)
 }
-

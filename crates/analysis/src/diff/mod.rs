@@ -119,7 +119,8 @@ pub fn compare(before: &Side, after: &Side, settings: &Settings) -> Result<Compa
             before.iter().chain(after).filter_map(|it| it.mix.get(kernel::UNKNOWN)).max()?;
         Some(format!("{name}: passed over {count} unknown instructions, but compared their bits"))
     });
-    let passed_over = before.passed_over.iter().chain(&after.passed_over).cloned().chain(unknown).collect();
+    let passed_over =
+        before.passed_over.iter().chain(&after.passed_over).cloned().chain(unknown).collect();
     Ok(Comparison { version: 1, passed, kernels, passed_over })
 }
 
@@ -157,5 +158,10 @@ fn compare_kernel(
         name: format!("{name}{suffix}"),
         demangled: demangled(name) + &suffix,
         architecture: architecture.to_string(),
-        status, before, after, broken_limits, code_diff })
+        status,
+        before,
+        after,
+        broken_limits,
+        code_diff,
+    })
 }

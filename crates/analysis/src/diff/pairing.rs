@@ -58,7 +58,8 @@ fn pair_namesakes<'a>(
 
 /// The launch says more about a variant than its length does, which a spill changes too.
 fn distance(one: &Kernel, other: &Kernel) -> impl Ord + use<> {
-    let gap = |one: Option<u32>, other: Option<u32>| one.zip(other).map_or(0, |it| it.0.abs_diff(it.1));
+    let gap =
+        |one: Option<u32>, other: Option<u32>| one.zip(other).map_or(0, |it| it.0.abs_diff(it.1));
     (
         one.code != other.code,
         gap(one.threads, other.threads),

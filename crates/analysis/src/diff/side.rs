@@ -80,7 +80,8 @@ impl Side {
         let stem = without_extension(&named);
         let candidates = EXTENSIONS.iter().map(|it| stem.with_added_extension(it));
         // The last is where the listing of an object or a library may lie too.
-        let mut candidates = candidates.chain([stem.clone(), named.with_extension(LISTING_EXTENSION)]);
+        let mut candidates =
+            candidates.chain([stem.clone(), named.with_extension(LISTING_EXTENSION)]);
         candidates.find(|it| it.is_file()).unwrap_or(stem.with_added_extension(LISTING_EXTENSION))
     }
 
@@ -105,7 +106,8 @@ impl Side {
                     passed_over = code.passed_over;
                 }
                 Err(FindError::Absent { held, .. }) if self.is_folder => {
-                    passed_over.extend(architecture.is_none().then(|| format!("all of it: {held}")));
+                    passed_over
+                        .extend(architecture.is_none().then(|| format!("all of it: {held}")));
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -160,9 +162,9 @@ fn kernels_of_listing(
         return Err("neither a cubin nor a listing in UTF-8".into());
     }
     let target_of = |name: &str| {
- let architecture = name.parse::<Architecture>().ok()?;
- Some((architecture, Target::of(architecture)?))
-};
+        let architecture = name.parse::<Architecture>().ok()?;
+        Some((architecture, Target::of(architecture)?))
+    };
     let listing = listing::read(text)?;
     if !listing.architectures.iter().any(|name| target_of(name).is_some()) {
         let first = listing.architectures.first();
