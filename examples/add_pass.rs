@@ -49,7 +49,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     options.print_after.push("pipes".into());
     println!("Without the pass:\n{}", assemble(PTX, &options)?.listings);
 
-    options.added_passes.push(Pass { name: "unmix", position: Position::Optimized, run: unmix });
+    options
+        .added_passes
+        .push(Pass::new("unmix", Position::Optimized, |function, _| unmix(function)));
     println!("With it:\n{}", assemble(PTX, &options)?.listings);
     Ok(())
 }
@@ -71,6 +73,8 @@ fn the_pass_removes_the_logic_from_the_kernel() {
     let mut options = Options::new(Architecture::SM_90);
     options.print_after.push("pipes".into());
     assert!(assemble(PTX, &options).unwrap().listings.contains("LOP3"));
-    options.added_passes.push(Pass { name: "unmix", position: Position::Optimized, run: unmix });
+    options
+        .added_passes
+        .push(Pass::new("unmix", Position::Optimized, |function, _| unmix(function)));
     assert!(!assemble(PTX, &options).unwrap().listings.contains("LOP3"));
 }

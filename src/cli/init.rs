@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
     process::ExitCode,
 };
+use warpsmith_hints::{choose_kernels, demangled};
 
 use warpsmith_hints as hints;
 use warpsmith_runner::ElementType;
@@ -23,7 +24,7 @@ const ELEMENTS: u32 = 1024;
 pub struct Arguments {
     #[arg(value_name = "KERNEL.ptx")]
     module: PathBuf,
-    /// Which kernel, if the module has several
+    /// Which kernel, by its name or a part of it, if the module has several
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
     /// The new file, or - for standard output [default: check.toml beside the module]
@@ -37,10 +38,14 @@ impl Arguments {
         let source = files::read_text(&self.module).map_err(|error| format!("{name}: {error}"))?;
         let module = ptx::check_as_written(&source).map_err(|error| format!("{name}{error}"))?;
         let mut kernels = Vec::from_iter(Outline::all(&module));
-        let wanted = self.kernel.as_deref();
-        let advice = hints::for_kernel(wanted.unwrap_or_default(), kernels.iter().map(|it| it.0));
-        kernels.retain(|it| wanted.is_none_or(|wanted| it.0 == wanted));
+        let names = Vec::from_iter(kernels.iter().map(|it| it.0));
+        if let Some(wanted) = &self.kernel {
+            let chosen = choose_kernels(wanted, names).map_err(|it| format!("{name}: {it}"))?;
+            kernels.retain(|it| chosen.contains(&it.0));
+        }
         let [(kernel, outline)] = &kernels[..] else {
+            let names = Vec::from_iter(kernels.iter().map(|it| demangled(it.0)));
+            let advice = hints::for_kernel("", names.iter().map(String::as_str));
             return Err(format!("{name}: choose a kernel with --kernel; {advice}").into());
         };
 

@@ -95,6 +95,13 @@ impl Command {
     }
 }
 
+/// Runs as the assembler on ptxas's `arguments`, with options that `adjust` has changed.
+///
+/// A program whose `main` calls this can be the `--assembler` of `warpsmith compare`.
+pub fn assemble_with(arguments: Vec<OsString>, adjust: impl Fn(&mut crate::Options)) -> ExitCode {
+    ptxas::main_with(ptxas::PTXAS, arguments, None, &adjust)
+}
+
 /// Runs a whole command line, whose first word is the program.
 pub fn main(mut words: Vec<OsString>) -> ExitCode {
     let name = words.first().and_then(|path| Path::new(path).file_stem()).and_then(OsStr::to_str);

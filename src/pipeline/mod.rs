@@ -20,6 +20,6 @@ mod trace;
 pub use assemble::assemble;
 pub use options::{DebugLevel, OptimizationLevel, Options};
 pub use output::{Assembled, Frame, FunctionReport, KernelReport, Report};
-pub use passes::{AddedPass, Pass, Position, run_pass, run_passes};
+pub use passes::{AddedPass, EditedIr, Pass, Position, run_pass, run_passes};
 pub use times::PassTimes;
 pub use trace::{Fusion, Snapshot, Trace};

@@ -98,6 +98,7 @@ impl Options {
 
     /// Fails on a name that no pass has, which would otherwise do nothing.
     pub(crate) fn check_pass_names(&self) -> Result<(), String> {
+        self.added_passes.iter().try_for_each(AddedPass::check_position)?;
         let all = Pass::VARIANTS.iter();
         let optional = all.clone().filter(|pass| pass.row().level.is_some());
         require_among(&self.disabled_passes, optional.map(|pass| pass.name()), "disabled")?;

@@ -55,6 +55,8 @@ pub struct KernelReport {
     pub compile_time: Duration,
     /// The functions that it calls and that were not inlined.
     pub functions: Vec<FunctionReport>,
+    /// The names of all that is in its section: itself, its callees and built-in routines.
+    pub(crate) units: Vec<String>,
     /// Its own and then those of its callees, if they were asked for.
     pub(crate) traces: Vec<Trace>,
     /// What its code relies on at each instruction.

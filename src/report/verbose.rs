@@ -66,6 +66,7 @@ mod tests {
             shared_bytes: 400,
             compile_time: Duration::from_micros(3252),
             functions: vec![FunctionReport { name: "callee".into(), frame: Frame::default() }],
+            units: Vec::new(),
             traces: Vec::new(),
         };
         let report =

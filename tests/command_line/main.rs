@@ -8,6 +8,7 @@ mod jit;
 mod modes;
 mod substitute;
 mod toolkits;
+mod whole_builds;
 
 use std::{
     ffi::OsStr,

@@ -10,7 +10,7 @@ mod values;
 use std::{cell::RefCell, fs, path::Path, process::Command, rc::Rc};
 
 use warpsmith::cli::parse_options;
-use warpsmith_emulator::{Emulator, Stop};
+use warpsmith_emulator::{Emulator, Observer, Stop};
 use warpsmith_isa::{INSTRUCTION_SIZE, Opcode};
 use warpsmith_runner::{Argument, Buffer, ElementType, Launch, Role};
 
@@ -130,9 +130,8 @@ fn stop_at(cubin: Vec<u8>, breakpoints: Vec<Breakpoint>) -> Vec<Breakpoint> {
     let debugger = Debugger { cubin: cubin.clone(), symbols: None, breakpoints, frames: vec![] };
     let debugger = Rc::new(RefCell::new(debugger));
     let watcher = Rc::clone(&debugger);
-    let mut emulator = Emulator::default();
-    emulator.observer = Some(Box::new(move |stop| watcher.borrow_mut().watch(stop)));
-    launch.run(&mut emulator, &cubin).unwrap();
+    let observer: Observer = Box::new(move |stop| watcher.borrow_mut().watch(stop));
+    launch.run(&mut Emulator { observer: Some(observer), ..Emulator::default() }, &cubin).unwrap();
     std::mem::take(&mut debugger.borrow_mut().breakpoints)
 }
 

@@ -4,9 +4,11 @@
 mod common;
 mod cycles;
 mod explain;
+mod finished_code;
 mod ir_text;
 mod occupancy;
 mod page;
+mod research;
 mod sass_text;
 
 use std::{

@@ -99,6 +99,9 @@ pub(super) struct Arguments {
     /// List the program on standard output after these passes, or after all
     #[arg(long, value_name = "PASS,...|all", value_delimiter = ',')]
     print_after: Vec<String>,
+    /// Use the kernels of this file, which --emit wrote from the same PTX, from their stage on
+    #[arg(long, value_name = "FILE")]
+    pub edited_ir: Option<PathBuf>,
     /// Verify the program after every pass, and prove the register allocation
     #[arg(long)]
     verify: bool,

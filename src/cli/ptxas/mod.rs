@@ -2,6 +2,7 @@
 
 mod about;
 mod arguments;
+mod edited_ir;
 pub mod embedded;
 mod excerpt;
 mod log;
@@ -45,11 +46,21 @@ const PROBE: &str = ".version 99.99";
 
 /// `release` is that of the toolkit in which the assembler stands, if it stands in one.
 pub(super) fn main(program: &str, words: Vec<OsString>, release: Option<CudaRelease>) -> ExitCode {
+    main_with(program, words, release, &|_| {})
+}
+
+/// The same, where `adjust` has the last word on the options.
+pub(super) fn main_with(
+    program: &str,
+    words: Vec<OsString>,
+    release: Option<CudaRelease>,
+    adjust: &dyn Fn(&mut Options),
+) -> ExitCode {
     report_panics_as_internal_errors(program.into());
     keep_freed_memory();
     let mut log = Log::new(program);
     let is_probe = words.iter().any(|word| word == PROBE);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(words, release, &mut log)));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(words, release, adjust, &mut log)));
     log.print();
     if let Ok(Ok(())) = outcome {
         return ExitCode::SUCCESS;
@@ -75,7 +86,12 @@ pub(super) fn command() -> clap::Command {
     <Arguments as clap::CommandFactory>::command()
 }
 
-fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Result<(), Failed> {
+fn run(
+    words: Vec<OsString>,
+    release: Option<CudaRelease>,
+    adjust: &dyn Fn(&mut Options),
+    log: &mut Log,
+) -> Result<(), Failed> {
     let program = log.program;
     if program != PTXAS {
         match words.first() {
@@ -110,6 +126,7 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
         return print(log, about::help(program));
     };
     options.later_starts = later_starts;
+    adjust(options);
     let options = &*options;
     // The answer must also suit the toolkit's ptxas, which gets the architectures that we lack.
     if let Some((major, minor)) =
@@ -144,7 +161,7 @@ fn run(words: Vec<OsString>, release: Option<CudaRelease>, log: &mut Log) -> Res
     let output = arguments.output_file.as_deref().unwrap_or(Path::new("elf.o"));
     let subject = Subject { name: &source.name, ptx: &source.text, options, assembled: &assembled };
     let cubin = experiments::apply(subject).map_err(|error| log.fatal(error))?;
-    files::write_output(output, &cubin, &arguments.inputs)
+    files::write_output(output, &cubin, arguments.inputs.iter().chain(&arguments.edited_ir))
         .map_err(|error| log.fatal(error))?;
     Run::Assembled { kernels: assembled.report.kernels.len() }.record();
     Ok(())
@@ -167,10 +184,14 @@ fn compile(
     options: &Options,
     log: &mut Log,
 ) -> Result<(Assembled, String), Failed> {
-    let start = Instant::now();
+    let mut options = options.clone();
+    let edited = arguments.edited_ir.as_deref().map(|path| edited_ir::add(path, &mut options));
+    let edited = edited.transpose().map_err(|error| log.fatal(error))?.unwrap_or_default();
+    let (options, start) = (&options, Instant::now());
     let assembled = crate::assemble(&source.text, options)
         .map_err(|Diagnostics(errors)| log.reject(source, &errors))?;
     let report = &assembled.report;
+    edited_ir::require_used(&edited, report).map_err(|error| log.fatal(error))?;
     arguments.trace.record(&source.name, start.elapsed(), report).map_err(|it| log.fatal(it))?;
 
     log.diagnose(source, &assembled.warnings);

@@ -163,6 +163,7 @@ impl Linker<'_> {
             shared_bytes: storage.shared_size.unwrap_or(0),
             compile_time: Default::default(),
             functions: callees().filter(|unit| !unit.is_routine).map(callee).collect(),
+            units: units.values().map(|unit| unit.name.clone()).collect(),
             traces: units.values().filter_map(|unit| unit.trace.clone()).collect(),
             claims: units.values().flat_map(|unit| unit.code.steps()).map(|it| it.claims).collect(),
         };

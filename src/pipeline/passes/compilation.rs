@@ -4,9 +4,9 @@ use std::fmt::{self, Display, Write};
 
 use warpsmith_isa::RegisterFile;
 
-use super::{Context, Pass, Position, table::Body};
+use super::{Context, Pass, Position, added, table::Body};
 use crate::{
-    Diagnostic, PassTimes, Span,
+    Diagnostic, PassTimes, Severity, Span,
     codegen::{Code, regalloc, select},
     ir::{self, Function},
     pipeline::Trace,
@@ -65,7 +65,9 @@ impl Compilation<'_> {
 
     /// Runs the pass if it is enabled, and says whether it may have changed the function.
     pub fn changes(&mut self, pass: Pass) -> Result<bool, Failure> {
-        if self.context.enables(pass) { self.apply(pass) } else { Ok(false) }
+        self.run_added(Position::Before(pass.name()))?;
+        let has_changed = self.context.enables(pass) && self.apply(pass)?;
+        self.run_added(Position::After(pass.name())).map(|()| has_changed)
     }
 
     /// The same, whether it is enabled or not.
@@ -90,7 +92,15 @@ impl Compilation<'_> {
 
     pub fn run_added(&mut self, position: Position) -> Result<(), Failure> {
         for pass in self.context.options.added_passes.iter().filter(|it| it.position == position) {
-            self.log.times.time(pass.name, || (pass.run)(&mut self.function));
+            let outcome = self.log.times.time(pass.name, || match &pass.body {
+                added::Body::Ir(run) => run(&mut self.function, self.name),
+                added::Body::Machine(run) => {
+                    run(self.code.as_mut().expect("positions are checked"), self.name)
+                }
+            });
+            outcome.map_err(|it| {
+                Diagnostic::new(Severity::Fatal, None, format!("Pass '{}': {it}", pass.name))
+            })?;
             self.review(pass.name, None)?;
         }
         Ok(())
