@@ -130,8 +130,8 @@ impl Symbols {
         })
     }
 
-    /// The offsets from the stack pointer at which a function has the words of its PTX registers.
-    pub fn homes(&self, function: &str) -> Vec<u64> {
+    /// The words of a function's PTX registers, with their offsets from the stack pointer.
+    pub fn homes(&self, function: &str) -> Vec<(&'static str, u64)> {
         let (mut rest, mut homes) = (self.sections[".nv_debug_info_reg_sass"], Vec::new());
         let text =
             |rest: &mut Bytes| rest.read_null_terminated_slice().unwrap().to_string().unwrap();
@@ -141,7 +141,7 @@ impl Symbols {
                 let (_word, register) = (rest.read_u32().unwrap(), text(&mut rest));
                 let [place, _start, _end] = [(); 3].map(|()| rest.read_u32().unwrap());
                 assert!(register.starts_with('%') && place >> 16 == 0x701);
-                homes.extend((owner == function).then_some(u64::from(place & 0xffff)));
+                homes.extend((owner == function).then_some((register, u64::from(place & 0xffff))));
             }
         }
         homes

@@ -92,17 +92,21 @@ impl Printer<'_, '_, '_, '_> {
                 DW_OP_fbreg => self.frame.base.wrapping_add_signed(expression.read_sleb128().ok()?),
                 DW_OP_plus_uconst => address + expression.read_uleb128().ok()?,
                 DW_OP_nop => address,
-                DW_OP_deref => self.read(Place(Memory::Local, address), 8)?,
-                DW_OP_consts => address.wrapping_add_signed(expression.read_sleb128().ok()?),
-                DW_OP_plus => address,
+                DW_OP_bregx => {
+                    let register = expression.read_uleb128().ok()?.to_be_bytes();
+                    let home =
+                        self.homes().into_iter().find(|it| register.ends_with(it.0.as_bytes()))?;
+                    let base = self.read(Place(Memory::Local, self.frame.stack + home.1), 8)?;
+                    base.wrapping_add_signed(expression.read_sleb128().ok()?)
+                }
                 other => panic!("{other}"),
             };
         }
-        assert!(!was_register || self.homes().contains(&(address - self.frame.stack)));
+        assert!(!was_register || self.homes().iter().any(|it| self.frame.stack + it.1 == address));
         Some(Place(memory, address))
     }
 
-    fn homes(&self) -> Vec<u64> {
+    fn homes(&self) -> Vec<(&'static str, u64)> {
         let name = |attribute| self.symbols.name(self.function, attribute);
         self.symbols.homes(name(DW_AT_MIPS_linkage_name).or(name(DW_AT_name)).unwrap())
     }

@@ -22,7 +22,10 @@ use std::{
     time::Instant,
 };
 
-use super::{files, substitute::{experiments, tally::Run}};
+use super::{
+    files,
+    substitute::{experiments, tally::Run},
+};
 use crate::{
     Assembled, CudaRelease, Diagnostic, Diagnostics, Options, Report, Severity, Span,
     report::explain::Subject,

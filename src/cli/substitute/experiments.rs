@@ -1,10 +1,21 @@
 //! The options of `exec` that need every module to pass through the assembler.
 
-use std::{borrow::Cow, error::Error, ffi::OsString, io::{self, Write}, path::PathBuf, process::Command};
+use std::{
+    borrow::Cow,
+    error::Error,
+    ffi::OsString,
+    io::{self, Write},
+    path::PathBuf,
+    process::Command,
+};
 
 use tempfile::TempDir;
 
-use super::{build_report::{self, BuildReport}, environment, replacement::{self, Replacements}};
+use super::{
+    build_report::{self, BuildReport},
+    environment,
+    replacement::{self, Replacements},
+};
 use crate::report::explain::Subject;
 
 #[derive(clap::Args)]
@@ -38,7 +49,11 @@ impl Arguments {
             for setting in environment::empty_caches(folder.path()) {
                 command.env(setting.name, setting.applied());
             }
-            command.envs([("CCACHE_DISABLE", "1"), ("SCCACHE_NO_CACHE", "1"), ("CUDA_CACHE_DISABLE", "1")]);
+            command.envs([
+                ("CCACHE_DISABLE", "1"),
+                ("SCCACHE_NO_CACHE", "1"),
+                ("CUDA_CACHE_DISABLE", "1"),
+            ]);
         }
         Ok(Experiments { report, replacements, _caches: caches })
     }
@@ -56,7 +71,11 @@ impl Experiments {
 pub fn apply(subject: Subject<'_>) -> Result<Cow<'_, [u8]>, Box<dyn Error>> {
     // A report is not worth a failed build.
     if let Err(error) = build_report::record(subject) {
-        _ = writeln!(io::stderr(), "warpsmith: {} is left out of the report: {error}", subject.name);
+        _ = writeln!(
+            io::stderr(),
+            "warpsmith: {} is left out of the report: {error}",
+            subject.name
+        );
     }
     replacement::apply(&subject.assembled.cubin)
 }

@@ -218,8 +218,12 @@ impl<'a> Server<'a> {
             run.record();
             return Err(Answer::Refused { log: outcome.info_log + &outcome.error_log });
         };
-        let subject =
-            Subject { name: &source.name, ptx: &source.text, options: &options, assembled: &assembled };
+        let subject = Subject {
+            name: &source.name,
+            ptx: &source.text,
+            options: &options,
+            assembled: &assembled,
+        };
         let entry = Entry {
             kernels: assembled.report.kernels.len(),
             cubin: experiments::apply(subject).map_err(|error| self.refuse(error))?.into(),

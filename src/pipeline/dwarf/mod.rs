@@ -4,8 +4,9 @@
 //! [`read`] finds those in the entries, [`program`] says where each has gone, and [`write`] puts the
 //! entries together again.
 //!
-//! A register becomes its home in the frame. Only in an unusual expression does it keep its name,
-//! which a map of NVIDIA's resolves: cuda-gdb reads through that map from the innermost frame alone.
+//! A register that holds a whole variable becomes its home in the frame. One that holds an address or
+//! a piece keeps its name, which a map of NVIDIA's resolves. That is the lesser way, since cuda-gdb
+//! reads through the map from the innermost frame alone.
 
 mod program;
 mod read;
@@ -89,10 +90,8 @@ enum Operation<'m> {
     Plain(Vec<u8>),
     /// That of a variable, by its name, and a number to add.
     Address(&'m str, i64),
-    /// The address of the home of the expression's first register.
+    /// The address of the home of the expression's one register.
     Home,
-    /// Loads what that register holds from there.
-    Load,
 }
 
 impl<'m> Dwarf<'m> {

@@ -77,10 +77,10 @@ impl Site<'_> {
         (*id == label.function).then_some(code.start + before as u32 * INSTRUCTION_SIZE)
     }
 
-    /// Where a register is kept, and in how many words.
-    pub fn home(self, register: &str) -> Option<(Address, u32)> {
-        let (offset, words) = self.copy.frame.registers[&self.copy.homes.get(register)?.0];
-        Some((self.in_frame(offset), words))
+    /// Where a register is kept.
+    pub fn home(self, register: &str) -> Option<Address> {
+        let (offset, _) = self.copy.frame.registers[&self.copy.homes.get(register)?.0];
+        Some(self.in_frame(offset))
     }
 
     fn in_frame(self, offset: u32) -> Address {

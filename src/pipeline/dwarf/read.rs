@@ -3,9 +3,7 @@
 
 use std::{error::Error, ops::Range};
 
-use gimli::{
-    AttributeValue, EndianSlice, LittleEndian, Reader as _, constants::*, leb128::write::Leb128,
-};
+use gimli::{AttributeValue, EndianSlice, LittleEndian, Reader as _, constants::*};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -103,12 +101,11 @@ fn move_to_frame(attributes: &mut Vec<(DwAt, Value)>) {
         Some((_, Value::Locations(list))) => list.iter_mut().map(|it| &mut it.1).collect(),
         _ => return,
     };
-    let is_plain =
-        |it: &Expression| it.operations.iter().all(|it| matches!(it, Operation::Plain(_)));
-    expressions.retain(|it| !it.registers.is_empty() || !is_plain(it));
-    if !expressions.is_empty()
-        && expressions.iter().all(|it| is_plain(it) && it.operations.len() == 1)
-    {
+    let is_plain = |it: &Operation| matches!(it, Operation::Plain(_));
+    let is_register = |it: &&mut Expression| matches!(&it.operations[..], [Operation::Plain(bytes)] if bytes[0] == DW_OP_regx.0);
+    // Constants stay as they are.
+    expressions.retain(|it| !it.registers.is_empty() || !it.operations.iter().all(is_plain));
+    if !expressions.is_empty() && expressions.iter().all(is_register) {
         expressions.into_iter().for_each(|it| it.operations = vec![Operation::Home]);
         attributes.retain(|it| it.0 != DW_AT_address_class);
         attributes.push((DW_AT_address_class, Value::Plain(DW_FORM_data1, vec![LOCAL_CLASS])));
@@ -267,13 +264,7 @@ impl<'a, 'm> Reader<'a, 'm> {
                     let name = String::from_utf8_lossy(&letters);
                     expression.registers.push(name.trim_start_matches('\0').into());
                     if opcode == DW_OP_bregx {
-                        let offset = Leb128::signed(rest.read_sleb128()?);
-                        if expression.operations.is_empty() {
-                            let sum = [&[DW_OP_consts.0], offset.bytes(), &[DW_OP_plus.0]].concat();
-                            expression.operations =
-                                vec![Operation::Home, Operation::Load, Operation::Plain(sum)];
-                            continue;
-                        }
+                        rest.read_sleb128()?;
                     }
                 }
                 _ => {

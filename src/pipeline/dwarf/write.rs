@@ -217,12 +217,9 @@ impl<'a> Writer<'a> {
         site: Option<Site>,
         section: Option<usize>,
     ) -> Option<Vec<Piece<'a>>> {
-        let home = || site?.home(expression.registers.first()?);
         let piece = |operation: &'a Operation| match operation {
             Operation::Plain(bytes) => Some(Piece::Plain(bytes)),
-            Operation::Home => Some(Piece::Address(home()?.0, 0)),
-            Operation::Load if home()?.1 == 1 => Some(Piece::Plain(&[DW_OP_deref_size.0, 4])),
-            Operation::Load => Some(Piece::Plain(&[DW_OP_deref.0])),
+            Operation::Home => Some(Piece::Address(site?.home(&expression.registers[0])?, 0)),
             Operation::Address(name, addend) => {
                 Some(Piece::Address(self.program.address(name, site, section)?, *addend))
             }
