@@ -4,6 +4,7 @@
 
 use warpsmith_isa::{BlockNeeds, Target, WARP_SIZE};
 
+use super::Heuristics;
 use crate::ir::Storage;
 
 /// The registers that a schedule leaves unused, since aligned runs never pack perfectly.
@@ -38,6 +39,7 @@ pub struct RegisterPolicy<'t> {
     pub has_frame: bool,
     /// The registers that the kernel needs for its callees in any case.
     pub least: u32,
+    pub heuristics: Heuristics,
 }
 
 impl<'t> RegisterPolicy<'t> {
@@ -63,6 +65,7 @@ impl<'t> RegisterPolicy<'t> {
             shared_bytes: threads.and(storage.shared_size).unwrap_or(0),
             has_frame: storage.has_frame(),
             least: 0,
+            heuristics: Heuristics::default(),
         }
     }
 

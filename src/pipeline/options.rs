@@ -3,7 +3,12 @@
 use strum::VariantArray;
 
 use super::{AddedPass, Pass, overrides::Overrides};
-use crate::{Architecture, CudaRelease, codegen::Bounds, lower, ptx::Directives};
+use crate::{
+    Architecture, CudaRelease,
+    codegen::{Bounds, Heuristics},
+    lower,
+    ptx::Directives,
+};
 
 /// How hard the assembler works for fast code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +67,8 @@ pub struct Options {
     pub unroll: Option<u8>,
     /// Passes of the caller's own, which run in this order.
     pub added_passes: Vec<AddedPass>,
+    /// The caller's own choices for the scheduler and the spiller.
+    pub heuristics: Heuristics,
     /// Whether to keep what explanations and reports are made from.
     pub(crate) keeps_traces: bool,
     pub(crate) overrides: Overrides,
@@ -89,6 +96,7 @@ impl Options {
             register_budget: None,
             unroll: None,
             added_passes: Vec::new(),
+            heuristics: Heuristics::default(),
             keeps_traces: false,
             overrides: Overrides::default(),
             later_starts: Vec::new(),

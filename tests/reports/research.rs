@@ -1,4 +1,4 @@
-//! Changing the pipeline from outside: added passes, and IR that has been edited.
+//! Changing the pipeline from outside: added passes, heuristics, and IR that has been edited.
 
 use std::{
     fs,
@@ -7,11 +7,11 @@ use std::{
 
 use warpsmith::{
     Architecture, Options, assemble,
-    research::{Opcode, Pass, Position},
+    research::{Heuristics, Opcode, Pass, Position},
 };
 use warpsmith_cubin::Cubin;
 
-use super::{explain::SAMPLE, ptx_of, warpsmith};
+use super::{common, explain::SAMPLE, launch_of, ptx_of, warpsmith};
 
 fn with(pass: Pass) -> Result<Vec<u8>, String> {
     let mut options = Options::new(Architecture::SM_90);
@@ -54,6 +54,26 @@ fn a_pass_that_could_not_run_is_refused() {
         assert!(
             with(Pass::new("late", position, |_, _| {})).unwrap_err().starts_with("Pass 'late'")
         );
+    }
+}
+
+#[test]
+fn the_worst_heuristics_give_other_code_and_the_same_results() {
+    let file = launch_of("polymul-spill");
+    let build = |heuristics| {
+        let mut options = warpsmith::cli::parse_options(&file.options).unwrap();
+        options.heuristics = heuristics;
+        assemble(&ptx_of("polymul-spill"), &options).unwrap().cubin
+    };
+    let latest_first =
+        Heuristics { priority: Some(Arc::new(|it| it.distance as i64)), eviction: None };
+    let nearest_first =
+        Heuristics { priority: None, eviction: Some(Arc::new(|it| -(it.distance as i64))) };
+    let usual = build(Heuristics::default());
+    for cubin in [latest_first, nearest_first].map(build) {
+        assert_ne!(cubin, usual);
+        common::check_hazards(&cubin).unwrap();
+        file.launch.run(&mut warpsmith_emulator::Emulator::default(), &cubin).unwrap();
     }
 }
 

@@ -1,5 +1,6 @@
 //! Allocates the general registers: brings the pressure down as far as it must, and places the rest.
 
+use crate::codegen::Heuristics;
 use warpsmith_isa::RegisterFile;
 
 use super::{
@@ -45,7 +46,8 @@ pub fn allocate(
     let firm_pressure = ranges.max_pressure(|value| {
         !spill::is_rematerializable(&function[function[value].definition.unwrap()])
     });
-    let placer = Placer { loops, end: end(policy.usable()), has_frame };
+    let placer =
+        Placer { heuristics: &policy.heuristics, loops, end: end(policy.usable()), has_frame };
     let untouched =
         (pressure <= policy.usable()).then(|| placer.assign(function, ranges, end(budget)));
     let untouched =
@@ -134,6 +136,7 @@ impl Placement {
 #[derive(Clone, Copy)]
 struct Placer<'l> {
     loops: &'l Loops,
+    heuristics: &'l Heuristics,
     end: u32,
     has_frame: bool,
 }
@@ -146,14 +149,14 @@ impl Placer<'_> {
         limit: u32,
     ) -> Option<Placement> {
         if pressure > limit {
-            spill::spill(&mut function, limit, Means::Rematerialization)?;
+            spill::spill(&mut function, limit, Means::Rematerialization, self.heuristics)?;
             opt::remove_dead_code(&mut function);
         }
         self.place(function)
     }
 
     fn with_spills(self, mut function: Function, limit: u32) -> Option<Placement> {
-        spill::spill(&mut function, limit, Means::Memory)?;
+        spill::spill(&mut function, limit, Means::Memory, self.heuristics)?;
         opt::remove_dead_code(&mut function);
         let slots = slots::coalesce(&mut function, self.loops);
         let mut placement = Self { has_frame: true, ..self }.place(function)?;

@@ -12,7 +12,7 @@ use cranelift_entity::SecondaryMap;
 use warpsmith_isa::timing::{Class, Estimates, Read};
 
 use super::{
-    critical,
+    by_priority, critical,
     flights::FlightOrder,
     graph::{Graph, Node, Ordering},
     greedy::{self, Greed},
@@ -137,8 +137,12 @@ impl Outcome {
             let limits =
                 [policy.schedulable(budget - withheld) as i16, *uniform_limit, PREDICATE_LIMIT];
             let slack = (budget - withheld) as i16 - limits[GENERAL];
-            let mut schedule = list::run(graph, &mut Budget::new(usage, limits, slack));
-            if critical::suits(graph) {
+            let registers = &mut Budget::new(usage, limits, slack);
+            let mut schedule = match &policy.heuristics.priority {
+                Some(priority) => by_priority::run(graph, registers, priority),
+                None => list::run(graph, registers),
+            };
+            if policy.heuristics.priority.is_none() && critical::suits(graph) {
                 let (order, cycles) = critical::run(graph, &mut Budget::new(usage, limits, slack));
                 if cycles < schedule.cycles {
                     (schedule.order, schedule.cycles) = (order, cycles);

@@ -2,6 +2,7 @@
 
 mod after;
 mod before;
+mod by_priority;
 mod critical;
 mod flights;
 mod graph;

@@ -90,6 +90,7 @@ impl<'a> Context<'a> {
         let wanted = self.options.register_budget.unwrap_or(0).min(policy.limit);
         let reserved = self.target.limits.reserved_registers;
         policy.least = self.least_registers.max(wanted.saturating_sub(reserved));
+        policy.heuristics = self.options.heuristics.clone();
         policy
     }
 

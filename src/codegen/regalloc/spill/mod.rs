@@ -8,6 +8,7 @@
 mod distances;
 mod transfers;
 
+use crate::codegen::heuristics::{Eviction, Heuristics, Resident};
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -47,8 +48,14 @@ pub enum Means {
 }
 
 /// Fails if the limit cannot be met, and then leaves the function half done.
-pub fn spill(function: &mut Function, limit: u32, means: Means) -> Option<()> {
+pub fn spill(
+    function: &mut Function,
+    limit: u32,
+    means: Means,
+    heuristics: &Heuristics,
+) -> Option<()> {
     let mut spiller = Spiller::new(function, RegisterFile::General, limit, means);
+    spiller.eviction.clone_from(&heuristics.eviction);
     for block in spiller.function.order.clone() {
         spiller.limit = limit.saturating_sub(spiller.function[block].withheld) as usize;
         spiller.walk(block)?;
@@ -72,6 +79,7 @@ struct Spiller<'f> {
     file: RegisterFile,
     limit: usize,
     means: Means,
+    eviction: Option<Eviction>,
     is_last_resort: bool,
     liveness: Liveness,
     distances: Distances,
@@ -157,6 +165,7 @@ impl<'f> Spiller<'f> {
             limit: limit as usize,
             is_last_resort: means == Means::Memory && limit == NO_ROOM,
             means,
+            eviction: None,
             resident: Vec::new(),
             on_entry: SecondaryMap::new(),
             on_exit: SecondaryMap::new(),
@@ -187,6 +196,19 @@ impl<'f> Spiller<'f> {
             _ if self.function[value].fixed.is_some() => None,
             // Giving it up means waiting for the `wgmma` that is using it.
             (_, means) if self.function[value].is_pinned => (means == Means::Memory).then_some(0),
+            (is_rematerializable, means) if let Some(eviction) = &self.eviction => {
+                let (function, is_clean) = (&*self.function, self.is_clean(value));
+                let rank = eviction(&Resident {
+                    function,
+                    value,
+                    distance,
+                    is_rematerializable,
+                    is_clean,
+                });
+                // Any rank goes before a pinned value.
+                (is_rematerializable || means == Means::Memory)
+                    .then_some(rank.abs_diff(i64::MIN).max(1))
+            }
             (true, _) => Some(distance.saturating_mul(REMATERIALIZATION_BONUS)),
             (false, Means::Memory) if self.is_clean(value) => {
                 Some(distance.saturating_mul(CLEAN_BONUS))
