@@ -11,7 +11,7 @@ use crate::ir::{Function, Value};
 pub type Priority = Arc<dyn Fn(&Ready) -> i64 + Send + Sync>;
 pub type Eviction = Arc<dyn Fn(&Resident) -> i64 + Send + Sync>;
 
-/// For [`Options::heuristics`](crate::Options::heuristics). What is `None` stays as it is.
+/// For the `heuristics` of the options. What is `None` stays as it is.
 #[derive(Clone, Default)]
 pub struct Heuristics {
     /// Of the instructions that are ready and fit the register budget, the highest goes next. Of
