@@ -3,7 +3,12 @@
 use strum::VariantArray;
 
 use super::{AddedPass, Pass, overrides::Overrides};
-use crate::{Architecture, CudaRelease, codegen::Bounds, lower, ptx::Directives};
+use crate::{
+    Architecture, CudaRelease,
+    codegen::{Bounds, Heuristics},
+    lower,
+    ptx::Directives,
+};
 
 /// How hard the assembler works for fast code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +67,8 @@ pub struct Options {
     pub unroll: Option<u8>,
     /// Passes of the caller's own, which run in this order.
     pub added_passes: Vec<AddedPass>,
+    /// The caller's own choices for the scheduler and the spiller.
+    pub heuristics: Heuristics,
     /// Whether to keep what explanations and reports are made from.
     pub(crate) keeps_traces: bool,
     pub(crate) overrides: Overrides,
@@ -89,6 +96,7 @@ impl Options {
             register_budget: None,
             unroll: None,
             added_passes: Vec::new(),
+            heuristics: Heuristics::default(),
             keeps_traces: false,
             overrides: Overrides::default(),
             later_starts: Vec::new(),
@@ -98,6 +106,7 @@ impl Options {
 
     /// Fails on a name that no pass has, which would otherwise do nothing.
     pub(crate) fn check_pass_names(&self) -> Result<(), String> {
+        self.added_passes.iter().try_for_each(AddedPass::check_position)?;
         let all = Pass::VARIANTS.iter();
         let optional = all.clone().filter(|pass| pass.row().level.is_some());
         require_among(&self.disabled_passes, optional.map(|pass| pass.name()), "disabled")?;

@@ -6,6 +6,7 @@ use std::{
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
+use warpsmith_hints::short_name;
 
 use indicatif::{HumanBytes, ProgressBar};
 use rustc_hash::FxHashMap;
@@ -20,7 +21,6 @@ use super::{
     Choices,
     sources::{Source, Sources},
 };
-use crate::cli::kernel::short_name;
 
 /// The most letters of a kernel's name that go into a case's.
 const MAX_NAME_LENGTH: usize = 48;

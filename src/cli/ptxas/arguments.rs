@@ -100,6 +100,9 @@ pub(super) struct Arguments {
     /// List the program on standard output after these passes, or after all
     #[arg(long, value_name = "PASS,...|all", value_delimiter = ',')]
     print_after: Vec<String>,
+    /// Use the kernels of this file, which --emit wrote from the same PTX, from their stage on
+    #[arg(long, value_name = "FILE")]
+    pub edited_ir: Option<PathBuf>,
     /// Verify the program after every pass, and prove the register allocation
     #[arg(long)]
     verify: bool,
@@ -219,6 +222,10 @@ fn ask_for_tools_patch(options: &mut Options) -> Result<(), OptionError> {
 }
 
 impl Arguments {
+    pub fn named_architecture(&self) -> Option<Architecture> {
+        self.gpu_name.map(|gpu| gpu.architecture)
+    }
+
     /// Whether something is asked for that only generating code can give.
     pub fn inspects_code(&self) -> bool {
         self.reports.are_wanted() || !self.print_after.is_empty() || self.time_passes
