@@ -7,9 +7,12 @@ Coordinates lie on quarters of a texel, where the hardware's weights are exact.
 
 import math
 import struct
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 CASES = Path(__file__).resolve().parents[2] / "ptx-tests"
 HEADER = "// Written by tools/scripts/write_texture_cases.py.\n.version 9.0\n.target sm_90\n.address_size 64\n"
@@ -17,9 +20,13 @@ CODES = {"u8": "B", "s8": "b", "u16": "H", "s16": "h", "u32": "I", "s32": "i", "
 THREADS = 16
 # A filter rounds each product and sum of values below 1, in an order of its own.
 FILTERED = ", atol = 1e-6"
+UNSHIFTED = (0, 0, 0)
+
+# The channels of a texel are integers or floats, as its image's type says.
+Texel = list[Any]
 
 
-def pack(kind: str, values: list) -> bytes:
+def pack(kind: str, values: Sequence[float]) -> bytes:
     return struct.pack(f"<{len(values)}{CODES[kind]}", *values)
 
 
@@ -55,7 +62,7 @@ class Buffer:
     def zeros(name: str, kind: str, count: int = 0, keys: str = "") -> "Buffer":
         return Buffer(name, kind, bytearray(pack(kind, [0] * count)), keys)
 
-    def values(self) -> list:
+    def values(self) -> list[Any]:
         return [one for (one,) in struct.iter_unpack("<" + CODES[self.kind], self.data)]
 
 
@@ -97,15 +104,15 @@ class Image:
         row = y + z * [*self.dims, 1][1]
         return self.offset + row * (self.pitch or self.dims[0] * self.size()) + x * self.size()
 
-    def read(self, place: list[int]) -> list:
+    def read(self, place: list[int]) -> Texel:
         values = struct.unpack_from(f"<{self.channels}{CODES[self.kind]}", self.buffer.data, self.at(place))
         top = {"u8": 255, "s8": 127, "u16": 65535, "s16": 32767}[self.kind] if self.normalized_values else 0
         return [max(one / top, -1.0) if top else one for one in values]
 
-    def write(self, place: list[int], values: list) -> None:
+    def write(self, place: list[int], values: Texel) -> None:
         self.buffer.data[self.at(place):self.at(place) + self.size()] = pack(self.kind, values)
 
-    def texel(self, indices: list[int], layer: list[int]) -> list:
+    def texel(self, indices: list[int], layer: Sequence[int]) -> Texel:
         place = []
         for index, extent, mode in zip(indices, self.extents(), self.address):
             if mode == "border" and not 0 <= index < extent:
@@ -113,13 +120,13 @@ class Image:
             lap, within = divmod(index, extent)
             mirrored = extent - 1 - within if lap % 2 else within
             place.append({"wrap": within, "mirror": mirrored}.get(mode, min(max(index, 0), extent - 1)))
-        return self.read(place + layer)
+        return self.read([*place, *layer])
 
-    def scaled(self, point: list[float], shifts: list[int]) -> list[float]:
+    def scaled(self, point: list[float], shifts: Sequence[int]) -> list[float]:
         return [at * (extent if self.normalized_coordinates else 1) + shift
                 for at, extent, shift in zip(point, self.extents(), shifts)]
 
-    def sample(self, point: list[float], layer: list[int] = [], shifts: list[int] = [0] * 3) -> list:
+    def sample(self, point: list[float], layer: Sequence[int] = (), shifts: Sequence[int] = UNSHIFTED) -> Texel:
         point = self.scaled(point, shifts)
         if not self.filter:
             return self.texel([math.floor(at) for at in point], layer)
@@ -131,11 +138,11 @@ class Image:
                    for corner in product(*sides)]
         return [sum(weight * texel[channel] for weight, texel in corners) for channel in range(self.channels)]
 
-    def gather(self, point: list[float], channel: int, layer: list[int] = [], shifts: list[int] = [0] * 2) -> list:
+    def gather(self, point: list[float], channel: int, layer: Sequence[int] = (), shifts: Sequence[int] = UNSHIFTED) -> Texel:
         i, j = (math.floor(at - 0.5) for at in self.scaled(point, shifts))
         return [self.texel(place, layer)[channel] for place in ([i, j + 1], [i + 1, j + 1], [i + 1, j], [i, j])]
 
-    def cube(self, x: float, y: float, z: float) -> list:
+    def cube(self, x: float, y: float, z: float) -> Texel:
         faces = [(x, -z, -y), (-x, z, -y), (y, x, z), (-y, x, -z), (z, x, -y), (-z, -x, -y)]
         major, s, t = max(faces)
         return self.sample([(s / major + 1) / 2, (t / major + 1) / 2], [faces.index((major, s, t))])
@@ -147,9 +154,9 @@ class Launch:
     outputs: list[Buffer]
     steps: list[str] = field(default_factory=list)
 
-    def add(self, kernel: str, arguments: list[str], threads: int, grid: list[int] = [1, 1, 1], note: str = "") -> None:
+    def add(self, kernel: str, arguments: list[str], threads: int, grid: Sequence[int] = (1, 1, 1), note: str = "") -> None:
         listed = "".join(f"  {argument},\n" for argument in arguments)
-        self.steps.append(f'kernel = "{kernel}"{note}\ngrid = {grid}\nblock = [{threads}, 1, 1]\nargs = [\n{listed}]\n')
+        self.steps.append(f'kernel = "{kernel}"{note}\ngrid = {list(grid)}\nblock = [{threads}, 1, 1]\nargs = [\n{listed}]\n')
 
     def write(self, case: str, name: str) -> None:
         (CASES / case).mkdir(exist_ok=True)
@@ -187,12 +194,12 @@ def write_textures() -> None:
     faces, out = Buffer.iota("faces", "f32", 8 * 8 * 6, 1.0), Buffer.zeros("out", "f32")
     volume, transfer = Image(densities, "f32", 1, [16, 2, 4], normalized_coordinates=True), Image(colors, "f32", 2, [16])
     sky = Image(faces, "f32", 1, [8, 8, 6], layout="cube", normalized_coordinates=True)
-    for y, x in product([0, 1 / 256], [thread / 256 for thread in range(96)]):
+    for v, u in product([0, 1 / 256], [thread / 256 for thread in range(96)]):
         light, clear = 0.0, 1.0
         for step in range(2):
-            glow, opacity = transfer.sample(volume.sample([x, y, step / 2]))
+            glow, opacity = transfer.sample(volume.sample([u, v, step / 2]))
             light, clear = light + clear * glow, clear * (1 - opacity)
-        out.data += pack("f32", [light + clear * sky.cube(x, y, 1.0)[0]])
+        out.data += pack("f32", [light + clear * sky.cube(u, v, 1.0)[0]])
     launch = Launch([densities, colors, faces], [out])
     launch.add("march", [volume.argument(), transfer.argument(), sky.argument(), pointer(out), "{ s32 = 2 }"], 96, [2, 1, 1])
     launch.write("textures", "march")
@@ -235,6 +242,12 @@ def axes_of(geometry: str) -> int:
     return len(GEOMETRIES[geometry]) - geometry.startswith("a")
 
 
+# Gives the result of a form from an image, a thread's four random numbers, and its coordinates.
+TextureModel = Callable[[Image, list[int], list[float]], Sequence[float]]
+# Changes the texel at a place, given a thread's four words, and gives what the thread loads.
+SurfaceModel = Callable[[Image, list[int], list[int]], Sequence[int] | None]
+
+
 class TextureForms:
     """Each kernel runs one form twice: on one texture, and then on another in the odd lanes."""
 
@@ -248,13 +261,12 @@ class TextureForms:
     def start(self, kind: str, keys: str = "") -> None:
         self.launch = Launch([self.points], [Buffer.zeros("out", kind, keys=keys)])
 
-    def image(self, geometry: str, **keys: object) -> Image:
+    def image(self, geometry: str, **keys: Any) -> Image:
         # The GPU's back end has one array for each start and size, whatever its layout.
         start = 32 * list(GEOMETRIES).index(geometry)
         return replace(Image(self.floats, "f32", 4, GEOMETRIES[geometry], start, layout_of(geometry)), **keys)
 
-    def add(self, name: str, form: str, image: Image, model, scale: float = 0.25, bias: float = 0.0) -> None:
-        """`model` gives the result from an image, a thread's four random numbers, and its coordinates."""
+    def add(self, name: str, form: str, image: Image, model: TextureModel, scale: float = 0.25, bias: float = 0.0) -> None:
         setup = "".join(f"cvt.rn.f32.s32 %f{axis}, %w{axis}; fma.rn.f32 %f{axis}, %f{axis}, %scale, %bias;\n"
                         f"and.b32 %i{axis}, %w{axis}, 2; or.b32 %i{axis}, %i{axis}, 1; "
                         f"bfe.s32 %shift{axis}, %w3, {axis}, 3; bfe.s32 %back{axis}, %w3, {axis}, 1;\n" for axis in range(3))
@@ -292,7 +304,15 @@ ld.param.u64 %out, [out]; mad.wide.u32 %out, %t, 32, %out; and.b32 %t, %t, 1; se
     def shifts(words: list[int], bits: int) -> list[int]:
         return [(words[3] >> axis) % 2**bits - (words[3] >> axis + bits - 1 & 1) * 2**bits for axis in range(3)]
 
-    def sample(self, geometry: str, mode: str = "", shifted: bool = False, result: str = "f32", **keys: object) -> None:
+    def gathered(self, channel: int, shifted: bool, image: Image, words: list[int], point: list[float]) -> Texel:
+        return image.gather(point, channel, self.layer(image, words), self.shifts(words, 3) if shifted else UNSHIFTED)
+
+    def fetched(self, geometry: str, shifted: bool, image: Image, words: list[int], _: list[float]) -> Texel:
+        shifts = self.shifts(words, 1) if shifted else UNSHIFTED
+        return image.read([(word & 2 | 1) + shift for word, shift in zip(words, shifts)][:axes_of(geometry)]
+                          + [words[3] >> 3 & 1] * (geometry == "a2d"))
+
+    def sample(self, geometry: str, mode: str = "", shifted: bool = False, result: str = "f32", **keys: Any) -> None:
         image, slopes = self.image(geometry, **keys), vector(["%bias"] * axes_of(geometry))
         extra = {"": "", ".level": ", %scale", ".grad": f", {slopes}, {slopes}"}[mode]
         extra += f", {self.operands('%shift', geometry, False)}" * shifted
@@ -305,8 +325,9 @@ ld.param.u64 %out, [out]; mad.wide.u32 %out, %t, 32, %out; and.b32 %t, %t, 1; se
 
     def write(self) -> None:
         four, flat = "{%o0, %o1, %o2, %o3}", list(GEOMETRIES)[:5]
-        repeating = {"normalized_coordinates": True, "address": ("wrap", "mirror", "wrap")}
-        for name, keys in [("nearest", {}), ("filtered", {"filter": True})]:
+        repeating: dict[str, Any] = {"normalized_coordinates": True, "address": ("wrap", "mirror", "wrap")}
+        filters: dict[str, dict[str, Any]] = {"nearest": {}, "filtered": {"filter": True}}
+        for name, keys in filters.items():
             self.start("f32", FILTERED * bool(keys))
             for geometry in flat:
                 self.sample(geometry, **keys)
@@ -331,18 +352,14 @@ ld.param.u64 %out, [out]; mad.wide.u32 %out, %t, 32, %out; and.b32 %t, %t, 1; se
         for channel, (geometry, shifted) in enumerate(product(["2d", "a2d"], [False, True])):
             form = f"tld4.{'rgba'[channel]}.{geometry}.v4.f32.f32 {four}, [%handle, {self.operands('%f', geometry)}]"
             self.add(f"tld4_{'rgba'[channel]}", form + ", {%shift0, %shift1}" * shifted, self.image(geometry, **repeating),
-                     lambda image, words, point: image.gather(
-                         point, channel, self.layer(image, words), self.shifts(words, 3) if shifted else [0] * 2), 1 / 16, 1 / 128)
+                     partial(self.gathered, channel, shifted), 1 / 16, 1 / 128)
         self.launch.write("texture-forms", "gather")
 
         self.start("f32")
         for geometry, shifted in zip(["2d", "3d", "a2d", "2d"], [False, False, False, True]):
-            def fetch(image: Image, words: list[int], _: list[float]) -> list:
-                shifts = self.shifts(words, 1) if shifted else [0] * 3
-                return image.read([(word & 2 | 1) + shift for word, shift in zip(words, shifts)][:axes_of(geometry)]
-                                  + [words[3] >> 3 & 1] * (geometry == "a2d"))
             form = f"and.b32 %layer, %layer, 1; tex.{geometry}.v4.f32.s32 {four}, [%handle, {self.operands('%i', geometry)}]"
-            self.add(f"fetch_{geometry}" + "_offsets" * shifted, form + ", {%back0, %back1}" * shifted, self.image(geometry), fetch)
+            self.add(f"fetch_{geometry}" + "_offsets" * shifted, form + ", {%back0, %back1}" * shifted, self.image(geometry),
+                     partial(self.fetched, geometry, shifted))
         self.add("fetch_linear", f"tex.1d.v4.f32.s32 {four}, [%handle, {{%w0}}]", self.image("1d", dims=[24], layout="linear"),
                  lambda image, words, _: image.read(words[:1]) if 0 <= words[0] < 24 else [0.0] * 4)
         self.add("fetch_two_components", "tex.2d.v4.f32.s32 {%unused0, %o0, %unused1, %o1}, [%handle, {%i0, %i1}]", self.image("2d"),
@@ -381,8 +398,7 @@ class SurfaceForms:
         del self.texels.data[self.used:]
         self.launch.write("surface-forms", name)
 
-    def add(self, form: str, geometry: str, edge: str, kind: str, channels: int, model, counts_bytes: bool = True) -> None:
-        """`model` changes a texel given a thread's four words, and gives what the thread loads."""
+    def add(self, form: str, geometry: str, edge: str, kind: str, channels: int, model: SurfaceModel, counts_bytes: bool = True) -> None:
         rank, is_layered, images = len(GEOMETRIES[geometry]), geometry.startswith("a"), []
         for _ in range(1 + len(self.launch.steps) % 2):
             images.append(Image(self.texels, kind, channels, [6, 3, 3][:rank], self.used, layout_of(geometry)))
@@ -408,7 +424,8 @@ st.global.v4.b32 [%out], {{%o0, %o1, %o2, %o3}};
         arguments = [images[0].argument("surface"), images[-1].argument("surface"), pointer(self.out, len(self.out.data))]
         self.launch.add(name, arguments, 2 << rank, note=f" # from element {len(self.out.values())}")
         for thread in range(2 << rank):
-            image, loaded = images[-(thread % 2)], []
+            image = images[-(thread % 2)]
+            loaded: Sequence[int] = []
             wanted = [first + step * (thread >> low & 2**bits - 1) for (first, step), (low, bits) in zip(lines, fields)]
             place = [min(max(at, 0), extent - 1) for at, extent in zip(wanted, image.dims)]
             if edge != "zero" or place == wanted:
@@ -416,13 +433,17 @@ st.global.v4.b32 [%out], {{%o0, %o1, %o2, %o3}};
             self.out.data += pack("u32", [*loaded, 0, 0, 0, 0][:4])
 
     def write(self) -> None:
-        def exchange(image: Image, place: list[int], words: list[int]) -> list:
+        def exchange(image: Image, place: list[int], words: list[int]) -> Texel:
             old = image.read(place)
             image.write(place, [word % 256 ** (image.size() // image.channels) for word in words[:image.channels]])
             return old
 
         def store(image: Image, place: list[int], words: list[int]) -> None:
             exchange(image, place, words)
+
+        def reduce(combine: Callable[[int, int], int], image: Image, place: list[int], words: list[int]) -> None:
+            (operand,) = struct.unpack("<" + CODES[image.kind], pack("u32", words[:1]))
+            image.write(place, [combine(image.read(place)[0], operand)])
 
         def run(prefix: str, count: int) -> str:
             return vector([f"{prefix}{word}" for word in range(count)])
@@ -444,16 +465,13 @@ st.global.v4.b32 [%out], {{%o0, %o1, %o2, %o3}};
         self.finish("pixels")
 
         self.start()
-        operations = {"add": lambda a, b: (a + b) % 2**32, "min": min, "max": max, "and": int.__and__, "or": int.__or__}
+        operations: dict[str, Callable[[int, int], int]] = {
+            "add": lambda a, b: (a + b) % 2**32, "min": min, "max": max, "and": int.__and__, "or": int.__or__}
         for number, (form, kind) in enumerate([("b.add.u32", "u32"), ("b.min.s32", "s32"), ("b.max.u32", "u32"), ("b.and.b32", "u32"),
                                                ("b.or.b32", "u32"), ("p.add.b32", "u32"), ("p.min.b32", "u32"), ("p.max.b32", "s32")]):
             (style, operation, types), geometry, edge = form.split("."), list(GEOMETRIES)[number % 3], ["clamp", "zero", "trap"][number // 3]
-
-            def reduce(image: Image, place: list[int], words: list[int]) -> None:
-                (operand,) = struct.unpack("<" + CODES[kind], pack("u32", words[:1]))
-                image.write(place, [operations[operation](image.read(place)[0], operand)])
-
-            self.add(f"sured.{style}.{operation}.{geometry}.{types}.{edge} PLACE, %v0", geometry, edge, kind, 1, reduce, style == "b")
+            self.add(f"sured.{style}.{operation}.{geometry}.{types}.{edge} PLACE, %v0", geometry, edge, kind, 1,
+                     partial(reduce, operations[operation]), style == "b")
         self.finish("reductions")
         (CASES / "surface-forms/kernel.ptx").write_text(HEADER + self.kernels)
 
