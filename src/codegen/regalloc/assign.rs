@@ -167,7 +167,7 @@ pub fn hottest_first<'s>(
         conflicts,
         spares_late_reads: false,
     });
-    [(Order::Widest, preferences), (Order::Earliest, None)].into_iter().map(
+    [(Order::Widest, preferences), (Order::Longest, None), (Order::Earliest, None)].into_iter().map(
         move |(order, preferences)| {
             assigner.run(&queue_of(order, sets, &depths), preferences, u32::MAX)
         },

@@ -19,9 +19,14 @@ use crate::{
     opt,
 };
 
-/// A step of occupancy is worth no more copies than one for each so many instructions, and no better
-/// placement is looked for below that.
+/// Neither a step of occupancy nor doing without spills is worth more copies than one for each so
+/// many instructions.
 const INSTRUCTIONS_PER_COPY: u64 = 40;
+const INSTRUCTIONS_PER_NEGLIGIBLE_COPY: u64 = 200;
+/// How many copies the move of a value counts for if it may be in flight, and so cost a wait.
+const PINNED_COPY_COST: u64 = 64;
+/// How many registers below its goal rematerialization aims, on each try.
+const REMATERIALIZATION_SLACKS: [u32; 2] = [0, 2];
 /// How many instructions a spill or a reload counts for.
 const TRANSFER_COST: u64 = 2;
 /// More spills must save one part in so many of the cost.
@@ -59,9 +64,13 @@ pub fn allocate(
     // Rematerializing and splitting are worth a step of occupancy, and better than any spill.
     let goal = if untouched.is_some() { budget } else { policy.usable() };
     let placer = Placer { end: end(goal), ..placer };
-    let mut best = (firm_pressure <= goal)
-        .then(|| placer.without_spills(function.clone(), pressure, goal))
-        .flatten();
+    let mut best = None::<Placement>;
+    for limit in REMATERIALIZATION_SLACKS.map(|slack| goal.min(pressure).saturating_sub(slack)) {
+        if limit >= firm_pressure && !best.as_ref().is_some_and(Placement::is_good) {
+            let next = placer.without_spills(function.clone(), pressure, limit);
+            best = best.into_iter().chain(next).min_by_key(Placement::cost);
+        }
+    }
     if untouched.is_some() {
         return best.filter(Placement::has_few_copies).map(|it| it.adopt(function)).or(untouched);
     }
@@ -106,7 +115,11 @@ impl Placement {
             let weight = u64::from(loops.weight(&function, block));
             copies += weight * allocation.copies_after(&function, block).len() as u64;
             for &inst in function.body(block) {
-                copies += weight * allocation.copies_before(&function, inst).len() as u64;
+                let moved = function[inst].uses().filter(|_| function[inst].op == Op::Split);
+                let pinned = moved.filter(|&value| function[value].is_pinned).count() as u64;
+                copies += weight
+                    * (allocation.copies_before(&function, inst).len() as u64
+                        + pinned * PINNED_COPY_COST);
                 work += weight
                     * match function[inst].op {
                         Op::Split => 0,
@@ -124,6 +137,11 @@ impl Placement {
 
     fn has_few_copies(&self) -> bool {
         self.copies * INSTRUCTIONS_PER_COPY <= self.work
+    }
+
+    /// Whether it has so few that looking for a better one is not worth the time.
+    fn is_good(&self) -> bool {
+        self.copies * INSTRUCTIONS_PER_NEGLIGIBLE_COPY <= self.work
     }
 
     fn adopt(self, function: &mut Function) -> Allocation {
@@ -197,7 +215,7 @@ impl Placer<'_> {
                 .into_iter()
                 .chain([Placement::new(attempt, allocation, self.loops)])
                 .min_by_key(Placement::cost);
-            if best.as_ref().is_some_and(Placement::has_few_copies) {
+            if best.as_ref().is_some_and(Placement::is_good) {
                 break;
             }
         }

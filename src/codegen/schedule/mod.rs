@@ -9,6 +9,8 @@ mod graph;
 mod greedy;
 mod list;
 mod ordered_set;
+mod outcome;
+mod prepare;
 mod pressure;
 mod rematerialize;
 

@@ -8,10 +8,14 @@ use rustc_hash::FxHashMap;
 use warpsmith_isa::{Adjust, Modifier, Opcode};
 
 use super::word::Selector;
-use crate::ir::{Binary, Build, Inst, Machine, Op, Operand, Operands, Type, Value, lut::INPUTS};
+use crate::ir::{
+    Binary, Build, Inst, Instruction, Machine, Op, Operand, Operands, Type, Value, lut::INPUTS,
+};
 
 /// How many covers each operation keeps.
 const KEPT: usize = 4;
+/// How many uses suggest that the word of a comparison serves several.
+const MIN_SHARED_USES: u32 = 3;
 
 /// What `table` gives when its inputs have the truth tables `inputs`.
 pub fn compose(table: u8, inputs: [u8; 3]) -> u8 {
@@ -155,13 +159,18 @@ impl Selector<'_, '_> {
     }
 
     /// Comparing a word with a constant again costs what reading the outcome would, and spares one
-    /// of the few predicates.
+    /// of the few predicates. The word lives longer for it, so several must share that.
     fn is_cheap_to_repeat(&mut self, test: Operand) -> bool {
         let is_cheap = |(machine, operands, _): (Machine, Operands, _)| {
             machine.opcode == Opcode::ISETP
                 && operands.iter().filter_map(|it| it.value()).count() == 1
         };
-        self.is_local(test) && self.selected(test).is_some_and(is_cheap)
+        let is_shared = |comparison: &Instruction| {
+            comparison.uses().all(|word| self.state.use_counts[word] >= MIN_SHARED_USES)
+        };
+        self.is_local(test)
+            && self.builder.function.definition(test).is_some_and(is_shared)
+            && self.selected(test).is_some_and(is_cheap)
     }
 
     /// Has the comparison that computes `test` combine its outcome with `other`.
