@@ -138,7 +138,7 @@ impl Decoder {
         for field in self.form.fields {
             let value = self.take(field.bits);
             let choice = field.choices.iter().find(|choice| choice.value == value)?;
-            modifiers = choice.modifiers().iter().copied().fold(modifiers, Modifiers::with);
+            modifiers = modifiers.try_with(choice.modifiers())?;
         }
         let exists =
             (self.form.allows)(modifiers) && self.form.exists_on(self.generation, modifiers);

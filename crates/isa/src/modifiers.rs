@@ -22,7 +22,7 @@ const fn code(modifier: Modifier) -> u128 {
 }
 
 impl Modifiers {
-    /// More than any instruction has.
+    /// More than any instruction has that a compiler writes.
     pub const CAPACITY: usize = (u128::BITS / CODE_BITS) as usize;
     pub const NONE: Self = Self(0);
 
@@ -59,6 +59,12 @@ impl Modifiers {
         }
         assert!(self.len() < Self::CAPACITY, "too many modifiers");
         Self(before | (rest << CODE_BITS | code(modifier)) << width)
+    }
+
+    /// For modifiers that come from a file: `None` if the set cannot hold them.
+    pub fn try_with(self, added: &[Modifier]) -> Option<Self> {
+        let fits = self.len() + added.len() <= Self::CAPACITY;
+        fits.then(|| added.iter().copied().fold(self, Self::with))
     }
 
     #[must_use]
@@ -110,5 +116,13 @@ mod tests {
         assert_eq!(set.iter().collect::<Vec<_>>(), [U32, X, WIDE]);
         assert!(set.contains(X) && !set.contains(E));
         assert_eq!(set.without(X).without(E), Modifiers::new(&[U32, WIDE]));
+    }
+
+    #[test]
+    fn a_full_set_refuses_more() {
+        let (first, rest) = Modifier::VARIANTS.split_at(Modifiers::CAPACITY);
+        let full = Modifiers::NONE.try_with(first).unwrap();
+        assert_eq!(full.iter().collect::<Vec<_>>(), first);
+        assert_eq!(full.try_with(&rest[..1]), None);
     }
 }

@@ -124,8 +124,7 @@ fn take_choice(field: &Field, words: &[&str], instruction: &mut Instruction) -> 
     });
     let implied = field.is_implied.then_some((&field.choices[0], 0));
     let (choice, length) = spelled.max_by_key(|&(_, length)| length).or(implied)?;
-    let added = choice.modifiers().iter().copied();
-    instruction.modifiers = added.fold(instruction.modifiers, Modifiers::with);
+    instruction.modifiers = instruction.modifiers.try_with(choice.modifiers())?;
     Some(length)
 }
 
