@@ -9,6 +9,7 @@
 //! Within a section that address is an offset, and from another section it is whole, in R20 and
 //! R21.
 
+use fixedbitset::FixedBitSet;
 use warpsmith_isa::{Generation, INSTRUCTION_SIZE, Modifier, Opcode, Register, RegisterFile};
 
 use super::{
@@ -119,8 +120,8 @@ impl Footprint {
                 footprint.add(Some(file), Some(barrier));
             }
         }
-        footprint.registers.sort_unstable();
-        footprint.registers.dedup();
+        let distinct = FixedBitSet::from_iter(footprint.registers.drain(..).map(usize::from));
+        footprint.registers.extend(distinct.ones().map(|index| index as u8));
         footprint
     }
 
