@@ -177,3 +177,16 @@ fn atomics_are_not_combined_on_a_counter_that_parted_lanes_may_disagree_on() {
     };
     assert_eq!([combines_with("%b"), combines_with("%u")], [false, true]);
 }
+
+#[test]
+fn distant_halves_share_a_multiply_only_if_that_frees_a_factor() {
+    let between = "st.volatile.shared.b32 [0], %d;".repeat(100);
+    let multiplies_with = |last| {
+        let body = format!(
+            "mul.hi.u32 %t, %a, %b; st.shared.b32 [4], %t; {between}
+            mul.lo.u32 %u, %a, %b; lop3.b32 %a, %u, {last}, %b, 0x96;"
+        );
+        mnemonics(&select_with(&body, |_| ())).iter().filter(|it| it.starts_with("IMAD")).count()
+    };
+    assert_eq!([multiplies_with("%c"), multiplies_with("%a")], [1, 2]);
+}

@@ -19,9 +19,10 @@ use crate::{
     opt,
 };
 
-/// Neither a step of occupancy nor doing without spills is worth more copies than one for each so
-/// many instructions.
+/// Doing without spills is not worth more copies than one for each so many instructions.
 const INSTRUCTIONS_PER_COPY: u64 = 40;
+/// A step of occupancy is worth no more than these. On an H200, kernels that paid one in a hundred
+/// for it ran 2 to 19% slower.
 const INSTRUCTIONS_PER_NEGLIGIBLE_COPY: u64 = 200;
 /// How many copies the move of a value counts for if it may be in flight, and so cost a wait.
 const PINNED_COPY_COST: u64 = 64;
@@ -64,15 +65,25 @@ pub fn allocate(
     // Rematerializing and splitting are worth a step of occupancy, and better than any spill.
     let goal = if untouched.is_some() { budget } else { policy.usable() };
     let placer = Placer { end: end(goal), ..placer };
+    let limits = REMATERIALIZATION_SLACKS.map(|slack| goal.min(pressure).saturating_sub(slack));
+    let attempts = (limits.into_iter().filter(|&limit| limit >= firm_pressure))
+        .filter_map(|limit| placer.rematerialized(function, pressure, limit));
+    let attempts = Vec::from_iter(attempts);
+    if untouched.is_some()
+        && let Some(placement) = attempts.iter().find_map(|attempt| placer.unsplit(attempt))
+    {
+        return Some(placement.adopt(function));
+    }
     let mut best = None::<Placement>;
-    for limit in REMATERIALIZATION_SLACKS.map(|slack| goal.min(pressure).saturating_sub(slack)) {
-        if limit >= firm_pressure && !best.as_ref().is_some_and(Placement::is_good) {
-            let next = placer.without_spills(function.clone(), pressure, limit);
-            best = best.into_iter().chain(next).min_by_key(Placement::cost);
+    for attempt in attempts {
+        if !best.as_ref().is_some_and(Placement::is_good) {
+            best = best.into_iter().chain(placer.place(attempt)).min_by_key(Placement::cost);
         }
     }
-    if untouched.is_some() {
-        return best.filter(Placement::has_few_copies).map(|it| it.adopt(function)).or(untouched);
+    if let Some(untouched) = untouched {
+        let untouched = Placement::new(function.clone(), untouched, loops);
+        let best = best.filter(|it| it.is_negligible(it.cost().saturating_sub(untouched.cost())));
+        return Some(best.unwrap_or(untouched).adopt(function));
     }
     // The stack pointer takes one register.
     let limits = SLACKS.into_iter().filter_map(|slack| (placer.end - 1).checked_sub(slack));
@@ -141,7 +152,11 @@ impl Placement {
 
     /// Whether it has so few that looking for a better one is not worth the time.
     fn is_good(&self) -> bool {
-        self.copies * INSTRUCTIONS_PER_NEGLIGIBLE_COPY <= self.work
+        self.is_negligible(self.copies)
+    }
+
+    fn is_negligible(&self, cost: u64) -> bool {
+        cost * INSTRUCTIONS_PER_NEGLIGIBLE_COPY <= self.work
     }
 
     fn adopt(self, function: &mut Function) -> Allocation {
@@ -160,17 +175,21 @@ struct Placer<'l> {
 }
 
 impl Placer<'_> {
-    fn without_spills(
-        self,
-        mut function: Function,
-        pressure: u32,
-        limit: u32,
-    ) -> Option<Placement> {
+    /// A copy of the function whose `pressure` is down to `limit`.
+    fn rematerialized(self, function: &Function, pressure: u32, limit: u32) -> Option<Function> {
+        let mut function = function.clone();
         if pressure > limit {
             spill::spill(&mut function, limit, Means::Rematerialization, self.heuristics)?;
             opt::remove_dead_code(&mut function);
         }
-        self.place(function)
+        Some(function)
+    }
+
+    /// Gives each value one register for its whole life.
+    fn unsplit(self, function: &Function) -> Option<Placement> {
+        let (sets, assignment) = self.assign(function, general_ranges(function), self.end);
+        let allocation = self.record(function, &sets, &assignment)?;
+        Some(Placement::new(function.clone(), allocation, self.loops))
     }
 
     fn with_spills(self, mut function: Function, limit: u32) -> Option<Placement> {

@@ -22,7 +22,7 @@ const URGENT_PREDICATES: i16 = 3;
 /// The holes that other causes are taken to make, beside the dead words of runs.
 const SPARE_HOLES: i16 = 2;
 /// The registers for hiding latency that holes never take away.
-const LEAST_ROOM: i16 = 8;
+const LEAST_ROOM: i16 = 12;
 
 /// A value that the block reads or defines.
 #[derive(Clone, Copy)]

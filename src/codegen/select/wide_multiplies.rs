@@ -5,8 +5,8 @@
 //! as much as both.
 //!
 //! It needs code between `split` and `select`, where the wide multiply is a machine instruction and
-//! the narrow one is neutral. It leaves one multiply for each such pair that lies close together
-//! in a block.
+//! the narrow one is neutral. It leaves one multiply for each such pair in a block, unless a half
+//! would then take a register for long.
 
 use rustc_hash::FxHashMap;
 use warpsmith_isa::{Modifier, Opcode};
@@ -18,6 +18,9 @@ const MAX_DISTANCE: usize = 96;
 
 pub fn share_wide_multiplies(function: &mut Function) {
     let mut substitution = Substitution::default();
+    let use_counts = function.use_counts();
+    // A factor that only the two halves read gives its register to the half that waits.
+    let is_freed = |factor: &Operand| factor.value().is_some_and(|it| use_counts[it] == 2);
     for block in function.order.clone() {
         let factors =
             |(place, &inst): (usize, &Inst)| Some((wide_factors(&function[inst])?, (inst, place)));
@@ -33,7 +36,9 @@ pub fn share_wide_multiplies(function: &mut Function) {
                 (Op::Binary(Binary::Multiply), &[left, right]) => {
                     let factors = [[left, right], [right, left]];
                     let factors = factors.into_iter().find(|one| {
-                        wide.get(one).is_some_and(|it| it.1.abs_diff(place) <= MAX_DISTANCE)
+                        wide.get(one).is_some_and(|it| {
+                            it.1.abs_diff(place) <= MAX_DISTANCE || one.iter().any(is_freed)
+                        })
                     });
                     if let Some(factors) = &factors {
                         substitution
