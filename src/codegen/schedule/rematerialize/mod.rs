@@ -6,9 +6,10 @@
 
 pub mod within;
 
-use cranelift_entity::{EntitySet, SecondaryMap};
+use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use warpsmith_graph::Buckets;
 use warpsmith_isa::{RegisterFile, timing::Pipe};
 
 use crate::{
@@ -71,26 +72,33 @@ pub fn rematerialize(
         .filter_map(|value| Some((planner.plan(value)?.cost, std::cmp::Reverse(value))))
         .collect();
     queue.sort_unstable();
+    let exits = excess.iter().zip(0..).flat_map(|(&(block, _), index)| {
+        liveness.live_out[block].iter().map(move |value| (value.as_u32(), index))
+    });
+    // The places in `excess` of the blocks that each value leaves.
+    let exits = Buckets::<u32>::new(function.values.len(), &Vec::from_iter(exits));
     let mut total = 0;
     for (_, std::cmp::Reverse(value)) in queue {
         // Where a value is used it still needs a register, if not for as long.
-        let is_relieved = |block: Block| {
-            liveness.is_live_out(block, value)
+        let is_relieved = |&index: &usize| {
+            let (block, count) = excess[index];
+            count > 0
                 && (liveness.is_live_in(block, value) || !planner.users.of(value).contains(&block))
         };
-        if planner.anchored.contains(value) || !excess.iter().any(|entry| is_relieved(entry.0)) {
+        let left = exits.of(value.index()).iter().map(|&index| index as usize);
+        let relieved = Vec::from_iter(left.filter(is_relieved));
+        if planner.anchored.contains(value) || relieved.is_empty() {
             continue;
         }
         let Some(plan) = planner.plan(value) else { continue };
-        excess.iter_mut().for_each(|entry| entry.1 -= i16::from(is_relieved(entry.0)));
-        excess.retain(|entry| entry.1 > 0);
+        relieved.into_iter().for_each(|index| excess[index].1 -= 1);
         total += plan.cost;
         planner.chosen.insert(value);
         planner.anchored.extend(plan.anchors);
     }
     let pays = match effort {
         Effort::Any => !planner.chosen.is_empty(),
-        Effort::Within(allowance) => excess.is_empty() && total <= allowance,
+        Effort::Within(allowance) => excess.iter().all(|entry| entry.1 == 0) && total <= allowance,
     };
     let Planner { homes, chosen, .. } = planner;
     if pays {
