@@ -5,7 +5,7 @@ __device__ int limit = 99;
 __device__ int clamp(int *out, int value) {
   int bounds[2] = {0, limit};
   out[1] = bounds[value > 0];  // stop 1: value = 500; bounds = {0, 99}; up large = 500
-  int clamped = value > bounds[1] ? bounds[1] : value;
+  int clamped = value > bounds[1] ? bounds[1] : value;  // stop 1: value = 500; bounds = {0, 99}
   out[2] = clamped;  // stop 1: clamped = 99
   return clamped;
 }
