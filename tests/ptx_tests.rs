@@ -2,6 +2,7 @@
 //! executed on the emulator.
 
 mod common;
+mod far_spills;
 mod miscompiled;
 mod tensor_cores;
 

@@ -31,6 +31,9 @@ pub struct Storage {
     /// The bytes of its local variables, which start at the stack pointer.
     pub local_size: u32,
     pub local_alignment: u32,
+    /// The bytes that `far-spills` stores among those, and loads.
+    pub spill_store_bytes: u32,
+    pub spill_load_bytes: u32,
     /// Whether it moves the top of the stack.
     pub allocates: bool,
     /// Whether its callers, its callees or `alloca` need the stack pointer.

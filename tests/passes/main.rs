@@ -16,7 +16,28 @@ fn cases() -> Vec<(String, String)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/passes");
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let paths = paths.filter(|path| path.extension().is_some_and(|it| it == "ir"));
-    paths.map(|path| (path.display().to_string(), fs::read_to_string(path).unwrap())).collect()
+    let files = paths.map(|path| (path.display().to_string(), fs::read_to_string(path).unwrap()));
+    files.chain([("far spills".into(), far_spills())]).collect()
+}
+
+/// A case that is too long for a file: many words that pass many blocks, and one that passes few.
+fn far_spills() -> String {
+    let loads = (0..600).map(|it| format!("v{it}: word = LDS base:0x0, offset:{:#x}\n", 4 * it));
+    let stores = (0..=600).map(|it| format!("STS base:0x0, offset:0x0, v{it}\n"));
+    let blocks = (1..40).map(|it| format!("jump to block{it}\nblock{it} from block{}:\n", it - 1));
+    format!(
+        "// passes: far-spills
+        // check: STL base:general#1, offset:0x0, v0
+        // check: block40 from block39
+        // nextln: $(first=$V): word = LDL base:general#1, offset:0x0
+        // check: STS base:0x0, offset:0x0, $first
+        // check: STS base:0x0, offset:0x0, v600
+        block0:\n{}{}v600: word = S2R #SR_TID_X
+        jump to block40\nblock40 from block39:\n{}exit",
+        String::from_iter(loads),
+        String::from_iter(blocks),
+        String::from_iter(stores)
+    )
 }
 
 fn setting<'t>(text: &'t str, key: &str) -> Vec<&'t str> {

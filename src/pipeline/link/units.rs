@@ -181,8 +181,8 @@ impl CompiledUnit {
             registers: allocation.register_count.max(least),
             frame: Frame {
                 bytes: frame.size(),
-                spill_store_bytes: bytes(Op::Spill),
-                spill_load_bytes: bytes(Op::Reload),
+                spill_store_bytes: bytes(Op::Spill) + storage.spill_store_bytes,
+                spill_load_bytes: bytes(Op::Reload) + storage.spill_load_bytes,
             },
             stack_bytes: frame.extent(),
             unwinding: frame.unwinding(&function.calls),

@@ -30,7 +30,7 @@ impl Compilation<'_> {
         if self.context.target.has_opcode(Opcode::REDUX) {
             self.run(&[WarpAtomics])?;
         }
-        self.run(&[RarePaths, LoneLanes, Compact])
+        self.run(&[RarePaths, LoneLanes, FarSpills, Compact])
     }
 
     /// Accesses that turn out to be local may go to registers, and pointers with them.

@@ -31,6 +31,7 @@ pub enum Pass {
     WarpAtomics,
     RarePaths,
     LoneLanes,
+    FarSpills,
     Compact,
     Split,
     Invariants,
@@ -136,6 +137,7 @@ impl Pass {
             WarpAtomics       => (Optimization, Some(O2), Plain(opt::combine_atomics)),
             RarePaths         => (Optimization, Some(O2), Plain(opt::merge_rare_paths)),
             LoneLanes         => (Optimization, None,     Ir(glue::find_lone_lanes)),
+            FarSpills         => (Optimization, Some(O0), Ir(|f, cx| codegen::spill_far_values(f, &mut cx.storage))),
             Compact           => (Optimization, None,     Plain(ir::compact)),
 
             Split             => (Selection,    None,     Plain(select::split_wide_values)),
