@@ -1,8 +1,8 @@
 //! The options that the assembler acts on, and the [`Options`] that they add up to.
 
-use std::{error::Error, ffi::OsString, path::PathBuf, str::FromStr};
+use std::{cell::RefCell, error::Error, ffi::OsString, path::PathBuf, str::FromStr};
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{Command, CommandFactory, FromArgMatches, Parser};
 use warpsmith_isa::Target;
 
 use super::{log::Format, overrides::OverrideArguments, spelling::respell};
@@ -154,11 +154,19 @@ pub fn parse_options(
     }
 }
 
+thread_local! {
+    /// Describing the options takes a sixth as long as assembling a small kernel.
+    static COMMAND: RefCell<Command> = RefCell::new(Arguments::command());
+}
+
 impl Invocation {
     pub fn parse(words: Vec<OsString>) -> Result<Self, OptionError> {
-        let command = Arguments::command();
-        let respelled = respell(&command, words)?;
-        let arguments = (command.try_get_matches_from(respelled.words))
+        let (respelled, matches) = COMMAND.with_borrow_mut(|command| {
+            let mut respelled = respell(command, words)?;
+            let matches = command.try_get_matches_from_mut(std::mem::take(&mut respelled.words));
+            Ok((respelled, matches))
+        })?;
+        let arguments = matches
             .and_then(|mut matches| Arguments::from_arg_matches_mut(&mut matches))
             .map_err(|error| {
                 OptionError(error.source().map_or(error.kind().to_string(), ToString::to_string))

@@ -15,7 +15,7 @@ pub use super::log::{Message, Source};
 use super::{
     PTXAS,
     arguments::{Arguments, Invocation},
-    begin_log, compile,
+    begin_log, compile, keep_freed_memory,
     log::{Failed, Format, Log},
 };
 use crate::{
@@ -84,6 +84,7 @@ pub fn assemble(source: Source, words: Vec<OsString>) -> Outcome {
 }
 
 pub(in crate::cli) fn assemble_uncounted(source: Source, words: Vec<OsString>) -> Outcome {
+    keep_freed_memory();
     let mut log = Log { format: Format::Line, ..Log::new(PTXAS) };
     let assembly = panic::catch_unwind(AssertUnwindSafe(|| run(source, words, &mut log)));
     let assembly = assembly.unwrap_or_else(|payload| {
