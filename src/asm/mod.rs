@@ -45,7 +45,7 @@ pub struct Reassembled {
     pub hazards: Vec<TextError>,
 }
 
-/// Assembles what [`print`] wrote, or what an editor made of that.
+/// Assembles what [`print()`] wrote, or what an editor made of that.
 pub fn assemble(text: &str, controls: Controls) -> Result<Reassembled, TextError> {
     let (mut cubin, listings) = parse::parse(text, controls)?;
     let mut hazards = Vec::new();

@@ -33,6 +33,7 @@ pub fn spill_far_values(function: &mut Function, storage: &mut Storage) {
     let spills = Vec::from_iter(survey.lives.iter().filter_map(|life| survey.plan(life)));
     // For words and for pairs: the offsets that are taken, each with its last block's place.
     let mut taken = [BinaryHeap::new(), BinaryHeap::new()];
+    let variables_size = storage.local_size;
     let mut loads = SecondaryMap::<Block, Vec<Inst>>::new();
     for Spill { life, end, reloads } in spills {
         let (ty, span) = (function[life.value].ty, function[life.definition].span);
@@ -68,6 +69,7 @@ pub fn spill_far_values(function: &mut Function, storage: &mut Storage) {
             }
         }
     }
+    storage.spill_size = storage.local_size - variables_size;
     for block in function.order.clone() {
         function.prepend(block, std::mem::take(&mut loads[block]));
     }

@@ -31,7 +31,8 @@ pub struct Storage {
     /// The bytes of its local variables, which start at the stack pointer.
     pub local_size: u32,
     pub local_alignment: u32,
-    /// The bytes that `far-spills` stores among those, and loads.
+    /// The bytes that `far-spills` has added to those, and how many it stores and loads.
+    pub spill_size: u32,
     pub spill_store_bytes: u32,
     pub spill_load_bytes: u32,
     /// Whether it moves the top of the stack.

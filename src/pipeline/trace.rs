@@ -95,7 +95,8 @@ impl Trace {
         let code = steps
             .map(|step| (step.instruction.opcode, step.span, step.ordering.touches_slots()))
             .collect();
-        let (local_bytes, raised_limit) = (storage.local_size, storage.highest_register_limit);
+        let local_bytes = storage.local_size - storage.spill_size;
+        let raised_limit = storage.highest_register_limit;
         Self { name: name.into(), code, local_bytes, raised_limit, ..self }
     }
 
