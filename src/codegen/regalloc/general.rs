@@ -66,24 +66,24 @@ pub fn allocate(
     let goal = if untouched.is_some() { budget } else { policy.usable() };
     let placer = Placer { end: end(goal), ..placer };
     let limits = REMATERIALIZATION_SLACKS.map(|slack| goal.min(pressure).saturating_sub(slack));
-    let attempts = (limits.into_iter().filter(|&limit| limit >= firm_pressure))
-        .filter_map(|limit| placer.rematerialized(function, pressure, limit));
-    let attempts = Vec::from_iter(attempts);
-    if untouched.is_some()
-        && let Some(placement) = attempts.iter().find_map(|attempt| placer.unsplit(attempt))
-    {
-        return Some(placement.adopt(function));
+    let limits = limits.into_iter().filter(|&limit| limit >= firm_pressure);
+    let attempt = |limit| placer.rematerialized(function, pressure, limit);
+    if let Some(untouched) = untouched {
+        let mut lower = limits.clone().filter(|&limit| limit < pressure);
+        let best = lower.find_map(|limit| placer.unsplit(attempt(limit)?)).unwrap_or_else(|| {
+            let untouched = Placement::new(function.clone(), untouched, loops);
+            let mut splits = limits.filter_map(|limit| placer.place(attempt(limit)?));
+            let added = |split: &Placement| split.cost().saturating_sub(untouched.cost());
+            splits.find(|it| it.is_negligible(added(it))).unwrap_or(untouched)
+        });
+        return Some(best.adopt(function));
     }
     let mut best = None::<Placement>;
-    for attempt in attempts {
+    for limit in limits {
         if !best.as_ref().is_some_and(Placement::is_good) {
-            best = best.into_iter().chain(placer.place(attempt)).min_by_key(Placement::cost);
+            let next = attempt(limit).and_then(|it| placer.place(it));
+            best = best.into_iter().chain(next).min_by_key(Placement::cost);
         }
-    }
-    if let Some(untouched) = untouched {
-        let untouched = Placement::new(function.clone(), untouched, loops);
-        let best = best.filter(|it| it.is_negligible(it.cost().saturating_sub(untouched.cost())));
-        return Some(best.unwrap_or(untouched).adopt(function));
     }
     // The stack pointer takes one register.
     let limits = SLACKS.into_iter().filter_map(|slack| (placer.end - 1).checked_sub(slack));
@@ -186,10 +186,10 @@ impl Placer<'_> {
     }
 
     /// Gives each value one register for its whole life.
-    fn unsplit(self, function: &Function) -> Option<Placement> {
-        let (sets, assignment) = self.assign(function, general_ranges(function), self.end);
-        let allocation = self.record(function, &sets, &assignment)?;
-        Some(Placement::new(function.clone(), allocation, self.loops))
+    fn unsplit(self, function: Function) -> Option<Placement> {
+        let (sets, assignment) = self.assign(&function, general_ranges(&function), self.end);
+        let allocation = self.record(&function, &sets, &assignment)?;
+        Some(Placement::new(function, allocation, self.loops))
     }
 
     fn with_spills(self, mut function: Function, limit: u32) -> Option<Placement> {
