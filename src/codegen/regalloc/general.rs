@@ -22,7 +22,7 @@ use crate::{
 /// Doing without spills is not worth more copies than one for each so many instructions.
 const INSTRUCTIONS_PER_COPY: u64 = 40;
 /// A step of occupancy is worth no more than these. On an H200, kernels that paid one in a hundred
-/// for it ran 2 to 19% slower.
+/// for it ran 2 to 6% slower.
 const INSTRUCTIONS_PER_NEGLIGIBLE_COPY: u64 = 200;
 /// How many copies the move of a value counts for if it may be in flight, and so cost a wait.
 const PINNED_COPY_COST: u64 = 64;
@@ -32,6 +32,7 @@ const REMATERIALIZATION_SLACKS: [u32; 2] = [0, 2];
 const TRANSFER_COST: u64 = 2;
 /// More spills must save one part in so many of the cost.
 const MIN_GAIN_PARTS: u64 = 100;
+/// An assignment that leaves this many times more sets over than the first did is not split.
 const LEFT_OVER_FACTOR: u32 = 8;
 /// The registers that spilling leaves unused. The next is tried where one leaves so few holes that
 /// the copies cost more than further spills would, or where fixed registers leave no way at all.
@@ -217,7 +218,6 @@ impl Placer<'_> {
             if let Some(allocation) = self.record(&function, &sets, &assignment) {
                 return Some(Placement::new(function, allocation, self.loops));
             }
-            // One that leaves many more sets over than the first did will not be better.
             if assignment.left_over()
                 > *most_left_over.get_or_insert(LEFT_OVER_FACTOR * assignment.left_over())
             {
