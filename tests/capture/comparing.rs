@@ -64,6 +64,17 @@ fn a_wrong_result_a_fault_and_a_refusal_are_rows() {
 }
 
 #[test]
+fn on_the_emulator_a_recorded_input_is_compared_as_a_result() {
+    let Some(scene) = Scene::with_program() else { return };
+    // It writes back what it read, so the capture sees no change.
+    let writes_back = scene.read("kernel.ptx").replacen("ret;", "st.u32 [%in], %word; ret;", 1);
+    fs::write(scene.path("kernel.ptx"), writes_back).unwrap();
+    assert_eq!(scene.capture(&[]).status, 0);
+    scene.plant("s/\\[%in\\], %word/[%in], %sum/");
+    assert_has(&scene.judge(&["compare", "cases", "--assembler=./faulty"]).output, "DIFFERS");
+}
+
+#[test]
 fn reduce_names_the_pass_and_leaves_a_smaller_case_that_still_differs() {
     let Some(scene) = Scene::with_cases() else { return };
     assert_has(&scene.judge(&["reduce", CASE]).errors, "there is nothing to reduce: same bits");

@@ -15,7 +15,7 @@ use std::{
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use warpsmith_runner::{ElementType, Failure, LaunchFile};
+use warpsmith_runner::{ElementType, Failure, LaunchFile, Role};
 
 use super::{
     Outcome,
@@ -199,7 +199,7 @@ fn compare_case(
     path: &Path,
     builds: Result<&Builds, &Failure>,
 ) -> Result<Row, Failure> {
-    let (builds, launch) = match builds
+    let (builds, mut launch) = match builds
         .map_err(Clone::clone)
         .and_then(|it| Ok((it, LaunchFile::load(path)?.launch)))
     {
@@ -208,6 +208,13 @@ fn compare_case(
             return Ok(Row::new("", Verdict::NotCompared { reason: failure.to_string() }));
         }
     };
+    // Memory is recorded as an input also when the kernel wrote what was there already. The emulator
+    // rounds some results otherwise than a GPU, and then changes it.
+    if launch.is_recorded() && matches!(judge.machine, Machine::Emulator(_)) {
+        for buffer in launch.buffers.iter_mut().filter(|buffer| buffer.role == Role::Input) {
+            buffer.role = Role::Output { expected: None, tolerance: None };
+        }
+    }
     let kernel = launch.first().kernel.clone();
     let (theirs, ours) = match (&builds.theirs, &builds.ours) {
         (Err(reason), _) => {
