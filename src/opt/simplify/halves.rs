@@ -106,6 +106,8 @@ impl Simplifier<'_> {
         let definition = self.builder.function.definition(half)?;
         let (machine, operands) = (definition.machine()?, &definition.operands);
         let has_room = match machine.opcode {
+            // The last operand of these has random bits or scales, or comes in above a byte.
+            F2FP if [RS, S2_6, E2M1].into_iter().any(|it| machine.has(it)) => false,
             F2FP if machine.has(PACK_AB) => operands[0].is_zero(),
             F2FP => machine.has(PACK_AB_MERGE_C) || machine.has(UNPACK_B_MERGE_C),
             HADD2 | HMUL2 | HFMA2 | HMNMX2 | HSET2 => !machine.reads_one_half(),
