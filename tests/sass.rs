@@ -223,6 +223,16 @@ fn the_table_says_where_operands_can_be_folded() {
 }
 
 #[test]
+fn blackwell_marks_the_spills_of_uniform_registers() {
+    for (word, mark) in [
+        (0x002f_e200_0900_0f00_0000_000c_0007_7c02, Modifier::SPILL),
+        (0x002f_e400_004e_0000_0000_0000_070c_72ca, Modifier::FILL),
+    ] {
+        assert!(Generation::Sm100.decode(word, 0).unwrap().modifiers.contains(mark));
+    }
+}
+
+#[test]
 fn reads_and_writes_cover_every_part() {
     fn names(runs: impl Iterator<Item = Register>) -> String {
         runs.map(|run| format!("{run}*{}", run.count)).collect::<Vec<_>>().join(" ")

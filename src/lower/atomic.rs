@@ -47,6 +47,12 @@ pub fn data_modifiers(operation: M, ty: ptx::Type, bytes: u32) -> Modifiers {
         F16 | F16x2 => Modifiers::new(&[by_size([M::F16x2, M::F16x4, M::F16x8]), M::RN]),
         Bf16 | Bf16x2 => Modifiers::new(&[by_size([M::BF16x2, M::BF16x4, M::BF16x8]), M::RN]),
         F32 => Modifiers::new(&[by_size([M::F32, M::F32x2, M::F32x4]), M::FTZ, M::RN]),
+        E4m3 | E4m3x2 | E4m3x4 => {
+            Modifiers::new(&[by_size([M::E4M3x4, M::E4M3x8, M::E4M3x16]), M::RN])
+        }
+        E5m2 | E5m2x2 | E5m2x4 => {
+            Modifiers::new(&[by_size([M::E5M2x4, M::E5M2x8, M::E5M2x16]), M::RN])
+        }
         F64 => Modifiers::new(&[M::F64, M::RN]),
         _ if is_signed => Modifiers::new(&[if bytes == 8 { M::S64 } else { M::S32 }]),
         _ => size_modifier(bytes, false).into_iter().collect(),
@@ -59,6 +65,7 @@ struct Update {
     ty: ptx::Type,
     bytes: u32,
     scope: Scope,
+    keeps_subnormals: bool,
     /// The operand, and for a compare-and-swap the new value.
     arguments: Vec<Words>,
 }
@@ -84,7 +91,7 @@ impl Lowering<'_> {
             _ => (&ptx::Operand::Sink, &instruction.operands[..]),
         };
         self.take_any(&[Modifier::V2, Modifier::V4, Modifier::V8]);
-        self.take(Modifier::Noftz);
+        let keeps_subnormals = self.take(Modifier::Noftz);
         let operation = self.choose(&OPERATIONS).ok_or(Refusal::Unsupported)?;
         let order = self.take_order(Some(Scope::Device));
         let arguments = &rest[1..=1 + usize::from(operation == M::CAS)];
@@ -93,12 +100,18 @@ impl Lowering<'_> {
             ty,
             bytes: elements(&rest[1]).len() as u32 * ty.bytes(),
             scope: order.scope.unwrap_or(Scope::Device),
+            keeps_subnormals,
             arguments: arguments
                 .iter()
                 .map(|one| self.read_packed(one, ty))
                 .collect::<Outcome<_>>()?,
         };
         let place = self.data_place(instruction, &rest[0])?;
+        if self.take(Modifier::Mmio) {
+            self.begin_access(order);
+            self.reduce_in_device_register(place, &update);
+            return Ok(());
+        }
         let address = match operation {
             M::CAS => place.bare_operands(),
             _ => self.hinted_address(instruction, place)?,
@@ -127,13 +140,26 @@ impl Lowering<'_> {
         reports: bool,
     ) -> Words {
         let data = data_modifiers(update.operation, update.ty, update.bytes);
-        let machine = atomic_instruction(place, data.with(update.operation), update.scope);
+        let mut machine = atomic_instruction(place, data.with(update.operation), update.scope);
+        if update.keeps_subnormals {
+            machine = machine.without(M::FTZ);
+        }
         update.arguments.iter().for_each(|words| operands.extend(Operand::run(words.clone())));
         let mut types = vec![Type::Word; update.bytes as usize / 4];
         if reports {
             types.push(Type::Predicate);
         }
         self.emit(machine.into(), &types, &operands).into_iter().collect()
+    }
+
+    /// `red.async.mmio`, whose address is promised to be global.
+    fn reduce_in_device_register(&mut self, place: Place, update: &Update) {
+        let data = data_modifiers(update.operation, update.ty, update.bytes);
+        let modifiers = data.iter().chain([M::E, update.operation, M::MMIO, M::SYS]).collect();
+        let reduction = Machine::new(Opcode::REDG, modifiers).with_traits(Traits::VOLATILE);
+        let mut operands = place.bare_operands();
+        operands.extend(Operand::run(update.arguments[0].clone()));
+        self.emit(reduction.into(), &[], &operands);
     }
 
     fn update_anywhere(&mut self, place: Place, address: Operands, update: &Update) -> Words {

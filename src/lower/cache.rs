@@ -153,8 +153,11 @@ impl Lowering<'_> {
             self.control_tensor_map_cache(M::PF, map);
             return Ok(());
         }
+        // A promise about the address, which a prefetch has no need of.
+        self.take(Modifier::ValidAddr);
         let level = self.choose(&[
             (Modifier::L1, M::PF1),
+            (Modifier::L1Sector, M::PF1),
             (Modifier::L2, M::PF2),
             (Modifier::L2EvictNormal, M::PF2),
             (Modifier::L2EvictLast, M::PML2),

@@ -201,6 +201,8 @@ impl Lowering<'_> {
     pub fn load(&mut self, instruction: &ptx::Instruction) -> Outcome {
         let (ty, data) = (instruction.types[0], &instruction.operands[0]);
         self.take_any(&[Modifier::V2, Modifier::V4, Modifier::V8]);
+        // A promise that nothing writes the place. As with ptxas, the load stays a plain one.
+        self.take(Modifier::ProxyReadonly);
         let order = self.take_order(None);
         if let Some((id, offset)) = self.named_parameter(&instruction.operands[1]) {
             return self.load_parameter(id, offset, data, ty);

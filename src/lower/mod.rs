@@ -12,6 +12,7 @@ mod cache;
 mod call;
 mod call_graph;
 mod carry;
+mod carryless;
 mod compare;
 mod context;
 mod control;
@@ -93,6 +94,7 @@ impl<'m> Lowering<'m> {
             {
                 self.integer_arithmetic(instruction)
             }
+            Clmad => self.carryless_multiply_add(instruction),
             Dp4a | Dp2a => self.dot_product(instruction),
             Vadd | Vsub | Vabsdiff | Vmin | Vmax | Vshl | Vshr | Vset => {
                 self.scalar_video(instruction)

@@ -24,7 +24,9 @@ impl Lowering<'_> {
         self.take_any(&[Modifier::V2, Modifier::V4, Modifier::V8]);
         let order = self.take_order((kind == Some(Modifier::Red)).then_some(Scope::System));
         let place = self.place(address)?;
-        if !(4..=16).contains(&bytes) || !place.is_far() || ty.bits() < 16 {
+        // As for one device, a release is one way to let a store finish some time later.
+        let least_bytes = if self.take(Modifier::Async) { 1 } else { 4 };
+        if !(least_bytes..=16).contains(&bytes) || !place.is_far() {
             return Err(Refusal::Unsupported);
         }
         let operation = self.choose(&OPERATIONS);
@@ -44,7 +46,7 @@ impl Lowering<'_> {
                 if describe(operation).is_empty() {
                     load = load.with(M::_32);
                 }
-                if self.take(Modifier::AccF32) {
+                if self.take_any(&[Modifier::AccF32, Modifier::AccF16]).is_some() {
                     load = load.without(M::ADD).with(M::F32ADD);
                 }
                 let mut address = place.bare_operands();

@@ -106,8 +106,12 @@ impl Lowering<'_> {
             (!order.releases || order.acquires, !order.acquires || order.releases);
         let scope = order.scope.unwrap_or(Scope::System);
         self.take(Proxy);
+        self.take_any(&[GenericFabric, FabricGeneric, FabricFabric]);
         let restriction = self.take_any(&[SyncRestrictSharedCta, SyncRestrictSharedCluster]);
+        let orders_reads = self.take_any(&[SyncRestrictRead, SyncRestrictSharedRead]).is_some();
         match self.take_any(&[Alias, Async, AsyncGeneric, TensormapGeneric, MbarrierInit]) {
+            // A read is over once its value has come.
+            _ if orders_reads => self.acquire(Scope::Block, &[]),
             // Shared memory has no cache to empty.
             _ if restriction.is_some() && acquires => self.acquire(Scope::Block, &[]),
             _ if restriction.is_some() => self.asynchronous_fence(Some(SharedCta)),
@@ -123,7 +127,7 @@ impl Lowering<'_> {
                 self.effect(Opcode::DEPBAR, &[], &[Operand::literal(ALL_SCOREBOARDS)]);
                 self.control_tensor_map_cache(M::IV, map);
             }
-            Some(Alias) => {
+            Some(Alias) if acquires && releases => {
                 self.memory_barrier(M::SC, Scope::System);
                 self.acquire(Scope::System, &[]);
             }

@@ -68,6 +68,8 @@ impl Lowering<'_> {
             }
             Nwarpid => self.second_byte(VIRTCFG, 0xff),
             Smid => self.state(VIRTUALSMID),
+            LocalityDomainId if !target.has(Feature::TWO_DIES) => Operand::ZERO,
+            LocalityDomainId => self.die(),
             Nsmid => self.bank_word(bank0.multiprocessor_count),
             Gridid => Operand::constant(Type::Wide, 0, bank0.grid_id),
             CurrentGraphExec => Operand::constant(Type::Wide, 0, bank0.graph),
@@ -123,6 +125,14 @@ impl Lowering<'_> {
 
     fn state(&mut self, register: SpecialRegister) -> Operand {
         self.word(Opcode::S2R, &[], &[Operand::special(register)])
+    }
+
+    /// The die that the warp runs on. Bit 21 of its virtual address says which later bit has that.
+    fn die(&mut self) -> Operand {
+        let address = self.state(VIRTID);
+        let (place, further) = (self.masked(address, 22, 0x7f), self.masked(address, 19, 4));
+        let shifted = self.binary(Binary::ShiftRight(Sign::Unsigned), place, further);
+        self.binary_with(Binary::And, shifted, 1)
     }
 
     fn second_byte(&mut self, register: SpecialRegister, mask: u64) -> Operand {

@@ -45,7 +45,7 @@ words! {
     // Arithmetic
     Add = "add", Sub = "sub", Mul = "mul", Mad = "mad", Mul24 = "mul24", Mad24 = "mad24",
     Sad = "sad", Div = "div", Rem = "rem", Abs = "abs", Neg = "neg", Min = "min", Max = "max",
-    Addc = "addc", Subc = "subc", Madc = "madc", Dp4a = "dp4a", Dp2a = "dp2a",
+    Addc = "addc", Subc = "subc", Madc = "madc", Dp4a = "dp4a", Dp2a = "dp2a", Clmad = "clmad",
     Testp = "testp", Copysign = "copysign", Fma = "fma", Rcp = "rcp", Sqrt = "sqrt",
     Rsqrt = "rsqrt", Sin = "sin", Cos = "cos", Lg2 = "lg2", Ex2 = "ex2", Tanh = "tanh",
     // Bits, comparisons and conversions
@@ -92,7 +92,8 @@ words! {
     E4m3 = "e4m3", E4m3x2 = "e4m3x2", E4m3x4 = "e4m3x4", E5m2 = "e5m2", E5m2x2 = "e5m2x2",
     E5m2x4 = "e5m2x4", E2m3 = "e2m3", E2m3x2 = "e2m3x2", E2m3x4 = "e2m3x4", E3m2 = "e3m2",
     E3m2x2 = "e3m2x2", E3m2x4 = "e3m2x4", E2m1 = "e2m1", E2m1x2 = "e2m1x2", E2m1x4 = "e2m1x4",
-    Ue8m0 = "ue8m0", Ue8m0x2 = "ue8m0x2", Ue4m3 = "ue4m3",
+    E2m1p4x4 = "e2m1p4x4", Ue8m0 = "ue8m0", Ue8m0x2 = "ue8m0x2", Ue8m0x4 = "ue8m0x4",
+    Ue4m3 = "ue4m3", S2f6x2 = "s2f6x2",
     B8x16 = "b8x16", B6x16P32 = "b6x16_p32", B4x16P64 = "b4x16_p64",
     Texref = "texref", Samplerref = "samplerref", Surfref = "surfref",
 }
@@ -103,7 +104,7 @@ words! {
     // Rounding and arithmetic
     Rn = "rn", Rz = "rz", Rm = "rm", Rp = "rp", Rna = "rna", Rs = "rs", Rni = "rni", Rzi = "rzi",
     Rmi = "rmi", Rpi = "rpi", Ftz = "ftz", Noftz = "noftz", Sat = "sat", Satfinite = "satfinite",
-    Relu = "relu", InTurns = "2pi",
+    Relu = "relu", InTurns = "2pi", ScaledByPair = "scaled::n2::ue8m0",
     Approx = "approx", Full = "full", PropagateNan = "NaN", Xorsign = "xorsign",
     Abs = "abs", Oob = "oob", Lo = "lo", Hi = "hi", Wide = "wide", Cc = "cc", Shiftamt = "shiftamt",
     Clamp = "clamp", Wrap = "wrap", L = "l", R = "r", Pack = "pack", Po = "po", Shr7 = "shr7",
@@ -128,6 +129,10 @@ words! {
     AsyncGeneric = "async::generic", TensormapGeneric = "tensormap::generic",
     MbarrierInit = "mbarrier_init", SyncRestrictSharedCta = "sync_restrict::shared::cta",
     SyncRestrictSharedCluster = "sync_restrict::shared::cluster",
+    SyncRestrictSharedRead = "sync_restrict::shared::cluster::read",
+    SyncRestrictRead = "sync_restrict::read", SyncRestrictAsync = "sync_restrict::proxy::async",
+    ProxyReadonly = "proxy::readonly", GenericFabric = "generic::fabric",
+    FabricGeneric = "fabric::generic", FabricFabric = "fabric::fabric",
     // Caches
     Ca = "ca", Cg = "cg", Cs = "cs", Lu = "lu", Cv = "cv", Wb = "wb", Wt = "wt", Nc = "nc",
     L1 = "L1", L2 = "L2", L1EvictNormal = "L1::evict_normal",
@@ -137,6 +142,7 @@ words! {
     L2EvictFirst = "L2::evict_first", L2EvictLast = "L2::evict_last",
     L2CacheHint = "L2::cache_hint", L2Prefetch64 = "L2::64B", L2Prefetch128 = "L2::128B",
     L2Prefetch256 = "L2::256B", Range = "range", Fractional = "fractional", Cvt = "cvt",
+    L1Sector = "L1::32B", ValidAddr = "valid_addr",
     // Warps, blocks and control
     Sync = "sync", Aligned = "aligned", Uni = "uni", Up = "up", Down = "down", Bfly = "bfly",
     Idx = "idx", All = "all", Any = "any", Ballot = "ballot", Warp = "warp", Arrive = "arrive",
@@ -147,6 +153,9 @@ words! {
     BulkGroup = "bulk_group", CpMask = "cp_mask", Mbarrier = "mbarrier", Noinc = "noinc",
     CompleteTxBytes = "mbarrier::complete_tx::bytes", ArriveOne = "mbarrier::arrive::one",
     MulticastCluster = "multicast::cluster", MulticastClusterAll = "multicast::cluster::all",
+    MulticastCluster16b = "multicast::cluster::16b", IgnoreOob = "ignore_oob",
+    LayoutV0 = "layout::v0", LayoutV1 = "layout::v1", CheckLayout = "check_layout",
+    PrimaryPhase = "phase_type::primary", ConditionalPhase = "phase_type::conditional",
     Init = "init", Inval = "inval", ExpectTx = "expect_tx", CompleteTx = "complete_tx",
     ArriveDrop = "arrive_drop", NoComplete = "noComplete", TestWait = "test_wait",
     TryWait = "try_wait", Parity = "parity", PendingCount = "pending_count",
@@ -185,6 +194,7 @@ words! {
     // Tensor memory
     Alloc = "alloc", Dealloc = "dealloc", RelinquishAllocPermit = "relinquish_alloc_permit",
     Cp = "cp", Shift = "shift", Commit = "commit", Ws = "ws", Ashift = "ashift",
+    Exclusive = "exclusive",
     CtaGroup1 = "cta_group::1", CtaGroup2 = "cta_group::2", WaitLd = "wait::ld",
     WaitSt = "wait::st", FenceBeforeThreadSync = "fence::before_thread_sync",
     FenceAfterThreadSync = "fence::after_thread_sync", Pack16b = "pack::16b",
@@ -215,9 +225,9 @@ impl Type {
             U4 | S4 | E2m1 => 4,
             B8 | U8 | S8 | E4m3 | E5m2 | E2m3 | E3m2 | E2m1x2 | Ue8m0 | Ue4m3 => 8,
             B16 | U16 | S16 | F16 | Bf16 => 16,
-            E4m3x2 | E5m2x2 | E2m3x2 | E3m2x2 | E2m1x4 | Ue8m0x2 => 16,
+            E4m3x2 | E5m2x2 | E2m3x2 | E3m2x2 | E2m1x4 | Ue8m0x2 | S2f6x2 => 16,
             B32 | U32 | S32 | F32 | Tf32 | U16x2 | S16x2 | U8x4 | S8x4 | F16x2 | Bf16x2 => 32,
-            E4m3x4 | E5m2x4 | E2m3x4 | E3m2x4 => 32,
+            E4m3x4 | E5m2x4 | E2m3x4 | E3m2x4 | E2m1p4x4 | Ue8m0x4 => 32,
             B64 | U64 | S64 | F64 | F32x2 | Texref | Samplerref | Surfref => 64,
             B128 | B8x16 | B6x16P32 | B4x16P64 => 128,
             B1024 => 1024,

@@ -56,6 +56,7 @@ pub enum Special {
     AggrSmemSize,
     DynamicSmemSize,
     CurrentGraphExec,
+    LocalityDomainId,
 }
 
 impl Special {
@@ -110,6 +111,7 @@ impl Special {
             "%total_smem_size" => Self::TotalSmemSize,
             "%aggr_smem_size" => Self::AggrSmemSize,
             "%dynamic_smem_size" => Self::DynamicSmemSize,
+            "%locality_domain_id" => Self::LocalityDomainId,
             "%current_graph_exec" => Self::CurrentGraphExec,
             _ => (numbered("%pm", "", 8).map(Self::Pm))
                 .or_else(|| numbered("%pm", "_64", 8).map(Self::Pm64))
@@ -146,6 +148,7 @@ impl Special {
             | ReservedSmemOffsetEnd
             | ReservedSmemOffsetCap
             | ReservedSmemOffset(_) => Requirement::since(7, 6, 80),
+            LocalityDomainId => Requirement::since(9, 5, 100),
             AggrSmemSize => Requirement::since(8, 1, 90),
             CurrentGraphExec => Requirement::since(8, 0, 50),
             _ => Requirement::since(1, 0, 0),

@@ -70,6 +70,13 @@ impl Map {
     /// The elements' type, and whether reductions flush denormals.
     pub fn element(&self) -> Result<(ElementType, bool), Trap> {
         let code = self.get(layout::ELEMENT);
+        let is_packed =
+            (layout::FIRST_PACKED_TYPE as u32..16).any(|it| layout::element_code(it).0 == code);
+        if is_packed || self.get(layout::SWIZZLE_ATOMICITY) | self.get(layout::SWIZZLES_96) != 0 {
+            return Err(Trap::Unmodelled(
+                "a tensor map with Blackwell's element types or swizzles".into(),
+            ));
+        }
         let element = ELEMENTS.get(code as usize).ok_or_else(|| Trap::fault("not a tensor map"))?;
         Ok((*element, code == FLUSHING_SINGLE))
     }

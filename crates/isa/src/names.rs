@@ -54,9 +54,11 @@ pub enum Modifier {
     _1D, _2D, _3D, _4D, _5D, _1D_ARRAY, _2D_ARRAY, _1D_BUFFER, BA, P, IGN, LZ, LB, LL, LC, AOFFI,
     SD32, SD64, PTP, DC, MS, CL, NDV, NODEP, SCR, A, B,
     // Since Blackwell: narrow types, wide accesses, and the ways to reconverge
-    E2M1, E2M3, E3M2, E8, UE4M3, ISAT, SCALE_REUSE,FROM_E2M1, FROM_E2M3, FROM_E3M2, FROM_E8, U8x4, S8x4, _8, _256,
+    E2M1, E2M3, E3M2, E8, UE4M3, ISAT, SCALE_REUSE, FROM_E2M1, FROM_E2M3, FROM_E3M2, FROM_E8, U8x4,
+    S8x4, _8, _256, S2_6, FROM_S2_6, E4M3x4, E4M3x8, E4M3x16, E5M2x4, E5M2x8, E5M2x16,
     EFL2, ENL2, ELL2, LDCU, DEEP, MAXABS, MINABS, RECONVERGENT, RELIABLE, BROADCAST, SELFCAST, SF,
     _4X, U4TO8, U4x16P64TO8, U6x16P32TO8, MT168, MT1616, GATHER4, SCATTER4, W128, DST_G_BYTE_MASK,
+    SPILL, FILL,
     // Tensor memory
     _2CTA, x2, x4, x8, x16, x32, x64, x128, _16dp64bit, _16dp128bit, _16dp256bit, _16dp32bit_t0_t15,
     _16dp32bit_t16_t31, _4dp256bit, _128dp128bit, _2x64dp128bit_lw02_lw13, _2x64dp128bit_lw01_lw23,

@@ -220,8 +220,8 @@ impl<'a> Parser<'a> {
             match character {
                 '[' | '{' | '(' => depth += 1,
                 ']' | '}' | ')' => depth -= 1,
-                // Some constants have a space between its brackets.
-                ' ' if text[index..].starts_with(" [") => {}
+                // Some constants have a space between their brackets, and some floats before a suffix.
+                ' ' if text[index + 1..].starts_with(['[', '.']) => {}
                 ',' | ' ' if depth == 0 => return Some(index),
                 _ => {}
             }
@@ -265,7 +265,8 @@ impl<'a> Parser<'a> {
             }
             Place::Immediate(_) => {
                 let notation = notation_in(&self.instruction, slot.notation);
-                let mut bits = notation.parse(token)?;
+                let mut bits =
+                    notation.parse(token.strip_suffix(slot.decoration.suffix())?.trim_end())?;
                 if notation.is_pair() {
                     bits = bits << 16 | notation.parse(self.token())?;
                 }

@@ -245,7 +245,9 @@ impl Printer<'_, '_> {
                 slot.notation.write_wide(self.formatter, u64::from(high) << 32 | u64::from(low))
             }
             (Operand::Immediate(bits), _) => {
-                notation_in(self.selection.instruction, slot.notation).write(self.formatter, bits)
+                notation_in(self.selection.instruction, slot.notation)
+                    .write(self.formatter, bits)?;
+                self.formatter.write_str(slot.decoration.suffix())
             }
             (Operand::Constant(constant), _) => {
                 let has_gap = !slot.decoration.suffix().is_empty()

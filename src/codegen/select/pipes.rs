@@ -17,9 +17,10 @@ pub fn balance_pipes(function: &mut Function, generation: Generation) {
     if generation.has(Feature::SECOND_HALF_PIPE) {
         super::half_pipes::balance_half_pipes(function);
     }
-    if !generation.has(Feature::UNEVEN_INTEGER_PIPES) {
-        return;
-    }
+    let may_move = |instruction: &Instruction| {
+        generation.has(Feature::MULTIPLIED_SUMS)
+            || matches!(instruction.opcode(), Some(Opcode::SHF | Opcode::LEA))
+    };
     let estimates = generation.estimates();
     for block in function.order.clone() {
         let (mut alu, mut fma) = (0, 0);
@@ -31,7 +32,7 @@ pub fn balance_pipes(function: &mut Function, generation: Generation) {
                 _ => {}
             }
         }
-        let insts = function.body(block).iter();
+        let insts = function.body(block).iter().filter(|&&inst| may_move(&function[inst]));
         let movable: Vec<_> = insts
             .filter_map(|&inst| Some((inst, as_multiply(function, &function[inst])?)))
             .collect();

@@ -2,7 +2,7 @@
 
 use warpsmith_isa::{Feature, Modifier as M, Modifiers, Opcode, Scoreboard};
 
-use super::{OPERATIONS, uniform_run};
+use super::{MULTICASTS, OPERATIONS, uniform_run};
 use crate::{
     ir::{Binary, Build, Machine, Operand, Operands, Sign, Type},
     lower::{
@@ -86,10 +86,12 @@ impl Lowering<'_> {
             true => self.tensor_transfer(direction, rest)?,
             false => self.linear_transfer(direction, instruction.types.first().copied(), rest)?,
         };
-        if instruction.opcode == ptx::Opcode::Multimem && machine.opcode == Opcode::UBLKRED {
-            machine = machine.without(M::GPU).with(M::STRONG).with(M::SYS);
+        let reaches_devices =
+            instruction.opcode == ptx::Opcode::Multimem && machine.opcode == Opcode::UBLKRED;
+        if let Some(scope) = self.take_order(reaches_devices.then_some(Scope::System)).scope {
+            machine = scope.strong().into_iter().fold(machine, Machine::with);
         }
-        if self.take(MulticastCluster) {
+        if self.take_multicast() {
             let mask = self.read(next(rest)?, ptx::Type::B16)?;
             extent = Some(self.insert_bytes(extent.unwrap_or(Operand::ZERO), mask, 2, 2));
             machine = machine.with(M::MULTICAST);
@@ -114,7 +116,7 @@ impl Lowering<'_> {
     /// Where the hardware copies from global memory only to the block that asks, ptxas has the driver
     /// do the rest. A module that can name another block is refused, and any other traps if it does.
     fn require_own_block(&mut self, instruction: &ptx::Instruction) -> Outcome {
-        if instruction.has(Modifier::MulticastCluster) || self.surroundings.layout.maps_addresses {
+        if instruction.find(&MULTICASTS).is_some() || self.surroundings.layout.maps_addresses {
             return Err(Refusal::Because(format!(
                 "'{instruction}' may copy to another block, which is not supported on this target; \
                  use '.shared::cta' for a copy to the block's own memory"
@@ -149,6 +151,10 @@ impl Lowering<'_> {
     ) -> Outcome<Transfer> {
         let destination = (direction != Direction::Prefetch).then(|| next(rest)).transpose()?;
         let (source, bytes) = (next(rest)?, self.read(next(rest)?, ptx::Type::U32)?);
+        // Bytes beyond an allocation lie in a unit that is partly inside, so reading them is safe.
+        if self.take(Modifier::IgnoreOob) {
+            rest.nth(1);
+        }
         let mut operands = match (destination, direction) {
             (None, _) => Operands::new(),
             (Some(place), Direction::Store) => uniform_run(self.far_address(place)?),
@@ -236,7 +242,7 @@ impl Lowering<'_> {
         self.guard = None;
         let operands = [Scoreboard::COPIES.0.into(), pending.min(MAX_PENDING) as u32];
         self.effect(Opcode::DEPBAR, &[M::LE], &operands.map(Operand::literal));
-        if !self.take(Modifier::Read) {
+        if self.take_any(&[Modifier::Read, Modifier::SyncRestrictAsync]).is_none() {
             self.acquire(Scope::Device, &[]);
         }
         Ok(())

@@ -5,7 +5,7 @@
 
 use warpsmith_isa::{
     Modifier as M, Modifiers, Opcode, SpecialRegister,
-    tensor_memory::{COLUMN_SHIFT, Record},
+    tensor_memory::{COLUMN_SHIFT, COLUMNS, Record},
 };
 
 use super::mbarrier::{ARRIVAL, PARITY_SHIFT, PHASE_TEST, operands};
@@ -154,8 +154,12 @@ impl Lowering<'_> {
         Ok(())
     }
 
+    /// An exclusive allocation keeps all others out by taking every column.
     fn units_of(&mut self, columns: &ptx::Operand) -> Outcome<Operand> {
-        let columns = self.read(columns, ptx::Type::U32)?;
+        let columns = match self.take(ptx::Modifier::Exclusive) {
+            true => Operand::word(COLUMNS),
+            false => self.read(columns, ptx::Type::U32)?,
+        };
         Ok(self.binary_with(Binary::ShiftRight(Sign::Unsigned), columns, COLUMN_SHIFT.into()))
     }
 

@@ -1,15 +1,16 @@
 //! Barriers in shared memory that count arrivals and bytes.
 //!
 //! The low word of one holds the arrivals of a phase from bit 1, and the high word those still
-//! awaited from bit 11, both negated in 20 bits. The top bit is the phase's parity.
+//! awaited from bit 11, both negated in 20 bits. The top bit is the phase's parity, and the lowest
+//! one the number of the layout.
 
 use warpsmith_cubin::MbarrierOperation;
 use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
 
 use super::{SHARED_SPACES, uniform_run};
 use crate::{
-    ir::{Binary, Build, Machine, Op, Operand, Operands, Role, Sign, Type},
-    lower::{Lowering, Outcome, Refusal, annotations::witness, order::Scope},
+    ir::{Binary, Build, Condition, Machine, Op, Operand, Operands, Role, Sign, Type},
+    lower::{Lowering, Outcome, Refusal, annotations::witness, operands::sides, order::Scope},
     ptx::{self, Modifier},
 };
 
@@ -57,8 +58,10 @@ impl Lowering<'_> {
         // Within a block, shared memory and the first cache keep accesses in order by themselves.
         let is_relaxed = self.take_any(&[Relaxed, Acquire, Release]) == Some(Relaxed);
         let needs_fence = self.take_any(&[Cta, Cluster]) == Some(Cluster) && !is_relaxed;
-        let operation = (self.take_any(&[Arrive, ArriveDrop, TestWait, TryWait]))
-            .or_else(|| self.take_any(&[Init, Inval, ExpectTx, CompleteTx, PendingCount]));
+        let operation = (self.take_any(&[Arrive, ArriveDrop, TestWait, TryWait])).or_else(|| {
+            self.take_any(&[Init, Inval, ExpectTx, CompleteTx, PendingCount, CheckLayout])
+        });
+        let layout = self.choose(&[(LayoutV0, 0), (LayoutV1, 1)]).unwrap_or(0);
         match operation.ok_or(Refusal::Unsupported)? {
             operation if !self.surroundings.target.has_opcode(Opcode::SYNCS) => {
                 self.counting_barrier(instruction, operation)
@@ -71,13 +74,32 @@ impl Lowering<'_> {
                 self.arrive(instruction, machine, is_remote)
             }
             operation @ (TestWait | TryWait) => {
-                let is_over = self.test_phase(instruction, operation == TryWait)?;
+                // Only fabric operations and sm_107's copies make reports. Without any, the two
+                // phases end together.
+                self.take_any(&[PrimaryPhase, ConditionalPhase]);
+                let is_address = |it: &ptx::Operand| matches!(it, ptx::Operand::Address(_));
+                let count = instruction.operands.iter().take_while(|it| !is_address(it)).count();
+                let (results, sources) = instruction.operands.split_at(count);
+                let is_over = self.test_phase(instruction, sources, operation == TryWait)?;
                 if needs_fence {
                     self.only_where(is_over, |this| this.acquire(Scope::Device, &[]));
                 }
-                self.finish_with(instruction, is_over)
+                let [outcome, has_report] = sides(&results[0]);
+                self.write(outcome, is_over)?;
+                self.write(has_report, Operand::FALSE)?;
+                results[1..].iter().try_for_each(|report| self.write(report, Operand::ZERO))
             }
-            Init => self.initialize_mbarrier(instruction),
+            Init => self.initialize_mbarrier(instruction, layout),
+            CheckLayout => {
+                let barrier = self.shared_address(&instruction.operands[1])?;
+                let load = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::LD, M::_64]));
+                let state = self.value(load, Type::Wide, &operands(barrier, barrier)[..2]);
+                let low = self.low(state);
+                let found = self.binary_with(Binary::And, low, 1);
+                let matches =
+                    self.compare(Condition::Equal, Sign::Unsigned, found, Operand::word(layout));
+                self.finish_with(instruction, matches)
+            }
             Inval => {
                 let barrier = self.shared_address(&instruction.operands[0])?;
                 let evict = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::CCTL, M::IV]));
@@ -108,12 +130,15 @@ impl Lowering<'_> {
         }
     }
 
-    fn initialize_mbarrier(&mut self, instruction: &ptx::Instruction) -> Outcome {
+    fn initialize_mbarrier(&mut self, instruction: &ptx::Instruction, layout: u32) -> Outcome {
         let barrier = self.shared_address(&instruction.operands[0])?;
         let count = self.read(&instruction.operands[1], ptx::Type::U32)?;
         let negated = self.subtract(COUNT_RANGE, count);
-        let state = [EXPECTED_SHIFT, PENDING_SHIFT]
+        let mut state = [EXPECTED_SHIFT, PENDING_SHIFT]
             .map(|shift| self.binary_with(Binary::ShiftLeft, negated, shift));
+        if layout != 0 {
+            state[0] = self.or(state[0], Operand::word(layout));
+        }
         // Barriers have a cache of their own, so earlier stores to the place must land first.
         let exchange = Machine::new(Opcode::SYNCS, Modifiers::new(&[M::EXCH, M::_64]));
         let exchange = Op::from(self.on_mbarrier(exchange, MbarrierOperation::Init));
@@ -186,14 +211,19 @@ impl Lowering<'_> {
     }
 
     /// Whether the phase is over. The hardware may wait a while before it says no.
-    fn test_phase(&mut self, instruction: &ptx::Instruction, may_wait: bool) -> Outcome<Operand> {
-        let barrier = self.shared_address(&instruction.operands[1])?;
-        let phase = self.phase(&instruction.operands[2])?;
+    fn test_phase(
+        &mut self,
+        instruction: &ptx::Instruction,
+        sources: &[ptx::Operand],
+        may_wait: bool,
+    ) -> Outcome<Operand> {
+        let barrier = self.shared_address(&sources[0])?;
+        let phase = self.phase(&sources[1])?;
         let operands = operands(barrier, phase);
         let first = if may_wait { PHASE_TEST.with(M::TRYWAIT) } else { PHASE_TEST };
         let first = self.on_mbarrier(first, kind_of_wait(instruction));
         let is_over = self.value(first, Type::Predicate, &operands);
-        let Some(patience) = instruction.operands.get(3) else { return Ok(is_over) };
+        let Some(patience) = sources.get(2) else { return Ok(is_over) };
         let nanoseconds = self.read(patience, ptx::Type::U32)?;
         let is_over_now = self.only_where(is_over.inverted(), |this| {
             this.effect(Opcode::NANOSLEEP, &[M::SYNCS], &[nanoseconds]);

@@ -24,6 +24,8 @@ use crate::{
 const SHARED_SPACES: [Modifier; 3] =
     [Modifier::Shared, Modifier::SharedCta, Modifier::SharedCluster];
 
+const MULTICASTS: [Modifier; 2] = [Modifier::MulticastCluster, Modifier::MulticastCluster16b];
+
 /// Words that an instruction reads from a run of uniform registers, which it names as an address.
 fn uniform_run(words: impl IntoIterator<Item = Operand>) -> Operands {
     let mut operands: Operands = Operand::run(words).collect();
@@ -109,6 +111,10 @@ impl Lowering<'_> {
     /// Takes modifiers that only spell out which instruction this is.
     fn take_all(&mut self, modifiers: &[Modifier]) {
         while self.take_any(modifiers).is_some() {}
+    }
+
+    fn take_multicast(&mut self) -> bool {
+        self.take_any(&MULTICASTS).is_some()
     }
 
     /// The words of a generic address, once the instruction's state spaces have been taken.

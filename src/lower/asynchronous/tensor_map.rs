@@ -1,7 +1,7 @@
 //! Editing tensor maps on the device, and handing them to the unit that reads them.
 
 use warpsmith_isa::{
-    Modifier as M, Opcode, SpecialRegister,
+    Feature, Modifier as M, Opcode, SpecialRegister,
     tensor_map::{self as layout, Field},
 };
 
@@ -37,8 +37,11 @@ impl Lowering<'_> {
             Elemtype,
             InterleaveLayout,
             SwizzleMode,
+            SwizzleAtomicity,
             FillMode,
         ]);
+        let target = self.surroundings.target;
+        let packs = target.has(Feature::PACKED_TENSORS);
         let changes = match (name.ok_or(Refusal::Unsupported)?, new.bits()) {
             (GlobalAddress, _) => halves(self, layout::ADDRESS, new),
             (Rank, _) => vec![(layout::LAST_AXIS, new)],
@@ -52,17 +55,25 @@ impl Lowering<'_> {
                 let units = self.binary_with(Binary::ShiftRight(Sign::Unsigned), new, shift);
                 halves(self, layout::stride(axis), units)
             }
+            (Elemtype, Some(number @ layout::FIRST_PACKED_TYPE..)) if !packs => {
+                return Err(Refusal::Because(format!(
+                    "Tensor element type {number} is not supported"
+                )));
+            }
             (Elemtype, Some(number)) => {
-                let (element, is_tf32) = layout::element_code(number as u32).ok_or_else(|| {
-                    Refusal::Because(format!("Tensor element type {number} is not supported"))
-                })?;
+                let (element, is_tf32) = layout::element_code(number as u32);
                 let flag = Operand::word(is_tf32.into());
                 vec![(layout::ELEMENT, Operand::word(element)), (layout::ROUNDS_TO_TF32, flag)]
+            }
+            (SwizzleMode, Some(mode)) if target.has(Feature::SWIZZLE_OF_96) => {
+                let flag = Operand::word((mode == 4).into());
+                vec![(layout::SWIZZLE, new), (layout::SWIZZLES_96, flag)]
             }
             (SwizzleMode, Some(mode @ 4..)) => {
                 return Err(Refusal::Because(format!("Swizzle mode {mode} is not supported")));
             }
             (SwizzleMode, _) => vec![(layout::SWIZZLE, new)],
+            (SwizzleAtomicity, _) => vec![(layout::SWIZZLE_ATOMICITY, new)],
             (InterleaveLayout, _) => vec![(layout::INTERLEAVE, new)],
             (FillMode, _) => vec![(layout::FILLS_WITH_NAN, new)],
             _ => return Err(Refusal::Unsupported),

@@ -78,6 +78,11 @@ impl Lowering<'_> {
         let pair = self.take_cta_group()?;
         if self.take(Aligned) {
             self.take(Sync);
+            // These are often left to the first warp by a test of `%tid`. All its lanes are promised
+            // to pass alike, and a vote shows that the warp stays together.
+            if instruction.find(&[Alloc, Dealloc, RelinquishAllocPermit]).is_some() {
+                self.guard = self.guard.take().map(|it| self.test(Opcode::VOTE, &[M::ANY], &[it]));
+            }
             self.unguard();
         }
         let actions =
@@ -247,7 +252,7 @@ impl Lowering<'_> {
     fn commit_operations(&mut self, instruction: &ptx::Instruction, pair: Option<M>) -> Outcome {
         self.take(ArriveOne);
         let mut operands = uniform_run([self.shared_address(&instruction.operands[0])?]);
-        let multicast = self.take(MulticastCluster).then_some(M::MULTICAST);
+        let multicast = self.take_multicast().then_some(M::MULTICAST);
         if let Some(mask) = instruction.operands.get(1) {
             operands.push(self.read_extended(mask, ptx::Type::U16)?);
         }

@@ -26,6 +26,7 @@ impl Lowering<'_> {
         use ptx::Type::*;
         let ty = match instruction.types[..] {
             [ty] => ty,
+            [E4m3x4 | E5m2x4, ..] => return self.quad_arithmetic(instruction),
             [F32, half] => return self.mixed_arithmetic(instruction, half),
             _ => return Err(Refusal::Unsupported),
         };

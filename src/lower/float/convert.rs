@@ -28,6 +28,9 @@ const CLAMPS: [(Modifier, M); 2] = [(Modifier::Relu, M::RELU), (Modifier::Satfin
 /// The last place of a `tf32`, among the bits of a single.
 const TF32_UNIT: u64 = 1 << 13;
 
+/// Two `ue8m0` that are one.
+const UNIT_SCALES: Operand = Operand::word(0x7f7f);
+
 /// How an instruction names the elements of a type: as its result's, and as its source's.
 fn names(ty: ptx::Type) -> Outcome<[M; 2]> {
     Ok(match ty {
@@ -44,6 +47,7 @@ fn names(ty: ptx::Type) -> Outcome<[M; 2]> {
         E2m3x2 | E2m3x4 => [M::E2M3, M::FROM_E2M3],
         E3m2x2 | E3m2x4 => [M::E3M2, M::FROM_E3M2],
         E2m1x2 | E2m1x4 => [M::E2M1, M::FROM_E2M1],
+        S2f6x2 => [M::S2_6, M::FROM_S2_6],
         Ue8m0x2 => [M::E8, M::FROM_E8],
         F16 | F16x2 => [M::F16, M::FROM_F16],
         Bf16 | Bf16x2 => [M::BF16, M::FROM_BF16],
@@ -54,9 +58,9 @@ fn names(ty: ptx::Type) -> Outcome<[M; 2]> {
     })
 }
 
-/// Whether it is two floats of eight bits or fewer.
+/// Whether it is two numbers of eight bits or fewer.
 fn is_narrow_pair(ty: ptx::Type) -> bool {
-    matches!(ty, E4m3x2 | E5m2x2 | E2m3x2 | E3m2x2 | E2m1x2 | Ue8m0x2)
+    matches!(ty, E4m3x2 | E5m2x2 | E2m3x2 | E3m2x2 | E2m1x2 | Ue8m0x2 | S2f6x2)
 }
 
 /// One `cvt`.
@@ -68,9 +72,15 @@ struct Conversion {
     mode: Modifiers,
     flushes: bool,
     source: Operand,
+    /// What each of a pair is multiplied by on its way from a narrow type, or divided by.
+    scales: Operand,
 }
 
 impl Conversion {
+    fn exact(to: ptx::Type, from: ptx::Type, source: Operand) -> Self {
+        Self { to, from, mode: PLAIN, flushes: false, source, scales: UNIT_SCALES }
+    }
+
     /// The conversion as `opcode` spells it. Most leave out `F32` and `S32`, their defaults.
     fn machine(self, opcode: Opcode) -> Outcome<Machine> {
         let is_spelled = |ty| matches!(opcode, F2F | F2FP | I2FP) || !matches!(ty, F32 | S32);
@@ -96,12 +106,18 @@ impl Lowering<'_> {
         let rounding = self.choose(&ROUNDINGS).or(integral).flatten();
         let mode = self.take_flags(&CLAMPS).iter().chain(rounding).collect();
         let (flushes, saturates) = (self.take(Modifier::Ftz), self.take(Modifier::Sat));
+        let mut conversion =
+            Conversion { mode, flushes, ..Conversion::exact(to, from, Operand::ZERO) };
         if self.take(Modifier::Rs) {
-            let conversion = Conversion { to, from, mode, flushes, source: Operand::ZERO };
             return self.round_stochastically(instruction, conversion);
         }
         let [source, second] = self.sources(instruction, from)?;
-        let conversion = Conversion { to, from, mode, flushes, source };
+        conversion.source = source;
+        if let Some(last) =
+            instruction.operands.last().filter(|_| self.take(Modifier::ScaledByPair))
+        {
+            conversion.scales = self.read(last, B16)?;
+        }
         let mut result = match (to, from) {
             (Tf32, _) if self.take(Modifier::Rna) => self.round_away_to_tf32(conversion),
             _ if matches!(to, Tf32 | F16x2 | Bf16x2) || is_narrow_pair(to) => {
@@ -201,37 +217,28 @@ impl Lowering<'_> {
 
     /// The conversions of `F2FP`. Of two singles, the `second` goes to the lower place.
     fn packed(&mut self, conversion: Conversion, second: Operand) -> Outcome<Operand> {
-        let Conversion { to, from, source: first, .. } = conversion;
-        // Singles hold all of these exactly, so going through them rounds only once.
-        let is_direct =
-            matches!((to, from), (E4m3x2 | E5m2x2, F16x2) | (Ue8m0x2, _) | (_, Ue8m0x2));
-        if !is_direct && (is_narrow_pair(to) && from != F32 || to == Bf16x2 && is_narrow_pair(from))
-        {
-            let [low, high] = self.as_singles(conversion)?;
-            return self.packed(Conversion { from: F32, source: high, ..conversion }, low);
-        }
+        let Conversion { to, from, source: first, scales, .. } = conversion;
+        let above = match to {
+            S2f6x2 => self.binary_with(Binary::ShiftLeft, scales, 16),
+            _ => Operand::ZERO,
+        };
         let (layout, operands): (_, &[Operand]) = match (to, from) {
             (Tf32, _) => (M::PACK_B, &[first]),
-            (to, F32) if is_narrow_pair(to) => {
-                (M::PACK_AB_MERGE_C, &[first, second, Operand::ZERO])
-            }
-            (to, _) if is_narrow_pair(to) => (M::UNPACK_B_MERGE_C, &[first, Operand::ZERO]),
+            (to, F32) if is_narrow_pair(to) => (M::PACK_AB_MERGE_C, &[first, second, above]),
+            (to, _) if is_narrow_pair(to) => (M::UNPACK_B_MERGE_C, &[first, above]),
             (_, F32) => (M::PACK_AB, &[first, second]),
+            (Bf16x2, from) if from != Ue8m0x2 => (M::UNPACK_B, &[first, scales]),
             _ => (M::UNPACK_B, &[first]),
         };
         Ok(self.value(conversion.machine(F2FP)?.with(layout), Type::Word, operands))
     }
 
-    /// The low and the high element of a conversion's source.
-    fn as_singles(&mut self, conversion: Conversion) -> Outcome<[Operand; 2]> {
-        let exact = Conversion { mode: Modifiers::NONE, flushes: false, ..conversion };
-        let (from, pair) = match conversion.from {
-            F16x2 => (F16, conversion.source),
-            Bf16x2 => (Bf16, conversion.source),
-            _ => (F16, self.packed(Conversion { to: F16x2, ..exact }, Operand::ZERO)?),
-        };
+    /// The low and the high element of a pair of narrow floats.
+    pub(super) fn as_singles(&mut self, ty: ptx::Type, pair: Operand) -> Outcome<[Operand; 2]> {
+        let [halves, half] = if ty == Ue8m0x2 { [Bf16x2, Bf16] } else { [F16x2, F16] };
+        let pair = self.packed(Conversion::exact(halves, ty, pair), Operand::ZERO)?;
         let high = self.binary_with(Binary::ShiftRight(Sign::Unsigned), pair, 16);
-        let mut widen = |source| self.change_format(Conversion { to: F32, from, source, ..exact });
+        let mut widen = |source| self.change_format(Conversion::exact(F32, half, source));
         Ok([widen(pair)?, widen(high)?])
     }
 

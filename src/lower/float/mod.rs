@@ -6,6 +6,7 @@ mod approximate;
 mod arithmetic;
 mod convert;
 mod division;
+mod quads;
 mod root;
 
 use warpsmith_isa::{Adjust, Modifier as M, Modifiers, Opcode};

@@ -330,14 +330,14 @@ impl Lowering<'_> {
     }
 
     /// What `word` is in another lane.
-    fn fetch(&mut self, word: Operand, lane: Operand) -> Operand {
+    pub fn fetch(&mut self, word: Operand, lane: Operand) -> Operand {
         let whole_warp = Operand::word(u32::MAX).with_role(Role::Members);
         let operands = [word, lane, Operand::word(WHOLE_WARP_BOUNDS), whole_warp];
         self.value(super::aligned(Opcode::SHFL, [M::IDX]), Type::Word, &operands)
     }
 
     /// `word >> start & mask`
-    pub(super) fn masked(&mut self, word: Operand, start: u64, mask: u64) -> Operand {
+    pub fn masked(&mut self, word: Operand, start: u64, mask: u64) -> Operand {
         let shifted = self.binary_with(Binary::ShiftRight(Sign::Unsigned), word, start);
         self.binary_with(Binary::And, shifted, mask)
     }

@@ -19,6 +19,7 @@ add sat u32|u16x2|s16x2 : out A, A, A @ 9.2 sm_120f
 neg s8x4 : out A, A @ 9.2 sm_120f
 min|max u8x4|s8x4 : out A, A, A @ 9.2 sm_120f
 min|max relu s8x4 : out A, A, A @ 9.2 sm_120f
+clmad lo|hi u64 : out A, A, A, A @ 9.3 sm_80
 dp4a $word $word : out u32, A, B, u32 @ 5.0 sm_61
 dp2a lo|hi $word $word : out u32, A, B, u32 @ 5.0 sm_61
 
@@ -97,6 +98,14 @@ tanh approx $brain : out A, A @ 7.8 sm_90
 ex2 approx ftz $brain : out A, A @ 7.8 sm_90
 add|sub $round? sat? f32 f16|bf16 : out A, B, A @ 8.6 sm_100
 fma $round sat? f32 f16|bf16 : out A, B, B, A @ 8.6 sm_100
+
+# Four floats of eight bits or fewer
+
+let quad = e4m3x4|e5m2x4
+let any_quad = $quad|e3m2x4|e2m3x4|e2m1x4|e2m1p4x4|ue8m0x4
+add|sub rn? satfinite? $quad $any_quad : out A, reg B, reg A @ 9.4 sm_100a sm_103a
+mul rn? satfinite? $quad $any_quad $any_quad : out A, reg B, reg C @ 9.4 sm_100a sm_103a
+fma rn? satfinite? $quad $any_quad $any_quad : out A, reg B, reg C, reg A @ 9.4 sm_100a sm_103a
 
 # Comparison and selection
 

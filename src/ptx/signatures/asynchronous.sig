@@ -3,7 +3,8 @@
 let arrive = arrive|arrive_drop
 let releasing = release|relaxed? cta|cluster?
 let acquiring = acquire|relaxed? cta|cluster?
-mbarrier init $own_shared? b64 : [0], u32
+mbarrier check_layout layout::v0|layout::v1 shared::cta? b64 : out pred, [0]
+mbarrier init layout::v0|layout::v1? $own_shared? b64 : [0], u32
 mbarrier inval $own_shared? b64 : [0]
 mbarrier expect_tx|complete_tx relaxed? cta|cluster? $any_shared? b64 : [0], u32 @ 8.0 sm_90
 mbarrier $arrive $releasing $own_shared? b64 : out sink A, [0]
@@ -12,11 +13,24 @@ mbarrier $arrive $releasing shared::cluster b64 : discard, [0], u32? @ 8.0 sm_90
 mbarrier $arrive expect_tx $releasing $own_shared? b64 : out sink A, [0], u32 @ 8.0 sm_90
 mbarrier $arrive expect_tx $releasing shared::cluster b64 : discard, [0], u32 @ 8.0 sm_90
 mbarrier $arrive noComplete release? cta? $own_shared? b64 : out sink A, [0], u32
-mbarrier test_wait $acquiring $own_shared? b64 : out pred, [0], A
-mbarrier test_wait parity $acquiring $own_shared? b64 : out pred, [0], u32 @ 7.1
-mbarrier try_wait $acquiring $own_shared? b64 : out pred, [0], A, u32? @ 7.8 sm_90
-mbarrier try_wait parity $acquiring $own_shared? b64 : out pred, [0], u32, u32? @ 7.8 sm_90
-mbarrier pending_count b64 : out u32, A
+let primary = phase_type::primary
+let phase = $primary|phase_type::conditional
+let waiting = $acquiring $own_shared? b64
+let reported = pair pred, out b8
+mbarrier test_wait $waiting : out pred, [0], A
+mbarrier test_wait $primary $waiting : out paired pred, [0], A
+mbarrier test_wait $primary $waiting : $reported, [0], A
+mbarrier test_wait parity phase_type::conditional? $waiting : out pred, [0], u32 @ 7.1
+mbarrier test_wait parity $primary $waiting : out paired pred, [0], u32
+mbarrier test_wait parity $primary $waiting : $reported, [0], u32
+mbarrier try_wait $waiting : out pred, [0], A, u32? @ 7.8 sm_90
+mbarrier try_wait $primary $waiting : out paired pred, [0], A, u32?
+mbarrier try_wait $primary $waiting : $reported, [0], A, u32?
+mbarrier try_wait parity phase_type::conditional? $waiting : out pred, [0], u32, u32? @ 7.8 sm_90
+mbarrier try_wait parity $primary $waiting : out paired pred, [0], u32, u32?
+mbarrier try_wait parity $primary $waiting : $reported, [0], u32, u32?
+mbarrier pending_count layout::v0? b64 : out u32, A
+need mbarrier layout::v0|layout::v1|$phase @ 9.3 sm_90
 never mbarrier acquire|release|relaxed !cta|cluster
 never mbarrier cta|cluster !acquire|release|relaxed
 need mbarrier|cp @ 7.0 sm_80
@@ -36,29 +50,43 @@ cp async mbarrier arrive noinc? $own_shared? b64 : [0]
 
 # Bulk copies
 
-let multicast = b16 if multicast::cluster
-cp async bulk shared::cta global $complete L2::cache_hint? : [0], [1], u32, [0], $policy @ 8.6
-cp async bulk shared::cluster global $complete multicast::cluster? L2::cache_hint?
-    : [0], [1], u32, [0], $multicast, $policy
-cp async bulk shared::cluster shared::cta $complete : [0], [1], u32, [0]
-cp async bulk global shared::cta bulk_group L2::cache_hint? cp_mask?
-    : [0], [1], u32, $policy, b16 if cp_mask
+let multicasting = multicast::cluster|multicast::cluster::16b
+let multicast = b16 if $multicasting
+let ignored = u32 if ignore_oob
+let to_own = shared::cta global $complete L2::cache_hint? ignore_oob?
+let to_any = shared::cluster global $complete $multicasting? L2::cache_hint?
+let to_other = shared::cluster shared::cta $complete
+let from_own = global shared::cta bulk_group L2::cache_hint? cp_mask?
+cp async bulk weak? $to_own : [0], [1], u32, $ignored, $ignored, [0], $policy @ 8.6
+cp async bulk weak? $to_any : [0], [1], u32, [0], $multicast, $policy
+cp async bulk weak? $to_other : [0], [1], u32, [0]
+cp async bulk weak? $from_own : [0], [1], u32, $policy, b16 if cp_mask
+cp async bulk relaxed $scope $to_own b128 : [0], [1], u32, $ignored, $ignored, [0], $policy
+cp async bulk relaxed $scope $to_any b128 : [0], [1], u32, [0], $multicast, $policy
+cp async bulk relaxed cta|cluster $to_other b128 : [0], [1], u32, [0]
+cp async bulk relaxed $scope $from_own b128 : [0], [1], u32, $policy, b16 if cp_mask
 cp async bulk prefetch L2 global L2::cache_hint? : [0], u32, $policy
 cp async bulk commit_group
 cp async bulk wait_group read? : const u32
+cp async bulk wait_group sync_restrict::proxy::async : const u32 @ 9.5
 need cp bulk @ 8.0 sm_90
 need cp cp_mask @ 8.6 sm_100
+need cp ignore_oob @ 9.2
+need cp|tcgen05 multicast::cluster::16b @ 9.4
+never cp $scope !relaxed
+never cp relaxed !$scope
 
-let to_cluster = reduce async bulk shared::cluster shared::cta $complete
+let to_cluster = reduce async bulk relaxed? cta|cluster? shared::cluster shared::cta $complete
 cp $to_cluster and|or|xor b32 : [0], [1], u32, [0]
 cp $to_cluster add $word|u64 : [0], [1], u32, [0]
 cp $to_cluster min|max $word : [0], [1], u32, [0]
 cp $to_cluster inc|dec u32 : [0], [1], u32, [0]
 
-let to_global = reduce async bulk global shared::cta bulk_group L2::cache_hint?
+let to_global = reduce async bulk $strongly global shared::cta bulk_group L2::cache_hint?
 cp $to_global and|or|xor b32|b64 : [0], [1], u32, $policy
 cp $to_global add $word|u64|f32|f64 : [0], [1], u32, $policy
 cp $to_global add noftz f16|bf16 : [0], [1], u32, $policy
+cp $to_global add noftz f32 : [0], [1], u32, $policy @ 9.4
 cp $to_global min|max $word|u64|s64|f16|bf16 : [0], [1], u32, $policy
 cp $to_global inc|dec u32 : [0], [1], u32, $policy
 
@@ -72,7 +100,7 @@ let tensor = tensor s32*rank
 let offsets = u16*offsets if $columns
 cp async bulk tensor $rank shared::cta global $load_mode? $complete $cta_group? L2::cache_hint?
     : [0], $tensor, [0], $offsets, $policy @ 8.6
-cp async bulk tensor $rank shared::cluster global $load_mode? $complete multicast::cluster?
+cp async bulk tensor $rank shared::cluster global $load_mode? $complete $multicasting?
     $cta_group? L2::cache_hint? : [0], $tensor, [0], $offsets, $multicast, $policy
 cp async bulk tensor $rank global shared::cta tile|tile::scatter4|im2col_no_offs? bulk_group
     L2::cache_hint? : $tensor, [1], $policy

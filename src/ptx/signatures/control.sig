@@ -37,11 +37,15 @@ fence mbarrier_init release cluster @ 8.0 sm_90
 fence acquire sync_restrict::shared::cluster cluster @ 8.6 sm_90
 fence release sync_restrict::shared::cta cluster @ 8.6 sm_90
 fence proxy alias @ 7.5 sm_70
+fence proxy alias acquire|release sys @ 9.4 sm_90
+fence proxy generic::fabric|fabric::generic|fabric::fabric alias acquire|release sys @ 9.3 sm_100
+fence alias release sync_restrict::read sys @ 9.5 sm_90
 fence proxy async global|shared::cta|shared::cluster? @ 8.0 sm_90
 fence proxy tensormap::generic release $scope @ 8.3 sm_90
 fence proxy tensormap::generic acquire $scope : [0], const u32 128..128 @ 8.3 sm_90
 fence proxy async::generic acquire sync_restrict::shared::cluster cluster @ 8.6 sm_90
 fence proxy async::generic release sync_restrict::shared::cta cluster @ 8.6 sm_90
+fence proxy async::generic release sync_restrict::shared::cluster::read cta|cluster @ 9.4 sm_90
 
 # Warps
 

@@ -82,10 +82,16 @@ cvt rn satfinite relu? $narrow f32 : $converted, B @ 8.6 $any_blackwell
 cvt rn relu? f16x2 $narrow : $converted @ 8.6 $any_blackwell
 cvt rn satfinite relu? $narrow f16x2 : $converted @ 9.1 $any_blackwell
 cvt rn satfinite relu? $eight|$narrow bf16x2 : $converted @ 9.1 $any_blackwell
-cvt rn relu? satfinite? bf16x2 $eight|$narrow : $converted @ 9.2 $any_blackwell
+let scaling = scaled::n2::ue8m0?
+let pair_scales = reg b16 if scaled::n2::ue8m0
+cvt rn relu? satfinite? $scaling bf16x2 $eight|$narrow : $converted, $pair_scales @ 9.2 $any_blackwell
+cvt rn relu? satfinite? $scaling bf16x2 s2f6x2 : $converted, $pair_scales
+cvt rn relu? satfinite $scaling s2f6x2 f32 : $converted, B, $pair_scales
+cvt rn relu? satfinite $scaling s2f6x2 bf16x2 : $converted, $pair_scales
+need cvt s2f6x2 @ 9.1 sm_100a sm_103a sm_107a sm_110a sm_120a sm_121a
 cvt rz|rp satfinite? ue8m0x2 f32 : $converted, B @ 8.6 $any_blackwell
 cvt rz|rp satfinite? ue8m0x2 bf16x2 : $converted @ 8.6 $any_blackwell
 cvt rn bf16x2 ue8m0x2 : $converted @ 8.6 $any_blackwell
-cvt rs relu? satfinite? f16x2|bf16x2 f32 : out A, B, B, b32 @ 8.7 sm_100a sm_103a
+cvt rs relu? satfinite? f16x2|bf16x2 f32 : out A, B, B, reg b32 @ 8.7 sm_100a sm_103a
 cvt rs relu? satfinite e4m3x4|e5m2x4|e2m3x4|e3m2x4|e2m1x4 f32
-    : out A, B*4, b32 @ 8.7 sm_100a sm_103a
+    : out A, B*4, reg b32 @ 8.7 sm_100a sm_103a

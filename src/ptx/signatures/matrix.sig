@@ -115,6 +115,7 @@ ldmatrix sync aligned x1|x2|x4 trans? $own_shared? m8n8 b16 : out $matrices, [0]
 ldmatrix sync aligned x1|x2 trans $own_shared? m16n16 b8 : out $matrices, [0]
 ldmatrix sync aligned x1|x2 trans $own_shared? m16n16 $padded : out $matrices, [0]
 ldmatrix sync aligned x1|x2|x4 $own_shared? m8n16 $padded : out $matrices, [0]
+ldmatrix sync aligned x1|x2|x4 $own_shared? m8n16 s8 s4 : out $matrices, [0] @ 9.4 sm_90a $any_blackwell
 stmatrix sync aligned x1|x2|x4 trans? $own_shared? m8n8 b16 : [0], $matrices @ 7.8 sm_90
 stmatrix sync aligned x1|x2|x4 trans $own_shared? m16n8 b8 : [0], $matrices
 need ldmatrix|stmatrix b8|b8x16 @ 8.6 $any_blackwell
@@ -165,6 +166,8 @@ let repeat = x2|x4|x8|x16|x32|x64|x128
 let split = const u32 if 16x32bx2
 tcgen05 alloc $cta_group sync aligned shared::cta? b32 : [0], u32 32..512/x2
 tcgen05 dealloc $cta_group sync aligned b32 : A, u32 32..512/x2
+tcgen05 alloc exclusive $cta_group sync aligned shared::cta? b32 : [0], u32 32..512/32 @ 9.4
+tcgen05 dealloc exclusive $cta_group sync aligned b32 : A, u32 32..512/32 @ 9.4
 tcgen05 relinquish_alloc_permit $cta_group sync aligned
 tcgen05 ld sync aligned $tile x1|$repeat pack::16b? b32 : out $matrices, [0], $split
 tcgen05 ld red sync aligned 32x32b|16x32bx2 $repeat min|max abs? NaN? f32
@@ -180,7 +183,7 @@ tcgen05 cp $cta_group 32x128b warpx4 : [0], b64
 tcgen05 cp $cta_group 32x128b warpx4 $padded : [0], b64
 tcgen05 shift $cta_group down : [0] @ sm_100a sm_103a sm_110a
 tcgen05 fence::before_thread_sync|fence::after_thread_sync
-tcgen05 commit $cta_group mbarrier::arrive::one shared::cluster? multicast::cluster? b64
+tcgen05 commit $cta_group mbarrier::arrive::one shared::cluster? $multicasting? b64
     : [0], $multicast
 never tcgen05 16x128b|16x256b x128
 never tcgen05 16x256b x64

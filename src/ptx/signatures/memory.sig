@@ -20,6 +20,8 @@ ld volatile local $vector? $stored : $loaded @ 9.1
 ld relaxed|acquire $scope global|$any_shared? $hints $prefetch? $vector? $stored
     : $loaded, $policy @ 6.0 sm_70
 ld mmio relaxed sys global? $stored : $loaded @ 8.2 sm_70
+ld mmio acquire sys global? $stored : $loaded @ 9.3 sm_75
+ld global? proxy::readonly v2|v4? $stored : $loaded @ 9.4 sm_90
 ldu global? v2|v4? $stored : $loaded
 
 let storing = [0], loose A*vector
@@ -29,6 +31,7 @@ st volatile global|$any_shared? $vector? $stored : $storing
 st volatile local $vector? $stored : $storing @ 9.1
 st relaxed|release $scope global|$any_shared? $hints $vector? $stored : $storing, $policy @ 6.0 sm_70
 st mmio relaxed sys global? $stored : $storing @ 8.2 sm_70
+st mmio release sys global? $stored : $storing @ 9.3 sm_75
 
 let thirty_two = b32|$word|f32
 let sixty_four = b64|u64|s64|f64
@@ -67,6 +70,7 @@ atom $atomic inc|dec L2::cache_hint? u32 : $fetched
 atom $atomic min|max L2::cache_hint? $word|u64|s64 : $fetched
 atom $atomic add noftz L2::cache_hint? $half|$brain : $fetched @ 6.2 sm_60
 atom $atomic add L2::cache_hint? v2|v4 f32 : $fetched
+atom $atomic add noftz L2::cache_hint? v2|v4? f32 : $fetched @ 9.4 sm_90
 atom $atomic add|min|max noftz L2::cache_hint? $vector $half|$brain : $fetched
 
 let reducing = relaxed|release? $scope? global|$any_shared?
@@ -77,6 +81,7 @@ red $reducing inc|dec L2::cache_hint? u32 : $reduced
 red $reducing min|max L2::cache_hint? $word|u64|s64 : $reduced
 red $reducing add noftz L2::cache_hint? $half|$brain : $reduced @ 6.2 sm_60
 red $reducing add L2::cache_hint? v2|v4 f32 : $reduced
+red $reducing add noftz L2::cache_hint? v2|v4? f32 : $reduced @ 9.4 sm_90
 red $reducing add|min|max noftz L2::cache_hint? $vector $half|$brain : $reduced
 
 need atom|red $scope|f64 @ 5.0 sm_60
@@ -93,6 +98,7 @@ red $remote min|max $word : [0], A, [0] @ 8.1 sm_90
 red $remote and|or|xor b32 : [0], A, [0] @ 8.1 sm_90
 red $remote add $word|u64 : [0], A, [0] @ 8.1 sm_90
 red async mmio? release gpu|sys global? add $word|u64|s64 : [0], A @ 8.7 sm_100
+never st|red mmio gpu
 
 # Memory on several devices
 
@@ -111,12 +117,18 @@ multimem red $scatter and|or|xor b32|b64 : [0], A
 multimem red $scatter add $word|u64 : [0], A
 multimem red $scatter min|max $word|u64|s64 : [0], A
 multimem red $scatter add $vector? $half|$brain|f32|f64 : [0], A*vector
+multimem st async release gpu|sys global? b8|u8|s8|$scalar : [0], loose A @ 9.3 sm_100
+multimem red async release gpu|sys global? add $word|u64 : [0], A @ 9.3 sm_100
 let in_bulk = async bulk global shared::cta bulk_group
-multimem cp $in_bulk cp_mask? : [0], [1], u32, b16 if cp_mask @ 9.1
-multimem cp reduce $in_bulk and|or|xor b32|b64 : [0], [1], u32 @ 9.1
-multimem cp reduce $in_bulk add $word|u64|f32|f64 : [0], [1], u32 @ 9.1
-multimem cp reduce $in_bulk add noftz f16|bf16 : [0], [1], u32 @ 9.1
-multimem cp reduce $in_bulk min|max $word|u64|s64|f16|bf16 : [0], [1], u32 @ 9.1
+let strongly = relaxed? $scope?
+multimem cp $in_bulk weak? cp_mask? : [0], [1], u32, b16 if cp_mask @ 9.1
+multimem cp $in_bulk relaxed $scope cp_mask? b128 : [0], [1], u32, b16 if cp_mask
+multimem cp reduce $in_bulk $strongly and|or|xor b32|b64 : [0], [1], u32 @ 9.1
+multimem cp reduce $in_bulk $strongly add $word|u64|f32|f64 : [0], [1], u32 @ 9.1
+multimem cp reduce $in_bulk $strongly add noftz f16|bf16 : [0], [1], u32 @ 9.1
+multimem cp reduce $in_bulk $strongly add noftz f32 : [0], [1], u32 @ 9.4
+multimem cp reduce $in_bulk $strongly min|max $word|u64|s64|f16|bf16 : [0], [1], u32 @ 9.1
+need multimem|cp bulk weak|relaxed @ 9.3
 need multimem cp_mask @ sm_100
 need multimem @ 8.1 sm_90
 need multimem acc::f32 @ 8.2
@@ -134,6 +146,7 @@ never multimem $vector f64
 prefetch global|local? L1|L2 : [0]
 prefetch global? L2::evict_last|L2::evict_normal : [0] @ 7.4 sm_80
 prefetch const|param? tensormap : [0] @ 8.0 sm_90
+prefetch global? L1::32B valid_addr : [0] @ 9.4 sm_90
 prefetchu L1 : [0]
 applypriority global? L2::evict_normal : [0], const u32 128..128 @ 7.4 sm_80
 discard global? L2 : [0], const u32 128..128 @ 7.4 sm_80

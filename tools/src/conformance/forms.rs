@@ -11,8 +11,12 @@ use warpsmith::{
     },
 };
 
-/// The newest version that ptxas 13.0 reads, which is the one compared with.
-const VERSION: Version = Version { major: 9, minor: 0 };
+/// The newest version that the ptxas on `PATH` reads.
+pub static CHOSEN_VERSION: OnceLock<Version> = OnceLock::new();
+
+fn version() -> Version {
+    CHOSEN_VERSION.get().copied().unwrap_or(Version { major: 9, minor: 0 })
+}
 
 /// What the command line has chosen in place of `sm_90a`.
 pub static CHOSEN_TARGET: OnceLock<Architecture> = OnceLock::new();
@@ -23,7 +27,7 @@ pub fn target() -> Architecture {
 
 /// What every module starts with.
 pub fn header() -> String {
-    format!(".version {VERSION}\n.target {}\n.address_size 64\n", target())
+    format!(".version {}\n.target {}\n.address_size 64\n", version(), target())
 }
 
 /// A mnemonic with one of its lists of operands.
@@ -34,7 +38,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn is_on_target(&self) -> bool {
-        self.form.requirements.iter().all(|needs| needs.check(VERSION, target()).is_ok())
+        self.form.requirements.iter().all(|needs| needs.check(version(), target()).is_ok())
     }
 }
 

@@ -26,7 +26,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use rayon::prelude::*;
-use warpsmith::{Architecture, ptx::Opcode};
+use warpsmith::{
+    Architecture,
+    ptx::{Opcode, Version},
+};
 use warpsmith_runner::Gpu;
 
 use judge::{Finding, Judge, Verdict};
@@ -79,6 +82,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         opcodes = Opcode::ALL.to_vec();
     }
     let version = ptxas::version()?;
+    // CUDA 13.N came with PTX 9.N.
+    if let Some(minor) = version.strip_prefix("13.").and_then(|minor| minor.parse().ok()) {
+        forms::CHOSEN_VERSION.get_or_init(|| Version { major: 9, minor });
+    }
     if let Some(page) = &arguments.support {
         let text = support::page(&opcodes, arguments.sample, &version)?;
         return fs::write(page, text).with_context(|| format!("cannot write {}", page.display()));

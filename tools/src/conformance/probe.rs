@@ -161,6 +161,9 @@ impl Writer<'_> {
             let is_last = index + 1 == expected.len();
             let mut text = match operand.kind {
                 Kind::Address(_) => self.address(),
+                _ if self.has(Modifier::BlockScale) && operand.ty == Type::U16 => {
+                    self.scale_selectors(if is_last { 4 } else { 2 })
+                }
                 _ if is_last && self.has(Modifier::L2CacheHint) => self.policy(),
                 _ => self.data(operand, self.domain(operand, index, is_last)),
             };
@@ -320,6 +323,26 @@ impl Writer<'_> {
             }
         );
         format!("[{generic}+{offset}]")
+    }
+
+    /// The byte at which a factor's scales start, and which of `holders` has them. The whole warp
+    /// must agree on both.
+    fn scale_selectors(&mut self, holders: u32) -> String {
+        let bytes = match () {
+            () if self.has(Modifier::ScaleVec4X) => 4,
+            () if self.has(Modifier::KindMxf8f6f4) => 1,
+            () => 2,
+        };
+        let numbers = [bytes * self.random.u32(..4 / bytes), self.random.u32(..holders)];
+        let [byte, holder] = numbers.map(|number| {
+            if !self.sometimes() {
+                return number.to_string();
+            }
+            let register = self.probe.register(16);
+            self.probe.inputs.push((register, Source::Parameter(number.into())));
+            register.to_string()
+        });
+        format!("{{{byte}, {holder}}}")
     }
 
     fn policy(&mut self) -> String {

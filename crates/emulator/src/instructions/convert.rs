@@ -174,11 +174,12 @@ fn encode_exponent(value: f64, rounding: Rounding, stays_finite: bool) -> u32 {
 }
 
 /// `F2FP.RS`, which adds random bits to those that it cuts off.
+///
+/// Two narrow floats share sixteen bits, and the manual does not say how. Here the second reads
+/// them in reverse.
 fn pack_stochastically(it: &mut Operands, mode: Mode, stays_finite: bool) -> Action {
-    let to = mode.format;
-    if !it.has(PACK_AB) {
-        return it.refuse("stochastic rounding to fewer than 16 bits");
-    }
+    it.ignore(&[PACK_AB, PACK_AB_MERGE_C]);
+    let (to, width) = (mode.format, mode.format.bits().next_power_of_two());
     let steps = if to == Format::F16 { 1 << 13 } else { 1 << 16 };
     let convert = move |code: u32, random: u32| {
         let value = mode.clamp(Format::F32.decode(code.into()));
@@ -188,32 +189,54 @@ fn pack_stochastically(it: &mut Operands, mode: Mode, stays_finite: bool) -> Act
         (if overflows { to.encode(widened, Rounding::Nearest) } else { cut }) as u32
     };
     let sources = [it.float(), it.float(), it.integer()];
-    ternary(it, sources, move |a, b, random| convert(a, random >> 16) << 16 | convert(b, random))
+    ternary(it, sources, move |a, b, c| {
+        let first = if width == 4 { c >> 16 & 0xff00 | c >> 8 & 0xff } else { c >> 16 };
+        let second = if width == 16 { c } else { first.reverse_bits() >> 16 };
+        c.unbounded_shl(2 * width) | convert(a, first) << width | convert(b, second)
+    })
+}
+
+/// An `s2f6` counts sixty-fourths. NaN becomes the largest, as a number beyond that does.
+fn encode_fixed_point(value: f64) -> u32 {
+    let steps = if value.is_nan() { i8::MAX } else { (value * 64.0).round_ties_even() as i8 };
+    steps.cast_unsigned().into()
 }
 
 /// `F2FP`: converts one or two floats, the first to the higher place. Where they do not fill the
-/// word, `MERGE_C` puts the low bits of the last source above them.
+/// word, `MERGE_C` puts the low bits of the last source above them. Conversions to `s2f6`, and from
+/// narrow types to `bf16`, find a scale for each element there.
 pub fn pack_floats(it: &mut Operands) -> Action {
     let (to, from) = (result_format(it), source_format(it).unwrap_or(Format::F32));
     let (mode, stays_finite) = (Mode::of(it, to), it.has(SATFINITE));
     if it.has(RS) {
         return pack_stochastically(it, mode, stays_finite);
     }
-    let (to_exponent, from_exponent) = (it.has(E8), it.has(FROM_E8));
-    let width = |format: Format, is_exponent| {
-        if is_exponent { 8 } else { format.bits().next_power_of_two() }
-    };
-    let (to_width, from_width) = (width(to, to_exponent), width(from, from_exponent));
-    let convert = move |code: u32| {
-        let value =
-            if from_exponent { decode_exponent(code as u8) } else { from.decode(code.into()) };
+    let special_to = it.choose([(E8, E8), (S2_6, S2_6)]);
+    let special_from = it.choose([(FROM_E8, E8), (FROM_S2_6, S2_6)]);
+    let [to_width, from_width] = [(to, special_to), (from, special_from)]
+        .map(|(format, special)| special.map_or(format.bits().next_power_of_two(), |_| 8));
+    let scales_up = to == Format::BF16 && from_width <= 8 && special_from != Some(E8);
+    // `scales` has the element's own in the low byte of each half.
+    let convert = move |code: u32, scales: u32| {
+        let mut value = match special_from {
+            Some(E8) => decode_exponent(code as u8),
+            Some(_) => f64::from(code as i8) / 64.0,
+            None => from.decode(code.into()),
+        };
+        if scales_up {
+            value *= decode_exponent(scales as u8);
+        }
         let encode = if stays_finite { Format::encode_finite } else { Format::encode };
-        match to_exponent {
-            true => encode_exponent(value, mode.rounding, stays_finite),
-            false => encode(to, mode.clamp(value), mode.rounding) as u32,
+        match special_to {
+            Some(E8) => encode_exponent(value, mode.rounding, stays_finite),
+            Some(_) => {
+                encode_fixed_point(mode.clamp(value / decode_exponent((scales >> 16) as u8)))
+            }
+            None => encode(to, mode.clamp(value), mode.rounding) as u32,
         }
     };
-    let pack = move |high: u32, low: u32| convert(high) << to_width | convert(low);
+    let pack =
+        move |high: u32, low: u32, c: u32| convert(high, c >> 8) << to_width | convert(low, c);
 
     let layouts = [PACK_AB, PACK_AB_MERGE_C, PACK_B, MERGE_C, UNPACK_B, UNPACK_B_MERGE_C];
     let layout = it.choose(layouts.map(|layout| (layout, layout))).unwrap_or(PACK_AB);
@@ -221,11 +244,11 @@ pub fn pack_floats(it: &mut Operands) -> Action {
     let a = if has_first { it.float() } else { Source::fixed(0) };
     let sources = [a, if from_width == 32 { it.float() } else { it.halves() }, it.integer()];
     ternary(it, sources, move |a, b, c| match layout {
-        PACK_AB => pack(a, b),
-        PACK_AB_MERGE_C => c << (2 * to_width) | pack(a, b),
-        PACK_B => convert(b) << (32 - to.bits()),
-        MERGE_C => c << 16 | convert(b),
-        UNPACK_B => pack(b >> from_width, b),
-        _ => c << 16 | pack(b >> from_width, b),
+        PACK_AB => pack(a, b, c),
+        PACK_AB_MERGE_C => c << (2 * to_width) | pack(a, b, c),
+        PACK_B => convert(b, c) << (32 - to.bits()),
+        MERGE_C => c << 16 | convert(b, c),
+        UNPACK_B => pack(b >> from_width, b, c),
+        _ => c << (2 * to_width) | pack(b >> from_width, b, c),
     })
 }

@@ -111,7 +111,7 @@ pub fn reduce(it: &mut Operands) -> Action {
 
 /// `R2UR`: takes one lane's value. Its predicate marks the lanes whose own value differs.
 pub fn to_uniform(it: &mut Operands) -> Action {
-    it.ignore(&[BROADCAST]);
+    it.ignore(&[BROADCAST, FILL]);
     let accumulates = it.has(OR);
     let (source, result, flag) = (it.integer(), it.result(1), it.flag());
     infallible(move |step| {

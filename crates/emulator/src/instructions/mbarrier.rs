@@ -19,6 +19,7 @@ use crate::{
 };
 
 const COUNT_MASK: u32 = (1 << 20) - 1;
+const LAYOUT_BIT: u64 = 1;
 const BYTES_MASK: u32 = (1 << 21) - 1;
 
 /// The fields of a barrier. It holds both numbers of arrivals negated.
@@ -81,7 +82,13 @@ impl Change {
             (barrier.pending, barrier.parity) = (barrier.expected, !barrier.parity);
             step.cluster.watch.complete_phase(SplitBarrier::At(address));
         }
-        step.store(Space::Generic, lane, in_cluster(address), 8, barrier.pack().into())?;
+        step.store(
+            Space::Generic,
+            lane,
+            in_cluster(address),
+            8,
+            (barrier.pack() | old & LAYOUT_BIT).into(),
+        )?;
         Ok(old)
     }
 }
@@ -130,6 +137,16 @@ pub fn operate(it: &mut Operands) -> Action {
         arrive(it, location)
     } else if it.has(PHASECHK) {
         test_phase(it, location)
+    } else if it.has(LD) {
+        let result = it.result(2);
+        Box::new(move |step| {
+            let (addresses, mut states) = (location.addresses(step)?, step.each(|_| 0));
+            for lane in lanes_in(step.lanes) {
+                states[lane] = step.load(Space::Shared, lane, addresses[lane], 8)? as u64;
+            }
+            step.write_pair(result, &states);
+            Ok(())
+        })
     } else if it.has(EXCH) {
         let state = it.words(2);
         Box::new(move |step| {

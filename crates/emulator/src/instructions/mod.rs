@@ -41,7 +41,7 @@ pub type Action = Box<dyn Fn(&mut Step) -> Result<(), Trap>>;
 pub fn translate(it: &mut Operands) -> Action {
     let translate: fn(&mut Operands) -> Action = match it.opcode {
         IADD | IADD3 | UIADD3 => integer::add_three,
-        VIADD => integer::add,
+        VIADD | UVIADD => integer::add,
         IMAD | UIMAD => integer::multiply_add,
         LEA | ULEA => integer::shift_add,
         IABS | UIABS => integer::absolute,

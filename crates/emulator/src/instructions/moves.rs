@@ -16,6 +16,7 @@ use crate::{
 /// `MOV`
 pub fn copy(it: &mut Operands) -> Action {
     const WHOLE_QUAD: u32 = 0xf;
+    it.ignore(&[SPILL]);
     let (source, result) = (it.words(1), it.result(1));
     if it.value_count() > 0 && it.immediate() != WHOLE_QUAD {
         return it.refuse("a move in some lanes of each quad");

@@ -71,8 +71,8 @@ bitflags::bitflags! {
 
         /// Arithmetic reads constant banks. Otherwise only loads do.
         const CONSTANT_OPERANDS = 1 << 28;
-        /// Integer work is worth sharing between the arithmetic pipe and the multiplier.
-        const UNEVEN_INTEGER_PIPES = 1 << 29;
+        /// Moves and sums may go to the multiplier, as left shifts always may.
+        const MULTIPLIED_SUMS = 1 << 29;
         /// `HFMA2.MMA`, which runs beside the usual pipe for halves.
         const SECOND_HALF_PIPE = 1 << 30;
         /// `ATOMS.CAST.SPIN` gives a predicate, and not a word.
@@ -89,6 +89,14 @@ bitflags::bitflags! {
         const ELECTED_BROADCASTS = 1 << 36;
         /// Operations on mbarriers read their sources in their order.
         const ORDERED_TRANSACTIONS = 1 << 37;
+        /// A tensor map may have elements of four and six bits.
+        const PACKED_TENSORS = 1 << 38;
+        /// It may swizzle spans of 96 bytes.
+        const SWIZZLE_OF_96 = 1 << 39;
+        /// The chip is two dies, each with memory of its own.
+        const TWO_DIES = 1 << 40;
+        /// What the asynchronous units and mbarriers are told is computed on the uniform datapath.
+        const UNIFORM_REQUESTS = 1 << 41;
     }
 }
 

@@ -135,6 +135,7 @@ opcodes! {
     USEL =         row(UniformAlu, Pure, Sm75).uniform().commutes(FIRST_TWO),
     USGXT =        row(UniformAlu, Pure, Sm75).uniform(),
     USHF =         row(UniformAlu, Pure, Sm75).uniform(),
+    UVIADD =       row(UniformFloat, Pure, Sm120).uniform(),
     UVIMNMX =      row(UniformFloat, Pure, Sm120).uniform(),
 
     // Memory

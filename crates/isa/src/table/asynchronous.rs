@@ -159,6 +159,10 @@ pub const FORMS: &[Form] = &[
         .set(&[USES_UNIFORM])
         .fields(&[field!(72..74: 1 = EXCH), field!(_64).implied()])
         .operands(&[D.pair().or(Null), UNIFORM_BARRIER, REGISTER_B.pair()]),
+    Form::new(SYNCS, 0x5b1)
+        .set(&[73, USES_UNIFORM])
+        .fields(&[field!(LD), field!(_64).implied()])
+        .operands(&[D.pair(), BARRIER]),
     Form::new(SYNCS, 0x9b1)
         .set(&[USES_UNIFORM])
         .fields(&[field!(CCTL), field!(72..73: 0 = IV, 1 = WB)])

@@ -42,7 +42,7 @@ pub const LOAD_REDUCE: Form =
         Layout::single(0x800, Place::Address(with_uniform_pair(64, 1))),
         Layout::single(0x800, Place::Address(described(64))).set(&[70, 71]),
     ]);
-const SYSTEM_ORDER: Field = field!(77..81: 10 = STRONG.SYS).implied();
+pub const SYSTEM_ORDER: Field = field!(77..81: 10 = STRONG.SYS).implied();
 pub const GATHERED_INTEGERS: &[Field] = &[
     E,
     field!(87..91: 0 = ADD, 1 = MIN, 2 = MAX, 5 = AND, 6 = OR, 7 = XOR),

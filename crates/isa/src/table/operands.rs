@@ -145,9 +145,11 @@ pub const FLOAT_COMPARISON: Field = field!(76..80:
 
 /// The registers that the value named by a size or a type takes.
 pub fn words(modifiers: Modifiers) -> u8 {
-    if with!(_128 | F32x4 | F16x8 | BF16x8)(modifiers) {
+    if with!(_128 | F32x4 | F16x8 | BF16x8 | E4M3x16 | E5M2x16)(modifiers) {
         4
-    } else if with!(_64 | U64 | S64 | SD64 | F64 | F32x2 | F16x4 | BF16x4)(modifiers) {
+    } else if with!(_64 | U64 | S64 | SD64 | F64 | F32x2 | F16x4 | BF16x4 | E4M3x8 | E5M2x8)(
+        modifiers,
+    ) {
         2
     } else {
         1

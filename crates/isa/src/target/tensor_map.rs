@@ -33,6 +33,11 @@ pub const INTERLEAVE: Field = Field::new(2, 11, 2);
 pub const SWIZZLE: Field = Field::new(2, 13, 2);
 pub const FILLS_WITH_NAN: Field = Field::new(2, 15, 1);
 pub const ROUNDS_TO_TF32: Field = Field::new(2, 16, 1);
+pub const SWIZZLE_ATOMICITY: Field = Field::new(2, 19, 2);
+pub const SWIZZLES_96: Field = Field::new(2, 22, 1);
+
+/// The element types from this one on, as PTX numbers them, have four or six bits.
+pub const FIRST_PACKED_TYPE: u64 = 13;
 
 /// The low and the high part of the distance between elements along the axis after this one.
 pub const fn stride(axis: u32) -> [Field; 2] {
@@ -53,10 +58,10 @@ pub const fn box_size(axis: u32) -> Field {
 }
 
 /// What [`ELEMENT`] and [`ROUNDS_TO_TF32`] hold for an element type, as PTX numbers them.
-pub fn element_code(number: u32) -> Option<(u32, bool)> {
+pub fn element_code(number: u32) -> (u32, bool) {
     match number {
-        0..=10 => Some((number, false)),
-        11 | 12 => Some((number - 4, true)),
-        _ => None,
+        0..=10 => (number, false),
+        11 | 12 => (number - 4, true),
+        _ => (number - 2, false),
     }
 }

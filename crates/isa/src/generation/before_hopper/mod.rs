@@ -18,7 +18,7 @@ pub const FEATURES: Feature = Feature::NARROW_MMA
     .union(Feature::TEXTURE_BATCH_FLAGS)
     .union(Feature::CONTROL_RECORDS)
     .union(Feature::CONSTANT_OPERANDS)
-    .union(Feature::UNEVEN_INTEGER_PIPES)
+    .union(Feature::MULTIPLIED_SUMS)
     .union(Feature::SECOND_HALF_PIPE)
     .union(Feature::ALL_MMA_SHAPES)
     .union(Feature::UNORDERED_SPARSE_MMA);

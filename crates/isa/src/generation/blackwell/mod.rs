@@ -29,7 +29,10 @@ pub const B200: Description = Description {
         .union(Feature::PREDICATE_SWAPS)
         .union(Feature::ELECTED_BROADCASTS)
         .union(Feature::ORDERED_TRANSACTIONS)
-        .union(Feature::CACHED_TENSOR_MAPS),
+        .union(Feature::CACHED_TENSOR_MAPS)
+        .union(Feature::PACKED_TENSORS)
+        .union(Feature::TWO_DIES)
+        .union(Feature::UNIFORM_REQUESTS),
     syntax: Syntax::WIDE_UNIFORM_FIELDS.union(Syntax::SHOWN_CARRIES).union(Syntax::PRECISE_SUMS),
     cubin_style: CubinStyle::Blackwell,
     uniform_registers: 80,
@@ -41,6 +44,7 @@ pub const B200: Description = Description {
 
 /// sm_103
 pub const B300: Description = Description {
+    features: B200.features.union(Feature::SWIZZLE_OF_96),
     syntax: B200.syntax.union(Syntax::BLOCK_SIZES),
     timing: &Chip::Sm103,
     estimates: &estimates::B300,
@@ -51,8 +55,9 @@ pub const B300: Description = Description {
 pub const CONSUMER: Description = Description {
     features: B200
         .features
-        .difference(Feature::UNEVEN_INTEGER_PIPES)
-        .difference(Feature::REMOTE_BULK_COPIES),
+        .difference(Feature::MULTIPLIED_SUMS)
+        .difference(Feature::REMOTE_BULK_COPIES)
+        .difference(Feature::TWO_DIES),
     timing: &Chip::Sm120,
     estimates: &estimates::CONSUMER,
     refused_operand: |instruction| {

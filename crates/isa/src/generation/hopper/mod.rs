@@ -35,7 +35,7 @@ pub const DESCRIPTION: Description = Description {
         .union(Feature::FRUGAL_DRIVER)
         .union(Feature::EDITABLE_TEXT)
         .union(Feature::CONSTANT_OPERANDS)
-        .union(Feature::UNEVEN_INTEGER_PIPES)
+        .union(Feature::MULTIPLIED_SUMS)
         .union(Feature::SECOND_HALF_PIPE)
         .union(Feature::ALL_MMA_SHAPES)
         .union(Feature::UNORDERED_SPARSE_MMA)

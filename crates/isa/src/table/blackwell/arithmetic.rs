@@ -60,8 +60,13 @@ const EXTREME: Form = Form::new(VIMNMX, 0x048)
     .unused(SECOND_P_OUT);
 
 const ADD_IN_LANES: Form = consumer(Form::new(VIADD, 0x036))
+    .fields(&[field!(73..76: 1 = _16x2, 3 = S16x2, 4 = U8x4, 5 = S8x4)])
     .operands(&[D, A.adjusts(&[negate(72)]), B.adjusts(&[negate(63)])])
     .layouts(ANY_B);
+const SATURATING_ADD: Form = ADD_IN_LANES.set(&[80]).fields(&[
+    field!(73..76: 0 = _32, 1 = _16x2, 2 = S32, 3 = S16x2, 4 = U8x4, 5 = S8x4),
+    field!(ISAT),
+]);
 
 const WIDE: &[Field] = &[field!(_64)];
 const WIDE_MOVE: Form =
@@ -138,8 +143,25 @@ const MIXED_B: Slot = B.adjusts_at(
 const OUTWARD: Field = field!(79..82: 2 = RP, 3 = RZ);
 const STOCHASTIC: Field = field!(81..82: 1 = RS);
 const NARROWING: Form = PACK.set(&[78, 90]).operands(&[D, A, PACKED, MERGED]).layouts(ANY_B);
-const WIDENING: Form = PACK.set(&[89]).unused(A).unused(REGISTER_C).layouts(&[RR, UR]);
+const WIDENING: Form = PACK.set(&[89]).unused(A).unused(REGISTER_C).layouts(&[RR, IR, UR]);
+/// From two halves, under a half of `C`.
+const NARROWING_HALVES: Form =
+    blackwell(PACK).set(&[73, 77, 90]).operands(&[D, PACKED, MERGED]).unused(A).layouts(ANY_B);
+const FROM_HALVES: Field = field!(83..84: 0 = FROM_F16, 1 = FROM_BF16);
+/// `C` has a scale for each element.
+const SCALING: Form = blackwell(PACK).set(&[76, 89]).layouts(&[
+    Layout::new(0x600, general(32), general(64)),
+    Layout::new(0xa00, unsigned(32..64), general(64)),
+    Layout::new(0xe00, general(64), unsigned(32..64)),
+    Layout::new(0x200, uniform(32), general(64)).set(&[USES_UNIFORM]),
+    Layout::new(0x400, general(64), uniform(32)).set(&[USES_UNIFORM]),
+]);
+const SCALES: Slot = C.written(Notation::F32).decorated(Decoration::Suffix(".H0"));
+const WHOLE_C: Slot = C.written(Notation::F32);
 const HALF_OF_B: Slot = PACKED.adjusts(&[Switch::bit(Adjust::H1, 88)]);
+
+const BYTE_OF_B: Slot =
+    PACKED.adjusts(&[byte_of_b(Adjust::B1, 1), byte_of_b(Adjust::B2, 2), byte_of_b(Adjust::B3, 3)]);
 
 const fn byte_of_b(adjust: Adjust, value: u8) -> Switch {
     Switch { bits: Bits::new(72..73).then(88..89), ..Switch::value(adjust, 0..0, value) }
@@ -168,11 +190,10 @@ pub const FORMS: &[Form] = &[
         .fields(&[field!(72..74: 0 = U32, 1, 2 = U16x2, 3 = S16x2), field!(76: RELU)])
         .operands(&[D, P_OUT.or(Null), SECOND_P_OUT.or(Null), A, SIGNED_B, P_IN])
         .layouts(ANY_B),
-    ADD_IN_LANES.fields(&[field!(73..76: 1 = _16x2, 3 = S16x2, 4 = U8x4, 5 = S8x4)]),
-    ADD_IN_LANES.set(&[80]).fields(&[
-        field!(73..76: 0 = _32, 1 = _16x2, 2 = S32, 3 = S16x2, 4 = U8x4, 5 = S8x4),
-        field!(ISAT),
-    ]),
+    ADD_IN_LANES,
+    ADD_IN_LANES.uniform_twin(UVIADD, 0x049, &[RR, IR]),
+    SATURATING_ADD,
+    SATURATING_ADD.uniform_twin(UVIADD, 0x049, &[RR, IR]),
     consumer(WIDE_MOVE).set(&[72, 73, 74, 75]).layouts(&[RR, UR]),
     consumer(WIDE_MOVE).uniform_twin(UMOV, 0x082, &[UR]),
     consumer(WIDE_LITERAL),
@@ -184,11 +205,15 @@ pub const FORMS: &[Form] = &[
     consumer(WIDE_SELECT).uniform_twin(USEL, 0x087, &[UR]),
     consumer(WIDE_SELECT_LITERAL),
     consumer(WIDE_SELECT_LITERAL).variant(USEL, 0x487).uniform().set(&[USES_UNIFORM]),
-    blackwell(Form::new(R2UR, 0x2ca)).fields(&[field!(86..88: 2 = BROADCAST)]).operands(&[
-        P_OUT.optional(Null),
-        UNIFORM_D,
-        A,
-    ]),
+    // ptxas marks the moves that keep a uniform register in a general one for a while.
+    blackwell(Form::new(MOV, 0x002))
+        .set(&[72, 73, 74, 75])
+        .fields(&[field!(88..89: 1 = SPILL)])
+        .operands(&[D, B])
+        .layouts(&[UR]),
+    blackwell(Form::new(R2UR, 0x2ca))
+        .fields(&[field!(86..88: 1 = FILL, 2 = BROADCAST)])
+        .operands(&[P_OUT.optional(Null), UNIFORM_D, A]),
     consumer(Form::new(CS2UR, 0x8cb)).uniform().fields(&[field!(80..81: 0 = _32, 1)]).operands(&[
         D.sized(|modifiers| if with!(_32)(modifiers) { 1 } else { 2 }),
         Slot::source(Place::Special).never_null(),
@@ -254,7 +279,7 @@ pub const FORMS: &[Form] = &[
         .fields(&[SATFINITE, field!(E8.FROM_BF16.UNPACK_B_MERGE_C), OUTWARD])
         .operands(&[D, PACKED, MERGED])
         .unused(A)
-        .layouts(&[RR, UR]),
+        .layouts(ANY_B),
     blackwell(WIDENING)
         .set(&[82])
         .fields(&[
@@ -264,14 +289,56 @@ pub const FORMS: &[Form] = &[
             field!(UNPACK_B),
         ])
         .operands(&[D, HALF_OF_B]),
-    blackwell(WIDENING).set(&[73, 82]).fields(&[RELU, field!(F16.FROM_E2M1.UNPACK_B)]).operands(&[
-        D,
-        PACKED.adjusts(&[
-            byte_of_b(Adjust::B1, 1),
-            byte_of_b(Adjust::B2, 2),
-            byte_of_b(Adjust::B3, 3),
-        ]),
+    blackwell(WIDENING)
+        .set(&[73, 82])
+        .fields(&[RELU, field!(F16.FROM_E2M1.UNPACK_B)])
+        .operands(&[D, BYTE_OF_B]),
+    SCALING
+        .fields(&[
+            SATFINITE,
+            RELU,
+            field!(BF16),
+            field!(73..75, 82..84:
+                2 = FROM_E5M2, 3 = FROM_E4M3, 6 = FROM_E2M3, 7 = FROM_E3M2, 10 = FROM_S2_6),
+            field!(UNPACK_B),
+        ])
+        .operands(&[D, HALF_OF_B, SCALES]),
+    SCALING
+        .set(&[73, 82])
+        .fields(&[SATFINITE, RELU, field!(BF16.FROM_E2M1.UNPACK_B)])
+        .operands(&[D, BYTE_OF_B, SCALES]),
+    NARROWING_HALVES.set(&[83, 87]).fields(&[
+        field!(SATFINITE),
+        RELU,
+        field!(76..77: 0 = E5M2, 1 = E4M3),
+        field!(FROM_BF16.UNPACK_B_MERGE_C),
     ]),
+    NARROWING_HALVES.set(&[85, 86]).fields(&[
+        field!(SATFINITE),
+        RELU,
+        field!(76..77: 0 = E2M3, 1 = E3M2),
+        FROM_HALVES,
+        field!(UNPACK_B_MERGE_C),
+    ]),
+    NARROWING_HALVES.set(&[76, 85]).operands(&[D, PACKED, C]).fields(&[
+        field!(SATFINITE),
+        RELU,
+        field!(E2M1),
+        FROM_HALVES,
+        field!(UNPACK_B_MERGE_C),
+    ]),
+    // The high half of `C` has the scales.
+    blackwell(NARROWING)
+        .set(&[76, 85, 87])
+        .operands(&[D, A, PACKED, WHOLE_C])
+        .layouts(&[RR, RI, UR, RU])
+        .fields(&[field!(SATFINITE), RELU, field!(S2_6), FROM_F32, field!(PACK_AB_MERGE_C)]),
+    blackwell(PACK)
+        .set(&[73, 76, 83, 85, 87, 90])
+        .fields(&[field!(SATFINITE), RELU, field!(S2_6.FROM_BF16.UNPACK_B_MERGE_C)])
+        .operands(&[D, PACKED, WHOLE_C])
+        .unused(A)
+        .layouts(ANY_B_OR_C),
     blackwell(WIDENING)
         .set(&[73, 74, 76, 83])
         .fields(&[field!(BF16.FROM_E8.UNPACK_B)])
@@ -286,16 +353,18 @@ pub const FORMS: &[Form] = &[
     // `C` has the random bits.
     datacenter(PACK)
         .fields(&[SATFINITE, RELU, TO_HALF, FROM_F32, field!(PACK_AB), STOCHASTIC])
-        .operands(&[D, A, PACKED, C])
-        .layouts(ANY_B),
-    datacenter(NARROWING).operands(&[D, A, PACKED, C]).set(&[77]).fields(&[
-        field!(SATFINITE),
-        RELU,
-        field!(76..77, 85..88: 3 = E2M1, 6 = E2M3, 7 = E3M2, 8 = E5M2, 9 = E4M3),
-        FROM_F32,
-        field!(PACK_AB_MERGE_C),
-        STOCHASTIC,
-    ]),
+        .operands(&[D, A, PACKED, WHOLE_C])
+        .layouts(ANY_B_OR_C),
+    datacenter(NARROWING).operands(&[D, A, PACKED, WHOLE_C]).layouts(ANY_B_OR_C).set(&[77]).fields(
+        &[
+            field!(SATFINITE),
+            RELU,
+            field!(76..77, 85..88: 3 = E2M1, 6 = E2M3, 7 = E3M2, 8 = E5M2, 9 = E4M3),
+            FROM_F32,
+            field!(PACK_AB_MERGE_C),
+            STOCHASTIC,
+        ],
+    ),
     uniform_float(UFADD, 0x054, &[RR, RI])
         .fields(&[FTZ, ROUNDING, SAT])
         .operands(&[D, FLOAT_A, FLOAT_C]),
@@ -328,20 +397,14 @@ pub const FORMS: &[Form] = &[
         ])
         .operands(&[D, B.written(INTEGER)]),
     uniform_conversion(INTEGER_TO_FLOAT, UI2F, 0x05a)
-        .only(without!(F16 | BF16 | F64 | FROM_U64 | FROM_S64))
+        .only(without!(BF16 | F64 | FROM_U64 | FROM_S64))
         .layouts(&[RR]),
     uniform_conversion(INTEGER_TO_FLOAT, UI2F, 0x05a)
-        .only(without!(
-            F16 | BF16 | F64 | FROM_U64 | FROM_S64 | FROM_U8 | FROM_S8 | FROM_U16 | FROM_S16
-        ))
+        .only(without!(BF16 | F64 | FROM_U64 | FROM_S64 | FROM_U8 | FROM_S8 | FROM_U16 | FROM_S16))
         .layouts(&[IR]),
     uniform_conversion(FLOAT_TO_INTEGER, UF2I, 0x05c)
-        .only(without!(U64 | S64 | FROM_F16 | FROM_BF16 | FROM_F64)),
-    uniform_conversion(FLOAT_TO_INTEGER, UF2I, 0x05c)
-        .only(|modifiers| with!(FROM_F16)(modifiers) && without!(U64 | S64)(modifiers))
-        .layouts(&[RR]),
-    uniform_conversion(ROUND, UFRND, 0x05d).only(without!(F16 | BF16 | F64)),
-    uniform_conversion(ROUND, UFRND, 0x05d).only(with!(F16)).layouts(&[RR]),
+        .only(without!(U64 | S64 | FROM_BF16 | FROM_F64)),
+    uniform_conversion(ROUND, UFRND, 0x05d).only(without!(BF16 | F64)),
     uniform_conversion(FLOAT_TO_FLOAT, UF2F, 0x05b)
         .only(|modifiers| with!(FROM_F32)(modifiers) && with!(F16 | BF16)(modifiers)),
 ];

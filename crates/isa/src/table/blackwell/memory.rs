@@ -130,6 +130,14 @@ pub const FORMS: &[Form] = &[
     REDUCTION_TO_MEMORY.variant(REDG, 0x1a6).fields(FLOAT_FIELDS),
     GATHER.fields(GATHERED_INTEGERS),
     GATHER.variant(LDGMC, 0x1a5).fields(GATHERED_FLOATS),
+    GATHER.variant(LDGMC, 0x1a5).fields(&[
+        E,
+        field!(88..90: 0 = ADD, 1 = MIN, 2 = MAX, 3 = F32ADD),
+        field!(73..77, 87..88:
+            17 = E5M2x4.RN, 18 = E5M2x8.RN, 19 = E5M2x16.RN,
+            20 = E4M3x4.RN, 21 = E4M3x8.RN, 22 = E4M3x16.RN),
+        SYSTEM_ORDER,
+    ]),
     // What ptxas makes of `st.async` and `red.async` to global memory.
     UNIFORM_STORE.fields(&[ADDRESSES_64, NOT_ALLOCATING, SIZE, RELEASE]).only(without!(_128)),
     UNIFORM_STORE.variant(UREDGR, 0x378).fields(&[
@@ -213,6 +221,10 @@ pub const FORMS: &[Form] = &[
         .only(|modifiers| {
             is_new_mode(modifiers) && with!(IM2COL | W | W128 | MULTICAST)(modifiers)
         }),
+    consumer(BULK.variant(UTMALDG, 0x3b4))
+        .fields(&[DIMENSIONS, field!(82..85: 3 = W)])
+        .operands(&[LOADED_BOX, TENSOR_MAP, PARAMETERS, POLICY])
+        .only(is_new_mode),
     datacenter(BULK.variant(UTMASTG, 0x3b5))
         .fields(&[DIMENSIONS, field!(82..84: 2 = SCATTER4)])
         .operands(&[uniform_run(32).run(6), TENSOR_MAP, POLICY])
