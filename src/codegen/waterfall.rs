@@ -9,7 +9,7 @@
 //! It needs reconverged code with the marks of `lone-lanes`. It leaves each such instruction with
 //! operands that are uniform, and with a uniform guard unless it counts the lanes itself.
 
-use warpsmith_isa::{Modifier, Opcode, SpecialRegister, Target};
+use warpsmith_isa::{Feature, Modifier, Opcode, SpecialRegister, Target};
 
 use crate::ir::{
     Block, Build, Builder, Convergence, Function, Inst, Instruction, Machine, Op, Operand, Traits,
@@ -17,6 +17,8 @@ use crate::ir::{
 };
 
 const BOTH: Operand = Operand::literal(lut::A & lut::B);
+/// How many instructions back an election is looked for.
+const ELECTION_REACH: usize = 512;
 
 /// How often the machine must run an instruction for lanes that agree on its operands.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,7 +76,7 @@ pub fn add_waterfall_loops(function: &mut Function, target: &Target) {
                 || need != Need::OnceEach
                     && values.all(|value| convergence.is_uniform_at(inst, value))
             {
-                run_for(&mut builder, inst, guard, &convergence);
+                run_for(&mut builder, inst, guard, &convergence, target);
             } else {
                 add_waterfall_loop(
                     &mut builder,
@@ -90,7 +92,13 @@ pub fn add_waterfall_loops(function: &mut Function, target: &Target) {
 }
 
 /// Runs the instruction once, with the operands of the lanes that pass `guard`, if any do.
-fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, convergence: &Convergence) {
+fn run_for(
+    builder: &mut Builder,
+    inst: Inst,
+    guard: Option<Operand>,
+    convergence: &Convergence,
+    target: &Target,
+) {
     for position in 0..builder.function[inst].sources().len() {
         let source = builder.function[inst].operands[position];
         let varies = source.value().is_some_and(|value| !convergence.is_uniform_at(inst, value));
@@ -115,12 +123,28 @@ fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, convergenc
     }
     if let Some(mut guard) = guard {
         if need(&builder.function[inst]) != Some(Need::OnceUnderGuard) {
+            if target.has(Feature::UNIFORM_REQUESTS) && some_lane_passes(builder, guard) {
+                builder.function[inst].operands.pop();
+                return builder.keep(inst);
+            }
             guard = builder.test(Opcode::VOTEU, &[Modifier::ANY], &[guard]);
             builder.make_uniform(guard);
         }
         builder.function[inst].set_guard(guard);
     }
     builder.keep(inst);
+}
+
+/// Whether `guard` is that of a lane which was elected among those that run the block together.
+fn some_lane_passes(builder: &Builder, guard: Operand) -> bool {
+    let (function, block) = (&*builder.function, &builder.function[builder.block]);
+    let is_election = |election: &Instruction| {
+        election.opcode() == Some(Opcode::ELECT) && election.operands.is_empty()
+    };
+    block.is_converged
+        && !guard.is_inverted()
+        && function.definition(guard).is_some_and(is_election)
+        && block.insts.iter().rev().take(ELECTION_REACH).any(|&it| it == definition(builder, guard))
 }
 
 /// Runs the instruction for one lane after another. The warp does not diverge in the loop.
@@ -137,7 +161,7 @@ fn add_waterfall_loop(
     let mut both =
         |left, right| builder.test(Opcode::PLOP3, &[], &[left, right, Operand::TRUE, BOTH]);
     let [chosen, others] = [both(waiting, elected), both(waiting, elected.inverted())];
-    run_for(builder, inst, Some(chosen), convergence);
+    run_for(builder, inst, Some(chosen), convergence, target);
     builder.function[phi].operands[1] = others;
     let has_more = builder.test(Opcode::VOTE, &[Modifier::ANY], &[others]);
     builder.emit(Op::Branch, &[], &[has_more]);

@@ -8,7 +8,7 @@ use warpsmith_isa::{Instruction, Opcode, Register, RegisterFile};
 /// The words and the instructions of a kernel in which `%at` is a thread's own global address.
 fn compile(architecture: &str, body: &str) -> (Vec<u128>, Vec<Instruction>) {
     let source = format!(
-        ".version 8.8\n.target {architecture}\n.address_size 64
+        ".version 9.5\n.target {architecture}\n.address_size 64
         .extern .func (.param .b64 result) malloc(.param .b64 size);
         .entry k(.param .u64 data) {{ .reg .b32 %r<40>; .reg .b64 %at; .shared .b64 cells[8];
         ld.param.u64 %at, [data]; mov.u32 %r0, %tid.x; mad.wide.u32 %at, %r0, 256, %at; {body} }}"
@@ -115,4 +115,18 @@ fn blackwells_slow_units_are_left_time_between_instructions() {
         assert_eq!(code[first..last].iter().map(|it| it.control.stall).sum::<u8>(), least);
         assert_eq!(code[last].control.write_scoreboard.is_some(), is_scoreboarded);
     }
+}
+
+#[test]
+fn an_elected_product_gets_its_descriptors_from_the_uniform_datapath() {
+    let body = ".reg .pred %p<3>; .reg .b64 %descriptor;
+        ld.global.b32 %r1, [%at]; shfl.sync.idx.b32 %r1, %r1, 0, 31, -1; mov.b32 %r2, 0;
+        again: .pragma \"nounroll\";
+        mad.lo.u32 %r3, %r2, 48, %r1; bfe.u32 %r3, %r3, 4, 14; mov.b64 %descriptor, {%r3, 0x4040};
+        setp.ne.u32 %p2, %r2, 0; elect.sync _|%p0, -1;
+        @%p0 tcgen05.mma.cta_group::1.kind::f16 [%r1], %descriptor, %descriptor, 0x4100010, %p2;
+        add.u32 %r2, %r2, 1; setp.lt.u32 %p1, %r2, 100; @%p1 bra again;";
+    let code = compile("sm_100a", body).1;
+    let count = |opcode| code.iter().filter(|it| it.opcode == opcode).count();
+    assert_eq!([Opcode::UIMAD, Opcode::USHF, Opcode::ELECT].map(count), [1, 1, 0]);
 }

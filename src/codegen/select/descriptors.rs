@@ -1,9 +1,12 @@
 //! Computes the descriptors of each `wgmma` on the uniform datapath.
 //!
-//! Every lane of the warp is promised to give the same descriptor, so it can be computed from what
-//! the first lane holds, whether or not anything proves that uniform. The last steps are
+//! Every lane of the warp is promised to give a `wgmma` the same descriptor, so it can be computed from
+//! what the first lane holds, whether or not anything proves that uniform. The last steps are
 //! rematerialized beside the `wgmma`: they cost no more than copies into its run of registers
 //! would. All share that run, so a word that the last one left there costs nothing.
+//!
+//! The same may be done for the requests to the asynchronous units, such as bulk copies and `tcgen05`
+//! products. What `serialize` leaves them in general registers is proved to be uniform.
 
 use std::sync::Arc;
 
@@ -14,7 +17,7 @@ use warpsmith_isa::{Modifier, Opcode};
 use super::uniform::twin;
 use crate::{
     Span,
-    codegen::in_flight::Phase,
+    codegen::{in_flight::Phase, waterfall::runs_once_per_warp},
     ir::{Block, Function, Inst, Instruction, Loops, Op, Operand, Source, Traits, Type, Value},
     opt,
 };
@@ -22,7 +25,7 @@ use crate::{
 /// How many instructions above a `wgmma` are followed.
 const MAX_DEPTH: u32 = 12;
 
-pub fn compute_descriptors(function: &mut Function) {
+pub fn compute_descriptors(function: &mut Function, serves_requests: bool) {
     let mut mirror = Mirror {
         loops: function.loops(),
         homes: function.homes(),
@@ -39,6 +42,8 @@ pub fn compute_descriptors(function: &mut Function) {
         for inst in std::mem::take(&mut mirror.function[block].insts) {
             if Phase::of(&mirror.function[inst]) == Some(Phase::Start) {
                 mirror.serve(inst);
+            } else if serves_requests && runs_once_per_warp(&mirror.function[inst]) {
+                mirror.serve_operands(inst);
             }
             // The copies are scratch values, which a callee or other lanes may overwrite.
             let is_diverged = !mirror.function[block].is_converged;
@@ -92,6 +97,16 @@ impl Mirror<'_> {
             };
             self.lanes[lane] = Some((word.source, copy));
             self.function[wgmma].operands[position].source = Source::Value(copy);
+        }
+    }
+
+    fn serve_operands(&mut self, operation: Inst) {
+        for position in 0..self.function[operation].sources().len() {
+            let operand = self.function[operation].operands[position];
+            if let Some(word) = operand.value().filter(|_| operand.ty == Type::Word) {
+                let copy = self.uniform(word, MAX_DEPTH);
+                self.function[operation].operands[position].source = Source::Value(copy);
+            }
         }
     }
 

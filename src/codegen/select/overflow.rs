@@ -1,23 +1,22 @@
 //! Keeps in general registers the uniform values that their own file has no room for.
 
 use cranelift_entity::SecondaryMap;
-use warpsmith_isa::{Opcode, RegisterFile};
+use warpsmith_isa::{Generation, Opcode, RegisterFile};
 
 use crate::{
     codegen::{regalloc::Ranges, waterfall::runs_once_per_warp},
     ir::{Block, Build, Function, Inst, Op, Operand, Role, Value},
 };
 
-/// The remaining uniform registers hold constants and the copies that runs need, or go to
-/// alignment.
-const MAX_LIVE: usize = 40;
-/// Fewer fit where subwarps need scratch registers for bulk copies, and constants for them are hoisted.
-const MAX_LIVE_BESIDE_SCRATCH: usize = 32;
+/// So many uniform registers hold constants and the copies that runs need, or go to alignment.
+const RESERVE: usize = 23;
+/// More do where subwarps need scratch registers for bulk copies, and constants for them are hoisted.
+const RESERVE_WITH_SCRATCH: usize = 31;
 /// What a use costs that needs the value copied back, where a definition costs one.
 const COPY_BACK_COST: f64 = 4.0;
 
-pub fn move_overflow(function: &mut Function) {
-    let victims = choose_victims(function);
+pub fn move_overflow(function: &mut Function, generation: Generation) {
+    let victims = choose_victims(function, generation);
     if victims.is_empty() {
         return;
     }
@@ -51,13 +50,13 @@ pub fn move_overflow(function: &mut Function) {
 }
 
 /// Wherever too many are live, the value whose uses are rarest for the length of its life.
-fn choose_victims(function: &Function) -> Vec<Value> {
+fn choose_victims(function: &Function, generation: Generation) -> Vec<Value> {
     let is_uniform = |value: Value| function[value].file() == Some(RegisterFile::Uniform);
     let needs_scratch = |(block, inst): (Block, Inst)| {
         !function[block].is_converged && runs_once_per_warp(&function[inst])
     };
-    let max_live =
-        if function.layout().any(needs_scratch) { MAX_LIVE_BESIDE_SCRATCH } else { MAX_LIVE };
+    let reserve = if function.layout().any(needs_scratch) { RESERVE_WITH_SCRATCH } else { RESERVE };
+    let max_live = usize::from(generation.file_size(RegisterFile::Uniform)) - reserve;
     if function.values.keys().filter(|&value| is_uniform(value)).count() <= max_live {
         return Vec::new();
     }

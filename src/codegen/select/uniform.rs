@@ -10,11 +10,14 @@
 //! would overflow the uniform file. `legalize` adds the other copies between the datapaths.
 
 use cranelift_entity::EntitySet;
-use warpsmith_isa::{self as isa, Generation, Opcode};
+use warpsmith_isa::{self as isa, Feature, Generation, Opcode};
 
 use super::{descriptors, forms, overflow};
 use crate::{
-    codegen::in_flight::{Phase, has_flights},
+    codegen::{
+        in_flight::{Phase, has_flights},
+        waterfall,
+    },
     ir::{
         Block, Build, Convergence, Function, Inst, Instruction, Machine, Op, Operand, Role, Type,
         Users, Value,
@@ -57,10 +60,32 @@ pub fn use_uniform_datapath(function: &mut Function, generation: Generation) {
         }
     }
     cross_over(function, &crossing);
-    if has_flights(function) {
-        descriptors::compute_descriptors(function);
+    let serves_requests = generation.has(Feature::UNIFORM_REQUESTS);
+    if has_flights(function) || serves_requests && waterfall::has_candidates(function) {
+        descriptors::compute_descriptors(function, serves_requests);
     }
-    overflow::move_overflow(function);
+    overflow::move_overflow(function, generation);
+    if serves_requests {
+        address_mbarriers_uniformly(function);
+    }
+}
+
+/// Whether it works on an mbarrier whose whole address is in the place of a general register.
+fn has_plain_mbarrier(instruction: &Instruction) -> bool {
+    instruction.opcode() == Some(Opcode::SYNCS)
+        && matches!(instruction.operands[..], [base, offset, ..]
+            if base.role == Role::Base && offset.role == Role::Offset)
+}
+
+fn address_mbarriers_uniformly(function: &mut Function) {
+    let accesses = function.layout().map(|it| it.1).filter(|&it| has_plain_mbarrier(&function[it]));
+    for inst in Vec::from_iter(accesses) {
+        let base = function[inst].operands[0];
+        if base.value().is_some_and(|value| function[value].is_uniform) {
+            function[inst].operands[0].role = Role::UniformBase;
+            function[inst].operands.insert(0, Operand::ZERO.with_role(Role::Base));
+        }
+    }
 }
 
 /// The loaded words, such as a seed, from which the warp computes many more uniform values.
@@ -272,6 +297,9 @@ impl Chooser<'_> {
         runs.all(|run| match run[0].role {
             Role::Plain => moves(&is_source_or_uniform) <= moves(&is_uniform),
             Role::Descriptor | Role::UniformBase => true,
+            Role::Base => {
+                self.generation.has(Feature::UNIFORM_REQUESTS) && has_plain_mbarrier(instruction)
+            }
             Role::Implicit => instruction.opcode() == Some(Opcode::NOP),
             _ => false,
         })
