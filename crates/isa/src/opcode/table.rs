@@ -106,6 +106,7 @@ opcodes! {
     UF2F =         row(UniformFloat, Pure, Sm120).uniform(),
     UF2FP =        row(UniformAlu, Unknown, Sm90).uniform(),
     UF2I =         row(UniformFloat, Pure, Sm120).uniform(),
+    UF2IP =        row(UniformFloat, Pure, Sm120).uniform(),
     UFADD =        row(UniformFloat, Pure, Sm120).uniform(),
     UFFMA =        row(UniformFloat, Pure, Sm120).uniform(),
     UFLO =         row(UniformAlu, Pure, Sm75).uniform(),

@@ -113,6 +113,15 @@ const NO_IMMEDIATE: &[Layout] = &[RR, UR, CR];
 
 /// Narrows `A` and `B`, and fills the rest of the result from the low bits of `C`.
 const PACK_INTEGERS: Form = Form::new(I2IP, 0x039).layouts(ANY_B);
+pub const FLOATS_TO_BYTES: Form = Form::new(F2IP, 0x043)
+    .fields(&[
+        field!(76..78: 0 = U8, 1 = S8),
+        FROM_F32,
+        field!(78..80: 0, 3 = TRUNC),
+        field!(74: NTZ),
+        RELU,
+    ])
+    .operands(&[D, A, PACKED, MERGED]);
 const TO_BYTES: Form = PACK_INTEGERS.operands(&[D, A, SIGNED_B, MERGED]);
 const TO_NIBBLES: Form =
     PACK_INTEGERS.set(&[73]).operands(&[D, A, SIGNED_B, C.decorated(Decoration::Suffix(".24"))]);
@@ -185,16 +194,7 @@ pub const FORMS: &[Form] = &[
     .unused(A)
     .unused(REGISTER_C)
     .layouts(ANY_B),
-    Form::new(F2IP, 0x043)
-        .fields(&[
-            field!(76..78: 0 = U8, 1 = S8),
-            FROM_F32,
-            field!(78..80: 0, 3 = TRUNC),
-            field!(74: NTZ),
-            RELU,
-        ])
-        .operands(&[D, A, PACKED, MERGED])
-        .layouts(ANY_B),
+    FLOATS_TO_BYTES.layouts(ANY_B),
     Form::new(I2I, 0x038)
         .fields(&[field!(76..78: 0 = U8, 1 = S8, 2 = U16, 3 = S16), field!(FROM_S32.SAT)])
         .operands(&[D, SIGNED_B])

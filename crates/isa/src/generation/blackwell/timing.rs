@@ -206,7 +206,7 @@ impl Timing for Chip {
             (General, Self::Sm120) if reader.is_warp_mma() && hopper > 1 => 8,
             (General, _) if reader.is_warp_mma() => 1,
             (Uniform, _) if matches!(writer, UniformConstant | Special) => 1,
-            (Predicate, _) if writer == Shared => 1,
+            (Predicate, _) if matches!(writer, Shared | Transaction) => 1,
             (Uniform | UniformPredicate, Self::Sm120) if on_hopper(writer) == UniformAlu => 1,
             _ => hopper,
         }

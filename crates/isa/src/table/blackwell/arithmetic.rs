@@ -404,6 +404,7 @@ pub const FORMS: &[Form] = &[
         .layouts(&[IR]),
     uniform_conversion(FLOAT_TO_INTEGER, UF2I, 0x05c)
         .only(without!(U64 | S64 | FROM_BF16 | FROM_F64)),
+    uniform_conversion(FLOATS_TO_BYTES, UF2IP, 0x059),
     uniform_conversion(ROUND, UFRND, 0x05d).only(without!(BF16 | F64)),
     uniform_conversion(FLOAT_TO_FLOAT, UF2F, 0x05b)
         .only(|modifiers| with!(FROM_F32)(modifiers) && with!(F16 | BF16)(modifiers)),
