@@ -197,8 +197,8 @@ fn what_a_release_or_warpsmith_lacks_is_refused_by_name() {
     for (release, start, name) in [
         ("12.8", clusters, ".blocksareclusters needs CUDA 13"),
         ("13.5", ".minperctamemory 4 {", ".minperctamemory"),
-        ("13.5", "{ .reg .b64 a; clmad.lo.u64 a, a, a, a;", "clmad"),
-        ("13.5", "{ fence.alias.sync_restrict::read.release.sys;", "sync_restrict::read"),
+        ("13.5", "{ fabric.submit;", "fabric"),
+        ("13.5", "{ .reg .b32 a; mov.u32 a, %perctamemorysize;", "%perctamemorysize"),
     ] {
         let mut options = Options::new(Architecture::SM_90);
         options.cuda_release = release.parse().unwrap();
