@@ -4,6 +4,7 @@
 # ruff: noqa: FA100
 
 import dataclasses
+import functools
 import html
 import json
 import typing
@@ -51,6 +52,7 @@ class LocalVariable:
 
     name: str
     bytes: int
+    used_at: list[SourceLine]
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,14 @@ class UnitLoad:
 
 
 @dataclass(frozen=True)
+class Work:
+    """How many elements of work a trip does, such as flops."""
+
+    element: str
+    count: int
+
+
+@dataclass(frozen=True)
 class Region:
     """The estimate for one trip of a loop, or at depth 0 for the whole kernel."""
 
@@ -163,6 +173,9 @@ class Region:
     instructions: int
     cycles: float
     cycles_alone: float
+    work: Optional[Work]
+    trips: int
+    share: float
     limiter: Optional[str]
     units: list[UnitLoad]
 
@@ -191,6 +204,9 @@ class KernelReport:
     """All that is said about one kernel."""
 
     name: str
+    demangled: str
+    module: int
+    is_from_cubin: bool
     registers: int
     register_limit: RegisterLimit
     barriers: int
@@ -207,8 +223,10 @@ class KernelReport:
     notes: list[Note]
     conditions: Conditions
     regions: list[Region]
+    hot_region: Optional[int]
     advice: list[Advice]
     code: list[Instruction] = field(repr=False)
+    beside: Optional["KernelReport"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -234,12 +252,15 @@ class Report:
         return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
+_fields = functools.cache(typing.get_type_hints)
+
+
 def _typed(kind: Any, value: Any) -> Any:
     """A value of JSON as one of that type."""
     if value is None:
         return None
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        return kind(*(_typed(it.type, value[it.name]) for it in dataclasses.fields(kind)))
+        return kind(*(_typed(hint, value[name]) for name, hint in _fields(kind).items()))
     if typing.get_origin(kind) is Union:
         return _typed(typing.get_args(kind)[0], value)
     if typing.get_origin(kind) is list:
