@@ -155,7 +155,7 @@ pub fn parse_options(
 }
 
 thread_local! {
-    /// Describing the options takes a sixth as long as assembling a small kernel.
+    /// A process that assembles many modules describes the options only once.
     static COMMAND: RefCell<Command> = RefCell::new(Arguments::command());
 }
 

@@ -128,6 +128,20 @@ pub fn channel_count(modifiers: Modifiers) -> u8 {
     if with!(R)(modifiers) { 1 } else { 4 - 2 * u8::from(with!(RG)(modifiers)) }
 }
 
+// Blackwell has these too, with other operands.
+pub const RAW_LOAD_FIELDS: &[Field] =
+    &[RAW, IN_BYTES, SURFACE_SHAPE, EVICTION, SIZE, LOAD_ORDER, OUT_OF_BOUNDS];
+pub const PIXEL_LOAD_FIELDS: &[Field] =
+    &[field!(P), SURFACE_SHAPE, EVICTION, LOAD_ORDER, CHANNELS, OUT_OF_BOUNDS];
+pub const RAW_STORE_FIELDS: &[Field] =
+    &[RAW, IN_BYTES, SURFACE_SHAPE, EVICTION, SIZE, STORE_ORDER, OUT_OF_BOUNDS];
+pub const PIXEL_STORE_FIELDS: &[Field] =
+    &[field!(P), SURFACE_SHAPE, EVICTION, STORE_ORDER, CHANNELS, OUT_OF_BOUNDS];
+pub const RAW_REDUCTION_FIELDS: &[Field] =
+    &[RAW, IN_BYTES, SURFACE_SHAPE, REDUCTION, EVICTION, SURFACE_TYPE, STORE_ORDER, OUT_OF_BOUNDS];
+pub const RAW_ATOMIC_FIELDS: &[Field] =
+    &[RAW, IN_BYTES, SURFACE_SHAPE, OPERATION, EVICTION, SURFACE_TYPE, STORE_ORDER, OUT_OF_BOUNDS];
+
 const SURFACE: Form = Form::new(SULD, 0).set(&[USES_UNIFORM]);
 pub const DATA: Slot = REGISTER_B.sized(words);
 
@@ -175,46 +189,44 @@ pub const FORMS: &[Form] = &[
         INDEX,
         immediate(72..76),
     ]),
-    SURFACE
-        .variant(SULD, 0xf99)
-        .fields(&[RAW, IN_BYTES, SURFACE_SHAPE, EVICTION, SIZE, LOAD_ORDER, OUT_OF_BOUNDS])
-        .operands(&[FAULTED, D.sized(words), SURFACE_COORDINATES, HANDLE, INDEX]),
-    SURFACE
-        .variant(SULD, 0xf97)
-        .fields(&[field!(P), SURFACE_SHAPE, EVICTION, LOAD_ORDER, CHANNELS, OUT_OF_BOUNDS])
-        .operands(&[FAULTED, D.sized(channel_count), SURFACE_COORDINATES, HANDLE, INDEX]),
-    SURFACE
-        .variant(SUST, 0xf9d)
-        .fields(&[RAW, IN_BYTES, SURFACE_SHAPE, EVICTION, SIZE, STORE_ORDER, OUT_OF_BOUNDS])
-        .operands(&[SURFACE_COORDINATES, DATA, HANDLE, INDEX]),
-    SURFACE
-        .variant(SUST, 0xf9b)
-        .fields(&[field!(P), SURFACE_SHAPE, EVICTION, STORE_ORDER, CHANNELS, OUT_OF_BOUNDS])
-        .operands(&[SURFACE_COORDINATES, DATA.sized(channel_count), HANDLE, INDEX]),
-    SURFACE
-        .variant(SURED, 0xf9f)
-        .fields(&[
-            RAW,
-            IN_BYTES,
-            SURFACE_SHAPE,
-            REDUCTION,
-            EVICTION,
-            SURFACE_TYPE,
-            STORE_ORDER,
-            OUT_OF_BOUNDS,
-        ])
-        .operands(&[SURFACE_COORDINATES, DATA, HANDLE, INDEX]),
-    SURFACE
-        .variant(SUATOM, 0xf93)
-        .fields(&[
-            RAW,
-            IN_BYTES,
-            SURFACE_SHAPE,
-            OPERATION,
-            EVICTION,
-            SURFACE_TYPE,
-            STORE_ORDER,
-            OUT_OF_BOUNDS,
-        ])
-        .operands(&[FAULTED, D.sized(words), SURFACE_COORDINATES, DATA, HANDLE, INDEX]),
+    SURFACE.variant(SULD, 0xf99).fields(RAW_LOAD_FIELDS).operands(&[
+        FAULTED,
+        D.sized(words),
+        SURFACE_COORDINATES,
+        HANDLE,
+        INDEX,
+    ]),
+    SURFACE.variant(SULD, 0xf97).fields(PIXEL_LOAD_FIELDS).operands(&[
+        FAULTED,
+        D.sized(channel_count),
+        SURFACE_COORDINATES,
+        HANDLE,
+        INDEX,
+    ]),
+    SURFACE.variant(SUST, 0xf9d).fields(RAW_STORE_FIELDS).operands(&[
+        SURFACE_COORDINATES,
+        DATA,
+        HANDLE,
+        INDEX,
+    ]),
+    SURFACE.variant(SUST, 0xf9b).fields(PIXEL_STORE_FIELDS).operands(&[
+        SURFACE_COORDINATES,
+        DATA.sized(channel_count),
+        HANDLE,
+        INDEX,
+    ]),
+    SURFACE.variant(SURED, 0xf9f).fields(RAW_REDUCTION_FIELDS).operands(&[
+        SURFACE_COORDINATES,
+        DATA,
+        HANDLE,
+        INDEX,
+    ]),
+    SURFACE.variant(SUATOM, 0xf93).fields(RAW_ATOMIC_FIELDS).operands(&[
+        FAULTED,
+        D.sized(words),
+        SURFACE_COORDINATES,
+        DATA,
+        HANDLE,
+        INDEX,
+    ]),
 ];

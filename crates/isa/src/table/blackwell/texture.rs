@@ -1,12 +1,7 @@
 //! Textures and surfaces, which no longer count from their handles.
 
 use super::{
-    super::{
-        atomic::{OPERATION, REDUCTION},
-        memory::{EVICTION, LOAD_ORDER, SIZE, STORE_ORDER},
-        operands::*,
-        texture::*,
-    },
+    super::{memory::EVICTION, operands::*, texture::*},
     blackwell,
 };
 
@@ -72,40 +67,44 @@ pub const FORMS: &[Form] = &[
         immediate(0..0).or(Immediate(0)),
         immediate(72..76),
     ]),
-    unit(SULD, 0xf99)
-        .fields(&[RAW, IN_BYTES, SURFACE_SHAPE, EVICTION, SIZE, LOAD_ORDER, OUT_OF_BOUNDS])
-        .operands(&[FAULTED, D.sized(words), SURFACE_COORDINATES, HANDLE, NO_INDEX]),
-    unit(SULD, 0xf97)
-        .fields(&[field!(P), SURFACE_SHAPE, EVICTION, LOAD_ORDER, CHANNELS, OUT_OF_BOUNDS])
-        .operands(&[FAULTED, D.sized(channel_count), SURFACE_COORDINATES, HANDLE, NO_INDEX]),
-    unit(SUST, 0xf9d)
-        .fields(&[RAW, IN_BYTES, SURFACE_SHAPE, EVICTION, SIZE, STORE_ORDER, OUT_OF_BOUNDS])
-        .operands(&[SURFACE_COORDINATES, DATA, HANDLE, NO_INDEX]),
-    unit(SUST, 0xf9b)
-        .fields(&[field!(P), SURFACE_SHAPE, EVICTION, STORE_ORDER, CHANNELS, OUT_OF_BOUNDS])
-        .operands(&[SURFACE_COORDINATES, DATA.sized(channel_count), HANDLE, NO_INDEX]),
-    unit(SURED, 0xf9f)
-        .fields(&[
-            RAW,
-            IN_BYTES,
-            SURFACE_SHAPE,
-            REDUCTION,
-            EVICTION,
-            SURFACE_TYPE,
-            STORE_ORDER,
-            OUT_OF_BOUNDS,
-        ])
-        .operands(&[SURFACE_COORDINATES, DATA, HANDLE, NO_INDEX]),
-    unit(SUATOM, 0xf93)
-        .fields(&[
-            RAW,
-            IN_BYTES,
-            SURFACE_SHAPE,
-            OPERATION,
-            EVICTION,
-            SURFACE_TYPE,
-            STORE_ORDER,
-            OUT_OF_BOUNDS,
-        ])
-        .operands(&[FAULTED, D.sized(words), SURFACE_COORDINATES, DATA, HANDLE, NO_INDEX]),
+    unit(SULD, 0xf99).fields(RAW_LOAD_FIELDS).operands(&[
+        FAULTED,
+        D.sized(words),
+        SURFACE_COORDINATES,
+        HANDLE,
+        NO_INDEX,
+    ]),
+    unit(SULD, 0xf97).fields(PIXEL_LOAD_FIELDS).operands(&[
+        FAULTED,
+        D.sized(channel_count),
+        SURFACE_COORDINATES,
+        HANDLE,
+        NO_INDEX,
+    ]),
+    unit(SUST, 0xf9d).fields(RAW_STORE_FIELDS).operands(&[
+        SURFACE_COORDINATES,
+        DATA,
+        HANDLE,
+        NO_INDEX,
+    ]),
+    unit(SUST, 0xf9b).fields(PIXEL_STORE_FIELDS).operands(&[
+        SURFACE_COORDINATES,
+        DATA.sized(channel_count),
+        HANDLE,
+        NO_INDEX,
+    ]),
+    unit(SURED, 0xf9f).fields(RAW_REDUCTION_FIELDS).operands(&[
+        SURFACE_COORDINATES,
+        DATA,
+        HANDLE,
+        NO_INDEX,
+    ]),
+    unit(SUATOM, 0xf93).fields(RAW_ATOMIC_FIELDS).operands(&[
+        FAULTED,
+        D.sized(words),
+        SURFACE_COORDINATES,
+        DATA,
+        HANDLE,
+        NO_INDEX,
+    ]),
 ];
