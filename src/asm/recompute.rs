@@ -63,8 +63,8 @@ fn code_of(graph: &Graph, instructions: &[Instruction]) -> Code {
     Code { blocks: blocks.collect() }
 }
 
-/// Whether a wait of the instruction may be there to order memory, which registers do not show.
-/// It then waits for everything.
+/// Whether the instruction waits for everything: other lanes may go on from the edge of a collective,
+/// and a wait that it has may be there to order memory, which registers do not show.
 fn drains(instruction: &Instruction) -> bool {
     use Class::*;
     let orders = matches!(
@@ -84,5 +84,5 @@ fn drains(instruction: &Instruction) -> bool {
             | Signal
             | Marker
     );
-    orders && instruction.control.wait_mask != 0
+    instruction.is_collective_edge() || orders && instruction.control.wait_mask != 0
 }

@@ -32,8 +32,7 @@ fn write_control(out: &mut Formatter, control: Control) -> fmt::Result {
     if let Some(Scoreboard(number)) = control.read_scoreboard {
         write!(out, " read={number}")?;
     }
-    let waits = (0..Scoreboard::COUNT).filter(|number| control.wait_mask >> number & 1 != 0);
-    for (index, number) in waits.enumerate() {
+    for (index, Scoreboard(number)) in control.waits().enumerate() {
         write!(out, "{}{number}", if index == 0 { " wait=" } else { "," })?;
     }
     out.write_str(if control.yields { " yield" } else { "" })

@@ -44,6 +44,26 @@ fn assert_rule(listing: &str, right: &str, wrong: &str, message: &str) {
 }
 
 #[test]
+fn what_tells_other_threads_waits_for_a_fence() {
+    let listing = "2 w0 | FENCE.VIEW.ASYNC.S
+                   6 ? | BAR.SYNC.DEFER_BLOCKING 0x0
+                   5 | EXIT";
+    assert_rule(listing, "+0", "", "could overtake the earlier instruction: a wait on SB0");
+    let listing = "6 r1 | MEMBAR.SC.CTA
+                   2 ? | STS [R2], R3
+                   5 | EXIT";
+    assert_rule(listing, "+1", "", "could overtake the earlier instruction: a wait on SB1");
+}
+
+#[test]
+fn nothing_is_pending_at_the_end_of_a_collective() {
+    let listing = "2 w0 | SHFL.IDX PT, R4, R4, R4, R4
+                   5 ? | ENDCOLLECTIVE
+                   5 | EXIT";
+    assert_rule(listing, "+0", "", "at the edge of a collective");
+}
+
+#[test]
 fn a_message_names_both_instructions() {
     let listing = "4 | IADD3 R2, R3, R4, RZ
                    1 | FADD R5, R2, R2

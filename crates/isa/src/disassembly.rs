@@ -135,7 +135,7 @@ fn addresses() -> impl Iterator<Item = u32> {
 impl Display for Control {
     fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
         let mut lead = "wait ";
-        for number in (0..Scoreboard::COUNT).filter(|number| self.wait_mask >> number & 1 != 0) {
+        for Scoreboard(number) in self.waits() {
             write!(formatter, "{}{number}", std::mem::replace(&mut lead, ","))?;
         }
         formatter.write_str(if self.wait_mask == 0 { "" } else { " " })?;

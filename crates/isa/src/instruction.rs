@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{Generation, Modifiers, Opcode, SpecialRegister};
+use crate::{Generation, Modifier, Modifiers, Opcode, SpecialRegister};
 
 /// The bytes of one instruction.
 pub const INSTRUCTION_SIZE: u32 = 16;
@@ -30,6 +30,12 @@ impl Instruction {
     /// Its timing class on its own generation.
     pub fn class(&self) -> crate::timing::Class {
         self.generation.timing().class(self.opcode, self.modifiers)
+    }
+
+    /// Whether the collective form starts or ends here. Other lanes may then go on with the warp's
+    /// scoreboards, so none may be pending.
+    pub fn is_collective_edge(&self) -> bool {
+        self.opcode == Opcode::ENDCOLLECTIVE || self.modifiers.contains(Modifier::COLLECTIVE)
     }
 
     /// An unguarded instruction of [`Generation::REFERENCE`] that is yet to be scheduled.
@@ -297,4 +303,15 @@ pub struct Control {
     pub wait_mask: u8,
     /// A bit for each source slot whose register is kept in the reuse cache.
     pub reuse_mask: u8,
+}
+
+impl Control {
+    pub fn waits_on(self, scoreboard: Scoreboard) -> bool {
+        self.wait_mask >> scoreboard.0 & 1 != 0
+    }
+
+    /// The scoreboards of its `wait_mask`, from the lowest.
+    pub fn waits(self) -> impl Iterator<Item = Scoreboard> {
+        (0..Scoreboard::COUNT as u8).map(Scoreboard).filter(move |&one| self.waits_on(one))
+    }
 }

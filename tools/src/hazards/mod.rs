@@ -4,6 +4,7 @@ mod gaps;
 pub mod mine;
 pub mod mutate;
 mod probes;
+mod spare;
 
 use std::{
     path::{Path, PathBuf},

@@ -16,6 +16,7 @@ use super::{
     Sample,
     gaps::{LeastGaps, Order, class, gaps},
     samples,
+    spare::Paths,
 };
 
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ pub struct Arguments {
     /// The most mutants of one kind to make of a kernel, evenly spread
     #[arg(long, default_value_t = 50)]
     per_kernel: usize,
-    /// List the mutants that are not flagged
+    /// List the mutants that are not flagged, and the spare waits that are
     #[arg(long)]
     list_missed: bool,
     /// The architecture of the files
@@ -38,16 +39,19 @@ pub struct Arguments {
 enum Kind {
     /// The instruction itself touches a register that the scoreboard is plainly there to protect.
     NeededWait,
-    /// Any other wait. ptxas's code has some that nothing needs.
+    /// On every path, another wait comes in time. Dropping it is no fault.
+    SpareWait,
+    /// Any other wait.
     OtherWait,
     /// One cycle less puts a read closer to its write than ptxas ever does for those classes.
     NeededStall,
 }
 
-const KINDS: [(Kind, &str); 3] = [
+const KINDS: [(Kind, &str); 4] = [
     (Kind::NeededWait, "needed wait dropped"),
     (Kind::OtherWait, "other wait dropped"),
     (Kind::NeededStall, "needed stall shortened"),
+    (Kind::SpareWait, "spare wait dropped"),
 ];
 
 #[derive(Clone, Copy)]
@@ -72,7 +76,7 @@ impl Arguments {
         let mut score = Score(Vec::new());
         for Sample { kernel, code } in samples(&self.files, self.arch)? {
             ensure!(hazard::check(&kernel, &code).is_empty(), "{} has hazards", kernel.name);
-            let all = mutants(&code, &least);
+            let all = mutants(&Paths::new(&kernel, &code), &code, &least);
             let chosen = KINDS.iter().flat_map(|(kind, _)| {
                 let of_kind: Vec<_> = all.iter().filter(|mutant| mutant.kind == *kind).collect();
                 let stride = of_kind.len().div_ceil(self.per_kernel.max(1)).max(1);
@@ -80,14 +84,8 @@ impl Arguments {
             });
             score.0.par_extend(chosen.collect::<Vec<_>>().into_par_iter().map(|mutant| {
                 let is_flagged = !hazard::check(&kernel, &mutant.applied_to(&code)).is_empty();
-                if self.list_missed && !is_flagged {
-                    let Mutant { kind, index, .. } = *mutant;
-                    println!(
-                        "{kind:?} in {} at {:#06x}: {}",
-                        kernel.name,
-                        index * INSTRUCTION_SIZE as usize,
-                        code[index]
-                    );
+                if self.list_missed && is_flagged == (mutant.kind == Kind::SpareWait) {
+                    println!("{} in {}", mutant.describe(&code), kernel.name);
                 }
                 (mutant.kind, is_flagged)
             }));
@@ -97,6 +95,18 @@ impl Arguments {
 }
 
 impl Mutant {
+    /// Names the instruction, and the last before it that sets the scoreboard.
+    fn describe(self, code: &[Instruction]) -> String {
+        let sets = |it: &&Instruction| {
+            self.wait.is_some()
+                && [it.control.write_scoreboard, it.control.read_scoreboard].contains(&self.wait)
+        };
+        let setter = code[..self.index].iter().rfind(sets);
+        let after = setter.map_or(String::new(), |setter| format!(" ; after {setter}"));
+        let offset = self.index * INSTRUCTION_SIZE as usize;
+        format!("{:?} at {offset:#06x}: {}{after} ;", self.kind, code[self.index])
+    }
+
     fn applied_to(self, code: &[Instruction]) -> Vec<Instruction> {
         let mut code = code.to_vec();
         let control = &mut code[self.index].control;
@@ -108,13 +118,17 @@ impl Mutant {
     }
 }
 
-fn mutants(code: &[Instruction], least: &LeastGaps) -> Vec<Mutant> {
+fn mutants(paths: &Paths, code: &[Instruction], least: &LeastGaps) -> Vec<Mutant> {
     let mut mutants = Vec::new();
     for (index, instruction) in code.iter().enumerate() {
-        let scoreboards = (0..Scoreboard::COUNT as u8).map(Scoreboard);
-        for wait in scoreboards.filter(|one| instruction.control.wait_mask >> one.0 & 1 == 1) {
-            let is_needed = is_plainly_needed(&code[..index], instruction, wait);
-            let kind = if is_needed { Kind::NeededWait } else { Kind::OtherWait };
+        for wait in instruction.control.waits() {
+            let kind = if is_plainly_needed(&code[..index], instruction, wait) {
+                Kind::NeededWait
+            } else if paths.is_spare(index, wait) {
+                Kind::SpareWait
+            } else {
+                Kind::OtherWait
+            };
             mutants.push(Mutant { kind, index, wait: Some(wait) });
         }
     }
@@ -202,5 +216,7 @@ mod tests {
             let (flagged, total) = score.of(kind);
             assert!(total >= 100 && flagged * 100 >= total * 95, "{score}");
         }
+        let (flagged, total) = score.of(Kind::SpareWait);
+        assert!(total > 0 && flagged == 0, "{score}");
     }
 }

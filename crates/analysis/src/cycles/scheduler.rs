@@ -116,10 +116,8 @@ impl Scheduler<'_> {
     fn earliest(&self, warp: &Warp) -> Cycle {
         let demand = &self.trip[warp.position];
         let mut cycle = self.now.max(self.units_free[Unit::Issue as usize]).max(warp.ready);
-        for (number, &done) in warp.scoreboards.iter().enumerate() {
-            if demand.control.wait_mask >> number & 1 != 0 {
-                cycle = cycle.max(done);
-            }
+        for scoreboard in demand.control.waits() {
+            cycle = cycle.max(warp.scoreboards[usize::from(scoreboard.0)]);
         }
         if let Some(Event::Await(kind, allowed)) = demand.event {
             cycle = cycle.max(*warp.groups[kind as usize].iter().rev().nth(allowed).unwrap_or(&0));

@@ -41,6 +41,10 @@ pub enum Fault {
     ShortStall { gap: u8, needed: u8 },
     #[error("it waits on SB{} one cycle after that is set, and so misses it", .0.0)]
     EarlyWait(Scoreboard),
+    #[error("it could overtake the earlier instruction: a wait on SB{} is missing", .0.0)]
+    Overtakes(Scoreboard),
+    #[error("{register} is still in use at the edge of a collective: {release}")]
+    PendingInCollective { register: Register, release: Release },
     #[error("a stall of {0} needs the yield flag")]
     StallWithoutYield(u8),
     #[error("a reuse flag is set together with the yield flag")]

@@ -1,13 +1,11 @@
-//! Which instructions of variable latency keep their order, so that one covers those before it.
+//! Which instructions of variable latency keep their order, so that one covers those before it, and
+//! which must be kept in order by a wait.
 //!
-//! Each rule is here because ptxas's code relies on it. Nothing else is assumed: global loads, for
-//! one, finish in any order.
+//! Each rule is here because ptxas's code relies on it, or always keeps to it. Nothing else is assumed:
+//! global loads, for one, finish in any order.
 
 use warpsmith_isa::{
-    Feature, Modifier,
-    Opcode::{ATOMS, FENCE, LD, LDG, LDGSTS, LDL, LDS, LDSM, LDTM, MOVM, QSPC, S2UR, SHFL, STL},
-    Register,
-    timing::Class::*,
+    Feature, Instruction, Modifier, Opcode::*, Register, Scoreboard, timing::Class::*,
 };
 
 use super::Step;
@@ -24,10 +22,7 @@ pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
         (TensorMemory, _) => {
             later.instruction.opcode == FENCE && later.instruction.modifiers.contains(Modifier::T)
         }
-        (TensorAsync, TensorAsync) => true,
-        (Transaction, Transaction) => {
-            later.instruction.generation.has(Feature::ORDERED_TRANSACTIONS)
-        }
+        (TensorAsync, TensorAsync) | (Transaction, Transaction) => true,
         (
             Shared | Texture | Transcendental | MatrixDouble | MatrixAsync | UniformTransaction,
             _,
@@ -78,10 +73,45 @@ pub fn writes_in_order(earlier: &Step, later: &Step) -> bool {
     }
 }
 
+/// The scoreboard that tells when a fence or its like has taken effect, if it has one.
+pub fn effect_scoreboard(step: &Step) -> Option<Scoreboard> {
+    let Instruction { opcode, modifiers, control, .. } = *step.instruction;
+    match opcode {
+        MEMBAR => control.read_scoreboard.or(control.write_scoreboard),
+        FENCE => control.write_scoreboard,
+        SYNCS if modifiers.contains(Modifier::EXCH) || modifiers.contains(Modifier::CCTL) => {
+            control.write_scoreboard
+        }
+        _ => None,
+    }
+}
+
+/// Whether `later` could overtake the effect of `earlier`, and must not.
+pub fn needs_effect(earlier: &Step, later: &Step) -> bool {
+    let tells_others = match later.class {
+        BlockBarrier => true,
+        Bulk => !matches!(later.instruction.opcode, UTMAPF | UBLKPF),
+        // Mbarriers are set up side by side.
+        Transaction | UniformTransaction => {
+            earlier.instruction.opcode != SYNCS
+                || !later.instruction.modifiers.contains(Modifier::EXCH)
+        }
+        _ => false,
+    };
+    let is_access = matches!(later.class, Shared | Global)
+        && !matches!(later.instruction.opcode, LDL | STL | SHFL);
+    tells_others
+        || earlier.instruction.opcode == MEMBAR && (is_access || later.instruction.opcode == FENCE)
+}
+
 /// Whether `later` may follow at once, although the stall of `earlier` holds back others of its class.
 pub fn may_follow_at_once(earlier: &Step, later: &Step) -> bool {
     match earlier.class {
         BlockBarrier => later.class == ScoreboardWait,
+        // The narrowest products, of up to 16 columns, leave their queue sooner.
+        MatrixAsync if later.class == MatrixAsync => {
+            earlier.instruction.results.first().is_some_and(|sums| sums.count <= 8)
+        }
         // Neither the caches of constants nor that of mbarriers hold data.
         CacheControl if earlier.instruction.modifiers.contains(Modifier::LDCU) => true,
         CacheControl if later.instruction.modifiers.contains(Modifier::CCTL) => true,

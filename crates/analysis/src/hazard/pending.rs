@@ -24,6 +24,8 @@ pub struct State {
     accesses: Vec<Pending>,
     /// The instructions whose stall or whose shadow has not ended, with their ages.
     recent: Vec<(u32, u8)>,
+    /// The fences and their like that may not have taken effect, with their scoreboards' numbers.
+    effects: Vec<(u32, u8)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -182,6 +184,7 @@ impl State {
     /// Waits until `counter` is at most `allowed`.
     fn wait(&mut self, counter: usize, allowed: u32) {
         self.accesses.retain(|pending| u32::from(pending.behind[counter]) <= allowed);
+        self.effects.retain(|effect| allowed > 0 || usize::from(effect.1) != counter);
     }
 
     fn wait_by_operands(&mut self, step: &Step) {
@@ -219,6 +222,19 @@ impl State {
                 report(pending.instruction, fault);
             }
         }
+        if step.instruction.is_collective_edge() {
+            for pending in
+                self.accesses.iter().filter(|it| it.is_awaited && it.release() != Release::Nothing)
+            {
+                let (register, release) = (pending.access.registers, pending.release());
+                report(pending.instruction, Fault::PendingInCollective { register, release });
+            }
+        }
+        for &(earlier, scoreboard) in &self.effects {
+            if order::needs_effect(&steps[earlier as usize], step) {
+                report(earlier, Fault::Overtakes(Scoreboard(scoreboard)));
+            }
+        }
         for &(earlier, gap) in &self.recent {
             let own @ &Step { class, instruction, .. } = &steps[earlier as usize];
             let needed = instruction.generation.timing().min_gap(class, step.class);
@@ -226,8 +242,7 @@ impl State {
                 report(earlier, Fault::ShortStall { gap, needed });
             }
             let set = [instruction.control.write_scoreboard, instruction.control.read_scoreboard];
-            let is_waited_on =
-                |one: &Scoreboard| step.instruction.control.wait_mask >> one.0 & 1 == 1;
+            let is_waited_on = |&one: &Scoreboard| step.instruction.control.waits_on(one);
             if gap < timing::SCOREBOARD_SET_TO_WAIT
                 && let Some(scoreboard) = set.into_iter().flatten().find(is_waited_on)
             {
@@ -278,6 +293,7 @@ impl State {
             self.accesses.push(pending);
         }
         self.recent.push((index as u32, 0));
+        self.effects.extend(order::effect_scoreboard(step).map(|it| (index as u32, it.0)));
     }
 
     fn pass_time(&mut self, steps: &[Step], cycles: u8) {
@@ -300,6 +316,7 @@ impl State {
         for other in others {
             self.accesses.extend(other.accesses);
             self.recent.extend(other.recent);
+            self.effects.extend(other.effects);
         }
         self.accesses.sort_by_cached_key(Pending::key);
         self.accesses.dedup_by(|one, kept| {
@@ -313,6 +330,8 @@ impl State {
         });
         self.recent.sort_unstable();
         self.recent.dedup_by_key(|(index, _)| *index);
+        self.effects.sort_unstable();
+        self.effects.dedup();
         *self != before
     }
 
@@ -330,7 +349,7 @@ impl State {
     /// The state after returning to a call that was made in state `at_call`. What the function
     /// inherited from its other callers is left out.
     pub fn returned(&self, at_call: &Self) -> Self {
-        let mut state = Self { accesses: Vec::new(), recent: self.recent.clone() };
+        let mut state = Self { accesses: Vec::new(), ..self.clone() };
         for pending in &self.accesses {
             if !pending.is_inherited {
                 state.accesses.push(*pending);
