@@ -41,7 +41,20 @@ int cuMemAlloc_v2(void **address, size_t size) {
     return 0;
 }
 
+// Only the start of a reservation is mapped, as in a pool that grows.
+static char reserved[1 << 16];
+enum { MAPPED = 256 };
+int cuMemAddressReserve(char **address) { *address = reserved; return 0; }
+
+int cuPointerGetAttribute(unsigned *kind, int which, char *address) {
+    *kind = (uintptr_t)(address - reserved) < MAPPED;
+    return 0;
+}
+
 int cuPointerGetAttributes(unsigned count, int *which, uintptr_t **values, uintptr_t address) {
+    uintptr_t offset = address - (uintptr_t)reserved;
+    if (offset < sizeof reserved) *values[0] = (uintptr_t)reserved, *values[1] = sizeof reserved;
+    if (offset < MAPPED) *values[2] = (uintptr_t)reserved, *values[3] = MAPPED;
     for (int i = 0; i < allocation_count; i++)
         if (address - allocations[i].start < allocations[i].size) {
             *values[0] = *values[2] = allocations[i].start;

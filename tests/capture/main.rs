@@ -88,6 +88,8 @@ fn a_captured_launch_replays_with_its_pointers_and_variables() {
     assert_eq!((status, output.as_str()), (0, "324\n"), "{errors}");
     assert_has(&errors, "captured 1 launch of 1 kernel");
     assert_has(&errors, "not captured: 1 kernel launched in a graph: in_graph");
+    // The variable and three allocations, of which two touch. The reservation is not among them.
+    assert_eq!(scene.read("cases/0001-follow.toml").matches("[buffers.").count(), 3);
     for architecture in ["sm_90", "sm_80"] {
         let replay = scene.warpsmith(&["run", "--emulate", "cases", "--arch", architecture]);
         assert_has(&replay.output, "1 passed, 0 failed");

@@ -26,7 +26,9 @@ int main(int count, char **words) {
     CALL(cuModuleGetFunction, &in_graph, module, "in_graph");
     CALL(cuModuleGetGlobal_v2, &bias, &size, module, "bias");
     CALL(cuMemAlloc_v2, &in, (size_t)4096);
-    CALL(cuMemAlloc_v2, &table, sizeof *table);
+    CALL(cuMemAlloc_v2, &table, 2 * sizeof *table);
+    CALL(cuMemAddressReserve, &table[1]);
+    table[1] += 1024;  // This is no memory.
     CALL(cuMemAlloc_v2, &out, (size_t)4 * BLOCKS * THREADS);
     for (int i = 0; i < 1024; i++) in[i] = i;
     *table = in + 3;

@@ -259,7 +259,7 @@ fn allocation(address: Handle) -> Option<(Handle, usize)> {
         Some(values).filter(|&[_, size, ..]| status == SUCCESS && size > 0)
     };
     let [start, size, mapping, mapped] = extents(address)?;
-    if mapped >= size || mapped == 0 && is_readable(start) {
+    if mapped >= size || mapped == 0 && is_readable(address) {
         return Some((start, size));
     }
     // Only a part of a reserved range may be mapped. Mappings that touch serve as one.

@@ -53,6 +53,14 @@ pub struct Parameter {
     pub kind: ParameterKind,
 }
 
+impl Parameter {
+    /// One that is aligned to four bytes is made of 32-bit words, of which a pair may look like an
+    /// address. One that is aligned to fewer may be a packed struct.
+    fn may_point(&self) -> bool {
+        self.alignment != 4
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ParameterKind {
     Bytes,
@@ -137,15 +145,17 @@ impl Pending {
         }
         memory.add_variables(self, &signature.variables)?;
         let texels = textures.iter().flatten().filter_map(texture::Described::address);
-        memory.add_reachable(
-            self,
-            Vec::from_iter(values.iter().flat_map(|it| memory::words(it)).chain(texels)),
-        )?;
+        let holders = values.iter().zip(&signature.parameters).filter(|it| it.1.may_point());
+        let roots = holders.flat_map(|(value, _)| memory::words(value)).chain(texels);
+        memory.add_reachable(self, roots.collect())?;
         let mut arguments = Vec::new();
-        for (value, texture) in values.into_iter().zip(textures) {
+        for ((bytes, parameter), texture) in
+            values.into_iter().zip(&signature.parameters).zip(textures)
+        {
             arguments.push(match texture {
                 Some(texture) => Argument::Texture(texture.place(self, &mut memory)?),
-                None => memory.argument(value),
+                None if parameter.may_point() => memory.argument(bytes),
+                None => Argument::Bytes { bytes, pointers: Vec::new() },
             });
         }
         let buffers = memory.before_and_after(self, |pending| {
