@@ -5,13 +5,13 @@
 //! It needs SSA form with reducible loops and no `wgmma`, and does nothing otherwise. It leaves plain
 //! stores and loads, to the frame above the local variables.
 
-use std::{cmp::Reverse, collections::BinaryHeap, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use cranelift_entity::SecondaryMap;
 use smallvec::smallvec;
 use warpsmith_isa::{Modifier, Opcode};
 
-use super::has_flights;
+use super::{has_flights, slot_pool::SlotPool};
 use crate::ir::{
     Block, Dominators, FRAME, Function, Inst, Loop, Loops, Op, Operand, Operands, Role,
     STACK_ALIGNMENT, Source, Storage, Type, Users, Value,
@@ -31,25 +31,18 @@ pub fn spill_far_values(function: &mut Function, storage: &mut Storage) {
     }
     let survey = Survey::new(function);
     let spills = Vec::from_iter(survey.lives.iter().filter_map(|life| survey.plan(life)));
-    // For words and for pairs: the offsets that are taken, each with its last block's place.
-    let mut taken = [BinaryHeap::new(), BinaryHeap::new()];
+    // For words and for pairs.
+    let mut pools = [SlotPool::default(), SlotPool::default()];
     let variables_size = storage.local_size;
     let mut loads = SecondaryMap::<Block, Vec<Inst>>::new();
     for Spill { life, end, reloads } in spills {
         let (ty, span) = (function[life.value].ty, function[life.definition].span);
-        let (bytes, taken) = (ty.bits() / 8, &mut taken[usize::from(ty == Type::Wide)]);
-        let offset = match taken.peek() {
-            Some(&Reverse((until, offset))) if until < life.places.start => {
-                taken.pop();
-                offset
-            }
-            _ => {
-                storage.local_size = storage.local_size.next_multiple_of(bytes) + bytes;
-                storage.local_alignment = storage.local_alignment.max(STACK_ALIGNMENT);
-                storage.local_size - bytes
-            }
-        };
-        taken.push(Reverse((end, offset)));
+        let (bytes, pool) = (ty.bits() / 8, &mut pools[usize::from(ty == Type::Wide)]);
+        let offset = pool.take(life.places.start..end + 1, || {
+            storage.local_size = storage.local_size.next_multiple_of(bytes) + bytes;
+            storage.local_alignment = storage.local_alignment.max(STACK_ALIGNMENT);
+            storage.local_size - bytes
+        });
         storage.spill_store_bytes += bytes;
         storage.spill_load_bytes += bytes * reloads.len() as u32;
 

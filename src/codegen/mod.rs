@@ -21,6 +21,7 @@ mod regions;
 mod retarget;
 mod schedule;
 pub mod select;
+mod slot_pool;
 mod textures;
 pub mod warpgroup;
 mod waterfall;

@@ -1,12 +1,15 @@
 //! Gives spilled values their places on the stack, side by side where their registers are too.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::cmp::Reverse;
 
 use smallvec::{SmallVec, smallvec};
 use warpsmith_isa::RegisterFile;
 
 use super::{Allocation, coalesce::Sets, ranges::Ranges};
-use crate::ir::{Function, Inst, Loops, Op, Type, Value};
+use crate::{
+    codegen::slot_pool::SlotPool,
+    ir::{Function, Inst, Loops, Op, Type, Value},
+};
 
 /// The words that one access may take, the most first.
 const WIDTHS: [usize; 3] = [4, 2, 1];
@@ -54,19 +57,12 @@ pub fn assign(function: &Function, loops: &Loops, sets: &Sets, allocation: &mut 
         let own = vectors.iter().filter(|vector| vector.len() == width);
         let mut hulls = Vec::from_iter(own.map(|vector| (hull(vector), vector)));
         hulls.sort_unstable();
-        let mut in_use = BinaryHeap::new();
+        let mut pool = SlotPool::default();
         for ((start, end), vector) in hulls {
-            let first = match in_use.peek() {
-                Some(&Reverse((until, first))) if until <= start => {
-                    in_use.pop();
-                    first
-                }
-                _ => {
-                    allocation.slot_count += width as u32;
-                    allocation.slot_count - width as u32
-                }
-            };
-            in_use.push(Reverse((end, first)));
+            let first = pool.take(start..end, || {
+                allocation.slot_count += width as u32;
+                allocation.slot_count - width as u32
+            });
             vector.iter().zip(first..).for_each(|(&set, number)| numbers[set as usize] = number);
             allocation.slot_alignment = allocation.slot_alignment.max(width as u32);
         }
