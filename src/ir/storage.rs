@@ -57,6 +57,8 @@ pub struct Storage {
     /// The highest counts of a `setmaxnreg.inc`, and of a `setmaxnreg.dec` with its place.
     pub largest_increase: u32,
     pub largest_decrease: Option<(u32, Span)>,
+    /// The highest count of a `setmaxnreg` that was ignored.
+    pub ignored_register_limit: u32,
 }
 
 impl Storage {

@@ -132,6 +132,19 @@ fn no_attribute_is_dropped() {
 }
 
 #[test]
+fn a_kernel_that_takes_all_its_registers_may_trade_them() {
+    let source = include_str!("../../ptx-tests/register-trade/kernel.ptx");
+    let outcome = |bounds| {
+        let options = parse_options(["-arch=sm_90a"]).unwrap();
+        let assembled = warpsmith::assemble(&source.replace(".maxnreg 56", bounds), &options);
+        assembled.map(|it| (it.warnings.len(), it.report.kernels[0].registers)).unwrap()
+    };
+    // The taker has 64 words live, which is more than a block of 1024 threads leaves it.
+    assert_eq!(outcome(".maxntid 1024"), (0, 64));
+    assert_eq!(outcome(".maxntid 256").0, 2, "there, both instructions are ignored");
+}
+
+#[test]
 fn what_cannot_be_honoured_gets_a_message() {
     let decrease = "setmaxnreg.dec.sync.aligned.u32 120;";
     #[rustfmt::skip]

@@ -83,6 +83,8 @@ impl Lowering<'_> {
             let message = "'setmaxnreg' is ignored, since no '.maxnreg', -maxrregcount or launch \
                 bounds with '.minnctapersm' fix the registers at entry";
             self.warnings.push(Diagnostic::new(Severity::Info, Some(self.span), message));
+            let ignored = &mut self.placement.storage.ignored_register_limit;
+            *ignored = (count as u32).max(*ignored);
             return Ok(());
         }
         if self.function.calls.convention != Convention::Kernel {

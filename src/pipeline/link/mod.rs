@@ -50,6 +50,26 @@ impl Linker<'_> {
         log: &mut Log,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<CompiledKernel, Failure> {
+        let (compiled, forgoes_registers) = self.link_once(log, warnings)?;
+        if forgoes_registers {
+            // A kernel that takes all that its block size allows has a known count at entry after
+            // all. Any limit on the command line says so, and the block size then replaces it.
+            let max_registers = Some(self.target.limits.max_registers);
+            let (options, mut own) = (&Options { max_registers, ..self.options.clone() }, vec![]);
+            if let Ok((trading, _)) = (Linker { options, ..*self }).link_once(log, &mut own) {
+                *warnings = own;
+                return Ok(trading);
+            }
+        }
+        Ok(compiled)
+    }
+
+    /// Also says whether the kernel is at its limit, and has ignored a `setmaxnreg` to more.
+    fn link_once(
+        &self,
+        log: &mut Log,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<(CompiledKernel, bool), Failure> {
         let Lowered { units, pointees, pointer_signatures, frames, addresses, warnings: found } =
             log.times.time(Pass::Lower.name(), || self.lower())?;
         warnings.extend(found);
@@ -93,7 +113,9 @@ impl Linker<'_> {
         // A pointer to no function of this kernel leads out of its code, and so faults.
         let offsets = pointers.map(|unit| unit.map_or(NOWHERE, |unit| starts[unit].into()));
         kernel.literals = literals.into_bytes(offsets);
-        Ok(CompiledKernel { kernel, report, places })
+        let allotted = report.registers.next_multiple_of(self.target.multiprocessor.register_step);
+        let forgoes_registers = (limit..storage.ignored_register_limit).contains(&allotted);
+        Ok((CompiledKernel { kernel, report, places }, forgoes_registers))
     }
 
     fn lower(&self) -> Result<Lowered, Failure> {
