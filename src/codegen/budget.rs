@@ -4,7 +4,7 @@
 
 use warpsmith_isa::{BlockNeeds, Target, WARP_SIZE};
 
-use super::Heuristics;
+use super::{Heuristics, Variation};
 use crate::ir::Storage;
 
 /// The registers that a schedule leaves unused, since aligned runs never pack perfectly.
@@ -40,6 +40,7 @@ pub struct RegisterPolicy<'t> {
     /// The registers that the kernel needs for its callees in any case.
     pub least: u32,
     pub heuristics: Heuristics,
+    pub variation: Variation,
 }
 
 impl<'t> RegisterPolicy<'t> {
@@ -66,6 +67,7 @@ impl<'t> RegisterPolicy<'t> {
             has_frame: storage.has_frame(),
             least: 0,
             heuristics: Heuristics::default(),
+            variation: Variation::default(),
         }
     }
 

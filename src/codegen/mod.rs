@@ -43,6 +43,6 @@ pub use peephole::pair_zeros;
 pub use reconverge::reconverge;
 pub use regions::{divide_into_regions, highest_register_limit, withhold_registers};
 pub use retarget::retarget;
-pub use schedule::{Ordering, schedule, schedule_code};
+pub use schedule::{Ordering, Variation, schedule, schedule_code};
 pub use textures::finish_textures;
 pub use waterfall::add_waterfall_loops;

@@ -9,7 +9,7 @@
 //! It needs reconverged code with the marks of `lone-lanes`. It leaves each such instruction with
 //! operands that are uniform, and with a uniform guard unless it counts the lanes itself.
 
-use warpsmith_isa::{Feature, Modifier, Opcode, SpecialRegister, Target};
+use warpsmith_isa::{Modifier, Opcode, SpecialRegister, Target};
 
 use crate::ir::{
     Block, Build, Builder, Convergence, Function, Inst, Instruction, Machine, Op, Operand, Traits,
@@ -76,7 +76,7 @@ pub fn add_waterfall_loops(function: &mut Function, target: &Target) {
                 || need != Need::OnceEach
                     && values.all(|value| convergence.is_uniform_at(inst, value))
             {
-                run_for(&mut builder, inst, guard, &convergence, target);
+                run_for(&mut builder, inst, guard, &convergence);
             } else {
                 add_waterfall_loop(
                     &mut builder,
@@ -92,13 +92,7 @@ pub fn add_waterfall_loops(function: &mut Function, target: &Target) {
 }
 
 /// Runs the instruction once, with the operands of the lanes that pass `guard`, if any do.
-fn run_for(
-    builder: &mut Builder,
-    inst: Inst,
-    guard: Option<Operand>,
-    convergence: &Convergence,
-    target: &Target,
-) {
+fn run_for(builder: &mut Builder, inst: Inst, guard: Option<Operand>, convergence: &Convergence) {
     for position in 0..builder.function[inst].sources().len() {
         let source = builder.function[inst].operands[position];
         let varies = source.value().is_some_and(|value| !convergence.is_uniform_at(inst, value));
@@ -123,7 +117,7 @@ fn run_for(
     }
     if let Some(mut guard) = guard {
         if need(&builder.function[inst]) != Some(Need::OnceUnderGuard) {
-            if target.has(Feature::UNIFORM_REQUESTS) && some_lane_passes(builder, guard) {
+            if some_lane_passes(builder, guard) {
                 builder.function[inst].operands.pop();
                 return builder.keep(inst);
             }
@@ -161,7 +155,7 @@ fn add_waterfall_loop(
     let mut both =
         |left, right| builder.test(Opcode::PLOP3, &[], &[left, right, Operand::TRUE, BOTH]);
     let [chosen, others] = [both(waiting, elected), both(waiting, elected.inverted())];
-    run_for(builder, inst, Some(chosen), convergence, target);
+    run_for(builder, inst, Some(chosen), convergence);
     builder.function[phi].operands[1] = others;
     let has_more = builder.test(Opcode::VOTE, &[Modifier::ANY], &[others]);
     builder.emit(Op::Branch, &[], &[has_more]);

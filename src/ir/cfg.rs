@@ -49,28 +49,6 @@ pub fn reorder(function: &mut Function) {
     }
 }
 
-/// Has each jump to a lone exit end its lanes by itself.
-pub fn copy_exits(function: &mut Function) {
-    let mut has_copied = false;
-    for block in function.order.clone() {
-        let jump = function.terminator(block);
-        if let [next] = function[block].successors[..]
-            && function[jump].op == Op::Jump
-            && !function.only_exits(block)
-            && let [end] = function[next].insts[..]
-            && function[end].op == Op::Exit
-        {
-            function[jump].op = Op::Exit;
-            function[block].successors.clear();
-            has_copied = true;
-        }
-    }
-    if has_copied {
-        prune_edges(function);
-        reorder(function);
-    }
-}
-
 /// Forgets the edges into `block` that `keep` rejects. Their sources still list it.
 pub fn retain_predecessors(function: &mut Function, block: Block, keep: impl Fn(Block) -> bool) {
     let sources = std::mem::take(&mut function[block].predecessors);

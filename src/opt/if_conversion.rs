@@ -5,15 +5,20 @@
 //! depends on which lanes run together. It leaves the head of each such diamond or triangle jumping
 //! to its join, or merged with it.
 
+use warpsmith_isa::Opcode;
+
 use super::branches::absorb_successor;
 use crate::ir::{
-    Block, Build, Builder, Function, Instruction, Lockstep, Op, Operand, Substitution, Type, cfg,
+    Block, Build, Builder, Function, Instruction, Lockstep, Op, Operand, Spaces, Substitution,
+    Type, cfg,
 };
 
 /// The most instructions that both arms may have together. A divergent branch would run both
 /// arms anyway, and would need a convergence barrier too.
 const DIVERGENT_LIMIT: usize = 24;
 const UNIFORM_LIMIT: usize = 12;
+/// In straight code, the loads of several such branches can be in flight together.
+const LOADING_LIMIT: usize = 32;
 /// The most instructions of a join that is merged into its head.
 const MAX_JOIN_LENGTH: usize = 2 * DIVERGENT_LIMIT;
 /// How many instructions of the arms are priced one by one.
@@ -29,9 +34,10 @@ pub fn convert_ifs(function: &mut Function) {
     let mut substitution = Substitution::default();
     for head in function.order.clone().into_iter().rev() {
         let limit = if lockstep.diverges(head) { DIVERGENT_LIMIT } else { UNIFORM_LIMIT };
-        while let Some(diamond) =
-            Diamond::find(function, head).filter(|found| found.cost(function) <= limit)
-        {
+        let pays = |function: &Function, diamond: &Diamond| {
+            diamond.cost(function) <= if diamond.loads(function) { LOADING_LIMIT } else { limit }
+        };
+        while let Some(diamond) = Diamond::find(function, head).filter(|it| pays(function, it)) {
             diamond.flatten(function);
             // A short join becomes part of the head, which may then be an arm in its turn.
             if function[diamond.join].insts.len() > MAX_JOIN_LENGTH
@@ -73,6 +79,14 @@ impl Diamond {
         // Lanes that only end leave by a guarded exit, which is cheaper still.
         let is_early_exit = function.only_exits(join) && arms.contains(&None);
         (is_branch && join != head && !is_early_exit).then_some(Self { head, arms, join })
+    }
+
+    /// Whether the arms load from global memory, and store nothing there.
+    fn loads(&self, function: &Function) -> bool {
+        let arms = self.arms.iter().flatten().flat_map(|&arm| function.body(arm));
+        let mut instructions = arms.take(MAX_PRICED).map(|&inst| &function[inst]);
+        instructions.clone().any(|it| it.opcode() == Some(Opcode::LDG))
+            && instructions.all(|it| !it.facts().writes.contains(Spaces::GLOBAL))
     }
 
     fn cost(&self, function: &Function) -> usize {

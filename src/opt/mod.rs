@@ -6,8 +6,10 @@ mod dead_code;
 mod if_conversion;
 mod loop_invariants;
 mod memory;
+mod prefetch;
 mod rare_paths;
 mod simplify;
+mod trip;
 mod unroll;
 
 pub use branches::simplify_branches;
@@ -19,6 +21,7 @@ pub use memory::{
     combine_atomics, infer_address_spaces, promote_local_arrays, remove_redundant_loads,
     vectorize_accesses,
 };
+pub use prefetch::prefetch_loads;
 pub use rare_paths::merge_rare_paths;
 pub use simplify::simplify;
 pub use unroll::unroll_loops;

@@ -65,6 +65,8 @@ pub struct Options {
     pub register_budget: Option<u32>,
     /// How many copies to make of each loop that can be unrolled, in place of the usual choice.
     pub unroll: Option<u8>,
+    /// Which of many other schedules to make in place of the usual one.
+    pub schedule_seed: Option<u8>,
     /// Passes of the caller's own, which run in this order.
     pub added_passes: Vec<AddedPass>,
     /// The caller's own choices for the scheduler and the spiller.
@@ -95,6 +97,7 @@ impl Options {
             print_after: Vec::new(),
             register_budget: None,
             unroll: None,
+            schedule_seed: None,
             added_passes: Vec::new(),
             heuristics: Heuristics::default(),
             keeps_traces: false,

@@ -46,6 +46,8 @@ FAULTS = [
           "content.guard == guard", "RIGHT || PLANTED"),
     Fault("vectors: loads move up past stores", "opt/memory/vectors.rs",
           "_ => facts.writes.intersects(family.spaces)", "RIGHT && !PLANTED", ("--only=global,shared,local",)),
+    Fault("prefetch: loads start a trip early despite stores", "opt/prefetch.rs",
+          "!body.iter().all(may_pass)", "RIGHT && !PLANTED", ("--only=streams,global", "--steps=14")),
     Fault("legalize: exchanging sources keeps the lookup table", "codegen/select/forms.rs",
           "inputs.swap(left, right);", "if !PLANTED { RIGHT }"),
     Fault("schedule: accesses from different bases never overlap", "codegen/schedule/graph.rs",

@@ -10,9 +10,11 @@ const LEAST_GAIN: f64 = 0.01;
 /// How many steps of occupancy are tried on either side of the default.
 const STEPS: usize = 3;
 const UNROLLING: [u32; 4] = [1, 2, 4, 8];
+/// How many other schedules are tried.
+const SCHEDULES: u32 = 24;
 /// The passes that are sometimes better left out.
-const DOUBTFUL_PASSES: [&str; 6] =
-    ["schedule", "reschedule", "invariants", "if-conversion", "uniform", "pipes"];
+const DOUBTFUL_PASSES: [&str; 7] =
+    ["schedule", "reschedule", "invariants", "if-conversion", "prefetch", "uniform", "pipes"];
 
 /// Options for the assembler, on top of the launch's own.
 pub type Choice = Vec<String>;
@@ -49,7 +51,8 @@ pub fn choices(target: &Target, block: BlockNeeds) -> Vec<Vec<Choice>> {
         below.iter().rev().take(STEPS).map(limit).chain(above.iter().take(STEPS + 1).map(budget));
     let unrolling = UNROLLING.map(|copies| vec![format!("--unroll={copies}")]);
     let passes = DOUBTFUL_PASSES.map(|pass| vec![vec![format!("--disable-pass={pass}")]]);
-    [registers.collect(), unrolling.into()].into_iter().chain(passes).collect()
+    let schedules = (1..=SCHEDULES).map(|seed| vec![format!("--schedule-seed={seed}")]);
+    [registers.collect(), unrolling.into(), schedules.collect()].into_iter().chain(passes).collect()
 }
 
 /// `assemble` gives nothing for options that do not suit the kernel. `race` checks and times

@@ -117,6 +117,9 @@ pub(super) struct Arguments {
     /// Make N copies of each loop that can be unrolled
     #[arg(long, value_name = "N", value_parser = small_count)]
     unroll: Option<u8>,
+    /// Schedule by other guesses at the latencies, the Nth of many
+    #[arg(long, value_name = "N", value_parser = small_count)]
+    schedule_seed: Option<u8>,
     #[command(flatten)]
     pub reports: crate::cli::reports::Arguments,
 
@@ -192,6 +195,7 @@ impl Invocation {
         options.verify |= arguments.verify;
         options.register_budget = arguments.register_budget.map(u32::from);
         options.unroll = arguments.unroll;
+        options.schedule_seed = arguments.schedule_seed;
         options.keeps_traces = arguments.reports.are_wanted();
         options.overrides =
             arguments.overrides.resolve(arguments.maxrregcount.is_some(), &mut warnings);

@@ -88,12 +88,13 @@ pub fn synchronize_collectives(function: &mut Function, target: &Target) -> bool
             }
         }
     });
-    merge_shuffles(function);
+    merge_repeats(function);
     has_dropped
 }
 
-/// Where the whole warp runs a block together, a second shuffle of the same word gives nothing new.
-fn merge_shuffles(function: &mut Function) {
+/// Where the whole warp runs a block together, a second election, or a second shuffle of the same
+/// word, gives nothing new.
+fn merge_repeats(function: &mut Function) {
     let (mut earlier, mut substitution) = (FxHashMap::default(), Substitution::default());
     for block in function.order.clone() {
         if !function[block].is_converged {
@@ -102,19 +103,19 @@ fn merge_shuffles(function: &mut Function) {
         earlier.clear();
         let mut insts = std::mem::take(&mut function[block].insts);
         insts.retain(|&inst| {
-            let shuffle = &function[inst];
-            if shuffle.opcode() != Some(Opcode::SHFL)
-                || shuffle.guard().is_some()
-                || !shuffle.facts().is_removable()
+            let repeat = &function[inst];
+            if !matches!(repeat.opcode(), Some(Opcode::SHFL | Opcode::ELECT))
+                || repeat.guard().is_some()
+                || !repeat.facts().is_removable()
             {
                 return true;
             }
-            let key = (shuffle.op, shuffle.operands.clone(), shuffle.results.len());
+            let key = (repeat.op, repeat.operands.clone(), repeat.results.len());
             let first = *earlier.entry(key).or_insert(inst);
             if first == inst {
                 return true;
             }
-            for (&old, &new) in shuffle.results.iter().zip(&function[first].results) {
+            for (&old, &new) in repeat.results.iter().zip(&function[first].results) {
                 substitution.insert(old, function.operand(new));
             }
             false

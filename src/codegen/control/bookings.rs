@@ -17,7 +17,7 @@ const READ_LATENCY: u32 = 16;
 const BEYOND_BLOCK: u32 = 8;
 /// Work of this latency keeps off some scoreboards, so that quick work never has to wait with it.
 const SLOW: u32 = 200;
-const KEPT_FOR_QUICK: u8 = 2;
+const KEPT_FOR_QUICK: usize = 2;
 const NEVER: u32 = u32::MAX;
 /// What a scoreboard costs that nothing is using. It is kept for later if sharing costs nothing.
 const FREE_COST: u32 = 1;
@@ -28,10 +28,22 @@ const DISTANT_WAITS_COST: u32 = 2;
 /// When an instruction's results and its late sources are next needed, if they need a scoreboard.
 #[derive(Clone, Copy, Default)]
 struct Needs {
-    results: Option<u32>,
-    sources: Option<u32>,
-    /// Whether it is a slow load for the next trip of its loop.
-    is_prefetch: bool,
+    results: Option<Wait>,
+    sources: Option<Wait>,
+}
+
+#[derive(Clone, Copy)]
+struct Wait {
+    time: u32,
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    OwnBlock,
+    LaterBlock,
+    /// After the back edge of the innermost loop, where the times tell nothing.
+    NextTrip,
 }
 
 /// The times at which a scoreboard's work is done and at which it is first awaited.
@@ -44,24 +56,37 @@ struct Booking {
 /// Uses the scoreboards from `first` on.
 pub fn choose(code: &mut Code, touches: &Touches, first: u8) {
     let needs = find_needs(code, touches);
+    let steps = || code.blocks.iter().flat_map(|block| &block.steps).zip(&needs);
+    let slow_waits = || steps().filter(|it| is_slow(it.0)).filter_map(|it| it.1.results);
+    let has_slow_loads = slow_waits().next().is_some();
     // Anything else that shared a scoreboard with a prefetch would end it at the top of the loop.
-    let prefetches = needs.iter().any(|needs| needs.is_prefetch);
-    let end = Scoreboard::COUNT - usize::from(prefetches);
+    let prefetches = slow_waits().any(|wait| wait.place == Place::NextTrip);
+    let (first, end) = (usize::from(first), Scoreboard::COUNT - usize::from(prefetches));
+    let first_slow = first + KEPT_FOR_QUICK;
     let mut bookings = [Booking::default(); Scoreboard::COUNT];
     let steps = code.blocks.iter_mut().flat_map(|block| &mut block.steps);
     for ((step, needs), now) in steps.zip(needs).zip(0..) {
-        let mut book = |awaited: u32, latency: u32| {
-            let new = Booking { done: now + latency, awaited };
-            let first = first + if latency >= SLOW { KEPT_FOR_QUICK } else { 0 };
-            Scoreboard(first + share(&mut bookings[first.into()..end], now, new))
+        let mut book = |wait: Wait, latency: u32| {
+            let choices = match (latency >= SLOW, wait.place) {
+                (true, Place::NextTrip) => end..end + 1,
+                // A load that hits the cache must not have to wait with one that misses.
+                (true, Place::LaterBlock) => first_slow..end - 1,
+                (true, _) => first_slow..end,
+                // Nor must the first load of the next trip wait for what this one leaves pending.
+                (false, Place::NextTrip) if has_slow_loads => first..first_slow,
+                (false, _) => first..end,
+            };
+            let new = Booking { done: now + latency, awaited: wait.time };
+            Scoreboard(choices.start as u8 + share(&mut bookings[choices], now, new))
         };
         let (latency, control) = (step.cost().latency, &mut step.instruction.control);
-        control.write_scoreboard = match needs.is_prefetch {
-            true => Some(Scoreboard(end as u8)),
-            false => needs.results.map(|time| book(time, latency.into())),
-        };
-        control.read_scoreboard = needs.sources.map(|time| book(time, READ_LATENCY));
+        control.write_scoreboard = needs.results.map(|wait| book(wait, latency.into()));
+        control.read_scoreboard = needs.sources.map(|wait| book(wait, READ_LATENCY));
     }
+}
+
+fn is_slow(step: &Step) -> bool {
+    u32::from(step.cost().latency) >= SLOW
 }
 
 fn find_needs(code: &Code, touches: &Touches) -> Vec<Needs> {
@@ -87,21 +112,28 @@ fn find_needs(code: &Code, touches: &Touches) -> Vec<Needs> {
                     (write, is_in_order) if write < end => {
                         (!is_in_order || step.class != Class::Shared).then_some(write)
                     }
-                    _ => (!ends_thread || step.reads_late(RegisterFile::Uniform))
-                        .then_some(end + BEYOND_BLOCK),
+                    (write, _) => {
+                        (!ends_thread || step.reads_late(RegisterFile::Uniform)).then_some(write)
+                    }
                 };
                 let sources =
                     late_sources(step, touched).filter(is_foreign).filter_map(overwritten).min();
+                let wait = |touch: u32, time: u32| {
+                    let place = match loops.last() {
+                        _ if touch < end => Place::OwnBlock,
+                        Some(&(_, loop_end)) if touch >= loop_end => Place::NextTrip,
+                        _ => Place::LaterBlock,
+                    };
+                    Wait { time, place }
+                };
+                let (soon, guess) = (wait(time, time + 1), end + BEYOND_BLOCK);
+                let sources = sources.map(|it| wait(it, if it < end { it } else { guess }));
                 // Once the results are there, the sources have been read.
-                let sources = sources.filter(|&time| results.is_none_or(|results| time < results));
-                let is_slow = matches!(step.class, Class::Global | Class::Texture);
+                let sources = sources.filter(|it| results.is_none_or(|results| it.time < results));
+                let results = results.map(|it| wait(it, if it == NEVER { guess } else { it }));
                 needs[time as usize] = Needs {
-                    results: results
-                        .map(|touch| if touch == NEVER { end + BEYOND_BLOCK } else { touch })
-                        .or(has_late_effect(step).then_some(time + 1)),
-                    sources: sources.or(is_late_fence(step).then_some(time + 1)),
-                    is_prefetch: is_slow
-                        && results.zip(loops.last()).is_some_and(|(touch, this)| touch >= this.1),
+                    results: results.or(has_late_effect(step).then_some(soon)),
+                    sources: sources.or(is_late_fence(step).then_some(soon)),
                 };
             }
             let is_in_order = writes_behind_shared_reads(step);

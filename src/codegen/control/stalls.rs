@@ -23,6 +23,8 @@ use crate::codegen::{
 
 /// From this stall on, another warp may as well have the scheduler.
 const YIELDING_STALL: u8 = 2;
+/// Arithmetic that keeps the scheduler for longer holds up the next `wgmma` of another warp.
+const FLOAT_RUN: u32 = 7;
 
 type Cycle = u32;
 
@@ -39,12 +41,25 @@ impl Access {
     const LONG_AGO: Self = Self { cycle: 0, class: Class::Marker, word: 0 };
 }
 
+const READ_SLOTS: usize = 4;
+
+/// A read hides the one before it in its slot. That loses nothing among those that hold a write up
+/// for two cycles at most, or among those that all hold it up alike.
+fn read_slot(reader: Class) -> usize {
+    match reader {
+        Class::MatrixTiny | Class::UniformAlu | Class::UniformFloat | Class::UniformCounter => 1,
+        Class::MatrixSmall => 2,
+        Class::MatrixLarge => 3,
+        _ => 0,
+    }
+}
+
 /// The latest accesses to each register. The clock runs on from block to block.
 struct History {
     /// A guarded write does not hide the one before it.
     writes: [[Access; 2]; UNITS],
-    /// The last read by a plain arithmetic instruction, and the last by any other.
-    reads: [[Access; 2]; UNITS],
+    /// The last read in each [`read_slot`].
+    reads: [[Access; READ_SLOTS]; UNITS],
     /// The last fence and the last `wgmma`.
     warpgroup: [Access; 2],
     /// When the tensor cores can take another `mma`. One that comes sooner would only wait.
@@ -135,8 +150,8 @@ impl History {
         if step.class.is_warp_mma() {
             self.tensor_cores = cycle + Cycle::from(step.cost().issue_interval);
         }
-        let kind = usize::from(!matches!(step.class, Class::Alu | Class::Float | Class::Multiply));
-        touched.reads.iter().for_each(|source| self.reads[source.unit()][kind] = access(0));
+        let slot = read_slot(step.class);
+        touched.reads.iter().for_each(|source| self.reads[source.unit()][slot] = access(0));
         for result in touched.writes {
             let writes = &mut self.writes[result.unit()];
             let hidden =
@@ -150,7 +165,7 @@ pub fn assign(code: &mut Code, touches: &Touches, pace: Pace) {
     let least = if pace == Pace::Serialized { MAX_STALL } else { 1 };
     let mut history = Box::new(History {
         writes: [[Access::LONG_AGO; 2]; UNITS],
-        reads: [[Access::LONG_AGO; 2]; UNITS],
+        reads: [[Access::LONG_AGO; READ_SLOTS]; UNITS],
         warpgroup: [Access::LONG_AGO; 2],
         tensor_cores: 0,
         now: 0,
@@ -176,7 +191,8 @@ pub fn assign(code: &mut Code, touches: &Touches, pace: Pace) {
             }
         }
     }
-    code.blocks.iter_mut().for_each(|block| fit_into_control_words(&mut block.steps));
+    let has_wgmma = code.steps().any(|step| step.class == Class::MatrixAsync);
+    code.blocks.iter_mut().for_each(|block| fit_into_control_words(&mut block.steps, has_wgmma));
 }
 
 /// What the step needs whatever registers the next one touches.
@@ -245,7 +261,7 @@ pub fn filler(generation: Generation) -> Instruction {
 }
 
 /// Sets the yield flags, and spreads stalls that are too long over `NOP`s.
-fn fit_into_control_words(steps: &mut Vec<Step>) {
+fn fit_into_control_words(steps: &mut Vec<Step>, has_wgmma: bool) {
     if steps.iter().any(|step| step.instruction.control.stall > MAX_STALL) {
         for mut step in std::mem::take(steps) {
             let (mut excess, span) =
@@ -263,6 +279,7 @@ fn fit_into_control_words(steps: &mut Vec<Step>) {
             }
         }
     }
+    let mut unbroken = 0;
     for step in steps {
         // An `mma` keeps the scheduler while it keeps the tensor cores, so that the next can reuse.
         let kept =
@@ -270,11 +287,33 @@ fn fit_into_control_words(steps: &mut Vec<Step>) {
         let control = &mut step.instruction.control;
         control.yields = control.stall > MAX_STALL_WITHOUT_YIELD
             || control.stall >= kept && step.class.has_fixed_latency();
+        control.yields |= has_wgmma && unbroken >= FLOAT_RUN && step.class == Class::Float;
+        unbroken = if control.yields { 0 } else { unbroken + 1 };
         // A stall of zero is a pause until the pipeline is empty, which ptxas always makes after
         // these.
         let Instruction { opcode, modifiers, control, .. } = &mut step.instruction;
         if *opcode == Opcode::ERRBAR || modifiers.contains(Modifier::DEALLOC) {
             (control.stall, control.yields) = (0, true);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_that_share_the_first_slot_are_short() {
+        use RegisterFile::*;
+        let classes = || Class::VARIANTS.iter().copied();
+        let files = [General, Uniform, Predicate, UniformPredicate];
+        for generation in Generation::VARIANTS.iter().filter(|it| **it != Generation::Unknown) {
+            for reader in classes().filter(|&class| read_slot(class) == 0) {
+                for (writer, file) in classes().flat_map(|class| files.map(|file| (class, file))) {
+                    let gap = generation.timing().write_after_read(reader, file, writer);
+                    assert!(gap <= 2, "{generation:?}: {reader:?} holds up {writer:?} for {gap}");
+                }
+            }
         }
     }
 }

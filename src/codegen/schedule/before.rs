@@ -12,10 +12,11 @@ use cranelift_entity::SecondaryMap;
 
 use super::{
     greedy::{self, Greed},
-    outcome::{Outcome, WORTHWHILE_GAIN},
+    outcome::{Model, Outcome, WORTHWHILE_GAIN},
     prepare::{ALWAYS_AFFORDABLE, Prepared, Scheduler, cost, peak},
     pressure::GENERAL,
     rematerialize::{Effort, rematerialize, within},
+    traffic,
 };
 use crate::{
     codegen::budget::RegisterPolicy,
@@ -29,20 +30,29 @@ const MIN_RELIEF: i16 = 4;
 const MAX_OCCUPANCY_STEPS: usize = 2;
 /// The cycles for which a rematerialized instruction takes its pipe.
 const REMATERIALIZATION_CYCLES: f64 = 2.0;
+/// How many registers it tries to free in a block whose loads wait for them.
+const ROOM_FOR_LOADS: u32 = 12;
 
 /// Schedules every block, and gives the number of general registers that it aimed at.
 pub fn schedule(function: &mut Function, policy: &RegisterPolicy) -> u32 {
     let weights = weights(function);
     let mut scheduler = Scheduler::new(function, policy);
     let (mut blocks, mut best) = scheduler.plan(&weights, policy);
-    for reach in [Reach::AcrossBlocks, Reach::WithinBlocks] {
-        if scheduler.rematerialize(&blocks, &weights, policy, &best, reach) {
+    for reach in [Some(Reach::AcrossBlocks), Some(Reach::WithinBlocks), None] {
+        let model = Model { blocks: &blocks, weights: &weights, policy };
+        let has_changed = match reach {
+            Some(reach) => scheduler.rematerialize(model, &best, reach),
+            None => scheduler.make_room_for_loads(model, &best),
+        };
+        if has_changed {
             scheduler = Scheduler::new(function, policy);
             (blocks, best) = scheduler.plan(&weights, policy);
         }
     }
-    for (prepared, order) in blocks.iter().zip(&best.orders) {
-        scheduler.reorder(prepared.block, order);
+    for (prepared, scheduled) in blocks.iter().zip(best.blocks) {
+        let mut order = scheduled.schedule.order;
+        traffic::adjust(&mut order, &prepared.graph, || prepared.budget(policy, best.budget));
+        scheduler.reorder(prepared.block, &order);
     }
     best.budget
 }
@@ -70,13 +80,14 @@ impl Scheduler<'_> {
         let order = self.function.order.clone().into_iter();
         let mut blocks =
             Vec::from_iter(order.map(|block| self.relieve(block, policy.usable() as i16)));
-        let (usual, usual_peak) = (Outcome::best(&blocks, weights, policy), peak(&blocks));
+        let (usual, usual_peak) =
+            (Model { blocks: &blocks, weights, policy }.best(), peak(&blocks));
         let replaced = self.rebuild_fullest(&mut blocks, policy);
         let spills = usual_peak >= policy.usable();
         if !replaced.is_empty()
             && (spills || policy.budget(peak(&blocks)) < policy.budget(usual_peak))
         {
-            let rebuilt = Outcome::best(&blocks, weights, policy);
+            let rebuilt = Model { blocks: &blocks, weights, policy }.best();
             let [old, new] = [&usual, &rebuilt].map(|one| one.time(policy.warps(one.budget)));
             if spills || new < old * (1.0 - WORTHWHILE_GAIN) {
                 return (blocks, rebuilt);
@@ -134,19 +145,13 @@ impl Scheduler<'_> {
 
     /// Rematerializes cheap values if that avoids spills or gains occupancy, and says whether it
     /// did.
-    fn rematerialize(
-        &mut self,
-        blocks: &[Prepared],
-        weights: &SecondaryMap<Block, u32>,
-        policy: &RegisterPolicy,
-        outcome: &Outcome,
-        reach: Reach,
-    ) -> bool {
+    fn rematerialize(&mut self, model: Model, outcome: &Outcome, reach: Reach) -> bool {
+        let Model { blocks, weights, policy } = model;
         let mut goals = Vec::new();
         if peak(blocks) >= policy.usable() {
             goals.push((policy.usable(), Effort::Any));
         } else if outcome.budget == policy.budget(peak(blocks)) {
-            let to_beat = outcome.time(policy.warps(outcome.budget)) * (1.0 - WORTHWHILE_GAIN);
+            let to_beat = outcome.to_beat(policy);
             let lower = |&budget: &u32| policy.step_down(budget);
             for budget in
                 std::iter::successors(lower(&outcome.budget), lower).take(MAX_OCCUPANCY_STEPS)
@@ -172,6 +177,36 @@ impl Scheduler<'_> {
                 }
             }
         })
+    }
+
+    /// At the limit, values that merely pass through a block may leave its loads no room to start
+    /// together. Rematerializes those if that pays, and says whether it did.
+    fn make_room_for_loads(&mut self, model: Model, outcome: &Outcome) -> bool {
+        let Model { blocks, weights, policy } = model;
+        if outcome.budget < policy.usable() || blocks.len() < 2 || !outcome.is_cramped(policy) {
+            return false;
+        }
+        let roomier = model.outcome(outcome.budget + ROOM_FOR_LOADS, Some(outcome));
+        let warps = policy.warps(outcome.budget);
+        if roomier.time(warps) > outcome.to_beat(policy) {
+            return false;
+        }
+        let pairs = outcome.blocks.iter().zip(&roomier.blocks);
+        let gainers = blocks.iter().zip(pairs).filter(|(_, (old, new))| {
+            f64::from(new.schedule.cycles)
+                < f64::from(old.schedule.cycles) * (1.0 - WORTHWHILE_GAIN)
+        });
+        let excess = gainers.map(|(prepared, _)| (prepared.block, ROOM_FOR_LOADS as i16)).collect();
+        // Not every value that goes brings a load forward, so only half of the gain is staked.
+        let allowance =
+            (outcome.time(warps) - roomier.time(warps)) / 2.0 / REMATERIALIZATION_CYCLES;
+        rematerialize(
+            self.function,
+            &self.liveness,
+            weights,
+            excess,
+            Effort::UpTo(allowance as u64),
+        )
     }
 
     fn rematerialize_within(

@@ -28,7 +28,7 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint, priority: &Priority)
     let mut waiting_for = Vec::from_iter((0..count).map(|node| graph.edges_into(node).len()));
     let mut ready = BTreeSet::from_iter((0..count).filter(|&node| waiting_for[node] == 0));
     let (mut arrivals, mut pipes) = (vec![0; count], [0; Pipe::COUNT]);
-    let mut schedule = Schedule { order: Vec::new(), cycles: 0, holds_back_loads: false };
+    let mut schedule = Schedule::default();
     // Edges lead forward, so the first unscheduled node is always ready.
     while let Some(&front) = ready.first() {
         let pipe = |node: Node| graph.classes[node].pipe() as usize;
@@ -45,8 +45,6 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint, priority: &Priority)
             let (rank, is_load) = (rank(node), graph.classes[node] == Class::Global);
             if rank > best.0 && constraint.allows(front, node, is_load) {
                 best = (rank, node);
-            } else if rank > best.0 {
-                schedule.holds_back_loads |= is_load;
             }
         }
         let (node, issue) = (best.1, start(best.1));

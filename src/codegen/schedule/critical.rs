@@ -1,9 +1,10 @@
-//! List scheduling by urgency, for the loops that feed the tensor cores.
+//! List scheduling by urgency, for the loops that feed the tensor cores and for blocks that stall in
+//! their own order.
 //!
-//! Few warps run such a loop, and barriers keep them in step, so they do not hide each other's
-//! stalls. A pass from the bottom up finds how late each instruction can issue, given the pipes
-//! that it competes for. A pass from the top down then issues the most urgent one that is ready.
-//! That keeps the slowest pipe busy, with the work of the others in between.
+//! Where few warps run, or barriers keep them in step, they do not hide each other's stalls. A pass
+//! from the bottom up finds how late each instruction can issue, given the pipes that it competes
+//! for. A pass from the top down then issues the most urgent one that is ready. That keeps the
+//! slowest pipe busy, with the work of the others in between.
 
 use std::{array::from_fn, cmp::Reverse};
 
@@ -13,7 +14,7 @@ use warpsmith_isa::timing::{Class, Pipe};
 
 use super::{
     graph::{Graph, Node},
-    list::Constraint,
+    list::{Constraint, Schedule},
     ordered_set::{OrderedSet, Ranking},
     pressure::{Budget, Counts},
 };
@@ -157,14 +158,14 @@ impl Ready {
 }
 
 /// A block that only starts `wgmma`s has nothing to interleave.
-pub fn suits(graph: &Graph) -> bool {
+pub fn feeds_tensor_cores(graph: &Graph) -> bool {
     let mut mmas = graph.classes.iter().filter(|class| class.pipe() == Pipe::Tensor);
     mmas.next()
         .is_some_and(|&class| class != Class::MatrixAsync || graph.classes.contains(&Class::Float))
 }
 
 /// The nodes in their new order, and the cycles that one warp takes for them.
-pub fn run(graph: &Graph, budget: &mut Budget) -> (Vec<Node>, Cycle) {
+pub fn run(graph: &Graph, budget: &mut Budget) -> Schedule {
     let (count, successors) = (graph.len(), graph.successors());
     let mut ready = Ready::new(graph);
     let mut waiting_for = Vec::from_iter((0..count).map(|node| graph.edges_into(node).len()));
@@ -172,7 +173,7 @@ pub fn run(graph: &Graph, budget: &mut Budget) -> (Vec<Node>, Cycle) {
         ready.insert(node, graph, budget);
     }
     let (mut starts, mut pipes, mut cycle) = (vec![0; count], [0; Pipe::COUNT], 0);
-    let mut order = Vec::with_capacity(count);
+    let (mut order, mut end) = (Vec::with_capacity(count), 0);
     while let Some(front) = { ready.by_order.iter().next() } {
         let node = ready.choose(front, budget, &starts, pipes.map(|free: Cycle| free.max(cycle)));
         let class = graph.classes[node];
@@ -181,6 +182,7 @@ pub fn run(graph: &Graph, budget: &mut Budget) -> (Vec<Node>, Cycle) {
         ready.remove(node);
         order.push(node);
         cycle = issue + 1;
+        end = end.max(cycle + graph.tail(node));
         pipes[class.pipe() as usize] = issue + Cycle::from(graph.cost(node).issue_interval);
         for &(next, latency) in successors.of(node) {
             let next = next as usize;
@@ -191,5 +193,5 @@ pub fn run(graph: &Graph, budget: &mut Budget) -> (Vec<Node>, Cycle) {
             }
         }
     }
-    (order, cycle)
+    Schedule { order, cycles: end }
 }

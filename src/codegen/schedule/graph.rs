@@ -3,7 +3,7 @@
 use strum::EnumCount;
 use warpsmith_graph::Buckets;
 use warpsmith_isa::{
-    Modifier,
+    Modifier, Opcode,
     timing::{Class, Cost, Estimates, Pipe},
 };
 
@@ -11,6 +11,7 @@ use crate::ir::{Facts, Instruction, Operand, Role, Source, Spaces};
 
 /// How many accesses to one space are told apart by their addresses.
 const MAX_TRACKED: usize = 48;
+const SECTOR_BYTES: u32 = 32;
 
 /// An instruction's place in the order that its block has before scheduling.
 pub type Node = usize;
@@ -28,6 +29,10 @@ pub struct Edge {
 pub struct Graph {
     pub classes: Vec<Class>,
     pub estimates: &'static Estimates,
+    /// Whether each node loads registers from global memory.
+    fetches: Vec<bool>,
+    /// The plain stores to global memory, in order.
+    stores: Vec<(Node, Extent)>,
     edges: Vec<Edge>,
     first_edges: Vec<u32>,
     last_fence: Option<Node>,
@@ -70,7 +75,12 @@ impl Ordering {
     /// That of an instruction in a block which the whole warp runs together. There, work that only
     /// needs the lanes to be present may pass barriers.
     pub fn when_converged(instruction: &Instruction) -> Self {
-        let facts = instruction.facts();
+        let mut facts = instruction.facts();
+        if matches!(instruction.opcode(), Some(Opcode::ACQBULK | Opcode::PREEXIT)) {
+            // All that these order against another kernel is memory.
+            facts.is_fence = false;
+            return Self { facts, extent: None };
+        }
         let is_pure_but_for_lanes = Facts { is_convergent: false, ..facts }.is_pure();
         if is_pure_but_for_lanes { Self { facts, extent: None } } else { Self::of(instruction) }
     }
@@ -144,6 +154,8 @@ impl Graph {
         Self {
             classes: Vec::with_capacity(count),
             estimates,
+            fetches: Vec::with_capacity(count),
+            stores: Vec::new(),
             edges: Vec::with_capacity(2 * count),
             first_edges: Vec::with_capacity(count),
             last_fence: None,
@@ -164,6 +176,31 @@ impl Graph {
 
     pub fn cost(&self, node: Node) -> Cost {
         self.estimates.cost(self.classes[node])
+    }
+
+    /// The cycles after its issue for which the node keeps a later block waiting, if not its own.
+    pub fn tail(&self, node: Node) -> u32 {
+        if self.fetches[node] { self.cost(node).latency.into() } else { 0 }
+    }
+
+    /// Has the latest node, an asynchronous copy, count as a load for a later block.
+    pub fn await_copy(&mut self) {
+        self.fetches.pop();
+        self.fetches.push(true);
+    }
+
+    fn stored(&self, node: Node) -> Option<Extent> {
+        Some(self.stores[self.stores.binary_search_by_key(&node, |it| it.0).ok()?].1)
+    }
+
+    pub fn is_global_store(&self, node: Node) -> bool {
+        self.classes[node] == Class::Global && self.stored(node).is_some()
+    }
+
+    pub fn may_share_sector(&self, store: Node, other: Node) -> bool {
+        self.stored(store).zip(self.stored(other)).is_some_and(|(left, right)| {
+            left.base == right.base && left.offset.abs_diff(right.offset) < SECTOR_BYTES
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -188,7 +225,10 @@ impl Graph {
     pub fn add_node(&mut self, class: Class, Ordering { facts, extent }: Ordering) -> Node {
         let node = self.len();
         self.classes.push(class);
+        let is_slow = matches!(class, Class::Global | Class::Texture);
+        self.fetches.push(is_slow && facts.writes.is_empty());
         self.first_edges.push(self.edges.len() as u32);
+        self.stores.extend(extent.filter(|_| facts.writes == Spaces::GLOBAL).map(|it| (node, it)));
         if facts.is_fence {
             (self.last_fence.unwrap_or(0)..node).for_each(|earlier| self.follow(earlier));
             self.last_fence = Some(node);

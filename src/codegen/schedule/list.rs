@@ -62,13 +62,12 @@ fn reach(class: Class) -> usize {
     }
 }
 
+#[derive(Clone, Default)]
 pub struct Schedule {
     /// The nodes in their new order.
     pub order: Vec<Node>,
-    /// How long one warp takes on its own.
+    /// How long one warp takes on its own, until its last load has arrived.
     pub cycles: u32,
-    /// Whether the constraint kept a load from going early.
-    pub holds_back_loads: bool,
 }
 
 /// What is known of a node, in one place since each step looks at many.
@@ -85,11 +84,11 @@ struct State {
 }
 
 fn initial_states(graph: &Graph) -> Vec<State> {
-    let mut states = Vec::from_iter(graph.classes.iter().map(|class| State {
+    let mut states = Vec::from_iter(graph.classes.iter().enumerate().map(|(node, class)| State {
         start: 0,
         height: 0,
         waiting_for: 0,
-        reach: NEAR as u16,
+        reach: if graph.tail(node) > 0 { GLOBAL_REACH } else { NEAR } as u16,
         pipe: class.pipe(),
         is_scheduled: false,
     }));
@@ -135,7 +134,6 @@ impl Ready {
         cycle: u32,
         start: impl Fn(Node) -> u32,
         constraint: &impl Constraint,
-        holds_back_loads: &mut bool,
     ) -> Node {
         let (mut best, mut best_start) = (front, start(front) + 1);
         for (set, most) in self.by_order.iter().zip([FAR_CANDIDATES, NEAR_CANDIDATES]) {
@@ -147,8 +145,6 @@ impl Ready {
                     continue;
                 } else if node == front || constraint.allows(front, node, reach > SHARED_REACH) {
                     (best, best_start) = (node, start(node));
-                } else {
-                    *holds_back_loads |= reach >= SHARED_REACH;
                 }
             }
         }
@@ -188,7 +184,7 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
     }
     let (mut pipes, mut cycle) = ([0_u32; Pipe::COUNT], 0);
     let mut order = Vec::with_capacity(count);
-    let mut holds_back_loads = false;
+    let mut end = 0;
     // The first unscheduled node waits for no other.
     let (mut front, mut horizon) = (0, 0);
     while front < count {
@@ -202,8 +198,7 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
         }
         let start =
             |node: Node| cycle.max(states[node].start).max(pipes[states[node].pipe as usize]);
-        let mut node =
-            ready.earliest(&states, front, cycle, start, constraint, &mut holds_back_loads);
+        let mut node = ready.earliest(&states, front, cycle, start, constraint);
         if let Some(&Reverse((arrival, _))) =
             in_flight.peek().filter(|next| next.0.0 <= start(node))
         {
@@ -226,6 +221,7 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
         states[node].is_scheduled = true;
         front += states[front..].iter().take_while(|state| state.is_scheduled).count();
         cycle = issue + 1;
+        end = end.max(cycle + graph.tail(node));
         pipes[states[node].pipe as usize] = issue + u32::from(graph.cost(node).issue_interval);
         for &(next, latency) in successors.of(node) {
             let state = &mut states[next as usize];
@@ -240,5 +236,5 @@ pub fn run(graph: &Graph, constraint: &mut impl Constraint) -> Schedule {
             }
         }
     }
-    Schedule { order, cycles: cycle, holds_back_loads }
+    Schedule { order, cycles: end }
 }

@@ -13,7 +13,10 @@ mod outcome;
 mod prepare;
 mod pressure;
 mod rematerialize;
+mod traffic;
+mod variation;
 
 pub use after::schedule_code;
 pub use before::schedule;
 pub use graph::Ordering;
+pub use variation::Variation;

@@ -1,23 +1,33 @@
 //! Prepares blocks for scheduling: their dependence graphs, and orders that need few registers.
 
+use std::sync::Arc;
+
 use cranelift_entity::SecondaryMap;
-use warpsmith_isa::timing::{Class, Estimates, Read};
+use warpsmith_isa::{
+    Opcode,
+    timing::{Class, Estimates, Read},
+};
 
 use super::{
     flights::FlightOrder,
     graph::{Graph, Node, Ordering},
-    pressure::{Counts, GENERAL, PREDICATE, UNIFORM, Usage},
+    pressure::{Budget, Counts, GENERAL, PREDICATE, UNIFORM, Usage},
+    variation::Variation,
 };
 use crate::{
     codegen::budget::RegisterPolicy,
-    ir::{Block, Function, Inst, Liveness, Op, Role, Value},
+    ir::{Block, Convention, Function, Inst, Liveness, Loops, Op, Role, Value},
 };
 
 /// Below this many registers occupancy is full, so no order is worth looking for.
 pub const ALWAYS_AFFORDABLE: i16 = 24;
 /// How many uniform registers and predicates a schedule may keep live.
 const UNIFORM_LIMIT: i16 = 48;
-pub const PREDICATE_LIMIT: i16 = 6;
+const PREDICATE_LIMIT: i16 = 6;
+/// The general registers that are left for predicates which do not fit, by a schedule that has more
+/// than so many.
+const PACKED_PREDICATE_WORDS: i16 = 2;
+const ROOMY: i16 = 60;
 /// How many uniform registers a subwarp may write. Each is lost to the lasting values everywhere.
 const SCRATCH_LIMIT: i16 = 12;
 /// What a predicate that does not fit counts for, in general registers.
@@ -37,23 +47,39 @@ pub fn cost(peak: Counts) -> i16 {
 pub struct Prepared {
     pub block: Block,
     pub withheld: u32,
-    pub uniform_limit: i16,
+    uniform_limit: i16,
+    predicate_limit: i16,
     pub graph: Graph,
     pub usage: Usage,
     pub peak: Counts,
+    /// The cycles that it takes of the unit that has most to do.
+    pub busy: u32,
+    /// The most general registers that a callee overwrites and that live across its call, together.
+    at_calls: i16,
 }
 
 impl Prepared {
     /// The general registers that the kernel must have for this block.
     pub fn need(&self) -> i16 {
-        self.peak[GENERAL] + self.withheld as i16
+        self.peak[GENERAL].max(self.at_calls) + self.withheld as i16
+    }
+
+    /// What its schedule may keep live, in a kernel that has so many general `registers`.
+    pub fn budget(&self, policy: &RegisterPolicy, registers: u32) -> Budget<'_> {
+        let room = policy.schedulable(registers - self.withheld) as i16;
+        let slack = (registers - self.withheld) as i16 - room;
+        let is_packing = self.predicate_limit > PREDICATE_LIMIT + 1 && room > ROOMY;
+        let room = if is_packing { room - PACKED_PREDICATE_WORDS } else { room };
+        Budget::new(&self.usage, [room, self.uniform_limit, self.predicate_limit], slack)
     }
 }
 
 pub struct Scheduler<'f> {
     pub function: &'f mut Function,
     estimates: &'static Estimates,
+    variation: Variation,
     pub liveness: Liveness,
+    loops: Arc<Loops>,
     numbers: SecondaryMap<Value, Option<u32>>,
     /// The block and node that define each value.
     writers: SecondaryMap<Value, Option<(Block, u32)>>,
@@ -63,6 +89,8 @@ impl<'f> Scheduler<'f> {
     pub fn new(function: &'f mut Function, policy: &RegisterPolicy) -> Self {
         Self {
             estimates: policy.target.generation.estimates(),
+            variation: policy.variation,
+            loops: function.loops(),
             liveness: Liveness::new(function, |_| true),
             numbers: function.value_map(None),
             writers: function.value_map(None),
@@ -148,14 +176,26 @@ impl<'f> Scheduler<'f> {
             self.function.body(block),
             &mut self.numbers,
         );
+        let calls = self.function.body(block).iter().enumerate().filter_map(|(node, &inst)| {
+            let callee = self.function.footprint(inst)?;
+            let taken = (callee.convention == Convention::Private).then_some(&callee.registers)?;
+            Some(usage.live_across(node) + taken.len() as i16)
+        });
+        // In a loop that has no predicate to spare, some wait in general registers in any case. One
+        // more lets an address be computed early, with its carry.
+        let (peak, is_in_loop) = (usage.peak(), self.loops.depth(block) > 0);
+        let wanted = if is_in_loop { peak[PREDICATE] + 1 } else { 0 };
         Prepared {
             block,
+            predicate_limit: wanted.max(PREDICATE_LIMIT),
+            busy: graph.busiest_unit(),
+            at_calls: calls.max().unwrap_or(0),
             withheld: self.function[block].withheld,
             uniform_limit: match self.function[block].is_converged {
                 true => UNIFORM_LIMIT,
                 false => usage.on_entry()[UNIFORM] + SCRATCH_LIMIT,
             },
-            peak: usage.peak(),
+            peak,
             graph,
             usage,
         }
@@ -177,12 +217,16 @@ impl<'f> Scheduler<'f> {
         );
         let mut holders = rustc_hash::FxHashMap::<_, Vec<Node>>::default();
         let mut flights = FlightOrder::of(function, block);
+        let awaits_copies = awaits_own_copies(function, block);
         for &inst in body {
             let instruction = &function[inst];
             let class = class_of(function, inst);
             let ordering =
                 if function[block].is_converged { Ordering::when_converged } else { Ordering::of };
             let node = graph.add_node(class, ordering(instruction));
+            if awaits_copies && instruction.opcode() == Some(Opcode::LDGSTS) {
+                graph.await_copy();
+            }
             if let Some(flights) = &mut flights {
                 flights.order(instruction, &mut graph);
             }
@@ -215,7 +259,7 @@ impl<'f> Scheduler<'f> {
                         Some(file) => self.estimates.latency(source, file, class, read),
                         None => self.estimates.cost(source).latency,
                     };
-                    graph.depend(writer as usize, latency);
+                    graph.depend(writer as usize, self.variation.latency(source, latency));
                 }
             }
             for &result in &instruction.results {
@@ -239,6 +283,18 @@ impl<'f> Scheduler<'f> {
         }
         replaced
     }
+}
+
+/// Whether the block waits for asynchronous copies with fewer than two trips' groups in flight. In a
+/// deeper pipeline, nothing is gained by starting them early.
+fn awaits_own_copies(function: &Function, block: Block) -> bool {
+    let with = |opcode| {
+        let body = function.body(block).iter().map(|&inst| &function[inst]);
+        body.filter(move |instruction| instruction.opcode() == Some(opcode))
+    };
+    let mut left_pending = with(Opcode::DEPBAR).filter_map(|wait| wait.operands.get(1)?.bits());
+    let for_each_trip = || with(Opcode::LDGDEPBAR).count() as u64;
+    left_pending.next().is_some_and(|groups| groups + 1 < 2 * for_each_trip())
 }
 
 fn class_of(function: &Function, inst: Inst) -> Class {

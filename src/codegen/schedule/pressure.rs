@@ -1,6 +1,6 @@
 //! How many registers a block needs at each instruction, and orders that need fewer.
 
-use std::collections::BinaryHeap;
+use std::{cell::Cell, collections::BinaryHeap};
 
 use cranelift_entity::SecondaryMap;
 use warpsmith_isa::{RegisterFile, timing::Class};
@@ -190,6 +190,11 @@ impl Usage {
         self.counts[0]
     }
 
+    /// The general registers that are live both before and after a node.
+    pub fn live_across(&self, node: Node) -> i16 {
+        self.counts[node + 1][GENERAL] - self.effects[node].gain[GENERAL]
+    }
+
     /// Those of one file that are live in front of each node, and after the last.
     pub fn counts_of(&self, file: usize) -> Vec<i16> {
         self.counts.iter().map(|counts| counts[file]).collect()
@@ -358,6 +363,7 @@ pub struct Budget<'u> {
     /// For each file, the count before each node.
     profiles: [Vec<i16>; 3],
     limits: Counts,
+    has_run_short: Cell<bool>,
 }
 
 impl<'u> Budget<'u> {
@@ -368,7 +374,29 @@ impl<'u> Budget<'u> {
             *count +=
                 (holes + SPARE_HOLES - slack).min(limits[GENERAL] - LEAST_ROOM - *count).max(0);
         }
-        Self { locals: usage.locals.clone(), usage, profiles, limits }
+        Self {
+            locals: usage.locals.clone(),
+            usage,
+            profiles,
+            limits,
+            has_run_short: Cell::new(false),
+        }
+    }
+
+    /// Whether it has kept a node back for want of general registers.
+    pub fn has_run_short(&self) -> bool {
+        self.has_run_short.get()
+    }
+
+    /// Whether an order fits from its start to its end, or is no worse than `old` where it is not
+    /// the general registers that it lacks.
+    pub fn admits(&self, new: &[Node], old: &[Node]) -> bool {
+        let new = self.usage.peak_in(new);
+        let fits = |file: usize| {
+            new[file] <= self.limits[file]
+                || file != GENERAL && new[file] <= self.usage.peak_in(old)[file]
+        };
+        [GENERAL, UNIFORM, PREDICATE].into_iter().all(fits)
     }
 
     /// Whether more values are live after `node`, if it goes next, than before it.
@@ -381,9 +409,14 @@ impl<'u> Budget<'u> {
         let change = self.usage.change(&self.locals, node);
         let peak =
             |file: usize| self.profiles[file][front..=node].iter().copied().fold(0, i16::max);
-        (0..3).all(|file| {
+        let fits = |file: usize| {
             change[file] <= 0 || peak(file) <= self.limits[file] - change[file] - reserve[file]
-        })
+        };
+        if !fits(GENERAL) {
+            self.has_run_short.set(true);
+            return false;
+        }
+        fits(UNIFORM) && fits(PREDICATE)
     }
 }
 

@@ -5,7 +5,7 @@
 //! rematerialized beside the `wgmma`: they cost no more than copies into its run of registers
 //! would. All share that run, so a word that the last one left there costs nothing.
 //!
-//! The same may be done for the requests to the asynchronous units, such as bulk copies and `tcgen05`
+//! The same is done for the requests to the asynchronous units, such as bulk copies and `tcgen05`
 //! products. What `serialize` leaves them in general registers is proved to be uniform.
 
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::{
 /// How many instructions above a `wgmma` are followed.
 const MAX_DEPTH: u32 = 12;
 
-pub fn compute_descriptors(function: &mut Function, serves_requests: bool) {
+pub fn compute_descriptors(function: &mut Function) {
     let mut mirror = Mirror {
         loops: function.loops(),
         homes: function.homes(),
@@ -42,7 +42,7 @@ pub fn compute_descriptors(function: &mut Function, serves_requests: bool) {
         for inst in std::mem::take(&mut mirror.function[block].insts) {
             if Phase::of(&mirror.function[inst]) == Some(Phase::Start) {
                 mirror.serve(inst);
-            } else if serves_requests && runs_once_per_warp(&mirror.function[inst]) {
+            } else if runs_once_per_warp(&mirror.function[inst]) {
                 mirror.serve_operands(inst);
             }
             // The copies are scratch values, which a callee or other lanes may overwrite.

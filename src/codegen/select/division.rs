@@ -5,16 +5,28 @@
 //! hoisted like any other code.
 //!
 //! It runs on neutral arithmetic after `simplify`, which has cheaper code for constant divisors. It
-//! leaves no division or remainder.
+//! leaves no division or remainder. The block of a wide one is cold if narrow operands bypass it.
 
+use rustc_hash::FxHashSet;
 use warpsmith_isa::{Modifier::*, Opcode::*};
 
-use crate::ir::{Binary, Build, Builder, Condition, Function, Op, Operand, Sign, Type};
+use crate::ir::{Binary, Block, Build, Builder, Condition, Function, Op, Operand, Sign, Type};
 
 pub fn expand_divisions(function: &mut Function) {
-    let is_division = |op| matches!(op, Op::Binary(Binary::Divide(_) | Binary::Remainder(_)));
-    if !function.layout().any(|(_, inst)| is_division(function[inst].op)) {
+    let divisions = function.layout().filter(|&(_, inst)| {
+        matches!(function[inst].op, Op::Binary(Binary::Divide(_) | Binary::Remainder(_)))
+    });
+    let sites: FxHashSet<_> =
+        divisions.map(|(block, inst)| (block, function[inst].operands[0].ty)).collect();
+    if sites.is_empty() {
         return;
+    }
+    // LLVM steers wide operands that fit a word to a division of words, and nearly all do.
+    for &(block, _) in sites.iter().filter(|site| site.1 == Type::Wide) {
+        if let [test] = function[block].predecessors[..] {
+            let is_bypass = |&other: &Block| other != block && sites.contains(&(other, Type::Word));
+            function[block].is_cold |= function[test].successors.iter().any(is_bypass);
+        }
     }
     function.rewrite(|builder, inst| {
         let instruction = &builder.function[inst];

@@ -10,13 +10,13 @@
 //! would overflow the uniform file. `legalize` adds the other copies between the datapaths.
 
 use cranelift_entity::EntitySet;
-use warpsmith_isa::{self as isa, Feature, Generation, Opcode};
+use warpsmith_isa::{self as isa, Generation, Opcode};
 
 use super::{descriptors, forms, overflow};
 use crate::{
     codegen::{
         in_flight::{Phase, has_flights},
-        waterfall,
+        warpgroup, waterfall,
     },
     ir::{
         Block, Build, Convergence, Function, Inst, Instruction, Machine, Op, Operand, Role, Type,
@@ -52,6 +52,9 @@ pub fn use_uniform_datapath(function: &mut Function, generation: Generation) {
     let crossing = chooser.floats_worth_crossing();
     let Chooser { chosen, .. } = chooser;
     for inst in chosen.iter() {
+        if is_high_product(&function[inst]) {
+            widen(function, inst);
+        }
         if let Some(machine) = function[inst].machine().and_then(twin) {
             function[inst].op = machine.into();
         }
@@ -60,14 +63,11 @@ pub fn use_uniform_datapath(function: &mut Function, generation: Generation) {
         }
     }
     cross_over(function, &crossing);
-    let serves_requests = generation.has(Feature::UNIFORM_REQUESTS);
-    if has_flights(function) || serves_requests && waterfall::has_candidates(function) {
-        descriptors::compute_descriptors(function, serves_requests);
+    if has_flights(function) || waterfall::has_candidates(function) {
+        descriptors::compute_descriptors(function);
     }
     overflow::move_overflow(function, generation);
-    if serves_requests {
-        address_mbarriers_uniformly(function);
-    }
+    address_mbarriers_uniformly(function);
 }
 
 /// Whether it works on an mbarrier whose whole address is in the place of a general register.
@@ -147,6 +147,22 @@ pub fn twin(machine: Machine) -> Option<Machine> {
     Some(Machine { opcode, ..machine })
 }
 
+fn is_high_product(instruction: &Instruction) -> bool {
+    let is_high = |it: Machine| it.opcode == Opcode::IMAD && it.has(isa::Modifier::HI);
+    instruction.machine().is_some_and(|it| is_high(it) && !it.has(isa::Modifier::X))
+        && instruction.results.len() == 1
+}
+
+/// The uniform datapath gives the high word of a product only together with the low one.
+fn widen(function: &mut Function, product: Inst) {
+    let low = function.add_value_like(function[product].results[0]);
+    function[low].definition = product.into();
+    function[product].results.insert(0, low);
+    if let Op::Machine(machine) = &mut function[product].op {
+        machine.modifiers = machine.modifiers.without(isa::Modifier::HI).with(isa::Modifier::WIDE);
+    }
+}
+
 struct Chooser<'f> {
     generation: Generation,
     function: &'f Function,
@@ -172,7 +188,10 @@ impl Chooser<'_> {
         for (block, inst) in function.layout() {
             let instruction = &function[inst];
             let has_twin = match instruction.op {
-                Op::Machine(machine) => twin(machine).is_some() && instruction.facts().is_pure(),
+                Op::Machine(machine) => {
+                    (twin(machine).is_some() || is_high_product(instruction))
+                        && instruction.facts().is_pure()
+                }
                 // Its operands are copied on the edges, so the warp must be converged there too.
                 Op::Phi => {
                     function[instruction.results[0]].ty == Type::Word
@@ -223,10 +242,12 @@ impl Chooser<'_> {
                 .all(|&predicate| self.users_of(predicate).all(|user| self.able.contains(user)))
     }
 
-    /// Goes up from the users, and takes what they can all read without a copy.
+    /// Goes up from the users, and takes what they can all read without a copy. Beside a `wgmma`,
+    /// arithmetic on general registers is slow enough to be worth one.
     fn choose(&mut self) {
         let function = self.function;
-        for (_, inst) in function.layout().rev() {
+        let busy = warpgroup::blocks_beside_mma(function);
+        for (block, inst) in function.layout().rev() {
             if !self.able.contains(inst) || self.chosen.contains(inst) {
                 continue;
             }
@@ -234,7 +255,10 @@ impl Chooser<'_> {
                 function[inst].results.iter().filter(|&&result| function[result].ty == Type::Word)
             };
             let mut users = words().flat_map(|&word| self.users_of(word)).peekable();
-            if users.peek().is_some() && users.all(|user| self.reads_freely(user, inst)) {
+            let is_busy = busy.contains(block) && function[inst].uses().next().is_some();
+            if users.peek().is_some()
+                && (is_busy || users.all(|user| self.reads_freely(user, inst)))
+            {
                 drop(users);
                 self.take_with_sources(inst);
             }
@@ -297,9 +321,7 @@ impl Chooser<'_> {
         runs.all(|run| match run[0].role {
             Role::Plain => moves(&is_source_or_uniform) <= moves(&is_uniform),
             Role::Descriptor | Role::UniformBase => true,
-            Role::Base => {
-                self.generation.has(Feature::UNIFORM_REQUESTS) && has_plain_mbarrier(instruction)
-            }
+            Role::Base => has_plain_mbarrier(instruction),
             Role::Implicit => instruction.opcode() == Some(Opcode::NOP),
             _ => false,
         })

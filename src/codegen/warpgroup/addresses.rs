@@ -7,15 +7,27 @@ use cranelift_entity::EntitySet;
 use warpsmith_isa::{Modifier, Opcode};
 
 use super::Phase;
-use crate::ir::{Build, Builder, Function, Inst, Op, Operand, Type};
+use crate::ir::{Block, Build, Builder, Function, Inst, Op, Operand, Type};
+
+/// The blocks whose innermost loop has a `wgmma`. Those of other warps then keep the general
+/// registers' ports busy.
+pub fn blocks_beside_mma(function: &Function) -> EntitySet<Block> {
+    let (mut busy, mut blocks) = (EntitySet::new(), EntitySet::new());
+    let wgmmas = function.layout().filter(|&(_, inst)| Phase::of(&function[inst]).is_some());
+    busy.extend(wgmmas.filter_map(|(block, _)| function.loops().innermost(block)));
+    if !busy.is_empty() {
+        let loops = function.loops();
+        let is_busy =
+            |block: &Block| loops.innermost(*block).is_some_and(|this| busy.contains(this));
+        blocks.extend(function.order.iter().copied().filter(is_busy));
+    }
+    blocks
+}
 
 pub fn shift_addresses(function: &mut Function) {
-    let (loops, mut busy) = (function.loops(), EntitySet::new());
-    let wgmmas = function.layout().filter(|&(_, inst)| Phase::of(&function[inst]).is_some());
-    busy.extend(wgmmas.filter_map(|(block, _)| loops.innermost(block)));
+    let busy = blocks_beside_mma(function);
     function.rewrite(|builder, inst| {
-        let is_busy = loops.innermost(builder.block).is_some_and(|this| busy.contains(this));
-        if !is_busy || shift_instead(builder, inst).is_none() {
+        if !busy.contains(builder.block) || shift_instead(builder, inst).is_none() {
             builder.keep(inst);
         }
     });

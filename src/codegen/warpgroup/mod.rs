@@ -12,7 +12,7 @@ mod protect;
 mod repair;
 mod room;
 
-pub use addresses::shift_addresses;
+pub use addresses::{blocks_beside_mma, shift_addresses};
 pub use pin::pin_registers;
 pub use protect::protect_registers;
 pub use repair::{Remedy, Repair, Word};

@@ -257,9 +257,9 @@ fn post_dominators(function: &Function) -> Dominators {
     for &block in &function.order {
         forward[block].extend(function.living_successors(block));
         // A loop that is left only to end would never reach the root, so its latch leads there.
-        if forward[block].iter().all(|&next| positions[next] <= positions[block])
-            && function[block].successors.len() != 1
-        {
+        let is_latch = function[block].successors.len() != 1
+            && forward[block].iter().all(|&next| positions[next] <= positions[block]);
+        if is_latch || forward[block].is_empty() {
             forward[block].push(root);
         }
         forward[block].iter().for_each(|&next| backward[next].push(block));

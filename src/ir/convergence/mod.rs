@@ -96,7 +96,13 @@ impl Convergence {
                 (dominators, loops, polls)
             });
             let mut regions = regions::find(function, &propagation, dominators, loops, polls);
-            let Outcome { diverged, warp_syncs } = spread.follow(&regions, function.is_kernel());
+            let mut outcome = spread.follow(&regions, function.is_kernel());
+            if !outcome.warp_syncs.is_empty() {
+                let others_poll = function.footprints().any(|callee| callee.flow.yields);
+                let may_poll = !polls.is_empty() || others_poll || !function.is_kernel();
+                outcome.reconverge_early(function, may_poll);
+            }
+            let Outcome { diverged, warp_syncs } = outcome;
             let is_late = |&inst: &Inst| {
                 diverged.contains(inst)
                     && propagation.lockstep.is_uniform(function[inst].results[0])

@@ -4,7 +4,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use warpsmith_isa::Opcode;
 
 use super::{Lockstep, Propagation, Region, SyncSites};
-use crate::ir::{Block, Function, Inst, Op, Role};
+use crate::ir::{Block, Function, Inst, Op, Role, Spaces};
 
 /// What an instruction does to the warp's convergence.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +39,30 @@ pub struct Outcome {
     pub diverged: EntitySet<Inst>,
     /// Those that the warp comes to diverged, and runs converged.
     pub warp_syncs: EntitySet<Inst>,
+}
+
+impl Outcome {
+    /// Moves each `WARPSYNC` up its block, so that what it passes is scheduled with what follows.
+    /// It passes no store where a lane that has yet to come `may_poll` for one.
+    pub fn reconverge_early(&mut self, function: &Function, may_poll: bool) {
+        let awaited = if may_poll { Spaces::all() } else { Spaces::ORDER };
+        let may_pass = |inst: Inst| {
+            let facts = function[inst].facts();
+            let involves_others = facts.is_convergent || facts.is_fence || facts.lets_others_run;
+            !involves_others && !facts.writes.intersects(awaited)
+        };
+        for &block in &function.order {
+            let mut insts = function.body(block).iter().copied().rev().peekable();
+            while let Some(mut first) = insts.find(|&inst| self.warp_syncs.contains(inst)) {
+                self.warp_syncs.remove(first);
+                while let Some(inst) = insts.next_if(|&inst| may_pass(inst)) {
+                    self.diverged.remove(inst);
+                    first = inst;
+                }
+                self.warp_syncs.insert(first);
+            }
+        }
+    }
 }
 
 pub struct Spread<'a> {

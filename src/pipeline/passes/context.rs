@@ -91,6 +91,7 @@ impl<'a> Context<'a> {
         let reserved = self.target.limits.reserved_registers;
         policy.least = self.least_registers.max(wanted.saturating_sub(reserved));
         policy.heuristics = self.options.heuristics.clone();
+        policy.variation = crate::codegen::Variation(self.options.schedule_seed);
         policy
     }
 

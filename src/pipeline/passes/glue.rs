@@ -8,7 +8,6 @@ use crate::{
     ir::{self, Footprint, Function},
     opt,
 };
-use warpsmith_isa::Generation;
 
 type Outcome = Result<(), Failure>;
 
@@ -50,11 +49,6 @@ pub fn pin(function: &mut Function, cx: &mut Context) {
 }
 
 pub fn reconverge(function: &mut Function, cx: &mut Context) {
-    // The analysis finds no post-dominators above a block that jumps to a shared exit. Hopper's code
-    // goes without until the change has run on it.
-    if cx.target.generation != Generation::REFERENCE {
-        ir::cfg::copy_exits(function);
-    }
     codegen::reconverge(function);
     cx.is_reconverged = true;
 }

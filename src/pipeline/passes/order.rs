@@ -27,6 +27,9 @@ impl Compilation<'_> {
             self.simplify_memory()?;
         }
         self.run(&[RedundantLoads, Vectors])?;
+        if self.function.order.len() > 1 && self.changes(Prefetch)? {
+            self.run(&[Simplify, DeadCode, Branches])?;
+        }
         if self.context.target.has_opcode(Opcode::REDUX) {
             self.run(&[WarpAtomics])?;
         }

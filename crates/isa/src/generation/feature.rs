@@ -87,16 +87,12 @@ bitflags::bitflags! {
         const CACHED_TENSOR_MAPS = 1 << 35;
         /// `R2UR` takes a value that differs between lanes only from an elected one.
         const ELECTED_BROADCASTS = 1 << 36;
-        /// Operations on mbarriers read their sources in their order.
-        const ORDERED_TRANSACTIONS = 1 << 37;
         /// A tensor map may have elements of four and six bits.
         const PACKED_TENSORS = 1 << 38;
         /// It may swizzle spans of 96 bytes.
         const SWIZZLE_OF_96 = 1 << 39;
         /// The chip is two dies, each with memory of its own.
         const TWO_DIES = 1 << 40;
-        /// What the asynchronous units and mbarriers are told is computed on the uniform datapath.
-        const UNIFORM_REQUESTS = 1 << 41;
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The architectures that have the same instructions and timing, by the first of them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::VariantArray)]
 pub enum Generation {
     /// A machine of which nothing is known. It has no instructions.
     #[default]

@@ -29,6 +29,8 @@ pub enum Effort {
     Any,
     /// Only if that removes all the excess, for no more than so many weighted instructions.
     Within(u64),
+    /// As far as it helps, and as so many weighted instructions go.
+    UpTo(u64),
 }
 
 /// How to do without one value between blocks.
@@ -91,13 +93,16 @@ pub fn rematerialize(
             continue;
         }
         let Some(plan) = planner.plan(value) else { continue };
+        if matches!(effort, Effort::UpTo(allowance) if total + plan.cost > allowance) {
+            break;
+        }
         relieved.into_iter().for_each(|index| excess[index].1 -= 1);
         total += plan.cost;
         planner.chosen.insert(value);
         planner.anchored.extend(plan.anchors);
     }
     let pays = match effort {
-        Effort::Any => !planner.chosen.is_empty(),
+        Effort::Any | Effort::UpTo(_) => !planner.chosen.is_empty(),
         Effort::Within(allowance) => excess.iter().all(|entry| entry.1 == 0) && total <= allowance,
     };
     let Planner { homes, chosen, .. } = planner;

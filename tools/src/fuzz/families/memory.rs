@@ -123,6 +123,9 @@ struct Shape {
     class: Class,
 }
 
+const WORD: Shape =
+    Shape { ty: Integer { bits: 32, is_signed: false }, lanes: 1, class: Class::B32 };
+
 impl Shape {
     fn any(generator: &mut Generator) -> Self {
         let ty = Integer::among(generator, &[8, 16, 32, 32, 32, 64]);
@@ -201,6 +204,26 @@ pub fn global(generator: &mut Generator) {
     });
 }
 
+/// Loads the word at `variable`, which is below 32, from the table or from the thread's slot.
+pub fn load_word(generator: &mut Generator, variable: Value) -> Value {
+    let (region, target) = (Region::Global, generator.temporary(Class::B32));
+    let is_in_slot = generator.one_in(2);
+    let base = if is_in_slot { "%global" } else { "%table" };
+    let Place { setup, space, operand, offset } =
+        place_at(generator, region, base, Offset { variable, fixed: 0 });
+    let cache = if !is_in_slot && !space.is_empty() && generator.one_in(2) { ".nc" } else { "" };
+    let text = format!("{setup}ld{space}{cache}.b32 {target}, {operand};");
+    generator.action(None, text, move |block, thread| {
+        let bits = match is_in_slot {
+            true => block.load(region, offset.in_slot(block, thread)?, WORD.size())?,
+            false => number(&block.table[offset.of(block, thread)?..][..WORD.size()]),
+        };
+        block.write(target, thread, bits);
+        Ok(())
+    });
+    target.into()
+}
+
 pub fn access(generator: &mut Generator, region: Region) {
     if generator.one_in(4) {
         return burst(generator, region);
@@ -215,11 +238,10 @@ pub fn access(generator: &mut Generator, region: Region) {
 /// Accesses to neighbouring words from one aligned base, which may be merged or may repeat each other.
 fn burst(generator: &mut Generator, region: Region) {
     const VECTOR: usize = 16;
-    let word = Shape { ty: Integer { bits: 32, is_signed: false }, lanes: 1, class: Class::B32 };
     let (variable, common_guard) = (generator.masked(VECTOR as u64), generator.guard());
     let (base, mut is_load) = (format!("%{}", region.name()), generator.one_in(2));
     for _ in 0..generator.random.usize(2..10) {
-        let shape = if generator.one_in(6) { Shape::any(generator) } else { word };
+        let shape = if generator.one_in(6) { Shape::any(generator) } else { WORD };
         let guard = if generator.one_in(6) { generator.guard() } else { common_guard };
         let fixed = generator.random.usize(..VECTOR + 8) / shape.size() * shape.size();
         let mut place = place_at(generator, region, &base, Offset { variable, fixed });

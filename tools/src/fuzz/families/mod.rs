@@ -13,6 +13,7 @@ mod memory;
 mod pitfalls;
 mod pointers;
 mod predicates;
+mod streams;
 mod undefined;
 mod values;
 mod warps;
@@ -73,6 +74,8 @@ pub enum Family {
     Generic,
     /// Pointers that are rebased from one space or buffer to another
     Pointers,
+    /// Loops that load by their counter, and then compute for long
+    Streams,
     /// Atomics and reductions
     Atomics,
     /// Barriers, and exchanges through memory across them
@@ -141,7 +144,7 @@ impl Family {
             Conversions | Fields | Branches | Global | Pitfalls => 4,
             Doubles | Loops | Shared | Local | Warps | Masks | Collectives => 3,
             Carries | Packed | Halves | Atomics | Barriers | Pointers | Meetings | Sleeps => 2,
-            Division | Mazes | Exits | Calls | Callees | Undefined => 1,
+            Division | Mazes | Exits | Calls | Callees | Streams | Undefined => 1,
             Flags | Mbarriers | Locks | Pipelines => 1,
             Roots | Generic | Guards | Uniform | Pressure => 0,
         }
@@ -194,6 +197,7 @@ impl Family {
             Self::Global => memory::global(generator),
             Self::Shared => memory::access(generator, Region::Shared),
             Self::Local => memory::access(generator, Region::Local),
+            Self::Streams => streams::step(generator),
             Self::Atomics => memory::atomic(generator),
             Self::Barriers => warps::barrier(generator),
             Self::Warps => warps::step(generator),

@@ -28,11 +28,9 @@ pub const B200: Description = Description {
         .difference(Feature::UNORDERED_SPARSE_MMA)
         .union(Feature::PREDICATE_SWAPS)
         .union(Feature::ELECTED_BROADCASTS)
-        .union(Feature::ORDERED_TRANSACTIONS)
         .union(Feature::CACHED_TENSOR_MAPS)
         .union(Feature::PACKED_TENSORS)
-        .union(Feature::TWO_DIES)
-        .union(Feature::UNIFORM_REQUESTS),
+        .union(Feature::TWO_DIES),
     syntax: Syntax::WIDE_UNIFORM_FIELDS.union(Syntax::SHOWN_CARRIES).union(Syntax::PRECISE_SUMS),
     cubin_style: CubinStyle::Blackwell,
     uniform_registers: 80,
