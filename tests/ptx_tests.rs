@@ -84,14 +84,7 @@ fn before_hopper() {
 fn blackwell() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     common::assert_launches_pass([root.join("ptx-tests")], |file| {
-        run_retargeted(file, "sm_100a")?;
-        run_retargeted(file, "sm_120a").or_else(|error| {
-            if error.to_string().contains("may copy to another block") {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })
+        ["sm_100a", "sm_120a"].iter().try_for_each(|it| run_retargeted(file, it))
     });
     common::assert_launches_pass([root.join("tests/blackwell")], |file| {
         ["-O0", "-O3", "--cuda-release=12.9"].iter().try_for_each(|it| run_case(file, it, 2))?;

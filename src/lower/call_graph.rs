@@ -10,6 +10,7 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpsmith_graph::post_order;
 
+use super::asynchronous::RemoteCopy;
 use crate::{
     ir::Convention,
     ptx::{self, FunctionId, Linkage, Opcode, Operand, Space, Statement, Symbol, VariableId},
@@ -31,6 +32,9 @@ pub struct CallGraph {
     pub named_kernels: BTreeSet<FunctionId>,
     /// The functions of the driver that `tex.grad` needs.
     pub gradient_functions: BTreeSet<String>,
+    pub remote_copies: BTreeSet<RemoteCopy>,
+    /// Whether there is a barrier of the cluster.
+    joins_cluster: bool,
     /// The parameters of functions that live in local memory, as their addresses are taken.
     pub addressed: FxHashSet<VariableId>,
     /// Whether there is a `mapa`, after which a word can hold the distance to another block's
@@ -115,6 +119,13 @@ impl CallGraph {
         self.separate.as_ref().is_some_and(|separate| separate.contains_key(&id))
     }
 
+    /// Whether a block can know where another's shared memory is, or that it is ready for a copy.
+    pub fn may_meet_other_blocks(&self) -> bool {
+        let is_linked = self.separate.is_some();
+        let multicasts = self.remote_copies.iter().any(|copy| copy.multicasts());
+        self.maps_addresses || self.joins_cluster || is_linked || multicasts
+    }
+
     fn add(&mut self, module: &ptx::Module, id: FunctionId, instruction: &ptx::Instruction) {
         match (instruction.opcode, &instruction.operands[..]) {
             (Opcode::Call, &[_, Operand::Function(callee), ..]) => {
@@ -125,6 +136,8 @@ impl CallGraph {
                 self.gradient_functions.extend(super::gradients::driver_function(instruction))
             }
             (Opcode::Mapa, _) => self.maps_addresses = true,
+            (Opcode::Barrier, _) => self.joins_cluster |= instruction.has(ptx::Modifier::Cluster),
+            (Opcode::Cp, _) => self.remote_copies.extend(RemoteCopy::of(instruction)),
             (Opcode::Alloca | Opcode::Stackrestore, _) => self.summaries[id].allocates = true,
             (_, operands) => {
                 for operand in operands {

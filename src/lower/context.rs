@@ -282,6 +282,23 @@ impl<'m> Lowering<'m> {
         }
     }
 
+    /// Has the lanes with `condition` do something `instead` of the rest of an unguarded instruction.
+    pub fn divert(
+        &mut self,
+        condition: Operand,
+        instead: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Outcome {
+        let (diverted, rest) = (self.new_block(), self.new_block());
+        let after = self.skipped_to.take().unwrap_or_else(|| self.new_block());
+        self.fork(condition, diverted, rest);
+        self.start_cold(diverted);
+        instead(self)?;
+        self.jump(after);
+        self.start(rest);
+        self.skipped_to = Some(after);
+        Ok(())
+    }
+
     /// Ends the branch that [`Self::unguard`] began, if it did.
     pub fn rejoin(&mut self) {
         if let Some(after) = self.skipped_to.take() {

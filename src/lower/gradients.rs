@@ -62,7 +62,7 @@ fn is_vector(operand: &ptx::Operand) -> bool {
 impl Lowering<'_> {
     /// Has the driver's function `name` do a fetch.
     pub fn fetch_by_driver(&mut self, instruction: &ptx::Instruction, name: &str) -> Outcome {
-        let Some(&callee) = self.surroundings.layout.gradient_calls.get(name) else {
+        let Some(callee) = self.surroundings.layout.implied_call(name) else {
             let message = "'tex.grad' with three axes or a depth comparison needs sm_90";
             return Err(Refusal::Because(message.into()));
         };

@@ -46,8 +46,8 @@ pub struct ModuleLayout {
     pub(super) distant_offsets: FxHashMap<VariableId, [u32; 2]>,
     /// The declarations that stand for functions of the driver.
     pub(super) system_calls: FxHashMap<FunctionId, CallTarget>,
-    /// The functions of the driver that `tex.grad` calls, by their names.
-    pub(super) gradient_calls: FxHashMap<String, CallTarget>,
+    /// The functions of the driver that instructions call, by their names, with their signatures.
+    implied_calls: BTreeMap<String, (CallTarget, String)>,
     pub references: Vec<cubin::Reference>,
     /// The index of each among them.
     pub(super) reference_indices: FxHashMap<VariableId, usize>,
@@ -59,17 +59,8 @@ pub struct ModuleLayout {
     /// Whether a kernel takes a `.ptr .const` parameter, which points to a buffer in global memory.
     /// Any address of a constant may then be one of those, so all of them are generic addresses.
     pub(super) has_generic_constants: bool,
-    /// Whether the module has a `mapa`, if the target's bulk copies must know.
-    pub(super) maps_addresses: bool,
     constant_end: u64,
     bank_size: u64,
-}
-
-fn maps_addresses(module: &ptx::Module) -> bool {
-    let bodies = module.functions.values().filter_map(|function| function.body.as_ref());
-    bodies.flat_map(|body| &body.statements).any(|statement| {
-        matches!(statement, ptx::Statement::Instruction(it) if it.opcode == ptx::Opcode::Mapa)
-    })
 }
 
 impl ModuleLayout {
@@ -83,19 +74,16 @@ impl ModuleLayout {
             Self { graph: CallGraph::new(module), bank_size: limit, ..Self::default() };
         let mut pointees = module.variables.values().filter_map(|variable| variable.pointee);
         layout.has_generic_constants = pointees.any(|pointee| pointee.space == Some(Space::Const));
-        layout.maps_addresses = !target.has(Feature::REMOTE_BULK_COPIES) && maps_addresses(module);
         if settings.is_relocatable {
             // Debuggers know a function by its section.
             layout.graph.separate(module, settings.describes_frames);
             layout.add_symbols(module)?;
-            layout.add_gradient_calls();
+            layout.add_implied_calls(target);
             return Ok(layout);
         }
         layout.add_system_calls(module);
         layout.add_named_kernels(module);
-        if target.has(Feature::GRADIENT_CALLS) {
-            layout.add_gradient_calls();
-        }
+        layout.add_implied_calls(target);
         layout.add_references(module);
         let mut indices = SecondaryMap::<VariableId, Option<usize>>::new();
         let defined = || {
@@ -234,16 +222,29 @@ impl ModuleLayout {
         }
     }
 
-    fn add_gradient_calls(&mut self) {
-        for name in &self.graph.gradient_functions {
+    fn add_implied_calls(&mut self, target: &Target) {
+        let mut functions = Vec::new();
+        if target.has(Feature::GRADIENT_CALLS) || self.symbols.is_some() {
+            let names = self.graph.gradient_functions.iter();
+            functions.extend(names.map(|name| (name.clone(), gradients::signature(name))));
+        }
+        if !target.has(Feature::REMOTE_BULK_COPIES) && self.graph.may_meet_other_blocks() {
+            let copies = self.graph.remote_copies.iter();
+            functions.extend(copies.map(|copy| (copy.driver_function(), copy.signature())));
+        }
+        for (name, signature) in functions {
             let callee = match &mut self.symbols {
                 Some(symbols) => {
                     CallTarget::Symbol(symbols.table.push(cubin::Symbol::Function(name.clone())))
                 }
-                None => system_call(&mut self.address_table, name),
+                None => system_call(&mut self.address_table, &name),
             };
-            self.gradient_calls.insert(name.clone(), callee);
+            self.implied_calls.insert(name, (callee, signature));
         }
+    }
+
+    pub(super) fn implied_call(&self, name: &str) -> Option<CallTarget> {
+        self.implied_calls.get(name).map(|&(callee, _)| callee)
     }
 
     fn add_references(&mut self, module: &ptx::Module) {
@@ -338,11 +339,11 @@ impl ModuleLayout {
         let functions =
             module.functions.values().filter(|it| !it.is_kernel && self.symbols.is_some());
         let signature = |function| symbols::signature(&symbols::prototype_of(module, function));
-        let fetches = self.gradient_calls.keys().filter(|_| self.symbols.is_some());
-        let fetches = fetches.map(|name| (name.clone(), gradients::signature(name)));
+        let implied = self.implied_calls.iter().filter(|_| self.symbols.is_some());
+        let implied = implied.map(|(name, (_, signature))| (name.clone(), signature.clone()));
         functions
             .map(|function| (function.name.into(), signature(function)))
-            .chain(fetches)
+            .chain(implied)
             .collect()
     }
 

@@ -3,7 +3,7 @@
 use warpsmith::cli::parse_options;
 use warpsmith_analysis::hazard;
 use warpsmith_cubin::Cubin;
-use warpsmith_isa::{Instruction, Opcode, Register, RegisterFile};
+use warpsmith_isa::{Instruction, Modifier, Opcode, Register, RegisterFile};
 
 /// The words and the instructions of a kernel in which `%at` is a thread's own global address.
 fn compile(architecture: &str, body: &str) -> (Vec<u128>, Vec<Instruction>) {
@@ -115,6 +115,26 @@ fn blackwells_slow_units_are_left_time_between_instructions() {
         assert_eq!(code[first..last].iter().map(|it| it.control.stall).sum::<u8>(), least);
         assert_eq!(code[last].control.write_scoreboard.is_some(), is_scoreboarded);
     }
+}
+
+#[test]
+fn only_a_module_that_can_meet_another_block_has_the_driver_copy_there() {
+    let calls = |architecture, before, [multicast, mask]: [&str; 2]| {
+        let body = format!(
+            "{before} cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes{multicast}
+            [%r0], [%at], 16, [cells]{mask};"
+        );
+        let code = compile(architecture, &body).1;
+        let has_multicast = code.iter().any(|it| it.modifiers.contains(Modifier::MULTICAST));
+        assert_eq!(has_multicast, architecture == "sm_100" && !mask.is_empty());
+        code.iter().any(|it| it.opcode == Opcode::CALL)
+    };
+    let (unicast, multicast) = (["", ""], [".multicast::cluster", ", 3"]);
+    assert!(!calls("sm_120", "", unicast));
+    assert!(calls("sm_120", "mapa.shared::cluster.u32 %r0, %r0, 1;", unicast));
+    assert!(calls("sm_120", "barrier.cluster.arrive; barrier.cluster.wait;", unicast));
+    assert!(calls("sm_120", "", multicast));
+    assert!(!calls("sm_100", "", multicast));
 }
 
 #[test]

@@ -101,9 +101,12 @@ const DRIVER_FUNCTIONS: [&str; 13] = [
 
 /// What the names of its functions for `tex.grad` start with.
 pub const GRADIENT_FUNCTIONS: &str = "__cuda_syscall_tex_grad_";
+/// And those for bulk copies to another block.
+pub const COPY_FUNCTIONS: &str = "__cuda_syscall_cp_async_bulk_";
 
 pub fn is_driver_function(name: &str) -> bool {
-    DRIVER_FUNCTIONS.contains(&name) || name.starts_with(GRADIENT_FUNCTIONS)
+    let is_implied = [GRADIENT_FUNCTIONS, COPY_FUNCTIONS].iter().any(|it| name.starts_with(it));
+    is_implied || DRIVER_FUNCTIONS.contains(&name)
 }
 
 /// Something whose address only the loader knows.

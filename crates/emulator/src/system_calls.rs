@@ -2,10 +2,11 @@
 //!
 //! Arguments start at R4, a result goes to R4, and the caller has put where to return in R20.
 
-use strum::VariantArray;
+use warpsmith_cubin::COPY_FUNCTIONS;
 
 use crate::{
     Trap,
+    instructions::bulk,
     lanes::{Lanes, lanes_in},
     memory::{Contents, Space},
     printf,
@@ -23,20 +24,24 @@ const HEAP_NAME: &str = "a block from malloc";
 /// The calling convention lets a callee overwrite these, apart from the result.
 const CLOBBERED: [usize; 14] = [0, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
 
-#[derive(Clone, Copy, strum::EnumString, VariantArray)]
+const MAX_DIMENSIONS: usize = 5;
+
+#[derive(Clone, Copy)]
 enum SystemCall {
-    #[strum(serialize = "vprintf")]
     Print,
-    #[strum(serialize = "__assertfail")]
     FailAssertion,
-    #[strum(serialize = "malloc")]
     Allocate,
-    #[strum(serialize = "free")]
     Free,
+    /// In bulk, to other blocks. One that is linear has no dimensions.
+    Copy {
+        dimensions: usize,
+        multicasts: bool,
+    },
 }
 
 pub fn address_of(name: &str) -> u64 {
-    FIRST_ADDRESS + SPACING * name.parse().map_or(0, |call: SystemCall| 1 + call as u64)
+    let index = SystemCall::all().position(|call| call.name() == name);
+    FIRST_ADDRESS + SPACING * index.map_or(0, |index| 1 + index as u64)
 }
 
 /// Runs the function at each executing lane's address, and returns from it.
@@ -49,7 +54,7 @@ pub fn call(step: &mut Step, addresses: &Lanes<u64>) -> Result<(), Trap> {
         if number == 0 {
             return Err(Trap::Unmodelled("this system call".into()));
         }
-        let call = SystemCall::VARIANTS.get(number as usize - 1).ok_or_else(|| {
+        let call = SystemCall::all().nth(number as usize - 1).ok_or_else(|| {
             Trap::in_lane(lane, format!("a call to {:#x}, where no function is", addresses[lane]))
         })?;
         let result = call.run(step, lane)?;
@@ -67,6 +72,27 @@ pub fn call(step: &mut Step, addresses: &Lanes<u64>) -> Result<(), Trap> {
 }
 
 impl SystemCall {
+    fn all() -> impl Iterator<Item = Self> {
+        let copies = (0..=MAX_DIMENSIONS).flat_map(|dimensions| {
+            [false, true].map(|multicasts| Self::Copy { dimensions, multicasts })
+        });
+        [Self::Print, Self::FailAssertion, Self::Allocate, Self::Free].into_iter().chain(copies)
+    }
+
+    fn name(self) -> String {
+        match self {
+            Self::Print => "vprintf".into(),
+            Self::FailAssertion => "__assertfail".into(),
+            Self::Allocate => "malloc".into(),
+            Self::Free => "free".into(),
+            Self::Copy { dimensions, multicasts } => {
+                let tensor = (dimensions > 0).then(|| format!("tensor_{dimensions}d_tile_"));
+                let receivers = if multicasts { "multicast" } else { "unicast" };
+                format!("{COPY_FUNCTIONS}{}{receivers}", tensor.unwrap_or_default())
+            }
+        }
+    }
+
     fn run(self, step: &mut Step, lane: usize) -> Result<u64, Trap> {
         let word = |index: usize| u64::from(step.warp.general[FIRST_ARGUMENT + index][lane]);
         let [first, second, third] = [0, 2, 4].map(|index| word(index + 1) << 32 | word(index));
@@ -91,6 +117,14 @@ impl SystemCall {
                 let block = step.device.global.allocate(HEAP_NAME, garbage, 1);
                 block.contents = Contents::Garbage;
                 Ok(block.address)
+            }
+            Self::Copy { dimensions, multicasts } => {
+                let registers = &step.warp.general[FIRST_ARGUMENT..RETURN_ADDRESS];
+                let arguments = Vec::from_iter(registers.iter().map(|register| register[lane]));
+                let callers = std::mem::replace(&mut step.lanes, 1 << lane);
+                bulk::copy_by_driver(step, &arguments, dimensions, multicasts)?;
+                step.lanes = callers;
+                Ok(0)
             }
             Self::Free if first == 0 => Ok(0),
             Self::Free => {

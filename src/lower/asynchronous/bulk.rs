@@ -2,19 +2,18 @@
 
 use warpsmith_isa::{Feature, Modifier as M, Modifiers, Opcode, Scoreboard};
 
-use super::{MULTICASTS, OPERATIONS, uniform_run};
+use super::{OPERATIONS, RemoteCopy, uniform_run};
 use crate::{
     ir::{Binary, Build, Machine, Operand, Operands, Sign, Type},
     lower::{
         Lowering, Outcome, Refusal,
-        generic::RANK_SHIFT,
         operands::{Words, elements},
         order::Scope,
     },
     ptx::{self, Modifier},
 };
 
-const DIMENSIONS: [(Modifier, M); 5] = [
+pub(super) const DIMENSIONS: [(Modifier, M); 5] = [
     (Modifier::Dim1, M::_1D),
     (Modifier::Dim2, M::_2D),
     (Modifier::Dim3, M::_3D),
@@ -77,9 +76,9 @@ impl Lowering<'_> {
             (_, Some(Global)) => Direction::Load,
             _ => Direction::BetweenBlocks,
         };
-        let is_remote = direction == Direction::Load && to == Some(SharedCluster);
-        if is_remote && !self.surroundings.target.has(Feature::REMOTE_BULK_COPIES) {
-            self.require_own_block(instruction)?;
+        let reaches_other_blocks = self.surroundings.target.has(Feature::REMOTE_BULK_COPIES);
+        if !reaches_other_blocks && let Some(copy) = RemoteCopy::of(instruction) {
+            self.divert_remote_copy(instruction, copy)?;
         }
         let rest = &mut instruction.operands.iter();
         let Transfer { mut machine, mut operands, mut extent } = match self.take(Tensor) {
@@ -93,8 +92,10 @@ impl Lowering<'_> {
         }
         if self.take_multicast() {
             let mask = self.read(next(rest)?, ptx::Type::B16)?;
-            extent = Some(self.insert_bytes(extent.unwrap_or(Operand::ZERO), mask, 2, 2));
-            machine = machine.with(M::MULTICAST);
+            if reaches_other_blocks {
+                extent = Some(self.insert_bytes(extent.unwrap_or(Operand::ZERO), mask, 2, 2));
+                machine = machine.with(M::MULTICAST);
+            }
         }
         if self.take_any(&[CtaGroup1, CtaGroup2]) == Some(CtaGroup2) {
             machine = machine.with(M::_2CTA);
@@ -110,25 +111,6 @@ impl Lowering<'_> {
         }
         operands.extend(extent.into_iter().chain(Operand::run(policy)));
         self.emit(machine.into(), &[], &operands);
-        Ok(())
-    }
-
-    /// Where the hardware copies from global memory only to the block that asks, ptxas has the driver
-    /// do the rest. A module that can name another block is refused, and any other traps if it does.
-    fn require_own_block(&mut self, instruction: &ptx::Instruction) -> Outcome {
-        if instruction.find(&MULTICASTS).is_some() || self.surroundings.layout.maps_addresses {
-            return Err(Refusal::Because(format!(
-                "'{instruction}' may copy to another block, which is not supported on this target; \
-                 use '.shared::cta' for a copy to the block's own memory"
-            )));
-        }
-        let (destination, window) =
-            (self.shared_address(&instruction.operands[0])?, self.shared_window());
-        let difference = self.binary(Binary::Xor, destination, window);
-        let rank =
-            self.binary_with(Binary::ShiftRight(Sign::Unsigned), difference, RANK_SHIFT.into());
-        let is_remote = self.is_nonzero(rank);
-        self.trap_if(is_remote);
         Ok(())
     }
 

@@ -37,9 +37,7 @@ impl Lowering<'_> {
             return Ok(());
         }
         // A block that is launched outside any cluster has no such barrier, and uses its own.
-        let flag =
-            Operand::constant(Type::Word, 0, self.surroundings.target.bank0.is_explicit_cluster);
-        let is_in_cluster = self.is_nonzero(flag);
+        let is_in_cluster = self.is_in_cluster();
         let [together, alone, after] = [(); 3].map(|()| self.new_block());
         self.fork(is_in_cluster, together, alone);
         self.start(together);
@@ -53,6 +51,11 @@ impl Lowering<'_> {
         self.jump(after);
         self.start(after);
         Ok(())
+    }
+
+    pub(super) fn is_in_cluster(&mut self) -> Operand {
+        let offset = self.surroundings.target.bank0.is_explicit_cluster;
+        self.is_nonzero(Operand::constant(Type::Word, 0, offset))
     }
 
     /// `st.async` and `red.async`

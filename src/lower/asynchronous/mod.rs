@@ -9,9 +9,11 @@ mod cluster;
 mod columns;
 mod launch_control;
 mod mbarrier;
+mod remote_copies;
 mod tensor_map;
 mod tensor_memory;
 
+pub use remote_copies::RemoteCopy;
 use warpsmith_isa::{Modifier as M, Modifiers, Opcode};
 
 use super::{Lowering, Outcome, Refusal, atomic::OPERATIONS, operands::Words};

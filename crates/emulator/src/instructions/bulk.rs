@@ -18,7 +18,7 @@ use crate::{
     memory::{RANK_SHIFT, Space, in_cluster, with_rank},
     operands::{Operands, Word},
     sanitizer::Unit,
-    tensor_map::Map,
+    tensor_map::{Element, Map},
     warp::Step,
 };
 
@@ -60,6 +60,27 @@ struct Transfer {
 }
 
 impl Transfer {
+    /// So many `units` that lie together, between generic addresses.
+    fn linear(
+        [to, from]: [u64; 2],
+        units: u32,
+        update: Option<(Modifier, Contents)>,
+    ) -> Result<Self, Trap> {
+        if (to | from) % UNIT != 0 {
+            return Err(Trap::fault("a bulk copy is not aligned to 16 bytes"));
+        }
+        let size = update.map_or(UNIT as usize, |(_, contents)| contents.bytes());
+        let offsets = (0..u64::from(units) * UNIT).step_by(size);
+        let piece = |offset| (to.wrapping_add(offset), Some(from.wrapping_add(offset)));
+        Ok(Self { pieces: offsets.map(piece).collect(), size, update })
+    }
+
+    /// Elements of a tensor, from global to shared memory.
+    fn loading(map: &Map, elements: Vec<Element>) -> Result<Self, Trap> {
+        let pieces = elements.into_iter().map(|it| (in_cluster(it.shared), it.global)).collect();
+        Ok(Self { pieces, size: map.element()?.0.size(), update: None })
+    }
+
     fn perform(self, step: &mut Step) -> Result<(), Trap> {
         let (lane, size) = (first_lane(step.lanes), self.size);
         for (to, from) in self.pieces {
@@ -121,23 +142,15 @@ pub fn linear(it: &mut Operands) -> Action {
     Box::new(move |step| {
         let (to, from, parameters) =
             (to.wide(step), from.wide(step), step.read_first(parameters.into()));
-        if (to | from) % UNIT != 0 {
-            return Err(Trap::fault("a bulk copy is not aligned to 16 bytes"));
-        }
         let from = if from_global { from } else { in_cluster(from as u32) };
-        let size = update.map_or(UNIT as usize, |(_, contents)| contents.bytes());
-        let transfer_to = |to: u64| {
-            let offsets = (0..u64::from(parameters & 0xffff) * UNIT).step_by(size);
-            let piece = |offset| (to.wrapping_add(offset), Some(from.wrapping_add(offset)));
-            Transfer { pieces: offsets.map(piece).collect(), size, update }
-        };
+        let transfer_to = |to| Transfer::linear([to, from], parameters & 0xffff, update);
         if to_global {
-            transfer_to(to).join_group(step);
+            transfer_to(to)?.join_group(step);
             return Ok(());
         }
         let (place, mask) =
             ([to as u32, (to >> 32) as u32], multicasts.then_some(parameters >> 16));
-        deliver(step, place, mask, false, |place| Ok(transfer_to(in_cluster(place))))
+        deliver(step, place, mask, false, |place| transfer_to(in_cluster(place)))
     })
 }
 
@@ -152,21 +165,37 @@ pub fn tensor(it: &mut Operands) -> Action {
     ignore_hints(it);
     Box::new(move |step| {
         let (words, map) = (tile.words(step), read_map(step, map.wide(step))?);
-        let (element, flushes) = map.element()?;
-        let size = element.size();
         if is_load {
             let mask = parameters.map(|word| step.read_first(word.into()) >> 16);
             return deliver(step, [words[0], words[1]], mask, is_pair, |place| {
-                let elements = elements_of(&map, &words[2..], place)?.into_iter();
-                let pieces = elements.map(|it| (in_cluster(it.shared), it.global)).collect();
-                Ok(Transfer { pieces, size, update: None })
+                Transfer::loading(&map, elements_of(&map, &words[2..], place)?)
             });
         }
+        let (element, flushes) = map.element()?;
         let elements = elements_of(&map, &words[1..], words[0])?.into_iter();
         let pieces = elements.filter_map(|it| Some((it.global?, Some(in_cluster(it.shared)))));
         let update = operation.map(|it| (it, Contents::of_element(element, flushes)));
-        Transfer { pieces: pieces.collect(), size, update }.join_group(step);
+        Transfer { pieces: pieces.collect(), size: element.size(), update }.join_group(step);
         Ok(())
+    })
+}
+
+/// A copy from global memory by the driver, whose `arguments` start with the destination and the
+/// source. For a tile, the coordinates of five `dimensions` have room where the size would be.
+pub fn copy_by_driver(
+    step: &mut Step,
+    arguments: &[u32],
+    dimensions: usize,
+    multicasts: bool,
+) -> Result<(), Trap> {
+    let source = u64::from(arguments[3]) << 32 | u64::from(arguments[2]);
+    let (extent, rest) = arguments[4..].split_at(if dimensions == 0 { 1 } else { 5 });
+    // The mask fills the register that aligning the barrier's address leaves free.
+    let (places, mask) = ([arguments[0], rest[1]], multicasts.then_some(rest[0]));
+    let map = (dimensions > 0).then(|| read_map(step, source)).transpose()?;
+    deliver(step, places, mask, false, |place| match &map {
+        Some(map) => Transfer::loading(map, map.tile(&extent[..dimensions], place)?),
+        None => Transfer::linear([in_cluster(place), source], extent[0] / UNIT as u32, None),
     })
 }
 

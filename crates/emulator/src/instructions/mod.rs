@@ -5,7 +5,7 @@
 
 mod atomic;
 mod bits;
-mod bulk;
+pub mod bulk;
 mod compare;
 mod control;
 mod convert;
