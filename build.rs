@@ -194,7 +194,7 @@ fn operand(text: &str) -> Result<String> {
             "const" => kind = "Constant".into(),
             "[0]" | "[1]" => kind = format!("Address({})", &word[1..2]),
             "pair" | "label" | "table" | "callee" | "discard" | "texture" | "surface"
-            | "tensor" | "handle" => kind = capitalized(word),
+            | "tensor" | "handle" | "endpoint" => kind = capitalized(word),
             "mixed" | "loose" | "sink" | "paired" | "symbol" | "special" | "braced"
             | "negatable" | "part" | "halves" | "bytes" => {
                 freedoms += &format!(".union(Freedoms::{})", word.to_uppercase())

@@ -93,6 +93,27 @@ fn blackwell() {
 }
 
 #[test]
+fn each_block_has_memory_of_its_own() {
+    let case = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/newer-driver/block-memory");
+    common::assert_launches_pass([case], |file| {
+        run_case(file, "-O0", 1)?;
+        let targets = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"];
+        targets.iter().try_for_each(|it| run_retargeted(file, it))
+    });
+}
+
+#[test]
+fn the_fabric_copies_only_in_the_datacenter() {
+    let case = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/newer-driver/fabric");
+    common::assert_launches_pass([case], |file| {
+        let failure = run_retargeted(file, "sm_120a").unwrap_err().to_string();
+        assert!(failure.contains("trap"), "{failure}");
+        ["-O0", "-O3"].iter().try_for_each(|it| run_case(file, it, 4))?;
+        run_retargeted(file, "sm_103a")
+    });
+}
+
+#[test]
 fn corpus_of_blackwell() {
     let Some(corpus) = common::corpus() else { return };
     common::assert_launches_pass([corpus.join("blackwell")], |file| run_case(file, "-O3", 1));

@@ -46,6 +46,7 @@ pub struct Storage {
     pub annotations: FxHashMap<Span, Annotation>,
     pub uses_wmma: bool,
     pub edits_tensor_maps: bool,
+    pub peer_accesses: cubin::PeerAccesses,
     pub tensor_memory: cubin::TensorMemory,
     /// The sparse products in tensor memory, whose instructions do not say that they are.
     pub sparse_tensor_products: Vec<warpsmith_isa::Opcode>,

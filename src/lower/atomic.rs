@@ -112,10 +112,7 @@ impl Lowering<'_> {
             self.reduce_in_device_register(place, &update);
             return Ok(());
         }
-        let address = match operation {
-            M::CAS => place.bare_operands(),
-            _ => self.hinted_address(instruction, place)?,
-        };
+        let address = self.updated_address(instruction, place, operation)?;
         self.begin_access(order);
         let old = match place.space {
             Some(Space::Local | Space::Const | Space::Param) => return Err(Refusal::Unsupported),
@@ -129,6 +126,35 @@ impl Lowering<'_> {
         };
         self.end_access(order, &old);
         self.write_packed(destination, ty, &old)
+    }
+
+    /// A relaxed operation on a scalar in global memory, for the whole system. Gives the old value.
+    pub fn update_for_system(
+        &mut self,
+        instruction: &ptx::Instruction,
+        place: Place,
+        operation: M,
+        arguments: Vec<Words>,
+    ) -> Outcome<Words> {
+        let (ty, scope) = (instruction.types[0], Scope::System);
+        let update =
+            Update { operation, ty, bytes: ty.bytes(), scope, keeps_subnormals: false, arguments };
+        let address = self.updated_address(instruction, place, operation)?;
+        Ok(self.update_natively(place, address, &update, false))
+    }
+
+    /// A compare-and-swap has no descriptor to take a hint in.
+    fn updated_address(
+        &mut self,
+        instruction: &ptx::Instruction,
+        place: Place,
+        operation: M,
+    ) -> Outcome<Operands> {
+        if operation != M::CAS {
+            return self.hinted_address(instruction, place);
+        }
+        self.take(Modifier::L2CacheHint);
+        Ok(place.bare_operands())
     }
 
     /// The old value and, if `reports`, whether the memory did the work.

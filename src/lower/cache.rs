@@ -112,7 +112,10 @@ impl Lowering<'_> {
     /// The whole range is cut into 128 pages, and the policy names those of its primary part.
     fn policy_range(&mut self, instruction: &ptx::Instruction) -> Outcome<Operand> {
         use {Binary::*, Sign::*};
-        let start = self.place(&instruction.operands[1])?.address;
+        let start = match self.take(Modifier::Fabric) {
+            true => self.endpoint_addresses(&instruction.operands[1])?[0],
+            false => self.place(&instruction.operands[1])?.address,
+        };
         let (primary_size, total_size) = (&instruction.operands[2], &instruction.operands[3]);
         let primary_size = self.read(primary_size, ptx::Type::U32)?;
         let total_size = self.read(total_size, ptx::Type::U32)?;

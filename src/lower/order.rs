@@ -144,7 +144,7 @@ impl Lowering<'_> {
     }
 
     /// Orders ordinary accesses to a space, or to all, against those of the asynchronous units.
-    fn asynchronous_fence(&mut self, space: Option<Modifier>) {
+    pub fn asynchronous_fence(&mut self, space: Option<Modifier>) {
         let (barrier, view) = match space {
             Some(Modifier::Global) => (None, M::G),
             Some(Modifier::SharedCta) => (Some(M::CTA), M::S),

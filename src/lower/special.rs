@@ -3,9 +3,10 @@
 use warpsmith_isa::{
     Feature, Modifier, Opcode,
     SpecialRegister::{self, *},
+    Target,
 };
 
-use super::{Lowering, Outcome};
+use super::{Lowering, Outcome, Refusal};
 use crate::{
     ir::{Binary, Build, Condition, Op, Operand, Role, Sign, Type},
     ptx::{Axis, Special},
@@ -70,6 +71,14 @@ impl Lowering<'_> {
             Smid => self.state(VIRTUALSMID),
             LocalityDomainId if !target.has(Feature::TWO_DIES) => Operand::ZERO,
             LocalityDomainId => self.die(),
+            Perctamemoryoffset | Perctamemorysize
+                if self.surroundings.kernel.is_kernel && directives.block_memory.is_none() =>
+            {
+                let message = "The memory of a block needs '.minperctamemory' on its kernel";
+                return Err(Refusal::Because(message.into()));
+            }
+            Perctamemoryoffset => self.block_memory(),
+            Perctamemorysize => self.bank_word(bank0.block_memory_size),
             Nsmid => self.bank_word(bank0.multiprocessor_count),
             Gridid => Operand::constant(Type::Wide, 0, bank0.grid_id),
             CurrentGraphExec => Operand::constant(Type::Wide, 0, bank0.graph),
@@ -133,6 +142,19 @@ impl Lowering<'_> {
         let (place, further) = (self.masked(address, 22, 0x7f), self.masked(address, 19, 4));
         let shifted = self.binary(Binary::ShiftRight(Sign::Unsigned), place, further);
         self.binary_with(Binary::And, shifted, 1)
+    }
+
+    /// The driver's array has an element for each place that a block can have on a multiprocessor.
+    fn block_memory(&mut self) -> Operand {
+        let Target { bank0, multiprocessor, .. } = self.surroundings.target;
+        let (address, number) = (self.state(VIRTID), self.state(VIRTUALSMID));
+        let (low, high) = (self.masked(address, 16, 0xf), self.masked(address, 25, 0x30));
+        let place = self.or(low, high);
+        let first = self.binary_with(Binary::Multiply, number, multiprocessor.blocks.into());
+        let (index, size) = (self.add(first, place), self.bank_word(bank0.block_memory_size));
+        let [index, size] = [index, size].map(|word| self.extend(Sign::Unsigned, word));
+        let offset = self.binary(Binary::Multiply, index, size);
+        self.add(Operand::constant(Type::Wide, 0, bank0.block_memory), offset)
     }
 
     fn second_byte(&mut self, register: SpecialRegister, mask: u64) -> Operand {

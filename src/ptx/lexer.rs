@@ -75,6 +75,13 @@ pub enum Token<'source> {
     Func,
     #[token(".loc")]
     Loc,
+    #[token(".loc_intermediate")]
+    IntermediateLoc(&'source str),
+    #[token(".nv_intermediate_source_section")]
+    IntermediateSection(&'source str),
+    /// Any text, up to `.source_end`.
+    #[token(".source_begin", |lexer| skip_past(lexer, ".source_end"))]
+    EmbeddedSource,
     #[token(".pragma")]
     Pragma,
     #[token(".ptr")]
@@ -150,12 +157,16 @@ fn type_name(lexer: &mut Lexer) -> Option<Type> {
     lexer.slice()[1..].parse().ok()
 }
 
+fn skip_past(lexer: &mut Lexer, end: &str) -> bool {
+    let length = lexer.remainder().find(end).map(|start| start + end.len());
+    length.inspect(|&length| lexer.bump(length)).is_some()
+}
+
 fn block_comment(lexer: &mut Lexer) -> FilterResult<(), Flaw> {
-    let Some(end) = lexer.remainder().find("*/") else {
-        return FilterResult::Error(Flaw::UnclosedComment);
-    };
-    lexer.bump(end + 2);
-    FilterResult::Skip
+    match skip_past(lexer, "*/") {
+        true => FilterResult::Skip,
+        false => FilterResult::Error(Flaw::UnclosedComment),
+    }
 }
 
 /// The decimal bytes that `text` starts with, each with the end of the comma after it. Compilers

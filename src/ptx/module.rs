@@ -217,6 +217,8 @@ pub enum Directive {
     ExplicitCluster,
     #[strum(to_string = ".blocksareclusters")]
     BlocksAreClusters,
+    #[strum(to_string = ".minperctamemory")]
+    BlockMemory,
     #[strum(to_string = ".noreturn")]
     NoReturn,
     #[strum(to_string = ".abi_preserve")]
@@ -244,6 +246,8 @@ pub struct Directives {
     pub(crate) explicit_cluster: bool,
     /// `.blocksareclusters`
     pub(crate) blocks_are_clusters: bool,
+    /// `.minperctamemory`
+    pub(crate) block_memory: Option<u32>,
     /// `.noreturn`
     pub(crate) no_return: bool,
     /// `.pragma "nounroll"`, here or anywhere outside the functions.

@@ -67,7 +67,7 @@ words! {
     Bar = "bar", Barrier = "barrier", Membar = "membar", Fence = "fence", Shfl = "shfl",
     Vote = "vote", Match = "match", Activemask = "activemask", Redux = "redux", Elect = "elect",
     Griddepcontrol = "griddepcontrol", Mbarrier = "mbarrier",
-    Clusterlaunchcontrol = "clusterlaunchcontrol",
+    Clusterlaunchcontrol = "clusterlaunchcontrol", Fabric = "fabric",
     // Matrices
     Wmma = "wmma", Mma = "mma", Ldmatrix = "ldmatrix", Stmatrix = "stmatrix",
     Movmatrix = "movmatrix", Wgmma = "wgmma", Tcgen05 = "tcgen05",
@@ -170,6 +170,12 @@ words! {
     TryCancel = "try_cancel", QueryCancel = "query_cancel", IsCanceled = "is_canceled",
     GetFirstCtaid = "get_first_ctaid", GetFirstCtaidX = "get_first_ctaid::x",
     GetFirstCtaidY = "get_first_ctaid::y", GetFirstCtaidZ = "get_first_ctaid::z",
+    // The fabric
+    Fabric = "fabric", Submit = "submit", TryGet = "try_get", TryPut = "try_put", TryRed = "try_red",
+    TryAtom = "try_atom", TryPullred = "try_pullred", Multimem = "multimem",
+    CompleteTxUnits = "mbarrier::complete_tx::16B", ReportFabric = "mbarrier::report::fabric",
+    CountedBytes = "counted::bytes", OpRestrictFetching = "op_restrict::fetching",
+    SyncRestrictReads = "sync_restrict::reads",
     // Textures and surfaces; the components include `R`
     Dim1 = "1d", Dim2 = "2d", Dim3 = "3d", Dim4 = "4d", Dim5 = "5d", Array1 = "a1d", Array2 = "a2d",
     Cube = "cube", ArrayCube = "acube", Dim2Ms = "2dms", Array2Ms = "a2dms", Base = "base",

@@ -57,6 +57,8 @@ pub enum Special {
     DynamicSmemSize,
     CurrentGraphExec,
     LocalityDomainId,
+    Perctamemoryoffset,
+    Perctamemorysize,
 }
 
 impl Special {
@@ -112,6 +114,8 @@ impl Special {
             "%aggr_smem_size" => Self::AggrSmemSize,
             "%dynamic_smem_size" => Self::DynamicSmemSize,
             "%locality_domain_id" => Self::LocalityDomainId,
+            "%perctamemoryoffset" => Self::Perctamemoryoffset,
+            "%perctamemorysize" => Self::Perctamemorysize,
             "%current_graph_exec" => Self::CurrentGraphExec,
             _ => (numbered("%pm", "", 8).map(Self::Pm))
                 .or_else(|| numbered("%pm", "_64", 8).map(Self::Pm64))
@@ -127,7 +131,9 @@ impl Special {
         use Special::*;
         match self {
             IsExplicitCluster => Type::Pred,
-            Gridid | Clock64 | Pm64(_) | Globaltimer | CurrentGraphExec => Type::U64,
+            Gridid | Clock64 | Pm64(_) | Globaltimer | CurrentGraphExec | Perctamemoryoffset => {
+                Type::U64
+            }
             Envreg(_) => Type::B32,
             _ => Type::U32,
         }
@@ -149,6 +155,7 @@ impl Special {
             | ReservedSmemOffsetCap
             | ReservedSmemOffset(_) => Requirement::since(7, 6, 80),
             LocalityDomainId => Requirement::since(9, 5, 100),
+            Perctamemoryoffset | Perctamemorysize => Requirement::since(9, 4, 80),
             AggrSmemSize => Requirement::since(8, 1, 90),
             CurrentGraphExec => Requirement::since(8, 0, 50),
             _ => Requirement::since(1, 0, 0),

@@ -38,6 +38,7 @@ pub enum Item<'source> {
     },
     Section(Name<'source>, Vec<SectionLine<'source>>),
     Pragma(Vec<Name<'source>>),
+    IntermediateSource(Name<'source>),
     Alias(Name<'source>, Name<'source>),
     Variables(Declaration<'source>),
     Function(Function<'source>),
@@ -49,9 +50,10 @@ impl Item<'_> {
         match self {
             Self::Version(span) | Self::AddressSize(_, span) => *span,
             Self::Target(words) | Self::Pragma(words) => words[0].span,
-            Self::File { path: name, .. } | Self::Section(name, _) | Self::Alias(name, _) => {
-                name.span
-            }
+            Self::File { path: name, .. }
+            | Self::Section(name, _)
+            | Self::IntermediateSource(name)
+            | Self::Alias(name, _) => name.span,
             Self::Variables(declaration) => declaration.span,
             Self::Function(function) => function.header.name.span,
         }
@@ -185,6 +187,7 @@ pub enum Statement<'source> {
     Label(Name<'source>),
     Block(Block<'source>),
     Position(Position),
+    IntermediateLocation(Name<'source>),
     InlinedLocation(Box<Location<'source>>),
     Variables(Box<Declaration<'source>>),
     Pragma(Vec<Name<'source>>),

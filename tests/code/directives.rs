@@ -13,7 +13,7 @@ use warpsmith_cubin::Cubin;
 use warpsmith_isa::Opcode;
 
 /// Its capitals are the places that a test fills in.
-const MODULE: &str = ".version 9.0\n.target sm_90a TARGET\n.address_size 64
+const MODULE: &str = ".version 9.4\n.target sm_90a TARGET\n.address_size 64
 FIRST .global VARIABLE .u32 total;
 .visible .func callee() CALLEE { trap; }
 .entry k(.param .u64 POINTER data, .param .u32 count) KERNEL {
@@ -73,7 +73,8 @@ fn no_directive_is_dropped() {
     for directive in Directive::VARIANTS {
         let (alone, counted) = (directive.to_string(), format!("{directive} 32"));
         match directive {
-            MaxThreads | RequiredThreads | MaxRegisters | RequiredCluster | MaxClusterRank => {
+            MaxThreads | RequiredThreads | MaxRegisters | RequiredCluster | MaxClusterRank
+            | BlockMemory => {
                 assert_changes_cubin("KERNEL", "", &counted);
             }
             MinBlocks => assert_changes_cubin("KERNEL", ".maxntid 64", &counted),
@@ -167,6 +168,18 @@ fn what_cannot_be_honoured_gets_a_message() {
     for (places, wanted) in cases {
         assert_says(places, "-O3", wanted);
     }
+}
+
+#[test]
+fn an_intermediate_source_gets_one_note() {
+    let section = ".nv_intermediate_source_section { .code_block { .ir_name: \"TileIR\"
+        .sourceFileName: 1 .source_begin { any \" /* text é .source_end } }";
+    let lines = ".loc_intermediate 1 7 1 .loc_intermediate 1 8 1";
+    let (cubin, messages) = assemble(&[("STATEMENT", lines), ("LAST", section)], "-O3");
+    assert_eq!((cubin, messages.len()), (assemble(&[], "-O3").0, 1));
+    assert_says(&[("LAST", section)], "-O3", "info: The intermediate source is ignored");
+    let unclosed = section.replace(".source_end", "");
+    assert_says(&[("LAST", &unclosed)], "-O3", "fatal: Parsing error near '.source_begin'");
 }
 
 #[test]

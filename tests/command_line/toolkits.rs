@@ -196,9 +196,8 @@ fn what_a_release_or_warpsmith_lacks_is_refused_by_name() {
     let clusters = ".reqntid 32 .reqnctapercluster 2 .blocksareclusters {";
     for (release, start, name) in [
         ("12.8", clusters, ".blocksareclusters needs CUDA 13"),
-        ("13.5", ".minperctamemory 4 {", ".minperctamemory"),
         ("13.5", "{ fabric.submit;", "fabric"),
-        ("13.5", "{ .reg .b32 a; mov.u32 a, %perctamemorysize;", "%perctamemorysize"),
+        ("13.5", "{ .reg .b32 a; mov.u32 a, %perctamemorysize;", ".minperctamemory"),
     ] {
         let mut options = Options::new(Architecture::SM_90);
         options.cuda_release = release.parse().unwrap();

@@ -191,6 +191,9 @@ pub struct Kernel {
     pub requirements: Requirements,
     #[serde(default)]
     pub tensor_memory: TensorMemory,
+    /// A file has them only where the fabric is used.
+    #[serde(default)]
+    pub peer_accesses: PeerAccesses,
     pub parameters: Vec<Parameter>,
     /// The handles that follow the parameters, as indices into [`Cubin::references`].
     pub references: Vec<usize>,
@@ -287,6 +290,22 @@ pub struct Requirements {
     /// Whether it has `tensormap.replace`, and so relies on how a tensor map is laid out.
     #[serde(default)]
     pub edits_tensor_maps: bool,
+    /// The bytes of global memory that the driver gives each resident block: `.minperctamemory`.
+    #[serde(default)]
+    pub block_memory: u32,
+}
+
+/// The ways in which a [`Kernel`] reaches the memory of other devices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerAccesses(u16);
+
+bitflags::bitflags! {
+    impl PeerAccesses: u16 {
+        const FABRIC = 1 << 0;
+        const FABRIC_WRITES = 1 << 1;
+        const MULTIMEM = 1 << 2;
+        const MULTIMEM_WRITES = 1 << 3;
+    }
 }
 
 /// What a [`Kernel`] does with tensor memory.

@@ -278,7 +278,15 @@ impl<'a> Reader<'a> {
         let has = |bit: u8| {
             records.iter().any(|record| matches!(*record, (COMPATIBILITY_TENSOR_MAPS, Value::Byte(bits)) if bits & bit != 0))
         };
+        let module_records = records::parse(self.contents_of(MODULE_INFO)?)?;
+        let sizes = module_records.into_iter().filter_map(|record| match record {
+            (id, Value::Words(words)) if id == Attribute::BlockMemorySize as u8 => {
+                words.first().copied()
+            }
+            _ => None,
+        });
         Ok(Requirements {
+            block_memory: sizes.max().unwrap_or(0),
             class: class.unwrap_or_default(),
             uses_tensor_maps: has(TENSOR_MAPS_USED),
             edits_tensor_maps: has(TENSOR_MAPS_EDITED),

@@ -3,8 +3,8 @@
 use warpsmith_isa::{SMALL_PARAMETER_BYTES, Target};
 
 use crate::{
-    CtaGroup, CudaRelease, Kernel, MbarrierAccess, MbarrierOperand, Parameter, ReadError,
-    TensorMemory, WarpSynchronization,
+    CtaGroup, CudaRelease, Kernel, MbarrierAccess, MbarrierOperand, Parameter, PeerAccesses,
+    ReadError, TensorMemory, WarpSynchronization,
     conventions::Conventions,
     image::{SymbolIndex, words_to_bytes},
 };
@@ -60,6 +60,8 @@ pub enum Attribute {
     ChangesRegisterLimit = 0x54,
     BlocksAreClusters = 0x5b,
     InstructionSetVersion = 0x5f,
+    BlockMemorySize = 0x64,
+    PeerAccesses = 0x68,
 }
 
 /// What a record holds.
@@ -130,6 +132,10 @@ impl Records {
         if !conventions.ends_with_bank_records {
             records
                 .add_list(Attribute::Workarounds, Some(workarounds.mask).filter(|&mask| mask != 0));
+        }
+        // CUDA 13.0, whose container this is, has `multimem` and no such record.
+        if kernel.peer_accesses.contains(PeerAccesses::FABRIC) {
+            records.add(Attribute::PeerAccesses, Value::Short(kernel.peer_accesses.bits()));
         }
         if kernel.blocks_are_clusters {
             records.add(Attribute::BlocksAreClusters, Value::Flag);
@@ -364,6 +370,9 @@ pub fn read_kernel(bytes: &[u8], kernel: &mut Kernel) -> Result<Vec<u32>, ReadEr
                 kernel.tensor_memory.group = Some(CtaGroup::Single)
             }
             (Attribute::PairedTensorCores, _) => kernel.tensor_memory.group = Some(CtaGroup::Pair),
+            (Attribute::PeerAccesses, &[bits]) => {
+                kernel.peer_accesses = PeerAccesses::from_bits_retain(bits as u16);
+            }
             (Attribute::WmmaInUse, _) => kernel.uses_wmma = true,
             (Attribute::ToolsPatch, _) => kernel.is_tools_patch = true,
             (Attribute::SparseMatrixMask, &[kinds]) => kernel.sparse_mma_kinds = kinds as u16,

@@ -264,6 +264,10 @@ impl<'a> Writer<'a> {
         if self.cubin.kernels.is_empty() {
             records.add_version(self.target, self.cubin.cuda_release);
         }
+        let sizes = self.cubin.kernels.iter().map(|kernel| kernel.requirements.block_memory);
+        if let Some(size) = sizes.max().filter(|&size| size > 0) {
+            records.add_words(Attribute::BlockMemorySize, &[size]);
+        }
         self.image[self.sections.module_info].contents = [records.0, stacks.0].concat();
 
         let homes =

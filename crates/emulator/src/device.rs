@@ -140,7 +140,8 @@ impl<'a> Device<'a> {
         let buffers = self.buffers.clone();
         let arguments = step.arguments.iter().map(|argument| argument.pack(&buffers, self));
         let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
-        self.fill_parameter_bank(&arguments);
+        let block_memory = self.allocate_block_memory()?;
+        self.fill_parameter_bank(&arguments, block_memory);
         let loader = Loader::new(cubin, kernel)?;
         let address_of = |symbol: &Symbol| self.address_of(symbol, false, cubin, &loader);
         let code = loader.load(address_of)?;
@@ -290,7 +291,31 @@ impl<'a> Device<'a> {
         }
     }
 
-    fn fill_parameter_bank(&mut self, arguments: &[Vec<u8>]) {
+    /// The multiprocessor of a block, and its place there.
+    pub fn residence(&self, block: [u32; 3]) -> (u32, u32) {
+        let ([x, y, z], [width, height, _]) = (block.map(u64::from), self.step.grid.map(u64::from));
+        let (number, count) = ((z * height + y) * width + x, u64::from(MULTIPROCESSOR_COUNT));
+        let place = number / count % u64::from(self.target.multiprocessor.blocks);
+        ((number % count) as u32, place as u32)
+    }
+
+    /// What `.minperctamemory` asks for, on the multiprocessors that the grid reaches.
+    fn allocate_block_memory(&mut self) -> Result<Option<u64>, Failure> {
+        let multiprocessors = (volume(self.step.grid) as u64).min(MULTIPROCESSOR_COUNT.into());
+        let places = multiprocessors * u64::from(self.target.multiprocessor.blocks);
+        match places * u64::from(self.kernel.requirements.block_memory) {
+            0 => Ok(None),
+            size @ ..MAX_VARIABLE_BYTES => {
+                let garbage = self.noise.bytes(size as usize);
+                let memory = self.global.allocate("the blocks' memory", garbage, 1);
+                memory.contents = Contents::Garbage;
+                Ok(Some(memory.address))
+            }
+            _ => Err(unmodelled(format!("over {} GiB for blocks", MAX_VARIABLE_BYTES >> 30))),
+        }
+    }
+
+    fn fill_parameter_bank(&mut self, arguments: &[Vec<u8>], block_memory: Option<u64>) {
         let (step, layout) = (self.step.clone(), self.target.bank0);
         // ptxas may fetch the last parameter as part of a wider word.
         let widest = if self.target.has(Feature::CONSTANT_OPERANDS) { 8 } else { 16 };
@@ -335,6 +360,10 @@ impl<'a> Device<'a> {
         put(layout.multiprocessor_count, &[MULTIPROCESSOR_COUNT]);
         put(layout.global_descriptor, &words(GLOBAL_DESCRIPTOR));
         put(layout.reserved_shared_size, &[overhead]);
+        if let Some(address) = block_memory {
+            put(layout.block_memory, &words(address));
+            put(layout.block_memory_size, &[self.kernel.requirements.block_memory]);
+        }
         if !self.target.has(Feature::ALIGNED_SHARED_WINDOW) {
             put(layout.shared_window, &words(in_cluster(OLDER_SHARED_WINDOW_LOW)));
         }

@@ -44,7 +44,7 @@ fn next<'a>(rest: &mut Rest<'a>) -> Outcome<&'a ptx::Operand> {
 
 /// Where a copy goes, and from where.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
+pub(super) enum Direction {
     Load,
     Store,
     BetweenBlocks,
@@ -85,8 +85,11 @@ impl Lowering<'_> {
             true => self.tensor_transfer(direction, rest)?,
             false => self.linear_transfer(direction, instruction.types.first().copied(), rest)?,
         };
-        let reaches_devices =
-            instruction.opcode == ptx::Opcode::Multimem && machine.opcode == Opcode::UBLKRED;
+        let is_multimem = instruction.opcode == ptx::Opcode::Multimem;
+        if is_multimem {
+            self.note_multimem(true);
+        }
+        let reaches_devices = is_multimem && machine.opcode == Opcode::UBLKRED;
         if let Some(scope) = self.take_order(reaches_devices.then_some(Scope::System)).scope {
             machine = scope.strong().into_iter().fold(machine, Machine::with);
         }
@@ -132,7 +135,7 @@ impl Lowering<'_> {
         rest: &mut Rest,
     ) -> Outcome<Transfer> {
         let destination = (direction != Direction::Prefetch).then(|| next(rest)).transpose()?;
-        let (source, bytes) = (next(rest)?, self.read(next(rest)?, ptx::Type::U32)?);
+        let (source, bytes) = (next(rest)?, next(rest)?);
         // Bytes beyond an allocation lie in a unit that is partly inside, so reading them is safe.
         if self.take(Modifier::IgnoreOob) {
             rest.nth(1);
@@ -148,6 +151,15 @@ impl Lowering<'_> {
             Direction::Load | Direction::Prefetch => uniform_run(self.far_address(source)?),
             _ => uniform_run([self.shared_address(source)?]),
         });
+        let (machine, extent) = (self.linear_machine(direction, element), self.bulk_units(bytes)?);
+        Ok(Transfer { machine, operands, extent: Some(extent) })
+    }
+
+    pub(super) fn linear_machine(
+        &mut self,
+        direction: Direction,
+        element: Option<ptx::Type>,
+    ) -> Machine {
         let (mut opcode, spaces): (_, &[M]) = match direction {
             Direction::Load => (Opcode::UBLKCP, &[M::S, M::FROM_G]),
             Direction::Store => (Opcode::UBLKCP, &[M::G, M::FROM_S]),
@@ -161,9 +173,13 @@ impl Lowering<'_> {
             modifiers.push(operation);
             modifiers.extend(element.map_or(&[][..], element_modifiers));
         }
-        let size = self.binary_with(Binary::ShiftRight(Sign::Unsigned), bytes, SIZE_SHIFT);
-        let extent = Some(self.extend_narrow(Sign::Unsigned, 16, size));
-        Ok(Transfer { machine: Machine::new(opcode, Modifiers::new(&modifiers)), operands, extent })
+        Machine::new(opcode, Modifiers::new(&modifiers))
+    }
+
+    pub(super) fn bulk_units(&mut self, bytes: &ptx::Operand) -> Outcome<Operand> {
+        let bytes = self.read(bytes, ptx::Type::U32)?;
+        let units = self.binary_with(Binary::ShiftRight(Sign::Unsigned), bytes, SIZE_SHIFT);
+        Ok(self.extend_narrow(Sign::Unsigned, 16, units))
     }
 
     fn tensor_transfer(&mut self, direction: Direction, rest: &mut Rest) -> Outcome<Transfer> {
@@ -220,14 +236,18 @@ impl Lowering<'_> {
         let [ptx::Operand::Immediate(pending)] = instruction.operands[..] else {
             return Err(Refusal::Unsupported);
         };
-        // The groups belong to the warp, and they end whether or not a lane waits for them.
-        self.guard = None;
-        let operands = [Scoreboard::COPIES.0.into(), pending.min(MAX_PENDING) as u32];
-        self.effect(Opcode::DEPBAR, &[M::LE], &operands.map(Operand::literal));
+        self.await_bulk_groups(pending);
         if self.take_any(&[Modifier::Read, Modifier::SyncRestrictAsync]).is_none() {
             self.acquire(Scope::Device, &[]);
         }
         Ok(())
+    }
+
+    pub(super) fn await_bulk_groups(&mut self, pending: u64) {
+        // The groups belong to the warp, and they end whether or not a lane waits for them.
+        self.guard = None;
+        let operands = [Scoreboard::COPIES.0.into(), pending.min(MAX_PENDING) as u32];
+        self.effect(Opcode::DEPBAR, &[M::LE], &operands.map(Operand::literal));
     }
 }
 

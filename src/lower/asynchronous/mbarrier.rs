@@ -74,8 +74,7 @@ impl Lowering<'_> {
                 self.arrive(instruction, machine, is_remote)
             }
             operation @ (TestWait | TryWait) => {
-                // Only fabric operations and sm_107's copies make reports. Without any, the two
-                // phases end together.
+                // Only the units of sm_107 make reports. Without any, the two phases end together.
                 self.take_any(&[PrimaryPhase, ConditionalPhase]);
                 let is_address = |it: &ptx::Operand| matches!(it, ptx::Operand::Address(_));
                 let count = instruction.operands.iter().take_while(|it| !is_address(it)).count();
@@ -119,15 +118,30 @@ impl Lowering<'_> {
             operation => {
                 let barrier = self.shared_address(&instruction.operands[0])?;
                 let bytes = self.read(&instruction.operands[1], ptx::Type::U32)?;
-                let (change, kind) = match operation {
-                    ExpectTx => (M::A0TR, MbarrierOperation::ExpectBytes),
-                    _ => (M::A0TX, MbarrierOperation::CompleteBytes),
-                };
-                let machine = self.on_mbarrier(ARRIVAL.with(M::RED).with(change), kind);
-                self.emit(machine.into(), &[], &operands(barrier, bytes));
+                match operation {
+                    ExpectTx => {
+                        self.count_bytes(barrier, bytes, M::A0TR, MbarrierOperation::ExpectBytes)
+                    }
+                    _ => self.complete_bytes(barrier, bytes),
+                }
                 Ok(())
             }
         }
+    }
+
+    pub(super) fn complete_bytes(&mut self, barrier: Operand, bytes: Operand) {
+        self.count_bytes(barrier, bytes, M::A0TX, MbarrierOperation::CompleteBytes);
+    }
+
+    fn count_bytes(
+        &mut self,
+        barrier: Operand,
+        bytes: Operand,
+        change: M,
+        kind: MbarrierOperation,
+    ) {
+        let machine = self.on_mbarrier(ARRIVAL.with(M::RED).with(change), kind);
+        self.emit(machine.into(), &[], &operands(barrier, bytes));
     }
 
     fn initialize_mbarrier(&mut self, instruction: &ptx::Instruction, layout: u32) -> Outcome {
@@ -254,7 +268,11 @@ impl Lowering<'_> {
     }
 
     /// Builds instructions that take a guard, under a narrower one.
-    fn only_where<T>(&mut self, condition: Operand, build: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn only_where<T>(
+        &mut self,
+        condition: Operand,
+        build: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         let outer = self.guard;
         self.guard = Some(outer.map_or(condition, |outer| self.and(outer, condition)));
         let built = build(self);

@@ -7,6 +7,7 @@ mod ampere;
 mod bulk;
 mod cluster;
 mod columns;
+mod fabric;
 mod launch_control;
 mod mbarrier;
 mod remote_copies;
@@ -46,6 +47,7 @@ impl Lowering<'_> {
             O::Cp if has(Mbarrier) => self.arrive_after_copies(instruction),
             O::Cp if has(Bulk) => self.bulk(instruction),
             O::Multimem if self.take(Cp) => self.bulk(instruction),
+            O::Fabric => self.fabric(instruction),
             O::Tensormap if has(Replace) => self.replace_in_tensor_map(instruction),
             O::Tensormap => self.publish_tensor_map(instruction),
             O::Barrier if has(Cluster) => self.cluster_barrier(),

@@ -209,12 +209,14 @@ impl Linker<'_> {
             shared_alignment: storage.shared_alignment,
             uses_reserved_shared: storage.uses_reserved_shared,
             tensor_memory: storage.tensor_memory,
+            peer_accesses: storage.peer_accesses,
             sparse_mma_kinds: (storage.sparse_tensor_products.iter())
                 .fold(0, |kinds, &opcode| kinds | codegen::sparse_mma_kind(opcode)),
             barrier_count: storage.barrier_count,
             uses_wmma: storage.uses_wmma,
             requirements: cubin::Requirements {
                 edits_tensor_maps: storage.edits_tensor_maps,
+                block_memory: directives.block_memory.unwrap_or(0),
                 ..Default::default()
             },
             parameters: storage.parameters.clone(),

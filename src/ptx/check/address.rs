@@ -1,4 +1,4 @@
-//! Operands in brackets: addresses, array elements, textures, surfaces and tensors.
+//! Operands in brackets: addresses, array elements, textures, surfaces, tensors and endpoints.
 
 use super::{
     body::BodyChecker,
@@ -161,6 +161,27 @@ impl<'source> BodyChecker<'_, 'source> {
             }
             _ => Err(Fault::Kind("a texture, a sampler or a surface, or its 64-bit handle")),
         }
+    }
+
+    pub(super) fn endpoint(
+        &mut self,
+        written: &Written<'source>,
+        expected: &Expected,
+    ) -> Fitted<'source> {
+        let malformed = Fault::Kind("an endpoint and an offset in brackets, or two if it counts");
+        let Written::Indexed(list) = written else { return Err(malformed) };
+        let &[Written::Address(name, 0), ref offsets @ ..] = &list[..] else {
+            return Err(malformed);
+        };
+        if expected.length.map(usize::from) != Some(offsets.len()) {
+            return Err(malformed);
+        }
+        let register = |ty| Expected::plain(Kind::Register, ty);
+        let mut parts = vec![self.operand(&Written::Name(name), &register(Type::U32))?];
+        for offset in offsets {
+            parts.push(self.operand(offset, &register(expected.ty))?);
+        }
+        Ok(Operand::Indexed(parts.into()))
     }
 
     pub(super) fn indexed(

@@ -185,6 +185,7 @@ impl<'checker, 'source> BodyChecker<'checker, 'source> {
                 let pragmas = strings.iter().filter_map(|&string| self.checker.pragma(string));
                 self.body.statements.extend(pragmas.map(Statement::Pragma));
             }
+            IntermediateLocation(name) => self.checker.ignore_intermediate_source(*name)?,
             BranchTargets(name, targets) => self.branch_targets(*name, targets)?,
             CallTargets(name, targets) => {
                 let targets = targets.iter().map(|&target| self.checker.callable(target));

@@ -50,6 +50,7 @@ impl Checker<'_> {
             (PreservedRegisters | PreservedControlRegisters, [_]) => {
                 self.module.own_convention.get_or_insert((directive, name.span));
             }
+            (BlockMemory, &[bytes]) => directives.block_memory = Some(bytes),
             _ if values.contains(&0) => {
                 return refuse_name(name, "Positive non-zero value expected for {}");
             }
@@ -67,6 +68,7 @@ impl Checker<'_> {
         let (is_for_kernels, requirement) = match directive {
             PreservedRegisters | PreservedControlRegisters => (false, Requirement::since(9, 0, 80)),
             NoReturn => (false, Requirement::since(6, 4, 30)),
+            BlockMemory => (true, Requirement::since(9, 4, 80)),
             BlocksAreClusters => (true, Requirement::since(9, 0, 90)),
             RequiredCluster | MaxClusterRank | ExplicitCluster => {
                 (true, Requirement::since(7, 8, 90))

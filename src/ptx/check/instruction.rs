@@ -161,6 +161,7 @@ impl<'source> BodyChecker<'_, 'source> {
             let checked = match expected.kind {
                 Kind::Address(space) => self.address(operand, mnemonic, space),
                 Kind::Texture | Kind::Surface | Kind::Tensor => self.indexed(operand, expected),
+                Kind::Endpoint => self.endpoint(operand, expected),
                 Kind::Handle => self.handle(operand),
                 _ => self.operand(operand, expected),
             };

@@ -46,6 +46,7 @@ pub struct Checker<'source> {
     /// Where in the source the modules begin that are still to come, the next one last.
     later_starts: Vec<usize>,
     stage: Stage,
+    has_intermediate_source: bool,
     scopes: Scopes<'source>,
     mnemonics: Mnemonics<'source>,
     /// What a call to each function must pass.
@@ -80,6 +81,7 @@ impl<'source> Checker<'source> {
             module,
             later_starts: later_starts.iter().rev().copied().collect(),
             stage: Stage::Version,
+            has_intermediate_source: false,
             scopes: Scopes::default(),
             mnemonics: Mnemonics::default(),
             prototypes: PrimaryMap::new(),
@@ -109,6 +111,7 @@ impl<'source> Checker<'source> {
                 self.keeps_rolled |= self.forbids_unrolling(&strings);
                 Ok(())
             }
+            Item::IntermediateSource(name) => self.ignore_intermediate_source(name),
             Item::Alias(alias, original) => self.alias(alias, original),
             Item::Variables(declaration) => self.variables(&declaration, None),
             Item::Function(function) => self.function(function),
@@ -168,6 +171,16 @@ impl<'source> Checker<'source> {
     fn require(&self, requirement: Requirement, name: Name) -> Checked {
         let outcome = requirement.check(self.module.version, self.module.target);
         outcome.or_else(|unmet| refuse_name(name, &format!("Feature '{{}}' {unmet}")))
+    }
+
+    /// Only tools read the lines of an intermediate language. One note stands for all.
+    fn ignore_intermediate_source(&mut self, directive: Name) -> Checked {
+        if !std::mem::replace(&mut self.has_intermediate_source, true) {
+            let message = "The intermediate source is ignored: only '.loc' gives lines to tools";
+            let note = Diagnostic::new(Severity::Info, Some(directive.span), message);
+            self.module.warnings.push(note);
+        }
+        self.require(Requirement::since(9, 4, 0), directive)
     }
 
     /// What a string of a `.pragma` means, or else a warning.

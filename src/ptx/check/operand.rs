@@ -309,7 +309,12 @@ fn immediate(constant: Constant, expected: &Expected) -> Fitted<'static> {
     let is_coordinate = expected.freedoms.contains(Freedoms::MIXED) && constant.integer().is_err();
     let ty = if is_coordinate { Type::F32 } else { expected.ty };
     let bits = constant.to_bits(ty).ok_or(Fault::Type(ty))?;
-    if constant.integer().is_ok_and(|value| !expected.values.contains(value as i64)) {
+    // A negative word may be written without its sign.
+    let is_allowed = |value: u64| {
+        expected.values.contains(value as i64)
+            || u32::try_from(value).is_ok_and(|word| expected.values.contains((word as i32).into()))
+    };
+    if constant.integer().is_ok_and(|value| !is_allowed(value)) {
         return Err(Fault::Value(expected.values));
     }
     Ok(Operand::Immediate(bits))

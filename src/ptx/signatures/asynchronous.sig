@@ -113,6 +113,38 @@ need cp tile::gather4|im2col::w @ 8.6 sm_100
 need cp tile::gather4|im2col::w shared::cluster|prefetch @ $datacenter_blackwell
 need cp tile::scatter4|im2col::w::128|$cta_group @ 8.6 $datacenter_blackwell
 
+# The fabric
+
+let fabric = async shared::cta mbarrier::report::fabric relaxed sys
+let writing = $fabric mbarrier::complete_tx::16B L2::cache_hint?
+let place = endpoint u64*1
+let written = endpoint u64*counted, [0], u32, [0]
+let red = try_red multimem? $writing counted::bytes?
+let updated = $place, [0], [0], [0], $policy
+let pulling = try_pullred multimem $fabric $complete sync
+let pulled = [0], $place, u32, [0], const s32 -1..-1
+fabric submit op_restrict::fetching?
+fabric submit commit_group @ 9.5
+fabric wait sync_restrict::reads
+fabric wait sync_restrict::read : const u32 @ 9.5
+fabric try_get $fabric $complete L2::cache_hint? b128 : [0], $place, u32, [0], $policy
+fabric try_put multimem? $writing counted::bytes|cp_mask? b128 : $written, b16 if cp_mask, $policy
+fabric $red and|or|xor b32|b64 : $written, $policy
+fabric $red min|max $word|u64|s64|f16|bf16 : $written, $policy
+fabric $red add u32|u64|f16|bf16|f32|f64 : $written, $policy
+fabric try_atom $writing and|or|xor b32|b64 : $updated
+fabric try_atom $writing exch|cas b32|b64|b128 : $updated
+fabric try_atom $writing min|max u32|u64|f16x2|bf16x2 : $updated
+fabric try_atom $writing add u32|u64|f16x2|bf16x2|f32|f64 : $updated
+fabric $pulling and|or|xor b32|b64 : $pulled
+fabric $pulling min|max $word|u64|s64|f16|bf16|e4m3|e5m2 : $pulled
+fabric $pulling add u32|u64|f16|bf16|f32 : $pulled
+fabric $pulling add acc::f32 f16|bf16 : $pulled
+fabric $pulling add acc::f16 e4m3|e5m2 : $pulled
+need fabric @ 9.3 sm_100
+need fabric try_atom|L2::cache_hint @ 9.4
+need fabric acc::f32|e4m3|e5m2 @ $datacenter_blackwell sm_120a sm_121a
+
 # Tensor maps
 
 let descriptor = global|shared::cta? b1024

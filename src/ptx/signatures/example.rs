@@ -44,6 +44,7 @@ impl Expected {
             Kind::Callee => "callee".into(),
             Kind::Address(_) if mnemonic.opcode == Opcode::Tcgen05 => "[%b32_0]".into(),
             Kind::Address(_) | Kind::Handle => "[%b64_0]".into(),
+            Kind::Endpoint => format!("[%b32_0, {}]", value.trim_matches(['{', '}'])),
             Kind::Texture | Kind::Surface | Kind::Tensor => format!("[%b64_0, {value}]"),
         }
     }

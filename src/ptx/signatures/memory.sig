@@ -153,6 +153,7 @@ discard global? L2 : [0], const u32 128..128 @ 7.4 sm_80
 
 let priorities = $l2_eviction|L2::evict_unchanged L2::evict_first|L2::evict_unchanged?
 createpolicy range global? $priorities b64 : out A, [0], u32, u32
+createpolicy range fabric $priorities b64 : out A, endpoint u64*1, u32, u32 @ 9.4 sm_100
 createpolicy fractional $priorities b64 : out A, f32?
 createpolicy cvt L2 b64 : out A, A
 need createpolicy @ 7.4 sm_80

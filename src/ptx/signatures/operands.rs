@@ -62,6 +62,8 @@ pub enum Kind {
     Tensor,
     /// `[texture]`, `[sampler]` or `[surface]`.
     Handle,
+    /// `[endpoint, offsets]`, of the fabric.
+    Endpoint,
 }
 
 bitflags::bitflags! {
@@ -126,6 +128,8 @@ pub(super) enum Count {
     Rank,
     /// The offsets of an `im2col` copy.
     Offsets,
+    /// An offset in an endpoint, and that of a counter if there is one.
+    Counted,
     /// The registers of `.x1` to `.x128` matrices.
     Matrices,
     /// A mask word for every 32 lanes of tensor memory.
@@ -217,6 +221,7 @@ impl Count {
             Self::Rank => pick(&[(TileGather4, 5), (TileScatter4, 5)]).or(rank()),
             Self::Offsets if mnemonic.has(Im2col) => rank().map(|rank| rank - 2),
             Self::Offsets => Some(2),
+            Self::Counted => pick(&[(CountedBytes, 2)]).or(Some(1)),
             Self::Matrices => {
                 let counts = [X1, X2, X4, X8, X16, X32, X64, X128];
                 let count = 1 << counts.iter().position(|&count| mnemonic.has(count))?;

@@ -81,6 +81,18 @@ impl Transfer {
         Ok(Self { pieces, size: map.element()?.0.size(), update: None })
     }
 
+    /// Only the bytes of each unit that have a bit in `mask`.
+    fn masked(self, mask: u32) -> Self {
+        let bytes = |(to, from): (u64, Option<u64>)| {
+            lanes_in(mask).map(move |byte| (to + byte as u64, from.map(|it| it + byte as u64)))
+        };
+        Self { pieces: self.pieces.into_iter().flat_map(bytes).collect(), size: 1, update: None }
+    }
+
+    fn bytes(&self) -> u32 {
+        (self.pieces.len() * self.size) as u32
+    }
+
     fn perform(self, step: &mut Step) -> Result<(), Trap> {
         let (lane, size) = (first_lane(step.lanes), self.size);
         for (to, from) in self.pieces {
@@ -102,6 +114,16 @@ impl Transfer {
     }
 }
 
+/// Adds to a counter in global memory, once what the group has so far is done.
+fn count_in_group(step: &mut Step, counter: u64, bytes: u32) {
+    let count = move |step: &mut Step| {
+        let lane = first_lane(step.lanes);
+        let sum = step.load(Space::Global, lane, counter, 8)? + u128::from(bytes);
+        step.store(Space::Global, lane, counter, 8, sum)
+    };
+    step.warp.bulk_groups.jobs.push(Box::new(move |step| step.unobserved(count)));
+}
+
 /// Starts a transfer to `place`, or to the same place in each block that a multicast mask names.
 /// For a pair of blocks, the barrier may be the peer's.
 fn deliver(
@@ -120,7 +142,7 @@ fn deliver(
         .map_or(vec![place >> RANK_SHIFT], |mask| lanes_in(mask).map(|rank| rank as u32).collect());
     for rank in ranks {
         let transfer = transfer_to(with_rank(place, rank))?;
-        let delivery = Change::delivery((transfer.pieces.len() * transfer.size) as u32);
+        let delivery = Change::delivery(transfer.bytes());
         signal_later(step, step.lanes, signalled(rank), delivery, |step| transfer.perform(step));
     }
     Ok(())
@@ -137,15 +159,22 @@ pub fn linear(it: &mut Operands) -> Action {
     it.ignore(&[S, FROM_S]);
     let (to_global, from_global, multicasts) = (it.has(G), it.has(FROM_G), it.has(MULTICAST));
     let update = (it.opcode == Opcode::UBLKRED).then(|| (reduction(it), Contents::of(it)));
+    let (is_masked, is_counted) = (it.has(DST_G_BYTE_MASK), it.has(COUNTED));
     let (to, from, parameters) = (Run::of(it), Run::of(it), it.words(1));
     ignore_hints(it);
     Box::new(move |step| {
+        let counter = is_counted.then(|| Run(to.0.offset(2), 2).wide(step));
         let (to, from, parameters) =
             (to.wide(step), from.wide(step), step.read_first(parameters.into()));
         let from = if from_global { from } else { in_cluster(from as u32) };
         let transfer_to = |to| Transfer::linear([to, from], parameters & 0xffff, update);
         if to_global {
-            transfer_to(to)?.join_group(step);
+            let transfer = transfer_to(to)?;
+            let bytes = transfer.bytes();
+            if is_masked { transfer.masked(parameters >> 16) } else { transfer }.join_group(step);
+            if let Some(counter) = counter {
+                count_in_group(step, counter, bytes);
+            }
             return Ok(());
         }
         let (place, mask) =

@@ -4,7 +4,7 @@ use warpsmith_isa::{Modifier::*, Opcode, Operand, SpecialRegister};
 
 use super::{Action, infallible};
 use crate::{
-    MULTIPROCESSOR_COUNT, Trap,
+    Trap,
     device::CLUSTER_COPY,
     lanes::{ALL_LANES, LANE_COUNT, has_lane, lanes_in, lanes_where},
     memory::{LOCAL_WINDOW, SHARED_WINDOW_HIGH, STACK_TOP},
@@ -139,9 +139,12 @@ fn special_value(step: &Step, special: SpecialRegister, lane: usize) -> Option<u
         CTAID_X => block[0],
         CTAID_Y => block[1],
         CTAID_Z => block[2],
-        VIRTID => (step.warp.index << 8 | lane) as u32,
+        VIRTID => {
+            let (_, place) = device.residence(block);
+            (place >> 4) << 29 | (place & 0xf) << 16 | (step.warp.index << 8 | lane) as u32
+        }
         VIRTCFG => device.target.multiprocessor.warps << 8,
-        VIRTUALSMID => block[0] % MULTIPROCESSOR_COUNT,
+        VIRTUALSMID => device.residence(block).0,
         EQMASK => 1 << lane,
         LTMASK => !(ALL_LANES << lane),
         LEMASK => !(ALL_LANES << lane << 1),

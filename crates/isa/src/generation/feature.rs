@@ -87,6 +87,8 @@ bitflags::bitflags! {
         const CACHED_TENSOR_MAPS = 1 << 35;
         /// `R2UR` takes a value that differs between lanes only from an elected one.
         const ELECTED_BROADCASTS = 1 << 36;
+        /// Bulk copies reach the endpoints of the fabric.
+        const FABRIC_COPIES = 1 << 37;
         /// A tensor map may have elements of four and six bits.
         const PACKED_TENSORS = 1 << 38;
         /// It may swizzle spans of 96 bytes.

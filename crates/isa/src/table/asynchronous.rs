@@ -107,7 +107,7 @@ pub const DIMENSIONS: Field = field!(79..82: 0 = _1D, 1 = _2D, 2 = _3D, 3 = _4D,
 pub const MULTICAST: Field = field!(75: MULTICAST);
 const IM2COL: Field = field!(82: IM2COL);
 pub const BULK_ORDER: Field = field!(77..81: 0, 5 = STRONG.SM, 7 = STRONG.GPU, 10 = STRONG.SYS);
-const BULK_TYPE: Field = field!(81..85:
+pub const BULK_TYPE: Field = field!(81..85:
     0, 1 = S32, 2 = U64, 3 = S64, 4 = F16.RN, 5 = F32.RN, 6 = F32.FTZ.RN, 7 = F64.RN, 8 = BF16.RN);
 
 pub const BULK: Form = Form::new(UBLKCP, 0)

@@ -155,6 +155,10 @@ pub struct Bank0 {
     pub aggregate_shared_size: u32,
     /// `%current_graph_exec`, eight bytes.
     pub graph: u32,
+    /// The address of the memory of all resident blocks, eight bytes.
+    pub block_memory: u32,
+    /// `%perctamemorysize`
+    pub block_memory_size: u32,
     /// `%is_explicit_cluster`
     pub is_explicit_cluster: u32,
     /// `%cluster_nctaid`, a triple.

@@ -22,6 +22,8 @@ pub const SM_89: Target = Target {
         environment: [0x88, 0xc8],
         reserved_shared_offsets: 0x120,
         graph: 0x130,
+        block_memory: 0x158,
+        block_memory_size: 0x14c,
         parameter_window: 0x40,
         last_parameter: 0x12c,
         global_descriptor: 0x118,

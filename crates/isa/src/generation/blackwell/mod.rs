@@ -30,6 +30,7 @@ pub const B200: Description = Description {
         .union(Feature::ELECTED_BROADCASTS)
         .union(Feature::CACHED_TENSOR_MAPS)
         .union(Feature::PACKED_TENSORS)
+        .union(Feature::FABRIC_COPIES)
         .union(Feature::TWO_DIES),
     syntax: Syntax::WIDE_UNIFORM_FIELDS.union(Syntax::SHOWN_CARRIES).union(Syntax::PRECISE_SUMS),
     cubin_style: CubinStyle::Blackwell,
@@ -55,6 +56,7 @@ pub const CONSUMER: Description = Description {
         .features
         .difference(Feature::MULTIPLIED_SUMS)
         .difference(Feature::REMOTE_BULK_COPIES)
+        .difference(Feature::FABRIC_COPIES)
         .difference(Feature::TWO_DIES),
     timing: &Chip::Sm120,
     estimates: &estimates::CONSUMER,

@@ -22,6 +22,8 @@ pub const SM_100: Target = Target {
         reserved_shared_size: 0x16c,
         aggregate_shared_size: 0x2bc,
         graph: 0x2e8,
+        block_memory: 0xa8,
+        block_memory_size: 0xb0,
         is_explicit_cluster: 0x36c,
         cluster_shape: 0x2a0,
         cluster_reciprocals: 0x2b0,

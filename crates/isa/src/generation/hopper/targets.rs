@@ -43,6 +43,8 @@ pub const SM_90: Target = Target {
         reserved_shared_size: 0x114,
         aggregate_shared_size: 0x13c,
         graph: 0x190,
+        block_memory: 0x1c0,
+        block_memory_size: 0x1c8,
         is_explicit_cluster: 0x140,
         cluster_shape: 0x144,
         cluster_reciprocals: 0x150,

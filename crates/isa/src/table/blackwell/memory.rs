@@ -241,6 +241,19 @@ pub const FORMS: &[Form] = &[
     blackwell(BULK.variant(UBLKCP, 0x3ba))
         .fields(&[field!(73..75: 2 = G.FROM_S), field!(84..85: 1 = DST_G_BYTE_MASK), BULK_ORDER])
         .operands(&[BULK_DESTINATION, BULK_SOURCE, PARAMETERS, POLICY]),
+    // A second address is that of a counter, which gains one for each byte.
+    datacenter(BULK.variant(UBLKCP, 0x3ba))
+        .fields(&[field!(73..75: 2 = G.FROM_S), field!(85..86: 1 = COUNTED), BULK_ORDER])
+        .operands(&[uniform_run(32).run(4), BULK_SOURCE, PARAMETERS, POLICY]),
+    datacenter(BULK.variant(UBLKRED, 0x3bb))
+        .fields(&[
+            field!(73..75: 2 = G.FROM_S),
+            REDUCTION,
+            field!(85..86: 1 = COUNTED),
+            BULK_TYPE,
+            BULK_ORDER,
+        ])
+        .operands(&[uniform_run(32).run(4), BULK_SOURCE, PARAMETERS, POLICY]),
     // Clears as many pairs of words as its last source says.
     blackwell(on_uniform_datapath(UMEMSETS, 0x3cb))
         .fields(&[field!(_64).implied()])
