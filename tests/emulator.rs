@@ -5,6 +5,7 @@ mod common;
 use std::process::Command;
 
 use warpsmith_emulator::Emulator;
+use warpsmith_runner::{Buffer, ElementType, Launch};
 
 /// Checks ptxas's code for hazards, and runs it.
 fn check_corpus(groups: &[&str], level: &str) {
@@ -37,6 +38,48 @@ fn ptxas_code_without_a_launch_has_no_hazard() {
         assert!(command.output().unwrap().status.success(), "ptxas refuses {}", case.display());
         let outcome = common::check_hazards(&std::fs::read(output).unwrap());
         outcome.unwrap_or_else(|error| panic!("{}: {error}", case.display()));
+    }
+}
+
+/// For each of these, ptxas has a form that Hopper lacks.
+#[test]
+fn ptxas_code_for_single_targets_runs() {
+    let Some(ptxas) = common::tool("ptxas") else { return };
+    let cases = [
+        ("sm_103a", "ex2.approx.f16x2 %r, %r;", 0x3c00_4000_u32, 0x4000_4400_u32),
+        ("sm_103a", "ex2.approx.ftz.bf16x2 %r, %r;", 0x3f80_4000, 0x4000_4080),
+        (
+            "sm_120a",
+            "shr.s32 %r, %r, 1; cvt.sat.u8.s32 %r, %r;
+            xor.b32 %r, %r, 1; shl.b32 %r, %r, 3; popc.b32 %r, %r;",
+            600,
+            7,
+        ),
+        ("sm_89", "cvta.param.u64 %a, word; isspacep.shared %p, %a; selp.b32 %r, 1, 2, %p;", 0, 2),
+    ];
+    for (target, body, word, result) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        let [module, cubin] = ["k.ptx", "k.cubin"].map(|name| folder.path().join(name));
+        let text = format!(
+            ".version 8.8 .target {target} .address_size 64
+            .entry k(.param .u64 out, .param .u32 word) {{
+                .reg .b32 %r; .reg .b64 %a; .reg .pred %p;
+                ld.param.u32 %r, [word];
+                {body}
+                ld.param.u64 %a, [out];
+                st.global.u32 [%a], %r;
+            }}"
+        );
+        std::fs::write(&module, text).unwrap();
+        let mut command = Command::new(&ptxas);
+        command.arg(format!("-arch={target}")).arg(&module).arg("-o").arg(&cubin);
+        assert!(command.status().unwrap().success(), "{body}");
+
+        let mut launch = Launch::new("k", [1; 3], [1; 3]);
+        launch.pass_buffer(Buffer::output("out", ElementType::U32, result.to_le_bytes().into()));
+        launch.pass_bytes(word.to_le_bytes());
+        let outcome = launch.run(&mut Emulator::default(), &std::fs::read(cubin).unwrap());
+        assert_eq!(outcome.map(drop), Ok(()), "{body}");
     }
 }
 

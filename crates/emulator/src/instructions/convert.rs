@@ -144,7 +144,7 @@ pub fn integer_to_integer(it: &mut Operands) -> Action {
     let skipped = if it.take_adjustment(Adjust::H1) { u16::BITS } else { 0 };
     let sources = [a, b, it.integer()];
     match it.opcode {
-        Opcode::I2I => ternary(it, sources, move |a, _, _| narrow(a)),
+        Opcode::I2I | Opcode::UI2I => ternary(it, sources, move |a, _, _| narrow(a)),
         _ => ternary(it, sources, move |a, b, rest| {
             (rest >> skipped).unbounded_shl(2 * to.bits) | narrow(a) << to.bits | narrow(b)
         }),

@@ -324,8 +324,14 @@ pub fn transcendental(it: &mut Operands) -> Action {
     let Some(function) = it.choose(functions).or(is_tanh.then_some(libm::tanh)) else {
         return it.refuse("this function");
     };
-    let format = it.choose([(F16, Format::F16), (BF16, Format::BF16)]).unwrap_or(Format::F32);
+    let pair = it.choose([(F16x2, Format::F16), (BF16x2, Format::BF16)]);
+    let single = it.choose([(F16, Format::F16), (BF16, Format::BF16)]);
+    let format = pair.or(single).unwrap_or(Format::F32);
     let mode = Mode { flushes: !is_tanh && format != Format::F16, ..Mode::plain(format) };
     let read = if format == Format::F32 { Operands::float } else { Operands::halves };
-    unary(it, read, move |code| mode.encode(function(mode.decode(code.into()))) as u32)
+    let apply = move |code: u32| mode.encode(function(mode.decode(code.into()))) as u32;
+    unary(it, read, move |code| match pair {
+        Some(_) => apply(code >> 16) << 16 | apply(code),
+        None => apply(code),
+    })
 }

@@ -88,7 +88,7 @@ pub fn translate(it: &mut Operands) -> Action {
         FRND | UFRND => convert::round,
         F2I | UF2I => convert::float_to_integer,
         I2F | I2FP | UI2F | UI2FP => convert::integer_to_float,
-        I2I | I2IP => convert::integer_to_integer,
+        I2I | UI2I | I2IP => convert::integer_to_integer,
         F2IP | UF2IP => convert::pack_floats_as_bytes,
         F2FP | UF2FP => convert::pack_floats,
 

@@ -118,6 +118,7 @@ opcodes! {
     UFSETP =       row(UniformFloat, Pure, Sm120).uniform(),
     UI2F =         row(UniformFloat, Pure, Sm120).uniform(),
     UI2FP =        row(UniformFloat, Pure, Sm120).uniform(),
+    UI2I =         row(UniformFloat, Pure, Sm120).uniform(),
     UIABS =        row(UniformFloat, Pure, Sm120).uniform(),
     UIADD3 =       row(UniformAlu, Pure, Sm75).uniform().commutes(FIRST_THREE).negates_integers(),
     UIMAD =        row(UniformAlu, Pure, Sm75).uniform().commutes(FIRST_TWO),

@@ -111,6 +111,10 @@ pub const PACKED: Slot = B.written(Notation::F32);
 pub const MERGED: Slot = C.adjusts(&[Switch::bit(Adjust::H1, 72)]);
 const NO_IMMEDIATE: &[Layout] = &[RR, UR, CR];
 
+pub const SATURATE: Form = Form::new(I2I, 0x038)
+    .fields(&[field!(76..78: 0 = U8, 1 = S8, 2 = U16, 3 = S16), field!(FROM_S32.SAT)])
+    .operands(&[D, SIGNED_B]);
+
 /// Narrows `A` and `B`, and fills the rest of the result from the low bits of `C`.
 const PACK_INTEGERS: Form = Form::new(I2IP, 0x039).layouts(ANY_B);
 pub const FLOATS_TO_BYTES: Form = Form::new(F2IP, 0x043)
@@ -195,10 +199,7 @@ pub const FORMS: &[Form] = &[
     .unused(REGISTER_C)
     .layouts(ANY_B),
     FLOATS_TO_BYTES.layouts(ANY_B),
-    Form::new(I2I, 0x038)
-        .fields(&[field!(76..78: 0 = U8, 1 = S8, 2 = U16, 3 = S16), field!(FROM_S32.SAT)])
-        .operands(&[D, SIGNED_B])
-        .layouts(ANY_B),
+    SATURATE.layouts(ANY_B),
     TO_BYTES.fields(&[BYTE_TYPES, FROM_S32, CLAMP]),
     TO_NIBBLES.fields(&[NIBBLE_TYPES, FROM_S32, CLAMP]),
     TO_PAIRS.fields(&[PAIR_TYPES, FROM_S32, CLAMP]),

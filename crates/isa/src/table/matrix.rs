@@ -324,6 +324,7 @@ pub const FORMS: &[Form] = &[
     former(BMMA, 0x23d, &[field!(_88128), XOR_POPC]).between(Sm75, Sm89),
     former(BMMA, 0x23d, &[field!(75..77: 1 = _168128, 2 = _168256), XOR_POPC]),
     former(QMMA, 0x27a, &[field!(75..77: 0 = _16816, 1 = _16832), FP8_SUM, ADA_A, ADA_B])
+        .operands(&[SUM, ROW_A.adjusts(&[negate(72)]), COLUMN_B.adjusts(&[negate(63)]), ADDEND])
         .between(Sm89, Sm89),
     former(
         QMMA,

@@ -118,6 +118,16 @@ pub const SHARED_STORE: Form = Form::new(STS, 0x188)
     .operands(&[ADDRESS, STORED])
     .layouts(&windowed(0x200, 64));
 
+/// Whether a generic address is global, local, shared, or shared within the cluster.
+pub const QUERY_SPACE: Form = Form::new(QSPC, 0x1aa)
+    .fields(&[E, field!(73..75: 0 = G, 1 = L, 2 = S, 3 = D)])
+    .operands(&[P_OUT, D.or(Null), ADDRESS]);
+pub const QUERY_LAYOUTS: [Layout; 3] = [
+    Layout::single(0x200, Place::Address(based(2))),
+    Layout::single(0x800, Place::Address(with_uniform_pair(32, 2))).set(&[USES_UNIFORM, 90]),
+    Layout::single(0x800, Place::Address(with_uniform_pair(32, 1))).set(&[USES_UNIFORM]),
+];
+
 pub const FORMS: &[Form] = &[
     GLOBAL_LOAD,
     GENERIC_LOAD,
@@ -142,16 +152,7 @@ pub const FORMS: &[Form] = &[
         .set(&[USES_UNIFORM])
         .fields(&[CONSTANT_SIZE])
         .operands(&[LOADED, constant(Some(RegisterField::new(RegisterFile::Uniform, 24)))]),
-    // Whether a generic address is global, local, shared, or shared within the cluster.
-    Form::new(QSPC, 0x1aa)
-        .fields(&[E, field!(73..75: 0 = G, 1 = L, 2 = S, 3 = D)])
-        .operands(&[P_OUT, D.or(Null), ADDRESS])
-        .layouts(&[
-            Layout::single(0x200, Place::Address(based(2))),
-            Layout::single(0x800, Place::Address(with_uniform_pair(32, 2)))
-                .set(&[USES_UNIFORM, 90]),
-            Layout::single(0x800, Place::Address(with_uniform_pair(32, 1))).set(&[USES_UNIFORM]),
-        ]),
+    QUERY_SPACE.layouts(&QUERY_LAYOUTS),
     Form::new(CCTL, 0x98f)
         .fields(&[
             E,

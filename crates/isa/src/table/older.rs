@@ -32,7 +32,7 @@ pub fn first_generation(form: &Form, modifiers: Modifiers) -> Generation {
         CCTL if with!(PML2 | DML2 | RML2)(modifiers) => Sm80,
         MEMBAR if with!(MMIO)(modifiers) => Sm80,
         MUFU if with!(F16)(modifiers) => Sm90,
-        QSPC if with!(D)(modifiers) => Sm90,
+        QSPC => Sm90,
         NANOSLEEP if with!(SYNCS)(modifiers) => Sm90,
         _ if is_bfloat => Sm90,
         _ => form.opcode.row().since,
@@ -60,9 +60,13 @@ const SHORT_TYPE: Field = field!(73..76: 0, 1 = S32, 2 = _64);
 /// The layouts of a global address without the descriptor's, and with `[UR4+8]`.
 const fn undescribed(plain: Layout, uniform: u8, wide_bit: u8) -> [Layout; 4] {
     let [_, plain, wide, narrow] = global(plain, uniform, wide_bit, 0);
+    [plain, wide, without_base(wide, uniform), narrow]
+}
+
+const fn without_base(wide: Layout, uniform: u8) -> Layout {
     let fields = AddressFields { uniform: part(RegisterFile::Uniform, uniform, 2), ..based(2) };
     let places = [Place::Address(AddressFields { base: None, ..fields }), wide.places[1]];
-    [plain, wide, Layout { fixed: wide.fixed | Bits::new(24..32).mask(), places }, narrow]
+    Layout { fixed: wide.fixed | Bits::new(24..32).mask(), places }
 }
 
 /// In their first layout, Turing's atomics name `RZ` for a third source.
@@ -86,6 +90,10 @@ const TURING_LOAD: &[Field] = &[E, EVICTION, TURING_PREFETCH, TURING_SIZE, LOAD_
 const TURING_STORE: &[Field] = &[E, EVICTION, SIZE, STRENGTH, SCOPE];
 const TURING_ATOMIC: &[Field] = &[E, OPERATION, EVICTION, TYPE, ATOMIC_STRENGTH, SCOPE];
 
+const OLDER_QUERY_LAYOUTS: &[Layout] = {
+    let [plain, wide, _] = QUERY_LAYOUTS;
+    &[plain, wide, without_base(wide, 32)]
+};
 const TURING_ATOMIC_LAYOUTS: &[Layout] = &without_third(undescribed(PLAIN_GLOBAL, 64, 70));
 const ATOMIC: Form = super::atomic::ATOMIC;
 const GLOBAL_ATOMIC: Form = ATOMIC.variant(ATOMG, 0x1a8);
@@ -107,6 +115,7 @@ const SHARED_ATOMIC: Form = Form::new(ATOMS, 0x18c).operands(&[LOADED, SCALED, S
 const MEETING: Form = Form::new(WARPSYNC, 0x148).operands(&[P_IN.optional(Null), B.uncached()]);
 
 pub const FORMS: &[Form] = &[
+    QUERY_SPACE.layouts(OLDER_QUERY_LAYOUTS).only(without!(D)).between(Sm75, Sm89),
     ampere(GLOBAL_LOAD, AMPERE_LOAD),
     ampere(GENERIC_LOAD, AMPERE_LOAD),
     ampere(GLOBAL_STORE, AMPERE_STORE),

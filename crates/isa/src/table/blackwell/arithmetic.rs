@@ -167,6 +167,14 @@ const fn byte_of_b(adjust: Adjust, value: u8) -> Switch {
     Switch { bits: Bits::new(72..73).then(88..89), ..Switch::value(adjust, 0..0, value) }
 }
 
+const EXPONENTS: Slot =
+    B.uncached().adjusts(&[negate(63), absolute(62)]).written(Notation::ByModifiers(|modifiers| {
+        match with!(BF16x2)(modifiers) {
+            true => Notation::BF16Pair,
+            false => Notation::F16Pair,
+        }
+    }));
+
 // The uniform datapath, whose conversions take only words
 
 const fn uniform_float(opcode: crate::Opcode, code: u16, layouts: &'static [Layout]) -> Form {
@@ -365,6 +373,11 @@ pub const FORMS: &[Form] = &[
             STOCHASTIC,
         ],
     ),
+    Form::new(MUFU, 0x108)
+        .fields(&[field!(74..78: 2 = EX2), field!(72..74, 80..81: 3 = F16x2, 4 = BF16x2)])
+        .operands(&[D, EXPONENTS])
+        .layouts(ANY_B)
+        .between(Sm103, Sm103),
     uniform_float(UFADD, 0x054, &[RR, RI])
         .fields(&[FTZ, ROUNDING, SAT])
         .operands(&[D, FLOAT_A, FLOAT_C]),
@@ -405,6 +418,7 @@ pub const FORMS: &[Form] = &[
     uniform_conversion(FLOAT_TO_INTEGER, UF2I, 0x05c)
         .only(without!(U64 | S64 | FROM_BF16 | FROM_F64)),
     uniform_conversion(FLOATS_TO_BYTES, UF2IP, 0x059),
+    uniform_conversion(SATURATE, UI2I, 0x04e),
     uniform_conversion(ROUND, UFRND, 0x05d).only(without!(BF16 | F64)),
     uniform_conversion(FLOAT_TO_FLOAT, UF2F, 0x05b)
         .only(|modifiers| with!(FROM_F32)(modifiers) && with!(F16 | BF16)(modifiers)),
