@@ -2,7 +2,7 @@
 
 mod common;
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use warpsmith_emulator::Emulator;
 use warpsmith_runner::{Buffer, ElementType, Launch};
@@ -41,6 +41,29 @@ fn ptxas_code_without_a_launch_has_no_hazard() {
     }
 }
 
+fn assemble_with(ptxas: &Path, text: &str, target: &str) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    let [module, cubin] = ["k.ptx", "k.cubin"].map(|name| folder.path().join(name));
+    std::fs::write(&module, text).unwrap();
+    let mut command = Command::new(ptxas);
+    command.arg(format!("-arch={target}")).arg(module).arg("-o").arg(&cubin);
+    assert!(command.status().unwrap().success(), "ptxas refuses {text}");
+    std::fs::read(cubin).unwrap()
+}
+
+#[test]
+fn ptxas_code_for_older_targets_has_no_hazard() {
+    let Some(ptxas) = common::tool("ptxas") else { return };
+    let cases =
+        [("wmma-turing", "sm_75"), ("wmma-turing", "sm_86"), ("mbarrier-addresses", "sm_86")];
+    for (case, target) in cases {
+        let module = format!("{}/ptx-tests/{case}/kernel.ptx", env!("CARGO_MANIFEST_DIR"));
+        let text = std::fs::read_to_string(module).unwrap().replace("sm_90", target);
+        let outcome = common::check_hazards(&assemble_with(&ptxas, &text, target));
+        outcome.unwrap_or_else(|error| panic!("{case} for {target}: {error}"));
+    }
+}
+
 /// For each of these, ptxas has a form that Hopper lacks.
 #[test]
 fn ptxas_code_for_single_targets_runs() {
@@ -58,8 +81,6 @@ fn ptxas_code_for_single_targets_runs() {
         ("sm_89", "cvta.param.u64 %a, word; isspacep.shared %p, %a; selp.b32 %r, 1, 2, %p;", 0, 2),
     ];
     for (target, body, word, result) in cases {
-        let folder = tempfile::tempdir().unwrap();
-        let [module, cubin] = ["k.ptx", "k.cubin"].map(|name| folder.path().join(name));
         let text = format!(
             ".version 8.8 .target {target} .address_size 64
             .entry k(.param .u64 out, .param .u32 word) {{
@@ -70,15 +91,10 @@ fn ptxas_code_for_single_targets_runs() {
                 st.global.u32 [%a], %r;
             }}"
         );
-        std::fs::write(&module, text).unwrap();
-        let mut command = Command::new(&ptxas);
-        command.arg(format!("-arch={target}")).arg(&module).arg("-o").arg(&cubin);
-        assert!(command.status().unwrap().success(), "{body}");
-
         let mut launch = Launch::new("k", [1; 3], [1; 3]);
         launch.pass_buffer(Buffer::output("out", ElementType::U32, result.to_le_bytes().into()));
         launch.pass_bytes(word.to_le_bytes());
-        let outcome = launch.run(&mut Emulator::default(), &std::fs::read(cubin).unwrap());
+        let outcome = launch.run(&mut Emulator::default(), &assemble_with(&ptxas, &text, target));
         assert_eq!(outcome.map(drop), Ok(()), "{body}");
     }
 }

@@ -16,6 +16,7 @@ pub fn reads_in_order(earlier: &Step, later: &Step) -> bool {
         (Global, Global) => is_load(earlier) == is_load(later),
         (Global, Shared) => !is_load(earlier),
         (Shared, Global) => has_ordered_memory_pipe(later) || !is_load(later),
+        (BlockBarrier, Shared) => has_ordered_memory_pipe(later),
         (Bulk, Bulk) | (TensorMemory, TensorMemory) => {
             earlier.instruction.opcode == later.instruction.opcode
         }

@@ -243,15 +243,19 @@ pub fn arrive_after_copies(it: &mut Operands) -> Action {
     })
 }
 
-/// `ATOMS.ARRIVE`, on one of Ampere's barriers.
+/// `ATOM.ARRIVE` and `ATOMS.ARRIVE`, on one of Ampere's barriers.
 pub fn count_arrival(it: &mut Operands) -> Action {
     it.ignore(&[ARRIVE, _64]);
-    let (location, result) = (Location::of(it), it.result(2));
+    let (location, result, flag) = (Location::of(it), it.result(2), it.flag());
     Box::new(move |step| {
         let mut states = location.addresses(step)?;
         for lane in lanes_in(step.lanes) {
-            states[lane] = count_one(step, lane, states[lane])?;
+            let (Space::Shared, barrier) = step.resolve(location.space, states[lane]) else {
+                return Err(Trap::in_lane(lane, "a barrier outside shared memory"));
+            };
+            states[lane] = count_one(step, lane, barrier)?;
         }
+        step.set(flag, step.lanes);
         step.write_pair(result, &states);
         Ok(())
     })

@@ -102,7 +102,7 @@ pub fn translate(it: &mut Operands) -> Action {
         LDGDEPBAR => load_store::commit_copies,
         DEPBAR => load_store::wait_for_copies,
         MEMBAR | ERRBAR | CGAERRBAR | FENCE | CCTL | CCTLL => load_store::order,
-        ATOMS if it.lists(ARRIVE) => mbarrier::count_arrival,
+        ATOM | ATOMS if it.lists(ARRIVE) => mbarrier::count_arrival,
         ATOM | ATOMG | ATOMS | REDG | UREDGR => atomic::update,
         LDGMC => atomic::load_reduced,
 

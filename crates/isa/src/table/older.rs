@@ -60,12 +60,21 @@ const SHORT_TYPE: Field = field!(73..76: 0, 1 = S32, 2 = _64);
 /// The layouts of a global address without the descriptor's, and with `[UR4+8]`.
 const fn undescribed(plain: Layout, uniform: u8, wide_bit: u8) -> [Layout; 4] {
     let [_, plain, wide, narrow] = global(plain, uniform, wide_bit, 0);
-    [plain, wide, without_base(wide, uniform), narrow]
+    [plain, wide, without_base(wide), narrow]
 }
 
-const fn without_base(wide: Layout, uniform: u8) -> Layout {
-    let fields = AddressFields { uniform: part(RegisterFile::Uniform, uniform, 2), ..based(2) };
-    let places = [Place::Address(AddressFields { base: None, ..fields }), wide.places[1]];
+/// Hopper's layouts of a form's global address, and `[UR4+8]`.
+const fn described_or_not(form: Form) -> [Layout; 5] {
+    let &[described, plain, wide, narrow] = form.layouts else { panic!("no global address") };
+    [described, plain, wide, without_base(wide), narrow]
+}
+
+const fn without_base(wide: Layout) -> Layout {
+    let Place::Address(AddressFields { uniform, .. }) = wide.places[0] else {
+        panic!("no address")
+    };
+    let fields = AddressFields { base: None, uniform, ..based(2) };
+    let places = [Place::Address(fields), wide.places[1]];
     Layout { fixed: wide.fixed | Bits::new(24..32).mask(), places }
 }
 
@@ -91,8 +100,12 @@ const TURING_STORE: &[Field] = &[E, EVICTION, SIZE, STRENGTH, SCOPE];
 const TURING_ATOMIC: &[Field] = &[E, OPERATION, EVICTION, TYPE, ATOMIC_STRENGTH, SCOPE];
 
 const OLDER_QUERY_LAYOUTS: &[Layout] = {
-    let [plain, wide, _] = QUERY_LAYOUTS;
-    &[plain, wide, without_base(wide, 32)]
+    let [plain, wide, narrow] = QUERY_LAYOUTS;
+    &[plain, wide, without_base(wide), narrow]
+};
+const ARRIVAL_LAYOUTS: &[Layout] = {
+    let wide = Layout::single(0, Place::Address(with_uniform_pair(64, 2))).set(&[USES_UNIFORM, 70]);
+    &[wide, without_base(wide)]
 };
 const TURING_ATOMIC_LAYOUTS: &[Layout] = &without_third(undescribed(PLAIN_GLOBAL, 64, 70));
 const ATOMIC: Form = super::atomic::ATOMIC;
@@ -116,15 +129,16 @@ const MEETING: Form = Form::new(WARPSYNC, 0x148).operands(&[P_IN.optional(Null),
 
 pub const FORMS: &[Form] = &[
     QUERY_SPACE.layouts(OLDER_QUERY_LAYOUTS).only(without!(D)).between(Sm75, Sm89),
-    ampere(GLOBAL_LOAD, AMPERE_LOAD),
-    ampere(GENERIC_LOAD, AMPERE_LOAD),
-    ampere(GLOBAL_STORE, AMPERE_STORE),
-    ampere(GENERIC_STORE, AMPERE_STORE),
-    ampere(ATOMIC, AMPERE_ATOMIC),
-    ampere(GLOBAL_ATOMIC, AMPERE_ATOMIC),
+    ampere(GLOBAL_LOAD, AMPERE_LOAD).layouts(&const { described_or_not(GLOBAL_LOAD) }),
+    ampere(GENERIC_LOAD, AMPERE_LOAD).layouts(&const { described_or_not(GENERIC_LOAD) }),
+    ampere(GLOBAL_STORE, AMPERE_STORE).layouts(&const { described_or_not(GLOBAL_STORE) }),
+    ampere(GENERIC_STORE, AMPERE_STORE).layouts(&const { described_or_not(GENERIC_STORE) }),
+    ampere(ATOMIC, AMPERE_ATOMIC).layouts(&const { described_or_not(ATOMIC) }),
+    ampere(GLOBAL_ATOMIC, AMPERE_ATOMIC).layouts(&const { described_or_not(GLOBAL_ATOMIC) }),
     ampere(COMPARE_AND_SWAP, &[E, SWAP, EVICTION, SHORT_TYPE, STORE_ORDER]),
     ampere(GLOBAL_SWAP, &[E, field!(CAS), EVICTION, SHORT_TYPE, STORE_ORDER]),
-    ampere(REDUCE, &[E, REDUCTION, EVICTION, TYPE, STORE_ORDER, NAMES_POLICY]),
+    ampere(REDUCE, &[E, REDUCTION, EVICTION, TYPE, STORE_ORDER, NAMES_POLICY])
+        .layouts(&const { described_or_not(REDUCE) }),
     turing(GLOBAL_LOAD, TURING_LOAD, &undescribed(PLAIN_GLOBAL, 32, 90)),
     turing(GENERIC_LOAD, TURING_LOAD, &const { undescribed(GENERIC_LOAD.layouts[1], 32, 90) }),
     turing(GLOBAL_STORE, TURING_STORE, &undescribed(PLAIN_GLOBAL, 64, 90)),
@@ -162,6 +176,13 @@ pub const FORMS: &[Form] = &[
         Form::new(ATOMS, 0xf8c).set(&[USES_UNIFORM]).operands(&[LOADED, COUNTED]),
         &[field!(73..76, 87..91: 0o120 = POPC.INC._32, 0o112 = ARRIVE._64)],
     ),
+    ampere(
+        Form::new(ATOM, 0xf8a)
+            .operands(&[P_OUT.or(Null), LOADED, ADDRESS])
+            .layouts(ARRIVAL_LAYOUTS),
+        &[E, field!(73..76, 87..91: 0o112 = ARRIVE._64), STORE_ORDER],
+    )
+    .set(&[84]),
     ampere(
         Form::new(ARRIVES, 0x9b0).set(&[USES_UNIFORM]).operands(&[COUNTED.adjusts(&[])]),
         &[field!(73..76: 5 = LDGSTSBAR._64)],

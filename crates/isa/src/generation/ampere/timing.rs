@@ -117,6 +117,7 @@ impl Timing for Ampere {
             (General, ReadAfterWrite, RareAlu, Global) if pair.earlier.opcode == Opcode::P2R => {
                 Some(6)
             }
+            (General, WriteAfterRead, MatrixTiny, Alu) => Some(1),
             (Uniform, WriteAfterRead, UniformAlu, Special) if self.0 == Chip::Sm80 => Some(2),
             _ => shared::observed_gap(pair).or_else(|| observed_since_ampere(pair)),
         }

@@ -24,6 +24,7 @@ pub const FEATURES: Feature = Feature::NARROW_MMA
     .union(Feature::UNORDERED_SPARSE_MMA);
 
 pub const SYNTAX: Syntax = Syntax::UNSPLIT_TARGETS
+    .union(Syntax::NARROW_BASE_REQUIRED)
     .union(Syntax::SHORT_NAMES)
     .union(Syntax::TERSE_ADDRESSES)
     .union(Syntax::SIGNED_MASKS);

@@ -8,7 +8,7 @@ use crate::{
     generation::hopper::{gaps, timing::Hopper},
     timing::{
         Class::{self, *},
-        Pair, Read, Timing,
+        Dependence, Pair, Read, Timing,
     },
 };
 
@@ -213,6 +213,13 @@ impl Timing for Chip {
     }
 
     fn observed_gap(&self, pair: &Pair) -> Option<u8> {
-        Hopper.observed_gap(pair)
+        match pair.kind() {
+            (Predicate, Dependence::ReadAfterWrite, HalfCompare, RareAlu)
+                if *self != Self::Sm100 =>
+            {
+                Some(4)
+            }
+            _ => Hopper.observed_gap(pair),
+        }
     }
 }

@@ -18,7 +18,6 @@ use crate::{
 pub const DESCRIPTION: Description = Description {
     features: before_hopper::FEATURES.union(Feature::EXPLICIT_BARRIER_CLEARING),
     syntax: before_hopper::SYNTAX
-        .union(Syntax::NARROW_BASE_REQUIRED)
         .union(Syntax::IMPLIED_PACK_TYPES)
         .union(Syntax::PAIRED_HALVES)
         .union(Syntax::OPTIONAL_CARRY)

@@ -116,8 +116,8 @@ impl Timing for Turing {
 
     fn observed_gap(&self, pair: &Pair) -> Option<u8> {
         match pair.kind() {
-            (General, WriteAfterRead, MatrixTiny, Alu | Multiply) => Some(2),
-            (General, WriteAfterRead, MatrixSmall, Alu) => Some(5),
+            (General, WriteAfterRead, MatrixTiny, Alu | Multiply | MultiplyWide) => Some(2),
+            (General, WriteAfterRead, MatrixSmall, Alu | MultiplyWide) => Some(5),
             (General, WriteAfterRead, MatrixTiny, MatrixTiny) => Some(4),
             _ => shared::observed_gap(pair),
         }
