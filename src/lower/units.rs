@@ -74,6 +74,8 @@ pub struct Surroundings<'m> {
     pub settings: Settings,
     pub kernel: &'m ptx::Function<'m>,
     pub outlined: &'m Outlined,
+    /// Whether the kernel is known to call a function that is compiled apart from it.
+    pub calls_foreign_code: bool,
 }
 
 /// Lowers a kernel, or a function that has a section of its own, and its callees in that section.
@@ -85,9 +87,23 @@ pub fn lower(
     id: FunctionId,
 ) -> Result<Lowered, Vec<Diagnostic>> {
     let kernel = &module.functions[id];
-    let (outlined, nothing) =
-        (layout.graph.outline(module, id, settings.inlines), Outlined::default());
-    let own = Surroundings { module, layout, target, settings, kernel, outlined: &outlined };
+    let outlined = &layout.graph.outline(module, id, settings.inlines);
+    let calls_foreign_code = false;
+    let own =
+        Surroundings { module, layout, target, settings, kernel, outlined, calls_foreign_code };
+    let lowered = lower_units(own, id)?;
+    // Nothing keeps such a callee within the registers that a `setmaxnreg` leaves.
+    let mut callees = lowered.units.values().flat_map(|unit| unit.function.calls.callees.values());
+    if lowered.units[Unit::KERNEL].storage.lowest_register_limit.is_some()
+        && callees.any(|callee| layout.is_foreign(callee.0))
+    {
+        return lower_units(Surroundings { calls_foreign_code: true, ..own }, id);
+    }
+    Ok(lowered)
+}
+
+fn lower_units(own: Surroundings, id: FunctionId) -> Result<Lowered, Vec<Diagnostic>> {
+    let (Surroundings { module, layout, target, kernel, .. }, nothing) = (own, Outlined::default());
     let mut units = Units::default();
     let convention = if kernel.is_kernel { Convention::Kernel } else { Convention::Standard };
     units.request(Origin { library: None, id }, convention, kernel.span);

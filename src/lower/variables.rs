@@ -247,6 +247,13 @@ impl ModuleLayout {
         self.implied_calls.get(name).map(|&(callee, _)| callee)
     }
 
+    /// Whether the callee's need of registers is unknown. Like ptxas, this takes `vprintf` and the
+    /// other system calls to fit in the fewest that a warp can have.
+    pub(super) fn is_foreign(&self, callee: CallTarget) -> bool {
+        matches!(callee, CallTarget::Symbol(_) | CallTarget::Address)
+            || self.implied_calls.values().any(|&(implied, _)| implied == callee)
+    }
+
     fn add_references(&mut self, module: &ptx::Module) {
         let references = module.variables.iter().filter_map(|(id, variable)| {
             let kind = match (variable.space, variable.element) {

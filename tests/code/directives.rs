@@ -63,7 +63,8 @@ fn assert_says(places: Places, option: &str, wanted: &str) {
 }
 
 fn count(cubin: &[u8], opcode: Opcode) -> usize {
-    let code = hazard::instructions(&Cubin::read(cubin).unwrap().kernels[0]).unwrap();
+    let kernel = Cubin::read(cubin).unwrap().kernels.into_iter().find(|it| it.name == "k").unwrap();
+    let code = hazard::instructions(&kernel).unwrap();
     code.iter().filter(|instruction| instruction.opcode == opcode).count()
 }
 
@@ -180,6 +181,23 @@ fn an_intermediate_source_gets_one_note() {
     assert_says(&[("LAST", section)], "-O3", "info: The intermediate source is ignored");
     let unclosed = section.replace(".source_end", "");
     assert_says(&[("LAST", &unclosed)], "-O3", "fatal: Parsing error near '.source_begin'");
+}
+
+#[test]
+fn registers_are_not_traded_where_a_callee_is_compiled_apart() {
+    let release = "setmaxnreg.dec.sync.aligned.u32 40;";
+    let trades = |first, statement: &str, option| {
+        let statement = format!("{release} {statement}");
+        let places = [("FIRST", first), ("KERNEL", ".maxnreg 128"), ("STATEMENT", &statement)];
+        let (cubin, messages) = assemble(&places, option);
+        let trades = count(&cubin, Opcode::USETMAXREG) > 0;
+        let says_so = messages.iter().any(|it| it.message.starts_with("'setmaxnreg' is ignored"));
+        assert_ne!(trades, says_so, "{messages:?}");
+        trades
+    };
+    assert!(trades("", "", "-c"));
+    assert!(!trades(".extern .func other();", "call other;", "-c"));
+    assert!(!trades("", "shape: .callprototype _ (); call a, (), shape;", "-c"));
 }
 
 #[test]

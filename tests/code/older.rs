@@ -138,6 +138,26 @@ fn only_a_module_that_can_meet_another_block_has_the_driver_copy_there() {
 }
 
 #[test]
+fn registers_are_not_traded_where_the_driver_copies() {
+    let trades = |architecture: &str| {
+        let source = format!(
+            ".version 8.8 .target {architecture} .address_size 64
+            .entry k(.param .u64 from) .maxnreg 128 {{
+                .shared .align 16 .b8 cells[32]; .reg .b64 %at; ld.param.u64 %at, [from];
+                setmaxnreg.dec.sync.aligned.u32 40;
+                cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster
+                    [cells], [%at], 16, [cells + 16], 3;
+            }}"
+        );
+        let options = parse_options([&format!("-arch={architecture}")]).unwrap();
+        let cubin = Cubin::read(&warpsmith::assemble(&source, &options).unwrap().cubin).unwrap();
+        let code = hazard::instructions(&cubin.kernels[0]).unwrap();
+        code.iter().any(|it| it.opcode == Opcode::USETMAXREG)
+    };
+    assert!(trades("sm_100a") && !trades("sm_120a"));
+}
+
+#[test]
 fn an_elected_product_gets_its_descriptors_from_the_uniform_datapath() {
     let body = ".reg .pred %p<3>; .reg .b64 %descriptor;
         ld.global.b32 %r1, [%at]; shfl.sync.idx.b32 %r1, %r1, 0, 31, -1; mov.b32 %r2, 0;

@@ -79,6 +79,12 @@ impl Lowering<'_> {
         else {
             return Err(Refusal::Unsupported);
         };
+        if self.surroundings.calls_foreign_code {
+            let message = "'setmaxnreg' is ignored, since the kernel calls a function that is \
+                compiled apart from it, and may need more registers";
+            self.warnings.push(Diagnostic::new(Severity::Info, Some(self.span), message));
+            return Ok(());
+        }
         let directives = &self.surroundings.kernel.directives;
         let has_bounds = directives.most_threads().and(directives.min_blocks).is_some();
         if directives.max_registers.or(self.surroundings.settings.max_registers).is_none()
