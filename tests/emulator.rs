@@ -2,25 +2,43 @@
 
 mod common;
 
-use std::{path::Path, process::Command};
+use std::{
+    error::Error,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use warpsmith_emulator::Emulator;
 use warpsmith_runner::{Buffer, ElementType, Launch};
 
+fn assemble(
+    ptxas: &Path,
+    module: &Path,
+    options: impl IntoIterator<Item: AsRef<OsStr>>,
+) -> Result<Vec<u8>, Box<dyn Error>> {
+    let output = tempfile::NamedTempFile::new()?;
+    let mut command = Command::new(ptxas);
+    command.args(options).arg(module).arg("-o").arg(output.path());
+    if !command.output()?.status.success() {
+        return Err("ptxas refuses it".into());
+    }
+    Ok(std::fs::read(output)?)
+}
+
 /// Checks ptxas's code for hazards, and runs it.
-fn check_corpus(groups: &[&str], level: &str) {
-    let (Some(corpus), Some(ptxas)) = (common::corpus(), common::tool("ptxas")) else { return };
-    common::assert_launches_pass(groups.iter().map(|group| corpus.join(group)), |file| {
-        let output = tempfile::NamedTempFile::new()?;
-        let mut command = Command::new(&ptxas);
-        command.args(&file.options).arg(level).arg(&file.module).arg("-o").arg(output.path());
-        if !command.output()?.status.success() {
-            return Err("ptxas refuses it".into());
-        }
-        let cubin = std::fs::read(output)?;
+fn check_launches(ptxas: &Path, folders: impl IntoIterator<Item = PathBuf>, level: &str) {
+    common::assert_launches_pass(folders, |file| {
+        let options = file.options.iter().map(String::as_str).chain([level]);
+        let cubin = assemble(ptxas, &file.module, options)?;
         common::check_hazards(&cubin)?;
         Ok(file.launch.run(&mut Emulator::default(), &cubin).map(drop)?)
     });
+}
+
+fn check_corpus(groups: &[&str], level: &str) {
+    let (Some(corpus), Some(ptxas)) = (common::corpus(), common::tool("ptxas")) else { return };
+    check_launches(&ptxas, groups.iter().map(|group| corpus.join(group)), level);
 }
 
 /// The tests below decode and check the modules that have a launch.
@@ -32,23 +50,25 @@ fn ptxas_code_without_a_launch_has_no_hazard() {
     cases.retain(|case| case.is_dir() && !case.join("check.toml").exists());
     assert!(!cases.is_empty());
     for case in cases {
-        let output = tempfile::NamedTempFile::new().unwrap();
-        let mut command = Command::new(&ptxas);
-        command.arg("-arch=sm_90a").arg(case.join("kernel.ptx")).arg("-o").arg(output.path());
-        assert!(command.output().unwrap().status.success(), "ptxas refuses {}", case.display());
-        let outcome = common::check_hazards(&std::fs::read(output).unwrap());
+        let cubin = assemble(&ptxas, &case.join("kernel.ptx"), ["-arch=sm_90a"]);
+        let outcome = cubin.and_then(|cubin| common::check_hazards(&cubin));
         outcome.unwrap_or_else(|error| panic!("{}: {error}", case.display()));
     }
 }
 
-fn assemble_with(ptxas: &Path, text: &str, target: &str) -> Vec<u8> {
-    let folder = tempfile::tempdir().unwrap();
-    let [module, cubin] = ["k.ptx", "k.cubin"].map(|name| folder.path().join(name));
+fn assemble_text(ptxas: &Path, text: &str, target: &str) -> Vec<u8> {
+    let module = tempfile::NamedTempFile::with_suffix(".ptx").unwrap();
     std::fs::write(&module, text).unwrap();
-    let mut command = Command::new(ptxas);
-    command.arg(format!("-arch={target}")).arg(module).arg("-o").arg(&cubin);
-    assert!(command.status().unwrap().success(), "ptxas refuses {text}");
-    std::fs::read(cubin).unwrap()
+    let cubin = assemble(ptxas, module.path(), [format!("-arch={target}")]);
+    cubin.unwrap_or_else(|error| panic!("{error}: {text}"))
+}
+
+/// The emulator knows the driver's functions by the names that warpsmith calls them by.
+#[test]
+fn ptxas_has_the_driver_copy_by_the_same_functions() {
+    let Some(ptxas) = common::tool("ptxas") else { return };
+    let case = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/blackwell/remote-copies");
+    check_launches(&ptxas, [case], "-O3");
 }
 
 #[test]
@@ -59,7 +79,7 @@ fn ptxas_code_for_older_targets_has_no_hazard() {
     for (case, target) in cases {
         let module = format!("{}/ptx-tests/{case}/kernel.ptx", env!("CARGO_MANIFEST_DIR"));
         let text = std::fs::read_to_string(module).unwrap().replace("sm_90", target);
-        let outcome = common::check_hazards(&assemble_with(&ptxas, &text, target));
+        let outcome = common::check_hazards(&assemble_text(&ptxas, &text, target));
         outcome.unwrap_or_else(|error| panic!("{case} for {target}: {error}"));
     }
 }
@@ -94,7 +114,7 @@ fn ptxas_code_for_single_targets_runs() {
         let mut launch = Launch::new("k", [1; 3], [1; 3]);
         launch.pass_buffer(Buffer::output("out", ElementType::U32, result.to_le_bytes().into()));
         launch.pass_bytes(word.to_le_bytes());
-        let outcome = launch.run(&mut Emulator::default(), &assemble_with(&ptxas, &text, target));
+        let outcome = launch.run(&mut Emulator::default(), &assemble_text(&ptxas, &text, target));
         assert_eq!(outcome.map(drop), Ok(()), "{body}");
     }
 }

@@ -199,7 +199,7 @@ impl Lowering<'_> {
         self.fork(is_done, end, declined);
         self.start_cold(declined);
         let own_address = self.shared_part(place.address);
-        let own = Place { space: Some(Space::Shared), address: own_address };
+        let own = Place::shared(own_address);
         let windows = [(M::S, own)]
             .into_iter()
             .chain(self.surroundings.target.has(Feature::CLUSTERS).then_some((M::D, place)));

@@ -11,7 +11,13 @@ use crate::{
 const REDUCTIONS: [(Modifier, M); 3] =
     [(Modifier::Popc, M::POPC), (Modifier::And, M::AND), (Modifier::Or, M::OR)];
 
+pub const WHOLE_WARP: Operand = Operand::word(u32::MAX).with_role(Role::Members);
+
 impl Lowering<'_> {
+    pub fn gather_warp(&mut self) {
+        self.effect(Opcode::WARPSYNC, &[], &[WHOLE_WARP]);
+    }
+
     /// `BAR` gets a number, a thread count that is zero for all, and any predicate to reduce.
     pub fn barrier(&mut self, instruction: &ptx::Instruction) -> Outcome {
         if self.take(Modifier::Warp) {

@@ -4,8 +4,8 @@ use warpsmith_isa::{Modifier as M, Opcode, SpecialRegister};
 
 use super::{Lowering, Outcome, memory::Place, operands::elements};
 use crate::{
-    ir::{Binary, Build, Machine, Operand, Role, Traits, Type},
-    ptx::{self, Modifier, Space},
+    ir::{Binary, Build, Machine, Operand, Traits, Type},
+    ptx::{self, Modifier},
 };
 
 impl Lowering<'_> {
@@ -35,7 +35,7 @@ impl Lowering<'_> {
     }
 
     fn row(&mut self, operand: &ptx::Operand) -> Outcome<Place> {
-        Ok(Place { space: Some(Space::Shared), address: self.shared_address(operand)? })
+        Ok(Place::shared(self.shared_address(operand)?))
     }
 
     pub fn load_matrices(&mut self, instruction: &ptx::Instruction) -> Outcome {
@@ -72,7 +72,7 @@ impl Lowering<'_> {
             words.push(self.or(bytes, extensions));
         }
         // No lane may overwrite a row before all have read it.
-        self.effect(Opcode::WARPSYNC, &[], &[Operand::word(u32::MAX).with_role(Role::Members)]);
+        self.gather_warp();
         self.write_packed(data, ptx::Type::B32, &words)
     }
 

@@ -196,7 +196,7 @@ impl Lowering<'_> {
         let [address] = self.sources(instruction, instruction.types[0])?;
         let is_variable = matches!(instruction.operands[1], ptx::Operand::Variable(..));
         Ok(match !self.take(Modifier::SharedCluster) && is_variable && address.ty == Type::Wide {
-            true => self.as_generic(Place { space: Some(Space::Shared), address }).address,
+            true => self.as_generic(Place::shared(address)).address,
             false => address,
         })
     }

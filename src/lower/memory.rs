@@ -43,6 +43,14 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn shared(address: Operand) -> Self {
+        Self { space: Some(Space::Shared), address }
+    }
+
+    pub fn global(address: Operand) -> Self {
+        Self { space: Some(Space::Global), address }
+    }
+
     /// Whether accesses go through the caches, and so name a descriptor.
     pub fn is_far(self) -> bool {
         matches!(self.space, None | Some(Space::Global))

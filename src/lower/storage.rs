@@ -273,7 +273,7 @@ impl Lowering<'_> {
             {
                 let table = Operand::constant(Type::Wide, ADDRESS_BANK, slot);
                 let address = self.binary_with(ir::Binary::Add, table, offset.into());
-                let place = Place { space: Some(Space::Global), address };
+                let place = Place::global(address);
                 let operands = self.address_operands(place);
                 // The table is always there to be read, whatever the guard.
                 let guard = self.guard.take();

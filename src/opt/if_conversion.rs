@@ -81,17 +81,19 @@ impl Diamond {
         (is_branch && join != head && !is_early_exit).then_some(Self { head, arms, join })
     }
 
+    fn priced<'f>(&self, function: &'f Function) -> impl Iterator<Item = &'f Instruction> {
+        let insts = self.arms.iter().flatten().flat_map(|&arm| function.body(arm));
+        insts.take(MAX_PRICED).map(|&inst| &function[inst])
+    }
+
     /// Whether the arms load from global memory, and store nothing there.
     fn loads(&self, function: &Function) -> bool {
-        let arms = self.arms.iter().flatten().flat_map(|&arm| function.body(arm));
-        let mut instructions = arms.take(MAX_PRICED).map(|&inst| &function[inst]);
-        instructions.clone().any(|it| it.opcode() == Some(Opcode::LDG))
-            && instructions.all(|it| !it.facts().writes.contains(Spaces::GLOBAL))
+        self.priced(function).any(|it| it.opcode() == Some(Opcode::LDG))
+            && self.priced(function).all(|it| !it.facts().writes.contains(Spaces::GLOBAL))
     }
 
     fn cost(&self, function: &Function) -> usize {
-        let insts = self.arms.iter().flatten().flat_map(|&arm| function.body(arm));
-        let costs = insts.take(MAX_PRICED).map(|&inst| cost(&function[inst]));
+        let costs = self.priced(function).map(cost);
         let length: usize = self.arms.iter().flatten().map(|&arm| function[arm].insts.len()).sum();
         costs.fold(0, usize::saturating_add).max(length / MAX_LENGTH_PER_COST)
     }

@@ -102,7 +102,15 @@ const DRIVER_FUNCTIONS: [&str; 13] = [
 /// What the names of its functions for `tex.grad` start with.
 pub const GRADIENT_FUNCTIONS: &str = "__cuda_syscall_tex_grad_";
 /// And those for bulk copies to another block.
-pub const COPY_FUNCTIONS: &str = "__cuda_syscall_cp_async_bulk_";
+const COPY_FUNCTIONS: &str = "__cuda_syscall_cp_async_bulk_";
+
+/// The name of one of those. A linear copy has no `dimensions`.
+pub fn copy_function(dimensions: Option<usize>, is_im2col: bool, multicasts: bool) -> String {
+    let mode = if is_im2col { "im2col" } else { "tile" };
+    let tensor = dimensions.map(|count| format!("tensor_{count}d_{mode}_"));
+    let receivers = if multicasts { "multicast" } else { "unicast" };
+    format!("{COPY_FUNCTIONS}{}{receivers}", tensor.unwrap_or_default())
+}
 
 pub fn is_driver_function(name: &str) -> bool {
     let is_implied = [GRADIENT_FUNCTIONS, COPY_FUNCTIONS].iter().any(|it| name.starts_with(it));

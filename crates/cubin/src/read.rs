@@ -269,7 +269,7 @@ impl<'a> Reader<'a> {
         Ok(Architecture { number: number.into(), suffix })
     }
 
-    fn requirements(&self) -> Result<Requirements, ReadError> {
+    fn requirements(&self, block_memory: u32) -> Result<Requirements, ReadError> {
         let records = records::parse(self.contents_of(COMPATIBILITY)?)?;
         let class = records.iter().find_map(|record| match *record {
             (COMPATIBILITY_CLASS, Value::Byte(class)) => InstructionClass::from_repr(class),
@@ -278,15 +278,8 @@ impl<'a> Reader<'a> {
         let has = |bit: u8| {
             records.iter().any(|record| matches!(*record, (COMPATIBILITY_TENSOR_MAPS, Value::Byte(bits)) if bits & bit != 0))
         };
-        let module_records = records::parse(self.contents_of(MODULE_INFO)?)?;
-        let sizes = module_records.into_iter().filter_map(|record| match record {
-            (id, Value::Words(words)) if id == Attribute::BlockMemorySize as u8 => {
-                words.first().copied()
-            }
-            _ => None,
-        });
         Ok(Requirements {
-            block_memory: sizes.max().unwrap_or(0),
+            block_memory,
             class: class.unwrap_or_default(),
             uses_tensor_maps: has(TENSOR_MAPS_USED),
             edits_tensor_maps: has(TENSOR_MAPS_EDITED),
@@ -298,19 +291,22 @@ impl<'a> Reader<'a> {
         architecture: Architecture,
         variables: &[(NamedSymbol, Variable)],
     ) -> Result<Vec<Kernel>, ReadError> {
-        let mut facts = FxHashMap::default();
+        let (mut facts, mut block_memory) = (FxHashMap::default(), 0);
         for (id, value) in records::parse(self.contents_of(MODULE_INFO)?)? {
-            if let Value::Words(words) = value
-                && let [symbol, fact] = words[..]
-            {
-                facts.insert((symbol as usize, id), fact);
+            let Value::Words(words) = value else { continue };
+            match words[..] {
+                [size, ..] if id == Attribute::BlockMemorySize as u8 => {
+                    block_memory = size.max(block_memory);
+                }
+                [symbol, fact] => _ = facts.insert((symbol as usize, id), fact),
+                _ => {}
             }
         }
         let fact = |symbol: &NamedSymbol, attribute: Attribute| {
             facts.get(&(symbol.index, attribute as u8)).copied().unwrap_or(0)
         };
 
-        let requirements = self.requirements()?;
+        let requirements = self.requirements(block_memory)?;
         let functions = self.symbols.iter().filter(|symbol| symbol.entry.is_function());
         let (entries, callees): (Vec<&NamedSymbol>, _) = functions.partition(|symbol| {
             symbol.entry.st_other & SYMBOL_ENTRY != 0 || self.owner(symbol) == Some(symbol.name)

@@ -2,7 +2,7 @@
 //!
 //! Arguments start at R4, a result goes to R4, and the caller has put where to return in R20.
 
-use warpsmith_cubin::COPY_FUNCTIONS;
+use warpsmith_cubin::copy_function;
 
 use crate::{
     Trap,
@@ -86,9 +86,7 @@ impl SystemCall {
             Self::Allocate => "malloc".into(),
             Self::Free => "free".into(),
             Self::Copy { dimensions, multicasts } => {
-                let tensor = (dimensions > 0).then(|| format!("tensor_{dimensions}d_tile_"));
-                let receivers = if multicasts { "multicast" } else { "unicast" };
-                format!("{COPY_FUNCTIONS}{}{receivers}", tensor.unwrap_or_default())
+                copy_function((dimensions > 0).then_some(dimensions), false, multicasts)
             }
         }
     }

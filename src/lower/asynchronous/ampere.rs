@@ -13,7 +13,7 @@ use super::{
 use crate::{
     ir::{Binary, Build, Condition, Machine, Operand, Operands, Sign, Traits, Type},
     lower::{Lowering, Outcome, Refusal, annotations::witness, memory::Place, order::Scope},
-    ptx::{self, Modifier, Space},
+    ptx::{self, Modifier},
 };
 
 const PARITY: u32 = 1 << 31;
@@ -58,7 +58,7 @@ impl Lowering<'_> {
                     true => self.read(&operands[2], ptx::Type::U32)?,
                     false => phase,
                 }));
-                let load = Place { space: Some(Space::Shared), address: barrier }.load(4, false);
+                let load = Place::shared(barrier).load(4, false);
                 let load = self.on_mbarrier(load, kind_of_wait(instruction));
                 let now = self.value(load.with_traits(Traits::VOLATILE), Type::Word, &sources);
                 self.acquire(Scope::Block, &[now]);
@@ -118,6 +118,6 @@ impl Lowering<'_> {
 
     fn barrier_word(&mut self, barrier: Operand, word: u64) -> Operands {
         let address = self.binary_with(Binary::Add, barrier, 4 * word);
-        Place { space: Some(Space::Shared), address }.bare_operands()
+        Place::shared(address).bare_operands()
     }
 }

@@ -11,19 +11,14 @@ use warpsmith_isa::{
 use super::mbarrier::{ARRIVAL, PARITY_SHIFT, PHASE_TEST, operands};
 use crate::{
     ir::{Binary, Build, Condition, Machine, Operand, Operands, Role, Sign, Traits, Type},
-    lower::{Lowering, Outcome, Refusal, memory::Place},
-    ptx::{self, Space},
+    lower::{Lowering, Outcome, Refusal, barrier::WHOLE_WARP, memory::Place},
+    ptx::{self},
 };
 
 /// The nanoseconds between two tries, while other blocks hold the columns.
 const PAUSE: u32 = 100;
 /// The block's claim on the pool, which the cubin declares.
 const PERMIT: u32 = 0x80;
-const WHOLE_WARP: Operand = Operand::word(u32::MAX).with_role(Role::Members);
-
-fn shared(address: Operand) -> Place {
-    Place { space: Some(Space::Shared), address }
-}
 
 impl Lowering<'_> {
     pub(super) fn allocate_columns(
@@ -190,7 +185,7 @@ impl Lowering<'_> {
         let outcome = build(self);
         self.jump(end);
         self.start(end);
-        self.effect(Opcode::WARPSYNC, &[], &[WHOLE_WARP]);
+        self.gather_warp();
         outcome
     }
 
@@ -213,22 +208,22 @@ impl Lowering<'_> {
     }
 
     fn update_record(&mut self, operation: M, field: u32, bits: Operand) -> Outcome {
-        let mut operands = shared(self.in_record(field)?).bare_operands();
+        let mut operands = Place::shared(self.in_record(field)?).bare_operands();
         operands.push(bits);
         self.word(Opcode::ATOMS, &[operation], &operands);
         Ok(())
     }
 
     fn read_shared(&mut self, address: Operand, bytes: u32) -> Operand {
-        let load = shared(address).load(bytes, false).with_traits(Traits::VOLATILE);
-        self.value(load, Type::Word, &shared(address).bare_operands())
+        let load = Place::shared(address).load(bytes, false).with_traits(Traits::VOLATILE);
+        self.value(load, Type::Word, &Place::shared(address).bare_operands())
     }
 
     fn write_shared(&mut self, address: Operand, value: Operand, bytes: u32) {
-        let mut operands: Operands = shared(address).bare_operands();
+        let mut operands: Operands = Place::shared(address).bare_operands();
         operands.push(value);
         self.emit(
-            shared(address).store(bytes).with_traits(Traits::VOLATILE).into(),
+            Place::shared(address).store(bytes).with_traits(Traits::VOLATILE).into(),
             &[],
             &operands,
         );

@@ -9,9 +9,9 @@ use warpsmith_isa::{Feature, Modifier as M, Opcode, WARP_SIZE};
 use super::{OPERATIONS, bulk::Direction, uniform_run};
 use crate::{
     Diagnostic, Severity,
-    ir::{Binary, Build, Condition, Machine, Operand, Role, Sign, Type},
+    ir::{Binary, Build, Condition, Machine, Operand, Sign, Type},
     lower::{Lowering, Outcome, Refusal, memory::Place, operands::Words, order::Scope},
-    ptx::{self, Modifier, Space, Special},
+    ptx::{self, Modifier, Special},
 };
 
 /// The windows are 2^42 bytes each, and that of endpoint zero is the 2048th.
@@ -134,7 +134,8 @@ impl Lowering<'_> {
             self.load_shared(start, instruction.types[0].bytes())
         });
         let arguments = arguments.collect();
-        let old = self.update_for_system(instruction, global(address), operation, arguments)?;
+        let old =
+            self.update_for_system(instruction, Place::global(address), operation, arguments)?;
         let result = self.shared_address(result)?;
         let result = self.add(result, within_unit);
         self.store_shared(result, &old);
@@ -168,7 +169,7 @@ impl Lowering<'_> {
         for _ in 0..LOADS_IN_FLIGHT {
             let is_inside = self.compare(Condition::Less, Sign::Unsigned, offset, bytes);
             let distance = self.extend(Sign::Unsigned, offset);
-            let place = global(self.add(source, distance));
+            let place = Place::global(self.add(source, distance));
             let words = self.only_where(is_inside, |this| this.load_reduced(load, place, piece));
             pieces.push((is_inside, self.add(result, offset), words));
             offset = self.binary_with(Binary::Add, offset, (WARP_SIZE * piece).into());
@@ -189,13 +190,8 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn gather_warp(&mut self) {
-        let members = Operand::word(u32::MAX).with_role(Role::Members);
-        self.effect(Opcode::WARPSYNC, &[], &[members]);
-    }
-
     fn load_shared(&mut self, address: Operand, bytes: u32) -> Words {
-        let place = Place { space: Some(Space::Shared), address };
+        let place = Place::shared(address);
         let types = &[Type::Word; 4][..bytes as usize / 4];
         self.emit(place.load(bytes, false).into(), types, &place.bare_operands())
             .into_iter()
@@ -203,13 +199,9 @@ impl Lowering<'_> {
     }
 
     fn store_shared(&mut self, address: Operand, words: &[Operand]) {
-        let place = Place { space: Some(Space::Shared), address };
+        let place = Place::shared(address);
         let mut operands = place.bare_operands();
         operands.extend(Operand::run(words.iter().copied()));
         self.emit(place.store(4 * words.len() as u32).into(), &[], &operands);
     }
-}
-
-fn global(address: Operand) -> Place {
-    Place { space: Some(Space::Global), address }
 }

@@ -1,7 +1,7 @@
 //! Bulk copies from global memory to another block, where the hardware copies only to the block that
 //! asks. The driver has a function for each kind.
 
-use warpsmith_cubin::COPY_FUNCTIONS;
+use warpsmith_cubin::copy_function;
 
 use super::{MULTICASTS, bulk::DIMENSIONS};
 use crate::{
@@ -43,10 +43,7 @@ impl RemoteCopy {
     }
 
     pub fn driver_function(self) -> String {
-        let mode = if self.is_im2col { "im2col" } else { "tile" };
-        let tensor = self.dimensions.map(|count| format!("tensor_{count}d_{mode}_"));
-        let receivers = if self.multicasts { "multicast" } else { "unicast" };
-        format!("{COPY_FUNCTIONS}{}{receivers}", tensor.unwrap_or_default())
+        copy_function(self.dimensions, self.is_im2col, self.multicasts)
     }
 
     /// What the linker knows that function by.

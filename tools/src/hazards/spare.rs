@@ -4,10 +4,9 @@
 //! The proof shares only the flow graph with the checker. It knows nothing of guards or of queues,
 //! and so fails for some waits that nothing needs.
 
-use std::collections::BTreeSet;
-
 use warpsmith_analysis::hazard::{Access, Graph, Role};
 use warpsmith_cubin::Kernel;
+use warpsmith_graph::post_order;
 use warpsmith_isa::{Instruction, Modifier, Opcode, Scoreboard, timing::Class};
 
 use super::gaps::class;
@@ -43,9 +42,8 @@ impl<'c> Paths<'c> {
                 && (index, scoreboard) != (waiter, dropped)
         };
         // An instruction waits before it sets a scoreboard, so the last that waited counts too.
-        let earlier = reachable(&self.before[waiter], |index| match waits(index, dropped) {
-            true => &[],
-            false => &self.before[index],
+        let earlier = post_order(self.before[waiter].iter().copied(), |index| {
+            if waits(index, dropped) { &[][..] } else { &self.before[index] }.iter().copied()
         });
         earlier.into_iter().map(|index| &self.code[index]).all(|setter| {
             let (written, read) = (setter.control.write_scoreboard, setter.control.read_scoreboard);
@@ -60,23 +58,15 @@ impl<'c> Paths<'c> {
             };
             // Once the results are there, the sources have been read.
             let is_done = |at| waits(at, dropped) || written.is_some_and(|it| waits(at, it));
-            let later = reachable(&[waiter], |at| if is_done(at) { &[] } else { &self.after[at] });
+            let later = post_order([waiter], |at| {
+                if is_done(at) { &[][..] } else { &self.after[at] }.iter().copied()
+            });
             let mut exposed = later.into_iter().filter(|&at| !is_done(at)).map(|at| &self.code[at]);
             only_moves_data(setter)
                 && exposed
                     .all(|it| only_moves_data(it) && !Access::all_of(it).iter().any(conflicts))
         })
     }
-}
-
-fn reachable<'p>(starts: &[usize], next: impl Fn(usize) -> &'p [usize]) -> BTreeSet<usize> {
-    let (mut found, mut pending) = (BTreeSet::new(), starts.to_vec());
-    while let Some(index) = pending.pop() {
-        if found.insert(index) {
-            pending.extend(next(index));
-        }
-    }
-    found
 }
 
 /// Whether its registers tell all that a wait can do for it. They do not for what orders memory, or

@@ -349,7 +349,8 @@ impl State {
     /// The state after returning to a call that was made in state `at_call`. What the function
     /// inherited from its other callers is left out.
     pub fn returned(&self, at_call: &Self) -> Self {
-        let mut state = Self { accesses: Vec::new(), ..self.clone() };
+        let (recent, effects) = (self.recent.clone(), self.effects.clone());
+        let mut state = Self { accesses: Vec::new(), recent, effects };
         for pending in &self.accesses {
             if !pending.is_inherited {
                 state.accesses.push(*pending);
